@@ -1,0 +1,15 @@
+"""The `ogive` command. Commands import what they need when they run, which keeps `--help` quick."""
+
+import typer
+
+app = typer.Typer(
+    help="Measure the ability of people and AI models while their answers are still arriving.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+
+@app.callback()
+def main() -> None:
+    pass

@@ -1,0 +1,85 @@
+"""How kernels are compiled, and how the records that they work on are declared."""
+
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
+
+import numpy as np
+from numba import njit
+from numba.extending import is_jitted
+from numpy.typing import NDArray
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+Array = NDArray[Any]
+Flag = Annotated[bool, "?"]
+U8 = Annotated[int, "u1"]
+U16 = Annotated[int, "<u2"]
+I32 = Annotated[int, "<i4"]
+I64 = Annotated[int, "<i8"]
+F32 = Annotated[float, "<f4"]
+F64 = Annotated[float, "<f8"]
+
+
+class Record:
+    """Declares a packed NumPy record, so that kernels and mypy know its fields by name.
+
+    A field is one of the scalar aliases above, another record, or `Annotated[Array, element, length]`.
+
+    >>> class Point(Record):
+    ...     x: F32
+    ...     history: Annotated[Array, F64, 2]
+    >>> Point.dtype.itemsize
+    20
+    """
+
+    dtype: ClassVar[np.dtype[np.void]]
+
+    def __init_subclass__(cls) -> None:
+        fields = get_type_hints(cls, include_extras=True)
+        cls.dtype = np.dtype([(name, _dtype_of(hint)) for name, hint in fields.items() if name != "dtype"])
+
+    @classmethod
+    def zeros(cls, count: int) -> Array:
+        return np.zeros(count, cls.dtype)
+
+
+def _dtype_of(hint: Any) -> np.dtype[Any]:
+    if get_origin(hint) is not Annotated:
+        return cast(np.dtype[Any], hint.dtype)
+    _, element, *length = get_args(hint)
+    return cast(np.dtype[Any], np.dtype((_dtype_of(element), tuple(length)) if length else element))
+
+
+def kernel(function: Function) -> Function:
+    """Compiles a function that allocates nothing.
+
+    Without Numba's runtime no call counts references to its arrays, so small functions cost nothing.
+    """
+    return _compile(function, _nrt=False)
+
+
+def allocating_kernel(function: Function) -> Function:
+    """Compiles a function that creates arrays."""
+    return _compile(function)
+
+
+def _compile(function: Function, **options: bool) -> Function:
+    # Numba's cache misses edits to a callee in another file. It files entries under the qualified name.
+    function.__qualname__ += f"_{_checksum_of_callees(function.__globals__):08x}"
+    compiler = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    return cast(Function, compiler(function))
+
+
+_checksums: dict[str, int] = {}
+
+
+def _checksum_of_callees(module: dict[str, Any]) -> int:
+    """A checksum of a module's source, and of every module whose kernels it can reach."""
+    file = module["__file__"]
+    if file not in _checksums:
+        imported = [value.py_func.__globals__ for value in module.values() if is_jitted(value)]
+        callees = sorted({_checksum_of_callees(other) for other in imported if other is not module})
+        _checksums[file] = zlib.crc32(Path(file).read_bytes() + repr(callees).encode())
+    return _checksums[file]

@@ -1,0 +1,1 @@
+"""What is kept: subjects, scales, their stored format and the stores."""

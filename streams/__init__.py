@@ -1,0 +1,1 @@
+"""What moves: events, files, the batch step, the service and its clients."""
