@@ -1,0 +1,1 @@
+"""Installs and runs what Ogive works with: Kafka, Redis and Prometheus."""

@@ -1,0 +1,79 @@
+"""Runs a server for the length of a `with` block."""
+
+import shutil
+import socket
+import subprocess
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from http.client import HTTPConnection, HTTPException
+from pathlib import Path
+
+LOOPBACK = "127.0.0.1"
+START_SECONDS = 180
+STOP_SECONDS = 20
+
+
+class StartError(RuntimeError):
+    pass
+
+
+def free_ports(count: int) -> list[int]:
+    with ExitStack() as held:
+        return [
+            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+def claim_port(port: int | None) -> int:
+    """Checks that a port is free, lest another server's answer pass for this one's. None picks a free one."""
+    try:
+        with socket.create_server((LOOPBACK, port or 0)) as probe:
+            return int(probe.getsockname()[1])
+    except OSError as error:
+        raise StartError(f"port {port} cannot be used: {error.strerror}") from None
+
+
+def answers_ok(port: int, path: str) -> bool:
+    connection = HTTPConnection(LOOPBACK, port, timeout=5)
+    try:
+        connection.request("GET", path)
+        return connection.getresponse().status == 200
+    except (OSError, HTTPException):
+        return False
+    finally:
+        connection.close()
+
+
+@contextmanager
+def running(
+    command: Sequence[str], log: Path, ready: Callable[[], bool]
+) -> Iterator[subprocess.Popen[bytes]]:
+    """Starts a command, waits until it is `ready`, and stops it afterwards. Its output goes to `log`."""
+    # In a session of its own the server misses Ctrl-C, so servers stop in the reverse of their starting
+    # order. On Linux, `setpriv` still ends it if this process is killed.
+    tether = ["setpriv", "--pdeathsig", "TERM"] if shutil.which("setpriv") else []
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("wb") as output:
+        process = subprocess.Popen(
+            [*tether, *command],
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+        )
+    try:
+        deadline = time.monotonic() + START_SECONDS
+        while not ready():
+            if process.poll() is not None or time.monotonic() > deadline:
+                ending = log.read_text(errors="replace")[-2000:]
+                raise StartError(f"{log.stem} did not start. {log} ends with:\n{ending}")
+            time.sleep(0.05)
+        yield process
+    finally:
+        process.terminate()
+        try:
+            process.wait(STOP_SECONDS)
+        except subprocess.TimeoutExpired:
+            process.kill()
+            process.wait()

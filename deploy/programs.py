@@ -1,0 +1,118 @@
+"""Finds the programs that the stack needs, and installs those that are missing.
+
+`python -m deploy.programs` installs all of them at once.
+"""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NamedTuple
+
+STACK = Path(__file__).resolve().parent.parent / ".stack"
+KAFKA_POM = Path(__file__).with_name("kafka") / "pom.xml"
+
+
+class Package(NamedTuple):
+    conda_forge: str
+    debian: str
+
+
+PACKAGES = {
+    "java": Package("openjdk>=17", "default-jre-headless"),
+    "mvn": Package("maven", "maven"),
+    "prometheus": Package("prometheus", "prometheus"),
+    "redis-server": Package("redis-server>=8", "redis-server"),
+}
+
+
+class InstallError(RuntimeError):
+    pass
+
+
+def program(name: str) -> str:
+    """The path of a program: from PATH, else from conda-forge, else from Debian's packages."""
+    if found := _find(name):
+        return found
+    faults = []
+    with _installing():
+        for install in (_install_from_conda_forge, _install_from_debian):
+            try:
+                if not _find(name):  # another process may have installed it while this one waited
+                    install(name)
+            except InstallError as fault:
+                faults.append(str(fault))
+    if found := _find(name):
+        return found
+    raise InstallError(
+        "\n".join([f"`{name}` could not be installed. Install it and put it on PATH.", *faults])
+    )
+
+
+def kafka_jars() -> Path:
+    """The folder of the broker's jars, which Maven fetches once for each version of the POM."""
+    jars = STACK / f"kafka-{zlib.crc32(KAFKA_POM.read_bytes()):08x}"
+    if not jars.exists():
+        maven, java = program("mvn"), Path(program("java"))
+        with _installing():
+            if not jars.exists():
+                partial = jars.with_suffix(".partial")
+                goal = ["dependency:copy-dependencies", f"-DoutputDirectory={partial}"]
+                path = os.pathsep.join([str(java.parent), os.environ.get("PATH", "")])
+                _run(
+                    "Kafka with Maven", [maven, "--batch-mode", "-q", "-f", str(KAFKA_POM), *goal], PATH=path
+                )
+                partial.rename(jars)
+    return jars
+
+
+def _find(name: str) -> str | None:
+    return shutil.which(name) or shutil.which(name, path=STACK / name / "bin")
+
+
+@contextmanager
+def _installing() -> Iterator[None]:
+    STACK.mkdir(exist_ok=True)
+    with (STACK / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def _install_from_conda_forge(name: str) -> None:
+    create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(STACK / name)]
+    channel = ["--override-channels", "--channel", "conda-forge"]
+    _run(f"{name} from conda-forge", [*create, *channel, PACKAGES[name].conda_forge])
+
+
+def _install_from_debian(name: str) -> None:
+    apt = ["apt-get", "--yes"] if os.geteuid() == 0 else ["sudo", "apt-get", "--yes"]
+    install = ["install", "--no-install-recommends", PACKAGES[name].debian]
+    _run("the list of Debian's packages", [*apt, "update"])
+    _run(f"{name} with apt-get", [*apt, *install], DEBIAN_FRONTEND="noninteractive")
+
+
+def _run(what: str, command: list[str], **variables: str) -> None:
+    if not shutil.which(command[0]):
+        raise InstallError(f"Installing {what} needs `{command[0]}`, which is not on PATH.")
+    print(f"Installing {what} ...", file=sys.stderr)
+    done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True)
+    if done.returncode:
+        raise InstallError(f"Installing {what} failed:\n{(done.stdout + done.stderr)[-2000:]}")
+
+
+def main() -> None:
+    try:
+        for name in ("java", "redis-server", "prometheus"):
+            program(name)
+        kafka_jars()
+    except InstallError as fault:
+        sys.exit(f"error: {fault}")
+
+
+if __name__ == "__main__":
+    main()
