@@ -1,1 +1,35 @@
-"""What moves: events, files, the batch step, the service and its clients."""
+"""What moves: events, files, the batch step, the service and its clients.
+
+A program that talks to the service needs only the names here:
+
+>>> from ogive.streams import Client, Response
+>>> Response("ada", score=1, item="q7").scale
+'default'
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from .client import Client, KafkaClient, RefusedError
+    from .events import Alert, Decision, Rejection, Response, SubjectSummary, Trajectory
+
+__all__ = [
+    "Alert",
+    "Client",
+    "Decision",
+    "KafkaClient",
+    "RefusedError",
+    "Rejection",
+    "Response",
+    "SubjectSummary",
+    "Trajectory",
+]
+
+
+def __getattr__(name: str) -> object:
+    """Imports on first use, so that the service and the commands do not pay for the clients' libraries."""
+    if name not in __all__:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    events = import_module(".events", __name__)
+    return getattr(events, name, None) or getattr(import_module(".client", __name__), name)

@@ -1,0 +1,169 @@
+"""The client over HTTP."""
+
+from collections.abc import Iterable, Iterator
+from typing import Self
+from urllib.parse import quote, urlencode
+
+import msgspec
+import urllib3
+from msgspec.json import decode
+
+from ..events import (
+    MAX_REQUEST_BYTES,
+    MAX_RESPONSES_PER_REQUEST,
+    Alert,
+    Decision,
+    Response,
+    SubjectSummary,
+    Trajectory,
+)
+from .encoding import encode, with_id
+
+
+class _Problem(msgspec.Struct):
+    error: str
+    cause: str | None = None
+    field: str | None = None
+    index: int | None = None
+
+
+class RefusedError(ValueError):
+    """The service answered with a 4xx `status`. `index` is the place of a bad response among those given."""
+
+    def __init__(
+        self, message: str, status: int, cause: str | None, field: str | None, index: int | None
+    ) -> None:
+        super().__init__(message, status, cause, field, index)
+        self.message, self.status, self.cause, self.field, self.index = message, status, cause, field, index
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class Client:
+    """Talks to `ogive serve` over connections that stay open. Threads may share one.
+
+    A request is tried again, up to `retries` times, if the connection fails or the service is busy. That never
+    counts a response twice, because each one is sent with an id. What the service refuses raises
+    `RefusedError`; a service that fails or stays out of reach raises `ConnectionError`.
+    """
+
+    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 60, retries: int = 7) -> None:
+        address = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
+        if address.scheme not in ("http", "https") or not address.host:
+            raise ValueError(f"{url!r} is not an HTTP address, such as http://127.0.0.1:8000")
+        self.url = address._replace(auth=None).url.rstrip("/")
+        self._root = (address.path or "").rstrip("/")
+        retry = urllib3.Retry(
+            retries,
+            allowed_methods=None,
+            status_forcelist=(429, 503),
+            backoff_factor=0.1,
+            raise_on_status=False,
+        )
+        headers = {"Content-Type": "application/json"}
+        self._pool = urllib3.connection_from_url(
+            self.url, maxsize=32, timeout=timeout, retries=retry, headers=headers
+        )
+
+    def send(self, response: Response) -> Decision:
+        """Returns the decision once the response is durable."""
+        return decode(self._request("POST", "/v1/responses", encode(with_id(response))), type=Decision)
+
+    def send_many(self, responses: Iterable[Response]) -> list[Decision]:
+        """Returns the decisions in order.
+
+        A request carries up to 10,000 responses and is refused whole for one bad one. Earlier requests stand.
+        """
+        return self.send_encoded(encode(with_id(response)) for response in responses)
+
+    def send_encoded(self, responses: Iterable[bytes]) -> list[Decision]:
+        """Like `send_many`, for responses that are JSON objects already, each with an id."""
+        decisions: list[Decision] = []
+        for batch in _requests_of(responses):
+            body = b"[%b]" % b",".join(batch)
+            reply = self._request("POST", "/v1/responses", body, first_index=len(decisions))
+            decisions += decode(reply, type=list[Decision])
+        return decisions
+
+    def next(self, subject: str, scale: str = "default") -> Decision:
+        """The current decision; for a new subject, the first item."""
+        return decode(self._request("GET", f"{_subject_path(scale, subject)}/next"), type=Decision)
+
+    def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
+        return decode(self._request("GET", _subject_path(scale, subject)), type=SubjectSummary)
+
+    def trajectory(
+        self, subject: str, scale: str = "default", *, forecast: Iterable[float] = ()
+    ) -> Trajectory:
+        """The posterior of ability over time, with a forecast at the given positions on its axis."""
+        query = _query([("forecast", float(position)) for position in forecast])
+        return decode(
+            self._request("GET", f"{_subject_path(scale, subject)}/trajectory{query}"), type=Trajectory
+        )
+
+    def erase(self, subject: str, scale: str = "default") -> None:
+        self._request("DELETE", _subject_path(scale, subject))
+
+    def alerts(self, scale: str | None = None, status: str | None = None) -> list[Alert]:
+        query = _query([("scale", scale), ("status", status)])
+        return decode(self._request("GET", f"/v1/alerts{query}"), type=list[Alert])
+
+    def accept(self, alert_id: str) -> Alert:
+        """Takes the level that raised the alert as the new baseline."""
+        return decode(self._request("POST", f"/v1/alerts/{_segment(alert_id)}/accept"), type=Alert)
+
+    def close(self) -> None:
+        self._pool.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _request(self, method: str, path: str, body: bytes | None = None, first_index: int = 0) -> bytes:
+        try:
+            reply = self._pool.urlopen(method, self._root + path, body, redirect=False)
+        except urllib3.exceptions.HTTPError as error:
+            reason = getattr(error, "reason", error)
+            raise ConnectionError(f"no answer from {self.url}: {reason.__cause__ or reason}") from error
+        if reply.status < 300:
+            return reply.data
+        try:
+            problem = decode(reply.data, type=_Problem)
+        except ValueError:  # from a proxy, or from another program on that port
+            problem = _Problem(f"{self.url} answered {reply.status} {reply.reason}")
+        if reply.status == 429 or not 400 <= reply.status < 500:
+            raise ConnectionError(problem.error)
+        index = None if problem.index is None else first_index + problem.index
+        raise RefusedError(problem.error, reply.status, problem.cause, problem.field, index)
+
+
+def _requests_of(responses: Iterable[bytes]) -> Iterator[list[bytes]]:
+    batch: list[bytes] = []
+    size = len(b"[]")
+    for response in responses:
+        if batch and (len(batch) == MAX_RESPONSES_PER_REQUEST or size + len(response) >= MAX_REQUEST_BYTES):
+            yield batch
+            batch, size = [], len(b"[]")
+        batch.append(response)
+        size += len(response) + len(b",")
+    if batch:
+        yield batch
+
+
+def _subject_path(scale: str, subject: str) -> str:
+    return f"/v1/scales/{_segment(scale)}/subjects/{_segment(subject)}"
+
+
+def _segment(name: str) -> str:
+    if name == "":
+        raise ValueError("a scale, a subject or an alert cannot have an empty name")
+    # `quote` leaves dots, but "." and ".." would be read as steps in the path.
+    return quote(str(name), safe="").replace(".", "%2E")
+
+
+def _query(pairs: Iterable[tuple[str, object]]) -> str:
+    given = [(name, value) for name, value in pairs if value is not None]
+    return f"?{urlencode(given)}" if given else ""

@@ -1,0 +1,199 @@
+"""The client over Kafka."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property, lru_cache
+from time import monotonic
+from typing import Any, Literal, Self, TypeVar
+
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
+from kafka.errors import KafkaError
+from kafka.partitioner import murmur2
+from msgspec.json import Decoder
+
+from ..events import Alert, Decision, Rejection, Response
+from .encoding import encode, with_id
+
+Event = TypeVar("Event")
+Start = Literal["earliest", "latest"]
+
+# A worker that restarts repeats at most its last batch in each partition, which is smaller than this.
+REPEAT_WINDOW = 50_000
+RECORDS_IN_FLIGHT = 20_000
+
+
+class KafkaClient:
+    """Writes responses to the service's topics, and reads what it makes of them.
+
+    `options` go to kafka-python's producer and consumers alike, such as `security_protocol`. Whatever fails in
+    Kafka raises `ConnectionError`.
+
+    The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They begin
+    at `start`, or where their `group` left off, and end after `idle` seconds without a record, if that is given.
+    A group's position is saved after each fetch is used up, so a reader that dies may see that fetch again.
+    """
+
+    def __init__(
+        self,
+        hosts: str,
+        *,
+        responses_topic: str = "ogive.responses",
+        decisions_topic: str = "ogive.decisions",
+        alerts_topic: str = "ogive.alerts",
+        rejected_topic: str = "ogive.rejected",
+        timeout: float = 10,
+        **options: Any,
+    ) -> None:
+        self.hosts = hosts
+        self.responses_topic, self.decisions_topic = responses_topic, decisions_topic
+        self.alerts_topic, self.rejected_topic = alerts_topic, rejected_topic
+        self._timeout_ms = int(1000 * timeout)
+        self._options = {
+            "bootstrap_servers": [host.strip() for host in hosts.split(",")],
+            "bootstrap_timeout_ms": self._timeout_ms,
+            "allow_auto_create_topics": False,
+            "metrics_enabled": False,
+            **options,
+        }
+        self._connections: set[Any] = set()
+
+    def send(self, response: Response) -> str:
+        """Returns the response's id, which its decision will carry, once Kafka has it."""
+        return self.send_many([response])[0]
+
+    def send_many(self, responses: Iterable[Response]) -> list[str]:
+        """Returns the responses' ids once Kafka has them all. Each subject's responses keep their order."""
+        named = [with_id(response) for response in responses]
+        self.send_encoded((str(response.subject), encode(response)) for response in named)
+        return [str(response.id) for response in named]
+
+    def send_encoded(self, responses: Iterable[tuple[str, bytes]]) -> None:
+        """Like `send_many`, for pairs of a subject and a response that is JSON already."""
+        topic = self.responses_topic
+        with self._reporting(topic):
+            producer, unconfirmed = self._producer, []
+            partitions = len(producer.partitions_for(topic))
+            for subject, value in responses:
+                key, hashed = _key_and_hash(subject)
+                unconfirmed.append(producer.send(topic, value, key, partition=hashed % partitions))
+                if len(unconfirmed) == RECORDS_IN_FLIGHT:
+                    self._confirm(unconfirmed)
+            self._confirm(unconfirmed)
+
+    def decisions(
+        self, group: str | None = None, start: Start = "earliest", idle: float | None = None
+    ) -> Iterator[Decision]:
+        return self._read(self.decisions_topic, Decision, group, start, idle)
+
+    def alerts(
+        self, group: str | None = None, start: Start = "earliest", idle: float | None = None
+    ) -> Iterator[Alert]:
+        """An alert comes again, with the same id, each time its status changes."""
+        return self._read(self.alerts_topic, Alert, group, start, idle)
+
+    def rejections(
+        self, group: str | None = None, start: Start = "earliest", idle: float | None = None
+    ) -> Iterator[Rejection]:
+        return self._read(self.rejected_topic, Rejection, group, start, idle)
+
+    def close(self) -> None:
+        while self._connections:
+            self._connections.pop().close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    @cached_property
+    def _producer(self) -> Any:
+        # Every call ends with a flush, so the long linger fills batches and delays nothing.
+        batching = {"linger_ms": 500, "batch_size": 256 * 1024, "max_block_ms": self._timeout_ms}
+        producer = KafkaProducer(acks="all", enable_idempotence=True, **batching | self._options)
+        self._connections.add(producer)
+        return producer
+
+    def _confirm(self, deliveries: list[Any]) -> None:
+        self._producer.flush()
+        for delivery in deliveries:
+            if not delivery.succeeded():
+                delivery.get()
+        deliveries.clear()
+
+    def _read(
+        self, topic: str, kind: type[Event], group: str | None, start: Start, idle: float | None
+    ) -> Iterator[Event]:
+        with self._reporting(topic):
+            reading = {"auto_offset_reset": start, "enable_auto_commit": False, "max_poll_records": 5000}
+            consumer = KafkaConsumer(group_id=group, **reading | self._options)
+            self._connections.add(consumer)
+            partitions = [
+                TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic) or ()
+            ]
+            if not partitions:
+                raise ConnectionError(f"Kafka at {self.hosts} has no topic {topic}; `ogive serve` creates it")
+            if group:
+                consumer.subscribe([topic])
+            else:
+                consumer.assign(partitions)
+                for partition in partitions:  # "latest" means as of this call, not of the first read
+                    consumer.position(partition)
+        return map(Decoder(kind).decode, self._fresh_values(consumer, topic, group is not None, idle))
+
+    def _fresh_values(self, consumer: Any, topic: str, commit: bool, idle: float | None) -> Iterator[bytes]:
+        recent: defaultdict[TopicPartition, RecentValues] = defaultdict(RecentValues)
+        last_heard = monotonic()
+        try:
+            with self._reporting(topic):
+                while True:
+                    fetched = consumer.poll(timeout_ms=100)
+                    for partition, records in fetched.items():
+                        yield from filter(recent[partition].is_new, (record.value for record in records))
+                    if fetched:
+                        last_heard = monotonic()
+                        if commit:
+                            consumer.commit()
+                    elif idle is not None and monotonic() - last_heard > idle:
+                        return
+        finally:
+            self._connections.discard(consumer)
+            consumer.close()
+
+    @contextmanager
+    def _reporting(self, topic: str) -> Iterator[None]:
+        try:
+            yield
+        except KafkaError as error:
+            raise ConnectionError(f"Kafka at {self.hosts}, topic {topic}: {error}") from error
+
+
+class RecentValues:
+    """Knows a value again if it was among the last `window` new ones. Holds at most twice that many hashes.
+
+    >>> recent = RecentValues()
+    >>> [recent.is_new(value) for value in (b"a", b"b", b"a")]
+    [True, True, False]
+    """
+
+    def __init__(self, window: int = REPEAT_WINDOW) -> None:
+        self._window = window
+        self._newer: set[int] = set()
+        self._older: set[int] = set()
+
+    def is_new(self, value: bytes) -> bool:
+        digest = hash(value)
+        if digest in self._newer or digest in self._older:
+            return False
+        if len(self._newer) == self._window:
+            self._older, self._newer = self._newer, set()
+        self._newer.add(digest)
+        return True
+
+
+@lru_cache(maxsize=65_536)
+def _key_and_hash(subject: str) -> tuple[bytes, int]:
+    """The hash of Kafka's default partitioner, which is slow in Python and so kept for each subject."""
+    key = subject.encode()
+    return key, murmur2(key) & 0x7FFFFFFF
