@@ -1,0 +1,209 @@
+"""Item banks in files. A CSV bank is read without Polars, whose import would take longer than the reading."""
+
+import io
+import math
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
+from pathlib import Path
+from typing import Any, NamedTuple, cast, get_args
+
+import numpy as np
+
+from ...models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank, ScoreType
+from ..events import MAX_NAME_LENGTH
+from .cells import ABSENT, clean, join_names, split_names, to_number
+from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing
+from .delimited import Header, read_header, split_records
+from .source import Source, StrPath, open_bytes, open_source
+
+MAX_SLOPE = 100.0
+MAX_DIFFICULTY = 1000.0
+
+_LEVELS = range(1, MAX_THRESHOLDS + 2)  # one more than is allowed, so that it is seen and refused
+_PARAMETERS: Vocabulary = {
+    "a": ("a1", "discrimination", "slope"),
+    "b": ("difficulty",),
+    "d": ("intercept",),
+    "guess": ("guessing", "c", "g"),
+    "slip": (),
+    **{f"{letter}{level}": () for letter in "bd" for level in _LEVELS},
+}
+_COLUMNS: Vocabulary = {
+    **{name: RESPONSE_COLUMNS[name] for name in ("item", "skill", "score_type")},
+    **_PARAMETERS,
+}
+
+Extra = Mapping[str, Any]
+
+
+class _Item(NamedTuple):
+    name: str
+    a: float
+    b: float
+    guess: float
+    slip: float
+    thresholds: list[float]
+    skills: tuple[str, ...]
+    score_type: ScoreType | None
+
+
+def read_bank(path: StrPath) -> Bank:
+    with open_source(path) as source:
+        return _read(source)
+
+
+def parse_bank(data: bytes) -> Bank:
+    """Reads a bank from the bytes of a file.
+
+    >>> parse_bank(b"item,a,d\\nq1,2,1\\nq2,,").b
+    array([-0.5,  nan])
+    """
+    with open_bytes("bank", data) as source:
+        if source.gzipped:  # the size of the bytes would no longer bound the work
+            raise source.error(None, "is gzipped; send it uncompressed")
+        return _read(source)
+
+
+def write_bank(bank: Bank, path: StrPath, extra: Extra | None = None) -> None:
+    Path(path).write_bytes(format_bank(bank, extra))
+
+
+def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
+    """The bank as CSV, followed by the `extra` columns. An optional column that no item uses is left out."""
+    import polars as pl
+
+    from .writing import write_csv
+
+    optional = [
+        pl.Series("guess", bank.guess, nan_to_null=True),
+        pl.Series("slip", bank.slip, nan_to_null=True),
+        *(pl.Series(f"b{level}", cuts, nan_to_null=True) for level, cuts in enumerate(bank.thresholds.T, 1)),
+        pl.Series(
+            "skill", [join_names(list(skills)) if skills else None for skills in bank.skills], pl.String
+        ),
+        pl.Series("score_type", list(bank.score_types), pl.String),
+    ]
+    table = pl.DataFrame({"item": pl.Series(list(bank.items), dtype=pl.String), "a": bank.a, "b": bank.b})
+    table = table.hstack([column for column in optional if column.count()])
+    table = table.hstack([pl.Series(name, values) for name, values in (extra or {}).items()])
+    write_csv(table, buffer := io.BytesIO())
+    return buffer.getvalue()
+
+
+def _read(source: Source) -> Bank:
+    items, lines = [], dict[str, int]()
+    for header, line, cells in _rows(source):
+        try:
+            item = _item(cells, header.decimal_comma)
+        except ValueError as error:
+            raise source.error(line, str(error)) from None
+        if lines.setdefault(item.name, line) != line:
+            raise source.error(line, f"the item {item.name!r} is already on line {lines[item.name]}")
+        items.append(item)
+    thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
+    for row, item in zip(thresholds, items, strict=True):
+        row[: len(item.thresholds)] = item.thresholds
+    return Bank.of(
+        [item.name for item in items],
+        a=[item.a for item in items],
+        b=[item.b for item in items],
+        guess=[item.guess for item in items],
+        slip=[item.slip for item in items],
+        thresholds=thresholds,
+        skills=[item.skills for item in items],
+        score_types=[item.score_type for item in items],
+    )
+
+
+def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
+    """Each row's cells that are not empty."""
+
+    def choose(header: Header) -> dict[str, int]:
+        columns = header.columns(source, _COLUMNS)
+        if "item" not in columns and header.names[:1] not in ([""], ["id"]):  # R leaves row names unnamed
+            raise source.error(header.line, explain_missing("item", header.names, _COLUMNS))
+        if "score" in header.columns(source, RESPONSE_COLUMNS) and not columns.keys() & _PARAMETERS.keys():
+            raise source.error(header.line, "holds responses, where a bank of items was expected")
+        return {"item": 0} | columns
+
+    if source.kind == "delimited":
+        header, blocks = read_header(source, _COLUMNS)
+        columns = choose(header)
+        for first, block in blocks:
+            for line, record in split_records(source, header, first, block):
+                if any(map(clean, record)):
+                    if problem := header.ragged(record):
+                        raise source.error(line, problem)
+                    yield (
+                        header,
+                        line,
+                        {name: text for name, at in columns.items() if (text := clean(record[at]))},
+                    )
+        return
+
+    from .batches import ROW, read_batches
+
+    for batch in read_batches(source, _COLUMNS, choose):
+        for line, (_, problem) in batch.unreadable.items():
+            raise source.error(line, problem or "is not a JSON object")
+        for cells in batch.cells.iter_rows(named=True):
+            yield batch.header, cells.pop(ROW), {name: text for name, text in cells.items() if text}
+
+
+def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
+    if "item" not in cells:
+        raise ValueError("`item` is empty")
+    skills = tuple(dict.fromkeys(split_names(cells["skill"]))) if "skill" in cells else ()
+    if max(map(len, (cells["item"], *skills))) > MAX_NAME_LENGTH:
+        raise ValueError(f"the name of an item or a skill may have {MAX_NAME_LENGTH} characters")
+    if len(skills) > MAX_SKILLS:
+        raise ValueError(f"an item may have {MAX_SKILLS} skills")
+    score_type = cells.get("score_type", "").lower() or None
+    if score_type and score_type not in get_args(ScoreType):
+        raise ValueError(f"`score_type` is {score_type[:40]!r}, and not grade, fraction or count")
+
+    numbers = {
+        name: _parameter(name, text, decimal_comma)
+        for name, text in cells.items()
+        if name in _PARAMETERS and text.lower() not in ABSENT
+    }
+    a, guess, slip = numbers.pop("a", 1.0), numbers.pop("guess", math.nan), numbers.pop("slip", math.nan)
+    if abs(a) > MAX_SLOPE:
+        raise ValueError(f"`a` is {a:g}, beyond the limit of ±{MAX_SLOPE:g}")
+    if guess < 0 or slip < 0 or sum(rate for rate in (guess, slip) if rate > 0) >= 1:
+        raise ValueError("`guess` and `slip` must be at least 0, and their sum below 1")
+    b, thresholds = _difficulties(a, numbers)
+    return _Item(cells["item"], a, b, guess, slip, thresholds, skills, cast(ScoreType | None, score_type))
+
+
+def _parameter(name: str, text: str, decimal_comma: bool) -> float:
+    if (number := to_number(text, decimal_comma)) is None:
+        raise ValueError(f"`{name}` is {text[:40]!r}, and not a finite number written like 1.234")
+    return number
+
+
+def _difficulties(a: float, numbers: dict[str, float]) -> tuple[float, list[float]]:
+    """`b` and the thresholds, from themselves or else from intercepts: a theta + d = a (theta - b)."""
+    letter = "d" if numbers and all(name[0] == "d" for name in numbers) else "b"
+    if letter == "d" and a == 0:
+        raise ValueError("an intercept needs an `a` other than 0")
+    values = {
+        name: -value / a if letter == "d" else value for name, value in numbers.items() if name[0] == letter
+    }
+    for name, value in values.items():
+        if abs(value) > MAX_DIFFICULTY:
+            raise ValueError(
+                f"`{name}` gives a difficulty of {value:g}, beyond the limit of ±{MAX_DIFFICULTY:g}"
+            )
+    b = values.pop(letter, math.nan)
+    if len(values) > MAX_THRESHOLDS:
+        raise ValueError(f"an item may have {MAX_THRESHOLDS} thresholds")
+    names = [f"{letter}{level}" for level in _LEVELS[: len(values)]]
+    if gap := next((name for name in names if name not in values), None):
+        raise ValueError(f"`{gap}` is empty, but a later threshold is not")
+    for lower, upper in pairwise(names):
+        # Each grade must be harder to reach than the last, which a negative slope turns around.
+        if math.copysign(1, a) * (values[upper] - values[lower]) <= 0:
+            side = "above" if letter == "b" and a >= 0 else "below"
+            raise ValueError(f"the thresholds are out of order: `{upper}` must be {side} `{lower}`")
+    return b, [values[name] for name in names]

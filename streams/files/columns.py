@@ -1,0 +1,62 @@
+"""Which column of a file holds which field."""
+
+import difflib
+import re
+from collections.abc import Mapping, Sequence
+
+# Each field, with the other names that it goes by, the likeliest first.
+Vocabulary = Mapping[str, Sequence[str]]
+
+NUMBER_FIELDS = ("score", "min_score", "max_score", "step", "length", "opponent_length")
+LIST_FIELDS = ("skill", "tags", "candidates")
+TEXT_FIELDS = (
+    *("subject", "item", "scale", "id", "score_type", "error", "version", "session", "feedback", "group"),
+    *("judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family"),
+)
+RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIST_FIELDS, "time"), ()) | {
+    "subject": ("subject_id", "user_id", "student_id", "learner_id", "user", "student", "learner", "model"),
+    "item": ("item_id", "problem_id", "question_id", "problem", "question"),
+    "score": ("correct", "is_correct"),
+    "time": ("timestamp", "datetime", "date"),
+    "skill": ("skills", "skill_id", "skill_name"),
+    "session": ("session_id",),
+    "tags": ("tag",),
+}
+
+
+def _key(name: str) -> str:
+    return re.sub(r"[\s_.-]", "", name).casefold()
+
+
+def find_columns(names: Sequence[str], vocabulary: Vocabulary) -> dict[str, list[int]]:
+    """The positions of the columns that have each field's likeliest name. More than one is a clash.
+
+    >>> find_columns(["User ID", "Correct", "notes", "SCORE "], RESPONSE_COLUMNS)
+    {'subject': [0], 'score': [3]}
+    """
+    positions: dict[str, list[int]] = {}
+    for position, name in enumerate(names):
+        positions.setdefault(_key(name), []).append(position)
+    found = {}
+    for field, aliases in vocabulary.items():
+        if key := next((key for key in map(_key, (field, *aliases)) if key in positions), None):
+            found[field] = positions[key]
+    return found
+
+
+def misspelling(field: str, names: Sequence[str], vocabulary: Vocabulary) -> str | None:
+    """The name that was probably meant as `field`. Numbered names, such as `item1`, are not."""
+    known = {positions[0] for positions in find_columns(names, vocabulary).values()}
+    others = {
+        _key(name): name for at, name in enumerate(names) if at not in known and not re.search(r"\d", name)
+    }
+    for spelling in (field, *vocabulary[field]):
+        if close := difflib.get_close_matches(_key(spelling), others, n=1, cutoff=0.75):
+            return others[close[0]]
+    return None
+
+
+def explain_missing(field: str, names: Sequence[str], vocabulary: Vocabulary) -> str:
+    shown = ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
+    guess = misspelling(field, names, vocabulary)
+    return f"has no `{field}` column among {shown}" + (f"; is {guess!r} meant to be it?" if guess else "")

@@ -1,0 +1,153 @@
+"""Rows of a file as responses: typed columns, and the JSON that the engine takes."""
+
+import io
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from ..events import InvalidResponseError, Response, parse_response
+from .batches import ROW, Batch, map_distinct, read_batches
+from .cells import ABSENT, split_names, to_number, to_score
+from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, explain_missing
+from .delimited import Header
+from .source import Source, StrPath, open_source
+from .times import TimeReader
+
+Overrides = Mapping[str, str | float | bool]
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a file. `parse_response` accepts the line of a good row and rejects any other."""
+
+    lines: list[bytes]
+    rows: list[int]  # line numbers; in Parquet, row numbers from 1
+    progress: float
+    faults: dict[int, str] = field(default_factory=dict)  # by row: why it could not be split into fields
+
+    def parse(self, index: int) -> Response:
+        """`parse_response` on one line, with the better message for a ragged row."""
+        if problem := self.faults.get(self.rows[index]):
+            raise InvalidResponseError("invalid_field", None, problem)
+        return parse_response(self.lines[index])
+
+
+def read_responses(path: StrPath, overrides: Overrides | None = None) -> Iterator[Chunk]:
+    """Streams CSV, TSV, JSON Lines or Parquet, gzipped or not. `overrides` replace fields in every row."""
+    with open_source(path) as source:
+        reader = ResponseReader(source, overrides or {})
+        for batch in read_batches(source, RESPONSE_COLUMNS, reader.choose):
+            if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
+                yield chunk
+
+
+class ResponseReader:
+    """Gives the text cells of one file their types."""
+
+    def __init__(self, source: Source, overrides: Overrides) -> None:
+        if unknown := overrides.keys() - RESPONSE_COLUMNS.keys():
+            raise ValueError(f"`{min(unknown)}` is not a field of a response")
+        self._source, self._overrides = source, overrides
+        self._times = TimeReader(source.name, self._scan_times)
+
+    def choose(self, header: Header) -> dict[str, int]:
+        columns = header.columns(self._source, RESPONSE_COLUMNS)
+        given = columns.keys() | self._overrides.keys()
+        # Each line of JSON has its own keys, so there a missing field is the fault of that line.
+        if self._source.kind != "json":
+            for required in ("subject", "error" if "error" in given else "score"):
+                if required not in given:
+                    raise self._source.error(
+                        header.line, explain_missing(required, header.names, RESPONSE_COLUMNS)
+                    )
+        return columns
+
+    def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The typed fields, and the text of each cell that would not take its type."""
+        texts = batch.cells.with_columns(
+            pl.lit(value).cast(pl.String).alias(name) for name, value in self._overrides.items()
+        )
+        typed, bad = [], []
+        for column in texts:
+            values = self._convert(column, batch.header.decimal_comma)
+            if values.dtype == pl.Float64:
+                values = pl.select(pl.when(values.is_finite()).then(values)).to_series().alias(column.name)
+                if values.null_count() > column.null_count():
+                    failed = values.is_null() & ~column.str.to_lowercase().is_in(ABSENT)
+                    bad.append(pl.select(pl.when(failed).then(column)).to_series().alias(column.name))
+            typed.append(values)
+        return pl.DataFrame(typed), pl.DataFrame(bad)
+
+    def _convert(self, texts: pl.Series, decimal_comma: bool) -> pl.Series:
+        name = texts.name
+        if name in NUMBER_FIELDS:
+            return _numbers(
+                texts, partial(to_score if name == "score" else to_number, decimal_comma=decimal_comma)
+            )
+        if name == "time":
+            return self._times.seconds(texts, decimal_comma)
+        if name in LIST_FIELDS and (name != "skill" or texts.str.contains(r"[;|]|^\[").any()):
+            return map_distinct(texts, lambda text: split_names(text) or None, pl.List(pl.String))
+        if name in _WORDS:
+            return map_distinct(texts, lambda text: _WORDS[name].get(text.lower(), text), pl.String)
+        return texts
+
+    def _scan_times(self) -> Iterator[pl.DataFrame]:
+        if "time" in self._overrides:
+            yield pl.DataFrame({ROW: [None], "time": [str(self._overrides["time"])]})
+            return
+        with open_source(self._source.name) as source:
+            yield from (
+                batch.cells for batch in read_batches(source, RESPONSE_COLUMNS) if "time" in batch.cells
+            )
+
+
+_WORDS: dict[str, dict[str, str | None]] = {
+    "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
+    "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
+    "score_type": {word: word for word in ("grade", "fraction", "count")},
+}
+
+
+def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Series:
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.null_count() > texts.null_count():
+        left = (numbers.is_null() & texts.is_not_null()).arg_true()
+        numbers.scatter(left, map_distinct(texts.gather(left), convert, pl.Float64))
+    return numbers
+
+
+def to_chunk(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> Chunk:
+    rows, lines = typed[ROW].to_list(), _json_lines(typed)
+    for column in bad:
+        for at in column.is_not_null().arg_true():
+            fields: dict[str, Any] = msgspec.json.decode(lines[at])
+            lines[at] = msgspec.json.encode(fields | {column.name: column[at]})
+    if not batch.unreadable:
+        return Chunk(lines, rows, batch.progress)
+    by_row, faults = dict(zip(rows, lines, strict=True)), {}
+    for row, (original, problem) in batch.unreadable.items():
+        by_row[row] = original
+        if problem:  # as a JSON string, which no reader can take for a response
+            faults[row] = problem
+            by_row[row] = msgspec.json.encode(f"{problem}: {original.decode()}")
+    rows = sorted(by_row)
+    return Chunk([by_row[row] for row in rows], rows, batch.progress, faults)
+
+
+def _json_lines(typed: pl.DataFrame) -> list[bytes]:
+    subject = pl.col("subject") if "subject" in typed else pl.lit(None, pl.String).alias("subject")
+    fields = typed.select(ROW, subject, pl.exclude(ROW, "subject")).drop(ROW)
+    fields.write_ndjson(buffer := io.BytesIO())
+    data = buffer.getvalue()
+    # Quotes inside a JSON string are escaped, so these replacements cannot touch a user's text.
+    for column in fields:
+        if column.has_nulls():
+            data = data.replace(f',"{column.name}":null'.encode(), b"")
+    if "feedback" in fields:
+        data = data.replace(b',"feedback":"true"', b"").replace(b',"feedback":"false"', b',"feedback":false')
+    return data.splitlines()

@@ -1,0 +1,103 @@
+"""An open file: what kind it is, and its text in blocks of whole lines."""
+
+import gzip
+import io
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Literal
+
+StrPath = str | os.PathLike[str]
+
+BLOCK_CHARACTERS = 512 * 1024
+MAX_LINE_CHARACTERS = 16 * 1024 * 1024
+
+
+class FileError(ValueError):
+    """A file, or one line of it, that cannot be used."""
+
+    def __init__(self, name: str, line: int | None, problem: str) -> None:
+        super().__init__(f"{name}: {problem}" if line is None else f"{name}:{line}: {problem}")
+
+
+class Source:
+    """Bytes under a name, gzipped or not. `line` counts the lines of text handed out so far."""
+
+    def __init__(self, name: str, raw: io.BufferedReader, size: int) -> None:
+        self.name, self._raw, self._size = name, raw, size
+        self.gzipped = raw.peek(2).startswith(b"\x1f\x8b")
+        self.bytes = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if self.gzipped else raw
+        self.line = 0
+        self.kind = self._kind()
+        # Undecodable bytes are let through here so that `_checked` can name their line.
+        self._text = io.TextIOWrapper(self.bytes, "utf-8-sig", "surrogateescape", newline="")
+
+    @property
+    def progress(self) -> float:
+        return min(self._raw.tell() / self._size, 1.0) if self._size else 0.0
+
+    def read_block(self) -> str:
+        """The next whole lines, or "" at the end."""
+        return self._checked(self._text.read(BLOCK_CHARACTERS))
+
+    def read_line(self) -> str:
+        return self._checked("")
+
+    def error(self, line: int | None, problem: str) -> FileError:
+        return FileError(self.name, line, problem)
+
+    def _checked(self, text: str) -> str:
+        ending = self._text.readline(MAX_LINE_CHARACTERS)
+        text += ending
+        if len(ending) == MAX_LINE_CHARACTERS:
+            raise self.error(self.line + _line_ends(text) + 1, f"a line may have {len(ending):,} characters")
+        try:
+            text.encode()
+        except UnicodeEncodeError as error:
+            line = self.line + _line_ends(text[: error.start]) + 1
+            raise self.error(line, "is not UTF-8 text; save the file as UTF-8") from None
+        self.line += _line_ends(text) + (text[-1:] not in "\r\n")
+        return text
+
+    def _kind(self) -> Literal["parquet", "json", "delimited"]:
+        start = self.bytes.peek(64).removeprefix(b"\xef\xbb\xbf").lstrip()
+        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            raise self.error(None, "is a workbook or a zip archive; save the table as CSV")
+        if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
+            raise self.error(1, "is one JSON array; write one object a line (JSON Lines)")
+        if start.startswith(b"PAR1\x15"):
+            return "parquet"
+        return "json" if start.startswith(b"{") or ".jsonl" in Path(self.name).suffixes else "delimited"
+
+
+def _line_ends(text: str) -> int:
+    return text.count("\n") + (text.count("\r") - text.count("\r\n") if "\r" in text else 0)
+
+
+def split_lines(text: str) -> list[str]:
+    """Unlike `str.splitlines`, breaks at CR and LF alone."""
+    return io.StringIO(text, newline="").readlines()
+
+
+@contextmanager
+def open_source(path: StrPath) -> Iterator[Source]:
+    with _explaining(str(path)), Path(path).open("rb") as raw:
+        yield Source(str(path), raw, os.fstat(raw.fileno()).st_size)
+
+
+@contextmanager
+def open_bytes(name: str, data: bytes) -> Iterator[Source]:
+    with _explaining(name):
+        yield Source(name, io.BufferedReader(io.BytesIO(data)), len(data))
+
+
+@contextmanager
+def _explaining(name: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise FileError(name, None, f"the gzip data is damaged or cut short ({error})") from None
+    except OSError as error:
+        raise FileError(name, None, f"cannot be read: {error.strerror or error}") from None
