@@ -43,8 +43,8 @@ class RefusedError(ValueError):
 class Client:
     """Talks to `ogive serve` over connections that stay open. Threads may share one.
 
-    A request is tried again, up to `retries` times, if the connection fails or the service is busy. That never
-    counts a response twice, because each one is sent with an id. What the service refuses raises
+    A request is tried again, up to `retries` times, if the connection fails or the service is busy. That
+    never counts a response twice, because each one is sent with an id. What the service refuses raises
     `RefusedError`; a service that fails or stays out of reach raises `ConnectionError`.
     """
 

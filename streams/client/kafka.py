@@ -26,12 +26,13 @@ RECORDS_IN_FLIGHT = 20_000
 class KafkaClient:
     """Writes responses to the service's topics, and reads what it makes of them.
 
-    `options` go to kafka-python's producer and consumers alike, such as `security_protocol`. Whatever fails in
-    Kafka raises `ConnectionError`.
+    `options` go to kafka-python's producer and consumers alike, such as `security_protocol`. Whatever
+    fails in Kafka raises `ConnectionError`.
 
-    The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They begin
-    at `start`, or where their `group` left off, and end after `idle` seconds without a record, if that is given.
-    A group's position is saved after each fetch is used up, so a reader that dies may see that fetch again.
+    The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They
+    begin at `start`, or where their `group` left off, and end after `idle` seconds without a record, if
+    that is given. A group's position is saved when a fetch is used up, so the next reader of a group that
+    stopped halfway through one sees that fetch again.
     """
 
     def __init__(

@@ -1,0 +1,46 @@
+PYTHON ?= python3
+VENV ?= .venv
+WORKERS ?= 2
+BIN := $(abspath $(VENV))/bin
+
+.PHONY: demo test lint stack dashboards programs
+
+demo: $(VENV)/.installed
+	"$(BIN)/ogive" demo
+
+test: $(VENV)/.installed-test programs
+	"$(BIN)/python" -m pytest $(ARGS)
+
+# The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
+lint: $(VENV)/.installed-test
+	"$(BIN)/ruff" check .
+	"$(BIN)/ruff" format --check .
+	"$(BIN)/mypy" deploy grafana
+	view=$$(mktemp -d) && trap 'rm -r "$$view"' EXIT && ln -s "$(CURDIR)" "$$view/ogive" && cd "$$view" && \
+	"$(BIN)/mypy" --config-file ogive/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache/source" \
+		-p ogive.cli -p ogive.models -p ogive.state -p ogive.streams
+
+stack: programs
+	@exec "$(BIN)/python" -m deploy.stack --workers $(WORKERS) $(ARGS)
+
+dashboards: $(VENV)/.installed-test
+	"$(BIN)/python" -m grafana
+
+programs: $(VENV)/.installed
+	"$(BIN)/python" -m deploy.programs
+
+# uv is much quicker than pip, but only pip knows of a package mirror set in pip.conf.
+install = "$(BIN)/uv" pip install --python "$(BIN)/python" -e $(1) || "$(BIN)/python" -m pip install -e $(1)
+
+$(VENV)/.installed: pyproject.toml | $(VENV)/bin/uv
+	$(call install,.)
+	touch $@
+
+$(VENV)/.installed-test: $(VENV)/.installed
+	$(call install,".[test]")
+	touch $@
+
+$(VENV)/bin/uv:
+	@$(PYTHON) -c 'import sys; sys.version_info < (3, 11) and sys.exit("Ogive needs Python 3.11 or later: set PYTHON")'
+	$(PYTHON) -m venv $(VENV)
+	"$(BIN)/python" -m pip install --quiet uv

@@ -1,0 +1,95 @@
+"""The real stack on this machine: Kafka, Redis, workers, and a Prometheus that scrapes them."""
+
+import argparse
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+from .processes import LOOPBACK, StartError, answers_ok, claim_port, running
+from .programs import STACK, InstallError
+from .services import kafka, prometheus, redis
+
+
+@dataclass(frozen=True)
+class Stack:
+    kafka: str
+    redis: str
+    prometheus: str
+    workers: dict[str, subprocess.Popen[bytes]]  # by URL
+
+
+@contextmanager
+def stack(
+    folder: Path,
+    worker_ports: Sequence[int],
+    kafka_port: int = 0,
+    redis_port: int = 0,
+    prometheus_port: int = 0,
+) -> Iterator[Stack]:
+    """Runs one worker for each of `worker_ports`. A port of 0 is any free one."""
+    for port in (*worker_ports, kafka_port, redis_port, prometheus_port):
+        claim_port(port)  # a clash shows now, and not after the slow starts
+    with ExitStack() as servers:
+        hosts = servers.enter_context(kafka(folder, kafka_port))
+        url = servers.enter_context(redis(folder, redis_port))
+        serve = [sys.executable, "-m", "ogive.cli", "serve", "--kafka", hosts, "--redis", url]
+        workers = {}
+        for number, port in enumerate(map(claim_port, worker_ports), start=1):
+            command = [*serve, "--host", LOOPBACK, "--port", str(port)]
+            worker = running(command, folder / f"worker-{number}.log", partial(answers_ok, port, "/readyz"))
+            workers[f"http://{LOOPBACK}:{port}"] = servers.enter_context(worker)
+        yield Stack(
+            hosts, url, servers.enter_context(prometheus(folder, [*workers], prometheus_port)), workers
+        )
+
+
+def _options() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter
+    )
+    parser.add_argument("--workers", type=int, default=2, help="how many")
+    parser.add_argument("--data", type=Path, default=STACK / "data", help="the folder for data and logs")
+    parser.add_argument("--port", type=int, default=8000, help="of the first worker; the others follow it")
+    for name, port in (("kafka", 9092), ("redis", 6379), ("prometheus", 9090)):
+        parser.add_argument(f"--{name}-port", type=int, default=port, help="0 picks a free one")
+    options = parser.parse_args()
+    if options.workers < 1:
+        parser.error("--workers must be at least 1")
+    return options
+
+
+def _watch(servers: Stack, folder: Path) -> None:
+    places = [("Kafka", servers.kafka), ("Redis", servers.redis), ("Prometheus", servers.prometheus)]
+    for name, place in [*places, *(("Worker", url) for url in servers.workers), ("Data, logs", str(folder))]:
+        print(f"{name:<12}{place}")
+    print(f"\nTry: ogive send FILE --kafka {servers.kafka}\nCtrl-C stops everything.", flush=True)
+    while all(worker.poll() is None for worker in servers.workers.values()):
+        time.sleep(0.5)
+    sys.exit(f"error: a worker has stopped; its log is in {folder}")
+
+
+def main() -> None:
+    options = _options()
+    ports = [options.port and options.port + index for index in range(options.workers)]
+    for ending in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ending, signal.default_int_handler)
+    print("Starting. The very first start also compiles the kernels.", flush=True)
+    try:
+        with stack(
+            options.data, ports, options.kafka_port, options.redis_port, options.prometheus_port
+        ) as up:
+            _watch(up, options.data)
+    except (InstallError, StartError) as fault:
+        sys.exit(f"error: {fault}")
+    except KeyboardInterrupt:
+        print("Stopped.")
+
+
+if __name__ == "__main__":
+    main()
