@@ -2,6 +2,8 @@
 
 import typer
 
+from .send import send
+
 app = typer.Typer(
     help="Measure the ability of people and AI models while their answers are still arriving.",
     no_args_is_help=True,
@@ -13,3 +15,6 @@ app = typer.Typer(
 @app.callback()
 def main() -> None:
     pass
+
+
+app.command()(send)

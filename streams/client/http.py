@@ -56,6 +56,7 @@ class Client:
         self._root = (address.path or "").rstrip("/")
         retry = urllib3.Retry(
             retries,
+            connect=min(retries, 5),  # three seconds; a busy service gets twelve
             allowed_methods=None,
             status_forcelist=(429, 503),
             backoff_factor=0.1,

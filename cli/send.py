@@ -1,0 +1,67 @@
+"""`ogive send`: streams files to a running service."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .terminal import Config, Files, Kafka, err, out, progress_bar, reporting_bad_input
+
+if TYPE_CHECKING:
+    from ..streams.client import Client, KafkaClient
+    from ..streams.client.upload import Sent
+
+
+def send(
+    files: Files,
+    url: Annotated[
+        str | None, typer.Option(help="The service.", show_default="http://127.0.0.1:8000")
+    ] = None,
+    kafka: Kafka = None,
+    scale: Annotated[str | None, typer.Option(help="Put every row on this scale.")] = None,
+    config: Config = None,
+) -> None:
+    """Stream files to a running service, over HTTP or through Kafka.
+
+    Sending a file twice is harmless. Bad rows are listed, the rest are sent, and the exit code is then 1.
+    """
+    from ..streams.client.upload import upload
+
+    overrides = {} if scale is None else {"scale": scale}
+    with reporting_bad_input(), _connect(url, kafka, config) as client:
+        uploads = [(file, upload(client, file, overrides)) for file in files]
+        bad_rows = sum(_follow(file, chunks) for file, chunks in uploads)
+    if bad_rows:
+        raise typer.Exit(1)
+
+
+def _connect(url: str | None, kafka: str | None, config: Path | None) -> "Client | KafkaClient":
+    from ..streams.client import Client, KafkaClient
+    from ..streams.settings import load_settings
+
+    if url and kafka:
+        raise ValueError("give --url or --kafka, not both")
+    settings = load_settings(config=config, url=url, kafka=kafka)
+    if settings.kafka and not url:
+        return KafkaClient(settings.kafka, responses_topic=settings.responses_topic)
+    return Client(settings.public_url)
+
+
+def _follow(file: Path, chunks: "Iterable[Sent]") -> int:
+    """Shows a file's progress and its bad rows, and returns how many those were."""
+    good = bad = 0
+    with progress_bar() as bar:
+        task = bar.add_task(file.name, total=1)
+        for sent in chunks:
+            if sent.faults:
+                err.print("\n".join(f"{file}:{row}: {why}" for row, why in sorted(sent.faults.items())))
+            good, bad = good + sent.responses, bad + len(sent.faults)
+            bar.update(task, completed=sent.progress)
+    summary = f"{file}: sent {_count(good, 'response')}"
+    out.print(f"{summary}; {_count(bad, 'row')} could not be used" if bad else summary)
+    return bad
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
