@@ -1,0 +1,214 @@
+"""The covariance of the estimates, from Louis's identity:
+
+observed information = information with known abilities - sum over subjects of Cov(score | answers).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiled import Array, allocating_kernel, kernel
+from .em import Expectation, Point, Problem
+from .likelihood import Sheet, add_multiple, chain_rule, clear, differentiate, sheet_of
+from .posterior import Nodes, Population, Posteriors, nodes_of, pull_of
+from .quadrature import Rules, rules_for
+from .responses import Answers
+
+MOST_EXACT_PARAMETERS = 1_200
+_MOST_EXACT_PRODUCTS = 1e10
+
+
+class Places(NamedTuple):
+    """Where scores go. The population's parameters follow the items'."""
+
+    item: Array  # (cuts,)
+    index: Array  # (cuts, width)
+    first: Array  # (items + 1,)
+    moments: Array  # (free population parameters, 2) entry (i, j) of the covariance, or with j = D mean i
+    across_items: bool
+
+
+def is_affordable(problem: Problem) -> bool:
+    """Whether the whole information matrix takes no more than seconds."""
+    layout = problem.layout
+    nodes = np.diff(rules_for(layout.dimensions).start)[problem.posteriors.rung]
+    touched = np.minimum(np.diff(layout.cuts.answers.start) * float(layout.bandwidth), layout.size)
+    return layout.size <= MOST_EXACT_PARAMETERS and bool(nodes @ touched**2 / 2 <= _MOST_EXACT_PRODUCTS)
+
+
+def covariance_band(problem: Problem, point: Point, expected: Expectation, exact: bool) -> Array:
+    """Entry (k, i) is the covariance of parameters i and i + k, where they belong to one item."""
+    layout = problem.layout
+    moments = _free_moments(problem) if exact else np.empty((0, 2), np.int64)
+    size = layout.size + len(moments)
+    missing = np.zeros((size, size if exact else layout.bandwidth))
+    places = Places(layout.cuts.item, layout.index, layout.first, moments, exact)
+    state = point.population, rules_for(layout.dimensions), problem.posteriors
+    _add_missing_information(layout.cuts.answers, layout.table(point.items), *state, places, missing)
+    band = -missing.T
+    band[: layout.bandwidth, : layout.size] += expected.band
+    prior = problem.prior.at(point.items)[2]
+    if exact:
+        return _whole(problem, point, band, prior, moments)
+    return _by_item(problem, band, prior) + _of_scale(problem, point, expected)
+
+
+def _whole(problem: Problem, point: Point, band: Array, prior: Array, moments: Array) -> Array:
+    layout = problem.layout
+    information = _blocks(band, np.arange(len(band))[None])[0]
+    information[layout.size :, layout.size :] += len(problem.posteriors.mean) * _of_population(point, moments)
+    if problem.scale == "uncorrelated":
+        turns = _rotations(problem, point)
+        information[: layout.size, : layout.size] += 1e4 * information.max() * turns @ turns.T
+    covariance = _inverse(information[None], np.pad(prior, (0, len(moments)), constant_values=1e-6)[None])[0]
+    diagonals = [np.pad(covariance.diagonal(k), (0, k)) for k in range(layout.bandwidth)]
+    return np.array(diagonals)[:, : layout.size]
+
+
+def _by_item(problem: Problem, band: Array, prior: Array) -> Array:
+    """Inverts each item's own block, as if the other items were known."""
+    first, result = problem.layout.first, np.zeros(band.shape)
+    sizes = np.diff(first)
+    for size in np.unique(sizes[sizes > 0]):
+        members = first[:-1][sizes == size, None] + np.arange(size)
+        covariance = _inverse(_blocks(band, members), prior[members])
+        for k in range(size):
+            result[k, members[:, : size - k]] = covariance.diagonal(k, axis1=1, axis2=2)
+    return result
+
+
+def _of_scale(problem: Problem, point: Point, expected: Expectation) -> Array:
+    """What the blocks leave out: the doubt about the unit and origin of the scale, which all items share."""
+    layout, subjects = problem.layout, len(problem.posteriors.mean)
+    table, band = layout.table(point.items), np.zeros((layout.bandwidth, layout.size))
+    for axis in range(layout.dimensions):
+        doubt = np.diag([1 / 2, point.covariance[axis, axis]]) / subjects
+        if problem.scale == "anchored":
+            doubt = np.linalg.inv(expected.link_information)
+        slope = layout.vector(table[:, axis, None])
+        moves = np.array([slope * (layout.column == axis), slope * (layout.column == layout.dimensions)])
+        for k in range(layout.bandwidth):
+            band[k, : layout.size - k] += (doubt @ moves[:, k:] * moves[:, : layout.size - k]).sum(axis=0)
+    return band
+
+
+def _blocks(band: Array, members: Array) -> Array:
+    """The dense matrices of runs of parameters, `members` (runs, size)."""
+    rows, columns = members[:, :, None], members[:, None, :]
+    return np.asarray(band[np.abs(rows - columns), np.minimum(rows, columns)])
+
+
+def _inverse(information: Array, prior: Array) -> Array:
+    """Where the likelihood curves the wrong way, the data are taken to say nothing."""
+    unit = np.sqrt(np.abs(information.diagonal(axis1=1, axis2=2)) + prior)
+    units = unit[:, :, None] * unit[:, None, :]
+    values, axes = np.linalg.eigh(information / units)
+    scaled = axes * np.maximum(values, 1e-13)[:, None, :] @ axes.transpose(0, 2, 1)
+    return np.asarray(np.linalg.inv(scaled + prior[:, None, :] * np.eye(unit.shape[1]) / units) / units)
+
+
+def _rotations(problem: Problem, point: Point) -> Array:
+    """An orthonormal basis of the moves that only turn an exploratory solution."""
+    layout, table = problem.layout, problem.layout.table(point.items)
+    moves = []
+    for i, j in zip(*np.triu_indices(layout.dimensions, 1), strict=True):
+        move = np.zeros(table.shape)
+        move[:, i], move[:, j] = table[:, j], -table[:, i]
+        moves.append(layout.vector(move))
+    return np.linalg.qr(np.transpose(moves))[0]
+
+
+def _free_moments(problem: Problem) -> Array:
+    correlations = np.transpose(np.triu_indices(problem.layout.dimensions, 1)).tolist()
+    free = {"standard": correlations, "uncorrelated": [], "rasch": [[0, 0]], "anchored": [[0, 0], [0, 1]]}
+    return np.array(free[problem.scale], np.int64).reshape(-1, 2)
+
+
+def _of_population(point: Point, moments: Array) -> Array:
+    """Cov(u[i] u[j], u[k] u[l]) for u = precision (theta - mean), and u[D] = 1: one subject's information."""
+    second = np.pad(point.population.precision, (0, 1))
+    second[-1, -1] = 1
+    i, j = moments.T
+    return np.asarray(
+        second[np.ix_(i, i)] * second[np.ix_(j, j)] + second[np.ix_(i, j)] * second[np.ix_(j, i)]
+    )
+
+
+@allocating_kernel
+def _add_missing_information(
+    answers: Answers,
+    parameters: Array,
+    population: Population,
+    rules: Rules,
+    posteriors: Posteriors,
+    places: Places,
+    missing: Array,
+) -> None:
+    """Adds the posterior covariance of the scores of parameters i and i + k to `missing[i, k]`."""
+    touched, reach = np.empty(len(missing), np.int64), np.empty(len(missing), np.int64)
+    offset, products = np.empty(len(places.first), np.int64), np.empty(len(missing))
+    for subject in range(len(posteriors.mode)):
+        sheet = sheet_of(answers, subject, parameters, len(population.mean))
+        nodes = nodes_of(sheet, subject, population, rules, posteriors)
+        count = _list_parameters(sheet.cut, places, touched, reach, offset)
+        scores = np.zeros((len(nodes.weight) + 1, count))
+        _fill_scores(sheet, nodes, population, places, offset, scores)
+        _add_products(scores[:-1], touched, reach, products, missing)
+
+
+@kernel
+def _list_parameters(cut: Array, places: Places, touched: Array, reach: Array, offset: Array) -> int:
+    """Lists the parameters that a subject bears on, and for each where its partners in the list end.
+    Parameter i of an item stands at i + offset[item]."""
+    count, previous = 0, -1
+    for n in range(len(cut)):
+        item = places.item[cut[n]]
+        if item != previous:
+            previous, offset[item] = item, count - places.first[item]
+            for parameter in range(places.first[item], places.first[item + 1]):
+                touched[count], reach[count] = parameter, places.first[item + 1] + offset[item]
+                count += 1
+    for moment in range(len(places.moments)):
+        touched[count] = places.first[-1] + moment
+        count += 1
+    for i in range(count if places.across_items else 0):
+        reach[i] = count
+    return count
+
+
+@kernel
+def _fill_scores(
+    sheet: Sheet, nodes: Nodes, population: Population, places: Places, offset: Array, scores: Array
+) -> None:
+    """Row k becomes sqrt(weight[k]) (score at node k - mean score), and the last row the mean."""
+    for k in range(len(nodes.weight)):
+        theta = nodes.theta[k]
+        differentiate(sheet, nodes.p[k], True)
+        for column in range(len(sheet.parameters)):
+            kind, rate = chain_rule(theta, column)
+            for n in range(len(sheet.cut)):
+                parameter = places.index[sheet.cut[n], column]
+                if parameter >= 0:
+                    scores[k, parameter + offset[places.item[sheet.cut[n]]]] += rate * sheet.score[kind, n]
+        for moment in range(len(places.moments)):
+            i, j = places.moments[moment, 0], places.moments[moment, 1]
+            other = pull_of(population, theta, j) if j < len(population.mean) else 1.0
+            scores[k, moment - len(places.moments)] = pull_of(population, theta, i) * other
+        add_multiple(scores[-1], nodes.weight[k], scores[k])
+    for k in range(len(nodes.weight)):
+        root = math.sqrt(nodes.weight[k])
+        for i in range(scores.shape[1]):
+            scores[k, i] = root * (scores[k, i] - scores[-1, i])
+
+
+@kernel
+def _add_products(scores: Array, touched: Array, reach: Array, products: Array, missing: Array) -> None:
+    for i in range(scores.shape[1]):
+        row = products[: reach[i] - i]
+        clear(row)
+        for k in range(len(scores)):
+            add_multiple(row, scores[k, i], scores[k, i : reach[i]])
+        partners, target = touched[i : reach[i]], missing[touched[i]]
+        for j in range(len(row)):
+            target[np.uint64(partners[j] - partners[0])] += row[j]

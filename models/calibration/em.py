@@ -1,0 +1,151 @@
+"""The EM iteration. Each round takes one Newton step per item, then puts the scale back in its place.
+
+Plain EM creeps along a shift or stretch of the whole scale, the slower the longer the test. Rescaling
+(parameter expansion) takes that way in one step, and keeps the priors of many items from dragging the scale.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+import numpy as np
+from scipy.linalg import solveh_banded
+
+from ..compiled import Array
+from .acceleration import Anderson
+from .parameters import Layout, Prior
+from .posterior import Population, Posteriors, expect
+from .quadrature import rules_for
+
+# What holds the scale: standard abilities, that are uncorrelated too, slopes of 1, or anchor items.
+Scale = Literal["standard", "uncorrelated", "rasch", "anchored"]
+
+_LONGEST_LINK = 0.5
+
+
+class Point(NamedTuple):
+    items: Array  # the free item parameters
+    mean: Array  # (D,) of the population
+    covariance: Array  # (D, D)
+
+    @property
+    def population(self) -> Population:
+        return Population(self.mean, np.linalg.inv(self.covariance))
+
+    def flat(self) -> Array:
+        return np.concatenate([self.items, self.mean, self.covariance.ravel()])
+
+
+class Expectation(NamedTuple):
+    log_likelihood: float
+    gradient: Array  # (free parameters,)
+    band: Array  # (bandwidth, free parameters) the information that known abilities would give
+    link_gradient: Array  # (2,) the anchors' part, by a stretch and a shift of the abilities
+    link_information: Array  # (2, 2)
+
+
+class Round(NamedTuple):
+    objective: float
+    update: Point
+    weight: Array  # makes a change of the flat point one in standard errors
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    layout: Layout
+    prior: Prior
+    scale: Scale
+    posteriors: Posteriors
+
+    def expect(self, point: Point, *, observed: bool = False) -> Expectation:
+        layout, table = self.layout, self.layout.table(point.items)
+        gradient, information = np.zeros(table.shape), np.zeros((*table.shape, table.shape[1]))
+        state = point.population, rules_for(layout.dimensions), self.posteriors
+        value = expect(layout.cuts.answers, table, *state, observed, gradient, information)
+        value -= len(self.posteriors.mean) * np.linalg.slogdet(point.covariance)[1] / 2
+        value += layout.cuts.between @ np.log(-np.expm1(-layout.gaps(table)))
+        a = table[layout.anchored, 0]
+        link = np.einsum("c,cij->ij", a * a, information[layout.anchored, :2, :2])
+        return Expectation(
+            float(value),
+            *layout.collect(table, gradient, information, self.prior.strength),
+            a @ gradient[layout.anchored, :2],
+            link + np.tril(link, -1).T + 1e-6 * np.eye(2),
+        )
+
+    def improve(self, point: Point) -> Round:
+        expected = self.expect(point)
+        log_prior, pull, curvature = self.prior.at(point.items)
+        expected.band[0] = expected.band[0] * (1 + 1e-10) + curvature
+        step = solveh_banded(expected.band, expected.gradient + pull, lower=True)
+        items = point.items + self.layout.shorten(point.items, step)
+        means = self.posteriors.mean
+        mean = means.mean(axis=0)
+        covariance = self.posteriors.covariance.mean(axis=0) + (means - mean).T @ (means - mean) / len(means)
+        update = self._rescaled(Point(items, mean, covariance), expected)
+        per_sd = 1 / np.sqrt(update.covariance.diagonal())
+        weight = Point(np.sqrt(expected.band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
+        return Round(expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
+
+    def _rescaled(self, point: Point, expected: Expectation) -> Point:
+        """The same fit in terms of stretch @ theta + shift."""
+        dimensions, subjects = self.layout.dimensions, len(self.posteriors.mean)
+        stretch = np.eye(dimensions)
+        if self.scale == "standard":
+            stretch /= np.sqrt(point.covariance.diagonal())
+        elif self.scale == "uncorrelated":
+            variances, axes = np.linalg.eigh(point.covariance)
+            stretch = axes / np.sqrt(variances) @ axes.T
+        shift = -stretch @ point.mean
+        if self.scale == "anchored":
+            sd = np.sqrt(point.covariance[0, 0])
+            growth, move = np.linalg.solve(expected.link_information, expected.link_gradient)
+            excess = max(
+                1, abs(growth) / _LONGEST_LINK, abs(move + growth * point.mean[0]) / sd / _LONGEST_LINK
+            )
+            if not (self.layout.column == 0).any():  # with slopes of 1 there is nothing to stretch
+                growth, move = 0, expected.link_gradient[1] / expected.link_information[1, 1]
+                excess = max(1, abs(move) / _LONGEST_LINK)
+            stretch, shift = stretch + growth / excess, np.array([move / excess])
+        table = self.layout.table(point.items)
+        table[:, :dimensions] = table[:, :dimensions] @ np.linalg.inv(stretch)
+        table[:, dimensions] -= table[:, :dimensions] @ shift
+        # One more subject per dimension, of independent standard abilities, keeps the covariance regular.
+        share = self.prior.strength * dimensions / (subjects + self.prior.strength * dimensions)
+        covariance = (1 - share) * stretch @ point.covariance @ stretch.T + share * np.eye(dimensions)
+        return Point(self.layout.vector(table), stretch @ point.mean + shift, covariance)
+
+    def towards(self, point: Point, target: Array) -> Point:
+        """As far towards a flat point as is allowed."""
+        items, mean, covariance = np.split(target, [len(point.items), len(point.items) + len(point.mean)])
+        covariance = covariance.reshape(point.covariance.shape)
+        if np.linalg.eigvalsh(covariance - point.covariance / 4)[0] <= 0:
+            return point
+        return Point(point.items + self.layout.shorten(point.items, items - point.items), mean, covariance)
+
+
+def maximise(problem: Problem, point: Point, tolerance: float, most_rounds: int) -> tuple[Point, int, bool]:
+    """Iterates until no parameter is about to move by `tolerance` standard errors.
+
+    Returns the solution, the rounds used, and whether it converged.
+    """
+    mixer = Anderson()
+    accepted, accepted_residual = None, np.inf
+    for rounds in range(1, most_rounds + 1):
+        latest = problem.improve(point)
+        change = (latest.update.flat() - point.flat()) * latest.weight
+        residual = float(np.linalg.norm(change))
+        if accepted and latest.objective < accepted.objective and residual > accepted_residual:
+            point, accepted = accepted.update, None
+            mixer.forget()
+            continue
+        accepted, accepted_residual = latest, residual
+        proposal = problem.towards(
+            latest.update, mixer.propose(point.flat(), latest.update.flat(), latest.weight)
+        )
+        if (
+            max(np.abs(change).max(), np.abs((proposal.flat() - point.flat()) * latest.weight).max())
+            < tolerance
+        ):
+            return proposal, rounds, True
+        point = proposal
+    return accepted.update if accepted else point, most_rounds, False

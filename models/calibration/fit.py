@@ -1,0 +1,192 @@
+"""Sets a calibration up, runs it and collects the result."""
+
+from typing import get_args
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..bank import Bank
+from ..compiled import Array
+from .covariance import covariance_band, is_affordable
+from .em import Point, Problem, Scale, maximise
+from .parameters import Layout, Model, Prior, principal_slopes
+from .posterior import Posteriors
+from .responses import Cuts, Responses
+from .result import Calibration, errors_of, estimates_of, flags_of
+
+MAX_DIMENSIONS = 16
+
+# Without priors a trace of them remains: too faint to move an estimate that exists, it stops the others.
+_TRACE_OF_PRIOR = 1e-4
+_FEW_ANSWERS = 100_000  # below this, finer quadrature and tolerance cost no time that anybody notices
+_REVERSED_CORRELATION = -3.0  # standard errors
+
+
+def calibrate(
+    responses: Responses,
+    model: Model = "2pl",
+    *,
+    dimensions: int = 1,
+    skills: ArrayLike | None = None,
+    prior: bool = True,
+    anchors: Bank | None = None,
+    standard_errors: bool = True,
+    most_rounds: int = 1000,
+) -> Calibration:
+    """Fits items by marginal likelihood, for subjects whose abilities are Gaussian.
+
+    `dimensions` above 1 fits uncorrelated abilities, rotated by varimax. `skills`, a Q-matrix of items x
+    skills, fits one correlated ability per skill instead. `anchors` has an entry for every item: those with
+    a `b` stay as they are and set the scale. Only the graded model has thresholds; the others take a
+    partial score as that share of a right answer.
+
+    >>> random = np.random.default_rng(0)
+    >>> logits = random.normal(size=(5000, 1)) - [-1, 0, 0, 1, 2]
+    >>> answers = random.logistic(size=logits.shape) < logits
+    >>> (calibrate(Responses.from_matrix(answers), "rasch").items.b.round() + 0).tolist()
+    [-1.0, 0.0, 0.0, 1.0, 2.0]
+    """
+    measured = np.ones((responses.items, dimensions), bool) if skills is None else np.asarray(skills) != 0
+    scale = _scale_of(responses, model, measured, dimensions, skills is not None, anchors)
+    cuts = Cuts.of(responses, _cuts_per_item(responses, model, anchors))
+    if scale == "uncorrelated":
+        slopes = principal_slopes(cuts, dimensions)
+    else:
+        slopes = measured / np.sqrt(measured.sum(axis=1, keepdims=True))
+    answers = len(cuts.answers.cut)
+    tolerance = float(np.clip(2e-3 * answers / _FEW_ANSWERS * measured.shape[1] ** 2, 1e-4, 1e-2))
+
+    def solve(slopes: Array) -> tuple[Problem, Point, int, bool]:
+        layout = Layout.of(cuts, model, slopes, measured & (model != "rasch"), anchors)
+        problem, start = _set_up(layout, scale, 1.0 if prior else _TRACE_OF_PRIOR)
+        return problem, *maximise(problem, start, tolerance, most_rounds)
+
+    problem, point, rounds, converged = solve(slopes)
+    if model == "rasch" and (reversed_keys := _reversed_keys(problem, point)).any():
+        problem, point, rounds, converged = solve(np.where(reversed_keys[:, None], -1.0, slopes))
+    layout, posteriors = problem.layout, problem.posteriors
+    if scale == "uncorrelated":
+        point = _rotated(layout, point)
+    expected = problem.expect(point, observed=True)
+    items, errors, exact = estimates_of(layout, point), None, is_affordable(problem)
+    if standard_errors:
+        errors = errors_of(layout, point, covariance_band(problem, point, expected, exact))
+    return Calibration(
+        items=items,
+        errors=errors,
+        error_method=None if errors is None else "exact" if exact else "by item",
+        flags=flags_of(layout, items, errors, prior),
+        anchored=layout.anchored[cuts.first[:-1]],
+        theta=posteriors.mean,
+        theta_se=np.sqrt(posteriors.covariance.diagonal(axis1=1, axis2=2)),
+        mean=point.mean,
+        covariance=point.covariance,
+        log_likelihood=expected.log_likelihood,
+        parameters=layout.size,
+        rounds=rounds,
+        converged=converged,
+    )
+
+
+def _scale_of(
+    responses: Responses, model: Model, measured: Array, dimensions: int, by_skill: bool, anchors: Bank | None
+) -> Scale:
+    """Checks that the request can be met, and names what holds its scale."""
+    if model not in get_args(Model):
+        raise ValueError(f"the model {model!r} is not one of {', '.join(get_args(Model))}")
+    if measured.ndim != 2 or len(measured) != responses.items:
+        raise ValueError(f"`skills` must have a row for each of the {responses.items:,} items")
+    count = measured.shape[1]
+    if dimensions not in (1, count):
+        raise ValueError(f"{dimensions} dimensions were asked for, but there are {count} skills")
+    if not 1 <= count <= min(MAX_DIMENSIONS, responses.items):
+        limits = f"from 1 to {MAX_DIMENSIONS}, and no more than there are items"
+        raise ValueError(f"{count} dimensions cannot be fitted: the number must be {limits}")
+    if not measured.any(axis=1).all():
+        raise ValueError(f"item {np.argmin(measured.any(axis=1))} has no skill")
+    if count > 1 and (model == "rasch" or anchors is not None):
+        raise ValueError("the Rasch model and anchors need a single dimension")
+    if anchors is None:
+        if responses.subject.min() == responses.subject.max():
+            raise ValueError("one subject cannot set a scale: add more subjects, or anchors")
+        return "rasch" if model == "rasch" else "standard" if by_skill or count == 1 else "uncorrelated"
+    if len(anchors) != responses.items:
+        raise ValueError(f"`anchors` must have an entry for each of the {responses.items:,} items")
+    fixed = np.isfinite(anchors.a * anchors.b)
+    if not (fixed & (anchors.a != 0))[responses.item].any():
+        raise ValueError("no anchor item with an `a` and a `b` was answered, so nothing links the scales")
+    if fixed.all():
+        raise ValueError("every item is an anchor, so nothing is left to calibrate")
+    return "anchored"
+
+
+def _cuts_per_item(responses: Responses, model: Model, anchors: Bank | None) -> Array:
+    own = responses.top_grade if model == "graded" else np.ones(responses.items, np.int32)
+    if anchors is None:
+        return own
+    given = np.maximum(np.isfinite(anchors.thresholds).sum(axis=1), 1)
+    return np.where(np.isfinite(anchors.a * anchors.b), given, own)
+
+
+def _set_up(layout: Layout, scale: Scale, strength: float) -> tuple[Problem, Point]:
+    dimensions, cuts, table = layout.dimensions, layout.cuts, layout.start.copy()
+    mean, sd = 0.0, 1.0
+    if scale == "anchored":
+        used = layout.anchored & (cuts.passed + cuts.failed > 0)
+        a, intercept = table[used, 0], table[used, 1]
+        logit = np.log((cuts.passed[used] + 0.5) / (cuts.failed[used] + 0.5))
+        mean = float(a @ (logit - intercept) / (a @ a))
+        sd = float(1 / np.sqrt(np.mean(a * a))) if layout.free[:, 0].any() else 1.0
+        table[:, 0] /= sd
+        table[:, 1] -= table[:, 0] * mean
+    subjects = len(cuts.answers.start) - 1
+    has_rates = table.shape[1] > dimensions + 1
+    posteriors = Posteriors(
+        mode=np.tile([mean] * dimensions + [1.0], (subjects, 1)),
+        rung=np.zeros(subjects, np.int8),
+        extra_rungs=has_rates + (len(cuts.answers.cut) * dimensions**3 < _FEW_ANSWERS),
+        mean=np.zeros((subjects, dimensions)),
+        covariance=np.zeros((subjects, dimensions, dimensions)),
+    )
+    problem = Problem(
+        layout, Prior.of(layout, strength, scale == "uncorrelated", mean, sd), scale, posteriors
+    )
+    return problem, Point(layout.vector(table), np.full(dimensions, mean), sd**2 * np.eye(dimensions))
+
+
+def _reversed_keys(problem: Problem, point: Point) -> Array:
+    """The Rasch items whose scores clearly fall as ability, judged without that answer, rises."""
+    layout, posteriors = problem.layout, problem.posteriors
+    start, cut, passed, failed = layout.cuts.answers
+    theta, variance = (
+        np.repeat(part.ravel(), np.diff(start)) for part in (posteriors.mean, posteriors.covariance)
+    )
+    weight = np.maximum(passed + failed, 1e-30)
+    p = (1 + np.tanh((theta + layout.table(point.items)[cut, 1]) / 2)) / 2
+    theta -= variance * (passed - weight * p) / np.maximum(1 - variance * weight * p * (1 - p), 0.1)
+
+    def total(values: Array | None) -> Array:
+        return np.bincount(cut, values, len(layout.start))
+
+    score, count = passed / weight, np.maximum(total(None), 1)
+    theta, score = theta - (total(theta) / count)[cut], score - (total(score) / count)[cut]
+    noise = np.sqrt(total(theta**2) * total(score**2) / count)
+    falling = (total(theta * score) < _REVERSED_CORRELATION * noise - 1e-9) & ~layout.anchored
+    return np.asarray(falling[layout.cuts.first[:-1]])
+
+
+def _rotated(layout: Layout, point: Point) -> Point:
+    """Kaiser's varimax, with the strongest dimension first and each one's slopes mostly positive."""
+    table = layout.table(point.items)
+    slopes = table[layout.cuts.first[:-1], : layout.dimensions]
+    loadings = slopes / np.sqrt(1.7**2 + (slopes**2).sum(axis=1, keepdims=True))
+    turn = np.eye(layout.dimensions)
+    for _ in range(200):
+        turned = loadings @ turn
+        left, _, right = np.linalg.svd(
+            loadings.T @ (turned**3 - turned * (turned**2).mean(axis=0)) + turn * len(slopes) / 50
+        )
+        turn = left @ right
+    turn = turn[:, np.argsort(-((slopes @ turn) ** 2).sum(axis=0))]
+    table[:, : layout.dimensions] @= turn * np.copysign(1, (slopes @ turn).sum(axis=0))
+    return point._replace(items=layout.vector(table))

@@ -1,0 +1,209 @@
+"""Which item parameters are free, where they start, and what is believed about them beforehand."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..bank import Bank
+from ..compiled import Array
+from .responses import Cuts
+
+Model = Literal["rasch", "2pl", "3pl", "4pl", "graded"]
+
+HIGHEST_RATES = np.array([0.6, 0.35])  # of guess and slip; their sum stays below 1
+_USUAL_RATES = np.array([0.15, 0.03])
+_RATE_PRIOR_WEIGHT = 8.0  # in answers
+_DEGREES_OF_FREEDOM = 4.0
+_SLOPE_SPREAD, _EXPLORATORY_SPREAD, _INTERCEPT_SPREAD = 0.5, 1.5, 2.5
+_GRADE_PRIOR_WEIGHT = 0.5
+_LONGEST_STEP = 1.0
+_SHARE_OF_ROOM = 0.8
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """Maps the vector of free parameters, in which each item's stand together, to a table of cuts."""
+
+    cuts: Cuts
+    dimensions: int
+    start: Array  # (cuts, width) fixed and starting values
+    index: Array  # (cuts, width) the place in the vector, or -1 for a fixed value
+    anchored: Array  # (cuts,)
+
+    @classmethod
+    def of(
+        cls, cuts: Cuts, model: Model, slopes: Array, free_slopes: Array, anchors: Bank | None
+    ) -> "Layout":
+        """`slopes` and `free_slopes` are (items, D). Anchors have an entry per item, with NaN for a free one."""
+        dimensions, rates = slopes.shape[1], {"3pl": 1, "4pl": 2}.get(model, 0)
+        start = np.zeros((len(cuts.item), dimensions + 3))
+        free = np.zeros(start.shape, bool)
+        start[:, :dimensions], free[:, :dimensions] = slopes[cuts.item], free_slopes[cuts.item]
+        # Half an answer in every grade keeps these finite and in order.
+        above, below = cuts.first[cuts.item + 1] - np.arange(len(start)), cuts.rank + 1
+        odds = (cuts.passed + above / 2) / (cuts.failed + below / 2)
+        start[:, dimensions] = np.log(odds) * np.sqrt(1 + 0.35 * (start**2).sum(axis=1))
+        start[:, dimensions + 1 :][:, :rates] = _USUAL_RATES[:rates]
+        free[:, dimensions : dimensions + 1 + rates] = True
+        anchored = np.zeros(len(start), bool)
+        if anchors is not None:
+            fixed = _anchored_values(cuts, anchors)
+            anchored = np.isfinite(fixed).all(axis=1)
+            start[anchored], free[anchored] = fixed[anchored], False
+        width = dimensions + (3 if start[:, -2:].any() else 1)
+        owned = free[:, :width].copy()
+        owned[cuts.inner + 1, :dimensions] = False
+        index = np.where(owned, np.cumsum(owned).reshape(owned.shape) - 1, -1)
+        index[:, :dimensions] = index[cuts.first[cuts.item], :dimensions]
+        return cls(cuts, dimensions, start[:, :width].copy(), index, anchored)
+
+    @cached_property
+    def free(self) -> Array:
+        return self.index >= 0
+
+    @cached_property
+    def size(self) -> int:
+        return int(self.index.max()) + 1
+
+    @cached_property
+    def item(self) -> Array:
+        """The item of each free parameter."""
+        return self.vector(self.cuts.item[:, None])
+
+    @cached_property
+    def column(self) -> Array:
+        return self.vector(np.arange(self.index.shape[1]))
+
+    @cached_property
+    def first(self) -> Array:
+        """(items + 1,) where each item's free parameters begin."""
+        return np.searchsorted(self.item, np.arange(len(self.cuts.first)))
+
+    @cached_property
+    def bandwidth(self) -> int:
+        return int(np.diff(self.first).max())
+
+    def vector(self, table: Array) -> Array:
+        vector = np.empty(self.size, table.dtype)
+        vector[self.index[self.free]] = np.broadcast_to(table, self.index.shape)[self.free]
+        return vector
+
+    def table(self, vector: Array) -> Array:
+        return np.where(self.free, vector[self.index], self.start)
+
+    def gaps(self, table: Array) -> Array:
+        """How far each inner cut's intercept is above the next one's."""
+        return np.asarray(
+            table[self.cuts.inner, self.dimensions] - table[self.cuts.inner + 1, self.dimensions]
+        )
+
+    def collect(
+        self, table: Array, gradient: Array, information: Array, strength: float
+    ) -> tuple[Array, Array]:
+        """Sums the cuts' derivatives by free parameter, with those of weight x log(1 - exp(-gap)).
+
+        The information comes as a band: entry (k, i) is that of parameters i and i + k.
+        """
+        total = np.bincount(self.index[self.free], gradient[self.free], self.size)
+        entries, places = self._band_places
+        band = np.bincount(places, information.ravel()[entries], self.bandwidth * self.size)
+        band = band.reshape(self.bandwidth, self.size).astype(np.float64, copy=False)
+        moving = ~self.anchored[self.cuts.inner]
+        if moving.any():
+            upper = self.index[self.cuts.inner[moving], self.dimensions]
+            odds = 1 / np.expm1(self.gaps(table)[moving])
+            pull = (self.cuts.between[moving] + strength * _GRADE_PRIOR_WEIGHT) * odds
+            total[upper] += pull
+            total[upper + 1] -= pull
+            band[0, upper] += pull * (1 + odds)
+            band[0, upper + 1] += pull * (1 + odds)
+            band[1, upper] -= pull * (1 + odds)
+        return total, band
+
+    @cached_property
+    def _band_places(self) -> tuple[Array, Array]:
+        row, column = self.index[:, :, None], self.index[:, None, :]
+        used = (column >= 0) & (row >= column)
+        return np.flatnonzero(used), ((row - column) * self.size + column)[used]
+
+    def shorten(self, vector: Array, step: Array) -> Array:
+        """Shortens each item's step until it is moderate, and leaves thresholds in order and rates in range."""
+        excess = np.abs(step) / np.maximum(_LONGEST_STEP, np.abs(vector) / 2)
+        rate = np.flatnonzero(self.column > self.dimensions)
+        highest = HIGHEST_RATES[self.column[rate] - self.dimensions - 1]
+        room = np.where(step[rate] < 0, vector[rate], highest - vector[rate])
+        excess[rate] = np.abs(step[rate]) / (_SHARE_OF_ROOM * room)
+        upper = self.index[self.cuts.inner[~self.anchored[self.cuts.inner]], self.dimensions]
+        closing = (step[upper + 1] - step[upper]) / (_SHARE_OF_ROOM * (vector[upper] - vector[upper + 1]))
+        excess[upper] = np.maximum(excess[upper], closing)
+        worst = np.ones(len(self.first))
+        np.maximum.at(worst, self.item, excess)
+        return np.asarray(step / worst[self.item])
+
+
+def _anchored_values(cuts: Cuts, anchors: Bank) -> Array:
+    places = np.column_stack([anchors.thresholds, anchors.b])
+    places[:, 0] = np.where(np.isnan(places[:, 0]), anchors.b, places[:, 0])
+    a = anchors.a[cuts.item]
+    place = places[cuts.item, np.minimum(cuts.rank, places.shape[1] - 1)]
+    binary = np.diff(cuts.first) == 1
+    rates = [np.nan_to_num(rate * binary)[cuts.item] for rate in (anchors.guess, anchors.slip)]
+    return np.column_stack([a, -a * place, *rates])
+
+
+def principal_slopes(cuts: Cuts, dimensions: int) -> Array:
+    """Starting slopes (items, D) for an exploratory fit: the leading singular vectors of the residuals."""
+    start, cut, passed, failed = cuts.answers
+    weight = np.maximum(passed + failed, 1e-30)
+    usual = (np.bincount(cut, passed, len(cuts.item)) + 0.5) / (np.bincount(cut, weight, len(cuts.item)) + 1)
+    shape = len(start) - 1, len(cuts.first) - 1
+    residuals = csr_array((passed / weight - usual[cut], cuts.item[cut], start), shape)
+    basis = np.random.default_rng(0).normal(size=(shape[1], dimensions))
+    for _ in range(20):
+        basis = np.linalg.qr(residuals.T @ (residuals @ basis))[0]
+    return np.asarray(np.clip(basis * np.sqrt(shape[1] / dimensions), -2, 2))
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Student t on slopes and intercepts, whose tails give way to a reversed key, and beta on rates."""
+
+    layout: Layout
+    strength: float
+    centre: Array  # (free parameters,)
+    spread: Array
+    exploratory: bool  # slopes are then Gaussian about 0, which favours no rotation
+
+    @classmethod
+    def of(cls, layout: Layout, strength: float, exploratory: bool, mean: float, sd: float) -> "Prior":
+        """`mean` and `sd` are roughly those of the subjects."""
+        slope = layout.column < layout.dimensions
+        slopes_of_item = np.bincount(layout.item, slope)[layout.item]
+        centre = np.where(slope, (not exploratory) / np.sqrt(np.maximum(slopes_of_item, 1)), -mean) / sd
+        spread = np.where(slope, _SLOPE_SPREAD / sd, np.hypot(_INTERCEPT_SPREAD, mean / sd))
+        return cls(layout, strength, centre, spread, exploratory)
+
+    def at(self, vector: Array) -> tuple[float, Array, Array]:
+        """The log density, its gradient, and a positive curvature for each parameter."""
+        column, dimensions = self.layout.column, self.layout.dimensions
+        offset = vector - self.centre
+        width = _DEGREES_OF_FREEDOM * self.spread**2 + offset**2
+        value, curvature = -(_DEGREES_OF_FREEDOM + 1) / 2 * np.log(width), (_DEGREES_OF_FREEDOM + 1) / width
+        if self.exploratory:
+            slope = column < dimensions
+            value[slope], curvature[slope] = (
+                -((offset[slope] / _EXPLORATORY_SPREAD) ** 2) / 2,
+                _EXPLORATORY_SPREAD**-2,
+            )
+        gradient = -curvature * offset
+        rate = np.flatnonzero(column > dimensions)
+        kind = column[rate] - dimensions - 1
+        low, high = vector[rate], HIGHEST_RATES[kind] - vector[rate]
+        up = _RATE_PRIOR_WEIGHT * _USUAL_RATES[kind]
+        down = _RATE_PRIOR_WEIGHT * (HIGHEST_RATES - _USUAL_RATES)[kind]
+        value[rate] = up * np.log(low) + down * np.log(high)
+        gradient[rate], curvature[rate] = up / low - down / high, up / low**2 + down / high**2
+        return self.strength * float(value.sum()), self.strength * gradient, self.strength * curvature

@@ -1,0 +1,153 @@
+"""What a calibration found."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from ..bank import Bank, ScoreType
+from ..compiled import Array
+from .em import Point
+from .parameters import Layout
+
+_FLATTEST_SLOPE = 1e-4  # b = -intercept / a must exist
+_LOGISTIC_VARIANCE = 1.7**2  # of the normal ogive nearest to the logistic
+REVERSED_BEYOND = 2.0  # standard errors
+_RUNAWAY = 12.0
+
+
+@dataclass(frozen=True, eq=False)
+class Estimates:
+    """Item parameters, or their standard errors. NaN where the model has none.
+
+    P(grade > k) = guess + (1 - guess - slip) logistic(slopes . theta + intercepts[k]). `a`, `b` and
+    `thresholds` are as in `Bank`; in several dimensions they belong to the composite that is measured best.
+    """
+
+    slopes: Array  # (items, D)
+    intercepts: Array  # (items, most thresholds or 1)
+    guess: Array
+    slip: Array
+    a: Array
+    b: Array
+    thresholds: Array  # (items, most thresholds or 0)
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    items: Estimates
+    errors: Estimates | None
+    error_method: Literal["exact", "by item"] | None
+    flags: list[tuple[str, ...]]  # per item
+    anchored: Array  # (items,)
+    theta: Array  # (subjects, D) posterior means
+    theta_se: Array  # (subjects, D)
+    mean: Array  # (D,) of the population
+    covariance: Array  # (D, D)
+    log_likelihood: float
+    parameters: int  # free item parameters
+    rounds: int
+    converged: bool
+
+    def bank(
+        self,
+        names: Sequence[str] | None = None,
+        skills: Sequence[tuple[str, ...]] | None = None,
+        score_types: Sequence[ScoreType | None] | None = None,
+    ) -> Bank:
+        items = self.items
+        return Bank.of(
+            [str(number) for number in range(len(items.a))] if names is None else names,
+            a=items.a,
+            b=items.b,
+            guess=items.guess,
+            slip=items.slip,
+            thresholds=items.thresholds,
+            skills=skills,
+            score_types=score_types,
+        )
+
+
+def estimates_of(layout: Layout, point: Point) -> Estimates:
+    table, dimensions = layout.table(point.items), layout.dimensions
+    a = shrunk = table[:, 0]
+    if dimensions > 1:
+        standard = table[:, :dimensions] @ np.linalg.cholesky(point.covariance)
+        a = standard @ np.linalg.eigh(standard.T @ standard)[1][:, -1]
+        a *= np.copysign(1, a.sum())
+        # What the composite leaves out acts as noise, and flattens the curve.
+        shrunk = a / np.sqrt(1 + ((standard**2).sum(axis=1) - a**2) / _LOGISTIC_VARIANCE)
+    place = -table[:, dimensions] / _off_zero(a)
+    table[:, dimensions + 1 :][table[:, dimensions + 1 :] == 0] = np.nan
+    mean_place = np.bincount(layout.cuts.item, place) / np.diff(layout.cuts.first)
+    return _by_item(layout, table, _off_zero(shrunk), place, mean_place)
+
+
+def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
+    """Those of b and the thresholds follow by the delta method."""
+    table, cuts = layout.table(point.items), layout.cuts
+    errors = np.where(layout.free, np.sqrt(band[0, layout.index]), np.nan)
+    if layout.dimensions > 1:
+        absent = np.full(len(table), np.nan)
+        return _by_item(layout, errors, absent, absent, absent[cuts.first[:-1]])
+    slope, intercept = layout.index[:, 0], layout.index[:, 1]
+    a = _off_zero(table[:, 0])
+    place = -table[:, 1] / a
+
+    def between(one: Array, other: Array) -> Array:
+        """The covariance of the places of two cuts of one item."""
+        both = band[np.abs(intercept[one] - intercept[other]), np.minimum(intercept[one], intercept[other])]
+        mixed = place[one] * with_slope[other] + place[other] * with_slope[one]
+        return np.asarray((both + mixed + place[one] * place[other] * of_slope[one]) / a[one] ** 2)
+
+    of_slope = np.nan_to_num(errors[:, 0]) ** 2
+    with_slope = np.where(slope >= 0, band[np.where(slope >= 0, intercept - slope, 0), slope], 0)
+    every, counts = np.arange(len(table)), np.diff(cuts.first)
+    of_sum = np.zeros(len(counts))
+    for rank in range(counts.max()):
+        own = every[counts[cuts.item] > rank]
+        of_sum += np.bincount(cuts.item[own], between(own, cuts.first[cuts.item[own]] + rank), len(counts))
+    place_errors = np.where(layout.anchored, np.nan, np.sqrt(np.abs(between(every, every))))
+    mean_errors = np.where(layout.anchored[cuts.first[:-1]], np.nan, np.sqrt(np.abs(of_sum)) / counts)
+    return _by_item(layout, errors, errors[:, 0], place_errors, mean_errors)
+
+
+def _off_zero(a: Array) -> Array:
+    return np.asarray(np.copysign(np.maximum(np.abs(a), _FLATTEST_SLOPE), a))
+
+
+def _by_item(layout: Layout, table: Array, a: Array, place: Array, b: Array) -> Estimates:
+    cuts, dimensions = layout.cuts, layout.dimensions
+    first, counts = cuts.first[:-1], np.diff(cuts.first)
+    intercepts, thresholds = np.full((2, len(first), counts.max()), np.nan)
+    intercepts[cuts.item, cuts.rank], thresholds[cuts.item, cuts.rank] = table[:, dimensions], place
+    thresholds[counts == 1] = np.nan
+    guess, slip = table[first, -2:].T if table.shape[1] > dimensions + 1 else np.full((2, len(first)), np.nan)
+    thresholds = thresholds if counts.max() > 1 else thresholds[:, :0]
+    return Estimates(table[first, :dimensions], intercepts, guess, slip, a[first], b, thresholds)
+
+
+def flags_of(
+    layout: Layout, items: Estimates, errors: Estimates | None, prior: bool
+) -> list[tuple[str, ...]]:
+    cuts = layout.cuts
+    free = ~layout.anchored[cuts.first[:-1]]
+    above_lowest, below_highest = cuts.passed[cuts.first[:-1]] > 0, cuts.failed[cuts.first[1:] - 1] > 0
+    varied = above_lowest & below_highest
+    steepness = np.abs(items.slopes).max(axis=1)
+    doubt = np.zeros(len(free)) if errors is None else np.fmax.reduce(errors.slopes, axis=1, initial=0)
+    reversed_key = items.a < -REVERSED_BEYOND * doubt
+    raised = {
+        "reversed_key": varied & reversed_key,
+        "negative_slope": varied & (items.a < 0) & ~reversed_key,
+        "all_right": above_lowest & ~below_highest,
+        "all_wrong": below_highest & ~above_lowest,
+        "unanswered": ~above_lowest & ~below_highest,
+        "unbounded": varied & (steepness > _RUNAWAY) & (not prior),
+    }
+    flags: list[tuple[str, ...]] = [()] * len(free)
+    for name, chosen in raised.items():
+        for item in np.flatnonzero(chosen & free):
+            flags[item] += (name,)
+    return flags
