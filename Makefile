@@ -3,6 +3,9 @@ VENV ?= .venv
 WORKERS ?= 2
 BIN := $(abspath $(VENV))/bin
 
+# Without cached bytecode every worker that a test starts would compile PyTorch again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint stack dashboards programs
 
 demo: $(VENV)/.installed

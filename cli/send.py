@@ -1,5 +1,6 @@
 """`ogive send`: streams files to a running service."""
 
+import gc
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -28,6 +29,7 @@ def send(
     """
     from ..streams.client.upload import upload
 
+    gc.set_threshold(200_000)  # the producer makes a future for each record; collecting often costs an eighth
     overrides = {} if scale is None else {"scale": scale}
     with reporting_bad_input(), _connect(url, kafka, config) as client:
         uploads = [(file, upload(client, file, overrides)) for file in files]

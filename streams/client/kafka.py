@@ -1,14 +1,14 @@
 """The client over Kafka."""
 
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaError
+from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
@@ -20,7 +20,7 @@ Start = Literal["earliest", "latest"]
 
 # A worker that restarts repeats at most its last batch in each partition, which is smaller than this.
 REPEAT_WINDOW = 50_000
-RECORDS_IN_FLIGHT = 20_000
+RECORDS_IN_FLIGHT = 5_000
 
 
 class KafkaClient:
@@ -71,16 +71,15 @@ class KafkaClient:
 
     def send_encoded(self, responses: Iterable[tuple[str, bytes]]) -> None:
         """Like `send_many`, for pairs of a subject and a response that is JSON already."""
-        topic = self.responses_topic
-        with self._reporting(topic):
-            producer, unconfirmed = self._producer, []
-            partitions = len(producer.partitions_for(topic))
-            for subject, value in responses:
-                key, hashed = _key_and_hash(subject)
-                unconfirmed.append(producer.send(topic, value, key, partition=hashed % partitions))
-                if len(unconfirmed) == RECORDS_IN_FLIGHT:
-                    self._confirm(unconfirmed)
-            self._confirm(unconfirmed)
+        with self._reporting(self.responses_topic):
+            producer = self._producer
+            try:
+                self._produce(producer, self.responses_topic, responses)
+            except KafkaError:
+                # Some errors leave an idempotent producer failing for good, so the next call gets a new one.
+                vars(self).pop("_producer", None)
+                self._disconnect(producer)
+                raise
 
     def decisions(
         self, group: str | None = None, start: Start = "earliest", idle: float | None = None
@@ -99,8 +98,8 @@ class KafkaClient:
         return self._read(self.rejected_topic, Rejection, group, start, idle)
 
     def close(self) -> None:
-        while self._connections:
-            self._connections.pop().close()
+        for connection in [*self._connections]:
+            self._disconnect(connection)
 
     def __enter__(self) -> Self:
         return self
@@ -110,18 +109,27 @@ class KafkaClient:
 
     @cached_property
     def _producer(self) -> Any:
-        # Every call ends with a flush, so the long linger fills batches and delays nothing.
-        batching = {"linger_ms": 500, "batch_size": 256 * 1024, "max_block_ms": self._timeout_ms}
-        producer = KafkaProducer(acks="all", enable_idempotence=True, **batching | self._options)
+        # With one request in flight, a batch that fails is never overtaken by the next.
+        safety = {"acks": "all", "enable_idempotence": True, "max_in_flight_requests_per_connection": 1}
+        batching = {"batch_size": 256 * 1024, "max_block_ms": self._timeout_ms}
+        producer = KafkaProducer(**safety | batching | self._options)
         self._connections.add(producer)
         return producer
 
-    def _confirm(self, deliveries: list[Any]) -> None:
-        self._producer.flush()
-        for delivery in deliveries:
-            if not delivery.succeeded():
-                delivery.get()
-        deliveries.clear()
+    def _produce(self, producer: Any, topic: str, responses: Iterable[tuple[str, bytes]]) -> None:
+        try:
+            partitions = len(producer.partitions_for(topic))
+        except KafkaTimeoutError:
+            raise self._no_topic(topic) from None
+        # Each record is waited for, since `flush` hides failures and itself fails if a batch has to be split.
+        unconfirmed: deque[Any] = deque()
+        for subject, value in responses:
+            key, hashed = _key_and_hash(subject)
+            unconfirmed.append(producer.send(topic, value, key, partition=hashed % partitions))
+            if len(unconfirmed) > RECORDS_IN_FLIGHT:
+                _confirm(unconfirmed.popleft())
+        for delivery in unconfirmed:
+            _confirm(delivery)
 
     def _read(
         self, topic: str, kind: type[Event], group: str | None, start: Start, idle: float | None
@@ -134,7 +142,7 @@ class KafkaClient:
                 TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic) or ()
             ]
             if not partitions:
-                raise ConnectionError(f"Kafka at {self.hosts} has no topic {topic}; `ogive serve` creates it")
+                raise self._no_topic(topic)
             if group:
                 consumer.subscribe([topic])
             else:
@@ -159,8 +167,15 @@ class KafkaClient:
                     elif idle is not None and monotonic() - last_heard > idle:
                         return
         finally:
-            self._connections.discard(consumer)
-            consumer.close()
+            self._disconnect(consumer)
+
+    def _disconnect(self, connection: Any) -> None:
+        self._connections.discard(connection)
+        with suppress(KafkaError):  # whatever was not delivered has raised already
+            connection.close()
+
+    def _no_topic(self, topic: str) -> ConnectionError:
+        return ConnectionError(f"Kafka at {self.hosts} has no topic {topic}; `ogive serve` creates it")
 
     @contextmanager
     def _reporting(self, topic: str) -> Iterator[None]:
@@ -191,6 +206,11 @@ class RecentValues:
             self._older, self._newer = self._newer, set()
         self._newer.add(digest)
         return True
+
+
+def _confirm(delivery: Any) -> None:
+    if not delivery.succeeded():  # much quicker than `get`, which waits and raises
+        delivery.get()
 
 
 @lru_cache(maxsize=65_536)
