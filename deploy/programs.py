@@ -21,11 +21,13 @@ KAFKA_POM = Path(__file__).with_name("kafka") / "pom.xml"
 class Package(NamedTuple):
     conda_forge: str
     debian: str
+    prefer_debian: bool = False
 
 
+# Debian's Java trusts the certificates that the machine does, which Maven needs behind a proxy.
 PACKAGES = {
-    "java": Package("openjdk>=17", "default-jre-headless"),
-    "mvn": Package("maven", "maven"),
+    "java": Package("openjdk>=17", "default-jre-headless", prefer_debian=True),
+    "mvn": Package("maven", "maven", prefer_debian=True),
     "prometheus": Package("prometheus", "prometheus"),
     "redis-server": Package("redis-server>=8", "redis-server"),
 }
@@ -36,12 +38,13 @@ class InstallError(RuntimeError):
 
 
 def program(name: str) -> str:
-    """The path of a program: from PATH, else from conda-forge, else from Debian's packages."""
+    """The path of a program: from PATH, or else installed from conda-forge or Debian's packages."""
     if found := _find(name):
         return found
     faults = []
+    installers = [_install_from_conda_forge, _install_from_debian]
     with _installing():
-        for install in (_install_from_conda_forge, _install_from_debian):
+        for install in reversed(installers) if PACKAGES[name].prefer_debian else installers:
             try:
                 if not _find(name):  # another process may have installed it while this one waited
                     install(name)
@@ -90,7 +93,8 @@ def _install_from_conda_forge(name: str) -> None:
 
 
 def _install_from_debian(name: str) -> None:
-    apt = ["apt-get", "--yes"] if os.geteuid() == 0 else ["sudo", "apt-get", "--yes"]
+    needs_sudo = os.geteuid() != 0 and shutil.which("apt-get")
+    apt = ["sudo", "apt-get", "--yes"] if needs_sudo else ["apt-get", "--yes"]
     install = ["install", "--no-install-recommends", PACKAGES[name].debian]
     _run("the list of Debian's packages", [*apt, "update"])
     _run(f"{name} with apt-get", [*apt, *install], DEBIAN_FRONTEND="noninteractive")
