@@ -117,7 +117,7 @@ def trajectory_plot(
             plot.axvline(at / unit, color=colour, linewidth=1, marker=marker, markevery=[1], clip_on=False)
         if limits:
             plot.set_ylim(*limits)
-        plot.yaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+        plot.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
         _label_axis(plot, axis)
         return inline(plot)
 
@@ -134,7 +134,7 @@ def _outline(values: Floats) -> NDArray[np.intp]:
 
 def _label_axis(plot: Axes, axis: str) -> None:
     if axis == "time":
-        locator = AutoDateLocator(minticks=2, maxticks=6)  # type: ignore[no-untyped-call]
+        locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
         plot.xaxis.set_major_locator(locator)
         plot.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
     else:

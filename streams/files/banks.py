@@ -11,7 +11,7 @@ import numpy as np
 
 from ...models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank, ScoreType
 from ..events import MAX_NAME_LENGTH
-from .cells import ABSENT, clean, join_names, split_names, to_number
+from .cells import ABSENT, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number
 from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing
 from .delimited import Header, read_header, split_records
 from .source import Source, StrPath, open_bytes, open_source
@@ -26,6 +26,7 @@ _PARAMETERS: Vocabulary = {
     "d": ("intercept",),
     "guess": ("guessing", "c", "g"),
     "slip": (),
+    "upper": ("u", "feasibility"),
     **{f"{letter}{level}": () for letter in "bd" for level in _LEVELS},
 }
 _COLUMNS: Vocabulary = {
@@ -99,6 +100,8 @@ def _read(source: Source) -> Bank:
             raise source.error(line, str(error)) from None
         if lines.setdefault(item.name, line) != line:
             raise source.error(line, f"the item {item.name!r} is already on line {lines[item.name]}")
+        if item.name.lower() in TOTALS and len(items) > 1 and _sums(items, item):
+            raise source.error(line, TOTALS_ROW)
         items.append(item)
     thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
     for row, item in zip(thresholds, items, strict=True):
@@ -113,6 +116,10 @@ def _read(source: Source) -> Bank:
         skills=[item.skills for item in items],
         score_types=[item.score_type for item in items],
     )
+
+
+def _sums(items: list[_Item], last: _Item) -> bool:
+    return bool(np.isclose(np.nansum([(item.a, item.b) for item in items], axis=0), (last.a, last.b)).any())
 
 
 def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
@@ -134,11 +141,8 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
                 if any(map(clean, record)):
                     if problem := header.ragged(record):
                         raise source.error(line, problem)
-                    yield (
-                        header,
-                        line,
-                        {name: text for name, at in columns.items() if (text := clean(record[at]))},
-                    )
+                    cells = {name: text for name, at in columns.items() if (text := clean(record[at]))}
+                    yield header, line, cells
         return
 
     from .batches import ROW, read_batches
@@ -168,6 +172,9 @@ def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
         if name in _PARAMETERS and text.lower() not in ABSENT
     }
     a, guess, slip = numbers.pop("a", 1.0), numbers.pop("guess", math.nan), numbers.pop("slip", math.nan)
+    if "upper" in numbers:
+        upper = numbers.pop("upper")
+        slip = 1 - upper if math.isnan(slip) else slip
     if abs(a) > MAX_SLOPE:
         raise ValueError(f"`a` is {a:g}, beyond the limit of ±{MAX_SLOPE:g}")
     if guess < 0 or slip < 0 or sum(rate for rate in (guess, slip) if rate > 0) >= 1:
@@ -184,18 +191,18 @@ def _parameter(name: str, text: str, decimal_comma: bool) -> float:
 
 def _difficulties(a: float, numbers: dict[str, float]) -> tuple[float, list[float]]:
     """`b` and the thresholds, from themselves or else from intercepts: a theta + d = a (theta - b)."""
-    letter = "d" if numbers and all(name[0] == "d" for name in numbers) else "b"
-    if letter == "d" and a == 0:
+    if a == 0 and any(name[0] == "d" for name in numbers):
         raise ValueError("an intercept needs an `a` other than 0")
-    values = {
-        name: -value / a if letter == "d" else value for name, value in numbers.items() if name[0] == letter
-    }
+    values = {name: -value / a if name[0] == "d" else value for name, value in numbers.items()}
     for name, value in values.items():
         if abs(value) > MAX_DIFFICULTY:
-            raise ValueError(
-                f"`{name}` gives a difficulty of {value:g}, beyond the limit of ±{MAX_DIFFICULTY:g}"
-            )
-    b = values.pop(letter, math.nan)
+            raise ValueError(f"`{name}` gives a difficulty of {value:g}, beyond ±{MAX_DIFFICULTY:g}")
+    from_intercept = values.pop("d", math.nan)
+    b = values.pop("b", from_intercept)
+    if abs(b - from_intercept) > 0.05 * (1 + abs(b)):  # more than rounding explains
+        raise ValueError("`d` is not the intercept -a * b; if it is the upper asymptote, name it `upper`")
+    letter = "b" if any(name[0] == "b" for name in values) else "d"
+    values = {name: value for name, value in values.items() if name[0] == letter}
     if len(values) > MAX_THRESHOLDS:
         raise ValueError(f"an item may have {MAX_THRESHOLDS} thresholds")
     names = [f"{letter}{level}" for level in _LEVELS[: len(values)]]

@@ -11,7 +11,7 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from .cells import SPACES, clean, join_names
+from .cells import SPACES, TOTALS, TOTALS_ROW, clean, join_names
 from .columns import LIST_FIELDS, Vocabulary
 from .delimited import Header, read_blocks, read_header, split_records
 from .source import Source, split_lines
@@ -67,15 +67,26 @@ def _delimited_batches(source: Source, vocabulary: Vocabulary, choose: Choice) -
         total = filled[starts + widths] - filled[starts]
         within = filled[starts + np.minimum(widths, len(header.names))] - filled[starts]
         fits = (widths >= len(header.names)) & (total == within)
-        unreadable = {}
-        for at in np.flatnonzero(~fits & (total > 0)):
-            record = cells.slice(starts[at], widths[at]).to_list()
-            unreadable[int(rows[at])] = Unreadable(
-                header.separator.join(record).encode(), header.ragged(record)
-            )
         kept = fits & (total > 0)
         columns = {name: cleaned.gather(starts[kept] + position) for name, position in chosen.items()}
-        yield Batch(header, pl.DataFrame({ROW: rows[kept], **columns}), source.progress, unreadable)
+        frame = pl.DataFrame({ROW: rows[kept], **columns})
+        totals = _totals_rows(frame)
+        unreadable = {}
+        for at in np.flatnonzero((~fits & (total > 0)) | np.isin(rows, totals)):
+            record = cells.slice(starts[at], widths[at]).to_list()
+            problem = header.ragged(record) or TOTALS_ROW
+            unreadable[int(rows[at])] = Unreadable(header.separator.join(record).encode(), problem)
+        yield Batch(
+            header, frame.filter(~pl.col(ROW).is_in(totals)) if totals else frame, source.progress, unreadable
+        )
+
+
+def _totals_rows(cells: pl.DataFrame) -> list[int]:
+    if "subject" not in cells or "item" not in cells or not cells["item"].has_nulls():
+        return []
+    return cells.filter(pl.col("item").is_null(), pl.col("subject").str.to_lowercase().is_in(TOTALS))[
+        ROW
+    ].to_list()
 
 
 def _split_block(source: Source, header: Header, first: int, block: str) -> tuple[Any, Any, pl.Series]:

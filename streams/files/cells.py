@@ -12,6 +12,8 @@ FRAGILE = f"^'*[=+@{SPACES}-]|[{SPACES}]$"
 PLAIN_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
 ABSENT = ("na", "n/a", "#n/a", "null", "none")
+TOTALS = ("total", "totals", "grand total")
+TOTALS_ROW = "the row holds totals; delete it"
 _TRUTH = dict.fromkeys(("true", "yes", "correct", "right", "pass", "passed"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "incorrect", "wrong", "fail", "failed"), False)
 _GROUPED = re.compile(

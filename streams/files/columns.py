@@ -45,14 +45,16 @@ def find_columns(names: Sequence[str], vocabulary: Vocabulary) -> dict[str, list
 
 
 def misspelling(field: str, names: Sequence[str], vocabulary: Vocabulary) -> str | None:
-    """The name that was probably meant as `field`. Numbered names, such as `item1`, are not."""
+    """A name for `field` with a letter missing, added or misplaced. Numbered names, like `item1`, are not."""
     known = {positions[0] for positions in find_columns(names, vocabulary).values()}
     others = {
         _key(name): name for at, name in enumerate(names) if at not in known and not re.search(r"\d", name)
     }
-    for spelling in (field, *vocabulary[field]):
-        if close := difflib.get_close_matches(_key(spelling), others, n=1, cutoff=0.75):
-            return others[close[0]]
+    for spelling in map(_key, (field, *vocabulary[field])):
+        close = difflib.get_close_matches(spelling, others, cutoff=0.8)
+        close += [key for key in others if sorted(key) == sorted(spelling)]
+        if key := next((key for key in close if abs(len(key) - len(spelling)) <= 1), None):
+            return others[key]
     return None
 
 

@@ -38,7 +38,7 @@ class Header:
         """Why a row does not fit under this header, if it does not. Empty cells at its end are harmless."""
         width = len(self.names)
         if len(cells) < width or any(map(clean, cells[width:])):
-            return f"the row has {len(cells)} cells where the header has {width}"
+            return f"the row has {len(cells)} cell{'s' * (len(cells) > 1)} where the header has {width}"
         return None
 
 
@@ -56,7 +56,12 @@ def read_header(source: Source, vocabulary: Vocabulary) -> tuple[Header, Iterato
 
     def merit(header: Header) -> tuple[int, bool, int, int]:
         tabular = len(header.names) > 1 and not header.names[0].startswith("#")
-        return len(find_columns(header.names, vocabulary)), tabular, -(header.line or 0), len(header.names)
+        return (
+            len(find_columns(list(set(header.names)), vocabulary)),
+            tabular,
+            -(header.line or 0),
+            len(header.names),
+        )
 
     header = max(candidates, key=merit)
     below = top[header.line :]

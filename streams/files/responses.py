@@ -4,20 +4,29 @@ import io
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
 import msgspec
 import polars as pl
 
+from ...models.bank import ScoreType
 from ..events import InvalidResponseError, Response, parse_response
 from .batches import ROW, Batch, map_distinct, read_batches
 from .cells import ABSENT, split_names, to_number, to_score
-from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, explain_missing
+from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, explain_missing, misspelling
 from .delimited import Header
 from .source import Source, StrPath, open_source
 from .times import TimeReader
 
 Overrides = Mapping[str, str | float | bool]
+
+_COUNTS = ("step", "length", "opponent_length")  # often in the thousands
+_WORDS: dict[str, dict[str, str | None]] = {
+    "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
+    "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
+    "score_type": {word: word for word in get_args(ScoreType)},
+}
 
 
 @dataclass(frozen=True)
@@ -27,13 +36,14 @@ class Chunk:
     lines: list[bytes]
     rows: list[int]  # line numbers; in Parquet, row numbers from 1
     progress: float
-    faults: dict[int, str] = field(default_factory=dict)  # by row: why it could not be split into fields
+    faults: dict[int, InvalidResponseError] = field(default_factory=dict)  # by row
 
     def parse(self, index: int) -> Response:
-        """`parse_response` on one line, with the better message for a ragged row."""
-        if problem := self.faults.get(self.rows[index]):
-            raise InvalidResponseError("invalid_field", None, problem)
-        return parse_response(self.lines[index])
+        """`parse_response` on one line, with a message in the file's terms for a bad cell or a ragged row."""
+        try:
+            return parse_response(self.lines[index])
+        except InvalidResponseError as error:
+            raise self.faults.get(self.rows[index], error) from None
 
 
 def read_responses(path: StrPath, overrides: Overrides | None = None) -> Iterator[Chunk]:
@@ -58,12 +68,13 @@ class ResponseReader:
         columns = header.columns(self._source, RESPONSE_COLUMNS)
         given = columns.keys() | self._overrides.keys()
         # Each line of JSON has its own keys, so there a missing field is the fault of that line.
-        if self._source.kind != "json":
-            for required in ("subject", "error" if "error" in given else "score"):
-                if required not in given:
-                    raise self._source.error(
-                        header.line, explain_missing(required, header.names, RESPONSE_COLUMNS)
-                    )
+        if self._source.kind == "json":
+            return columns
+        required = ["subject", "error" if "error" in given else "score"]
+        if "item" not in given and misspelling("item", header.names, RESPONSE_COLUMNS):
+            required.append("item")
+        if missing := next((name for name in required if name not in given), None):
+            raise self._source.error(header.line, explain_missing(missing, header.names, RESPONSE_COLUMNS))
         return columns
 
     def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -71,6 +82,12 @@ class ResponseReader:
         texts = batch.cells.with_columns(
             pl.lit(value).cast(pl.String).alias(name) for name, value in self._overrides.items()
         )
+        if batch.header.decimal_comma:
+            texts = texts.with_columns(
+                pl.col(name).str.replace(r"^[1-9][0-9]{0,2}\.[0-9]{3}$", "$0 (thousands or decimals?)")
+                for name in _COUNTS
+                if name in batch.cells and name not in self._overrides
+            )
         typed, bad = [], []
         for column in texts:
             values = self._convert(column, batch.header.decimal_comma)
@@ -100,17 +117,12 @@ class ResponseReader:
         if "time" in self._overrides:
             yield pl.DataFrame({ROW: [None], "time": [str(self._overrides["time"])]})
             return
+        if not Path(self._source.name).is_file():
+            raise self._source.error(None, "its times need a second reading, which a pipe does not allow")
         with open_source(self._source.name) as source:
-            yield from (
-                batch.cells for batch in read_batches(source, RESPONSE_COLUMNS) if "time" in batch.cells
-            )
-
-
-_WORDS: dict[str, dict[str, str | None]] = {
-    "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
-    "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
-    "score_type": {word: word for word in ("grade", "fraction", "count")},
-}
+            for batch in read_batches(source, RESPONSE_COLUMNS):
+                if "time" in batch.cells:
+                    yield batch.cells
 
 
 def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Series:
@@ -123,17 +135,23 @@ def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Ser
 
 def to_chunk(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> Chunk:
     rows, lines = typed[ROW].to_list(), _json_lines(typed)
+    faults = {}
     for column in bad:
+        expected = "a time like 2026-01-31T09:30:00Z" if column.name == "time" else "a number like 1234.5"
         for at in column.is_not_null().arg_true():
+            text = column[at]
             fields: dict[str, Any] = msgspec.json.decode(lines[at])
-            lines[at] = msgspec.json.encode(fields | {column.name: column[at]})
+            lines[at] = msgspec.json.encode(fields | {column.name: text})
+            faults[rows[at]] = InvalidResponseError(
+                "invalid_field", column.name, f"is {text[:40]!r}, not {expected}"
+            )
     if not batch.unreadable:
-        return Chunk(lines, rows, batch.progress)
-    by_row, faults = dict(zip(rows, lines, strict=True)), {}
+        return Chunk(lines, rows, batch.progress, faults)
+    by_row = dict(zip(rows, lines, strict=True))
     for row, (original, problem) in batch.unreadable.items():
         by_row[row] = original
         if problem:  # as a JSON string, which no reader can take for a response
-            faults[row] = problem
+            faults[row] = InvalidResponseError("invalid_field", None, problem)
             by_row[row] = msgspec.json.encode(f"{problem}: {original.decode()}")
     rows = sorted(by_row)
     return Chunk([by_row[row] for row in rows], rows, batch.progress, faults)

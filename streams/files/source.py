@@ -62,6 +62,8 @@ class Source:
         return text
 
     def _kind(self) -> Literal["parquet", "json", "delimited"]:
+        if not self.bytes.peek(1):
+            raise self.error(None, "is empty")
         start = self.bytes.peek(64).removeprefix(b"\xef\xbb\xbf").lstrip()
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise self.error(None, "is a workbook or a zip archive; save the table as CSV")

@@ -1,5 +1,6 @@
 """Tables with one row per subject and one column per item."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
@@ -9,7 +10,7 @@ import polars as pl
 
 from ...models.bank import MAX_THRESHOLDS
 from .batches import ROW, Batch, Choice, map_distinct
-from .cells import ABSENT, to_score
+from .cells import ABSENT, TOTALS, TOTALS_ROW, to_score
 from .columns import RESPONSE_COLUMNS, explain_missing, misspelling
 from .delimited import Header
 from .responses import Overrides
@@ -17,6 +18,9 @@ from .source import FileError, Source
 
 MAX_POINTS = 100  # above this a column holds ids or times, or needs a stated `max_score`
 _LABELS = ("", "id", "name", "person", "respondent", "examinee", "unnamed: 0")
+_NOT_ITEMS = (*_LABELS, *TOTALS)
+_UNANSWERED = (*ABSENT, "nan", ".")
+_OCCASION = ("subject", "scale", "version", "step", "session", "time", "judge")
 _ITEM = "item:"  # keeps an item's column apart from the fields
 
 
@@ -36,16 +40,17 @@ class WideTable:
         items = [
             (name, at)
             for at, name in enumerate(names)
-            if name.lower() not in _LABELS and at not in fields.values()
+            if name.lower() not in _NOT_ITEMS and at not in fields.values()
         ]
+        # Among many items, a name that resembles a field's is chance.
+        misspelt = len(items) < 10 and any(
+            misspelling(name, names, RESPONSE_COLUMNS) for name in ("item", "score")
+        )
         if (
             self._source.kind == "json"
             or len(items) < 2
             or fields.keys() & {"item", "score", "error"}
-            or (
-                len(items) < 10
-                and any(misspelling(field, names, RESPONSE_COLUMNS) for field in ("item", "score"))
-            )
+            or misspelt
         ):
             return self._choose_long(header)
         name, count = Counter(name for name, _ in items).most_common(1)[0]
@@ -66,65 +71,57 @@ class WideTable:
             for row, (_, problem) in batch.unreadable.items():
                 raise self._source.error(row, str(problem))
         cells = self._with_subjects(first.header, pl.concat(batch.cells for batch in whole))
-        yield replace(first, cells=self._long_cells(first.header, cells))
+        answers = self._answers(first.header, cells.select(self._items))
+        long = cells.drop(self._items)[answers["at"]].hstack(answers.drop("at"))
+        yield replace(first, cells=self._with_max_scores(first.header, long, named="subject" in first.cells))
 
     def _with_subjects(self, header: Header, cells: pl.DataFrame) -> pl.DataFrame:
         if "subject" not in cells:
-            labels = cells[self._items[0]].drop_nulls()
-            if (
-                len(labels)
-                and _scores(header, labels).is_null().all()
-                and not labels.str.to_lowercase().is_in(ABSENT).all()
-            ):
+            leading = self._answers(header, cells.select(self._items[0]), keep_text=True)["points"]
+            if len(leading) and not leading.count():
                 cells = cells.rename({self._items.pop(0): "subject"})
             else:
                 cells = cells.with_columns(subject=pl.int_range(1, pl.len() + 1).cast(pl.String))
-        occasion = [
-            name
-            for name in ("subject", "scale", "version", "step", "session", "time", "judge")
-            if name in cells
-        ]
-        repeated = cells.filter(~pl.struct(occasion).is_first_distinct(), pl.col("subject").is_not_null())
-        if len(repeated):
-            raise self._neither(
-                header, repeated[ROW][0], f"the subject {repeated['subject'][0][:40]!r} has a second row"
-            )
+        for row in cells.filter(pl.col("subject").str.to_lowercase().is_in(TOTALS))[ROW]:
+            raise self._source.error(row, TOTALS_ROW)
+        occasion = pl.struct(name for name in _OCCASION if name in cells)
+        for row, subject in (
+            cells.filter(~occasion.is_first_distinct()).select(ROW, "subject").drop_nulls().iter_rows()
+        ):
+            raise self._neither(header, row, f"the subject {subject[:40]!r} has a second row")
         return cells
 
-    def _long_cells(self, header: Header, cells: pl.DataFrame) -> pl.DataFrame:
-        fields = cells.drop(self._items)
-        long = (
-            cells.select(self._items)
-            .with_row_index("at")
+    def _answers(self, header: Header, items: pl.DataFrame, keep_text: bool = False) -> pl.DataFrame:
+        """The cells that are filled, row by row. A column with no score in it holds remarks."""
+        answers = (
+            items.with_row_index("at")
             .unpivot(index="at", variable_name="item", value_name="score")
-            .filter(~pl.col("score").str.to_lowercase().is_in([*ABSENT, "nan", "."]))
+            .filter(~pl.col("score").str.to_lowercase().is_in(_UNANSWERED))
             .sort("at", maintain_order=True)
         )
-        long = fields[long["at"]].with_columns(long["item"].str.strip_prefix(_ITEM), long["score"])
-        points = _scores(header, long["score"])
-        bounded = "max_score" in long or "max_score" in self._overrides
-        most = (
-            float("inf")
-            if bounded
-            else MAX_POINTS
-            if "subject" in header.columns(self._source, RESPONSE_COLUMNS)
-            else MAX_THRESHOLDS
-        )
-        if len(odd := long.filter(points.is_null() | (points > most))):
-            row, item, text = odd.select(ROW, "item", "score").row(0)
-            raise self._neither(
-                header, row, f"{text[:40]!r} under {item[:40]!r} is not a score from 0 to {most}"
-            )
-        if bounded or (points <= 1).all():
-            return long
-        return long.with_columns(max_score=points).with_columns(
-            pl.col("max_score").max().over("item").ceil().clip(1).cast(pl.String)
-        )
+        points = map_distinct(answers["score"], lambda text: to_score(text, header.decimal_comma), pl.Float64)
+        answers = answers.with_columns(pl.col("item").str.strip_prefix(_ITEM), points=points)
+        if keep_text or not points.has_nulls():
+            return answers
+        answers = answers.filter(pl.col("points").count().over("item") > 0)
+        if answers["item"].n_unique() < 2:
+            raise self._neither(header, header.line, "it does not have two columns of scores")
+        return answers
 
-    def _neither(self, header: Header, line: int, problem: str) -> FileError:
+    def _with_max_scores(self, header: Header, long: pl.DataFrame, named: bool) -> pl.DataFrame:
+        """Where no `max_score` is stated, an item's is the highest score on it."""
+        points = pl.col("points")
+        stated = "max_score" in long or "max_score" in self._overrides
+        # With no subject column, a large number is more likely an id.
+        most = math.inf if stated else MAX_POINTS if named else MAX_THRESHOLDS
+        odd = long.filter(points.is_null() | (points > most))
+        for row, item, text, number in odd.select(ROW, "item", "score", "points").iter_rows():
+            problem = "is not a score" if number is None else f"is above {most}, with no `max_score` column"
+            raise self._neither(header, row, f"{text[:40]!r} under {item[:40]!r} {problem}")
+        if not stated and (long["points"] > 1).any():
+            long = long.with_columns(max_score=points.max().over("item").ceil().clip(1).cast(pl.String))
+        return long.drop("points")
+
+    def _neither(self, header: Header, line: int | None, problem: str) -> FileError:
         missing = explain_missing("score", header.names, RESPONSE_COLUMNS)
-        return self._source.error(line, f"the file {missing}. Nor is it a wide table: {problem}")
-
-
-def _scores(header: Header, texts: pl.Series) -> pl.Series:
-    return map_distinct(texts, lambda text: to_score(text, header.decimal_comma), pl.Float64)
+        return self._source.error(line, f"as a wide table, {problem}; as a long one, it {missing}")

@@ -1,0 +1,136 @@
+import re
+from html.parser import HTMLParser
+
+import numpy as np
+import polars as pl
+import pytest
+
+from ogive.cli.report import Accuracy, Summary, write_report
+from ogive.cli.report.overview import MAX_ALERTS, MAX_PLOTS, place
+from ogive.cli.report.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, trajectory_plot
+from ogive.streams.events import Alert, Rejection
+
+
+def trajectories(names, scale="default", axis="order", times=(1.0, 5.0, 9.0)):
+    """The nth subject ends at ability n, after 10 + n responses."""
+    return pl.DataFrame(
+        {"scale": scale, "role": "subject", "name": name, "axis": axis, "responses": 10 + n}
+        | {"time": time, "mean": n * time / times[-1], "sd": 0.5}
+        for n, name in enumerate(names)
+        for time in times
+    )
+
+
+def alert(name, **changes):
+    fields = {"id": name, "scale": "default", "name": name, "kind": "regression", "severity": "warning"}
+    fields |= {"time": None, "since": None, "step": None, "sequence": 8, "since_sequence": 4, "url": None}
+    fields |= {"change": -0.8, "low": -1.1, "high": -0.5, "version": None, "message": f"{name} fell"}
+    return Alert(**fields | changes)
+
+
+class Page(HTMLParser):
+    def __init__(self, html):
+        super().__init__()
+        self.html, self.tags, self.attributes, self.parts = html, [], [], []
+        self.feed(html)
+        self.text = " ".join("".join(self.parts).split())
+        self.drawn = re.findall(r"<header><strong><bdi>(.*?)</bdi>", html)
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append(tag)
+        self.attributes += attributes
+
+    def handle_data(self, data):
+        self.parts.append(data)
+
+
+@pytest.fixture
+def report(tmp_path):
+    def report(frame, alerts=(), title="log.csv", **summary):
+        summary = Summary(**{"responses": 1200, "subjects": 30, "items": 9} | summary)
+        write_report(
+            tmp_path / "report.html", title=title, trajectories=frame, alerts=alerts, summary=summary
+        )
+        return Page((tmp_path / "report.html").read_text(encoding="utf-8"))
+
+    return report
+
+
+def test_the_report_says_what_happened_and_draws_the_alerted_then_the_busiest(report):
+    alerts = [alert("s1"), alert("s2", severity="critical", change=-0.6), alert("s1", status="resolved")]
+    page = report(
+        trajectories(f"s{n}" for n in range(31)),
+        alerts,
+        rejected={"out_of_range": 2},
+        first_rejections=[Rejection("out_of_range", "score", "is too high", "log.csv:7", b"")],
+        accuracy={"default": Accuracy(0.7812, 0.5)},
+    )
+    for sentence in [
+        "measured 30 subjects from 1,200 responses. It found 2 regressions. 1 alert is still firing.",
+        "subject s2, which fell by 0.60 logits. 2 rows could not be used",
+        "log.csv:7",
+        "median of 31 subjects is 15.00 logits, and four in five lie between 3.00 and 27.00",
+        "an AUC of 0.781 and a log loss of 0.500",
+        "12 of 31 subjects",
+        "40 responses · latest 30.00 (29.02 to 30.98)",
+    ]:
+        assert sentence in page.text
+    assert page.drawn == ["s2", "s1", *(f"s{n}" for n in range(30, 20, -1))]
+    marked = [ALERT_COLOURS["regression"] in svg for svg in re.findall("<svg.*?</svg>", page.html, re.S)]
+    assert marked == [False, True, True, *[False] * 10]
+
+
+def test_names_stay_text_and_the_page_needs_nothing_else(report):
+    names = [
+        "<script>alert(1)</script>",
+        '" onmouseover="' + "x" * 240,
+        r"$\frac{$",
+        "学生 🎓",
+        "{{ 7 * 7 }}",
+    ]
+    scale = "</title><img src=x>"
+    alerts = [alert(name, scale=scale, skill=name, version=name, url="javascript:x") for name in names]
+    page = report(trajectories(names, scale), alerts, title=scale)
+    assert all(name in page.text for name in [*names, scale])
+    assert not {"script", "img", "link", "a", "iframe"} & set(page.tags)
+    assert not [name for name, _ in page.attributes if name.startswith("on") or name == "src"]
+    assert all(value.startswith("#") for name, value in page.attributes if name.endswith("href"))
+
+
+def test_the_page_is_bounded_and_says_what_it_leaves_out(report):
+    frame = pl.concat(trajectories("abcd", f"scale {n}") for n in range(60))
+    page = report(frame, [alert("a", id=str(n), scale="scale 59") for n in range(500)])
+    assert page.tags.count("svg") == MAX_PLOTS
+    assert page.text.count("a fell") == MAX_ALERTS
+    assert "50 most urgent of 500 alerts" in page.text
+    assert "50 of 60 scales are listed. The first 6 are drawn" in page.text
+    assert page.text.index("Scale scale 59") < page.text.index("Scale scale 0")
+
+
+def test_a_report_of_nothing_says_so(report):
+    page = report(pl.DataFrame(), responses=0, subjects=0, rejected={"not_json": 1})
+    assert "No response was scored, so nothing was measured. 1 row could not be used" in page.text
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("axis", ["time", "step", "order"])
+@pytest.mark.parametrize("span", [0, 1e-3, 40, 400, 4e3, 4e4, 3e5, 7e5, 4e6, 2e7, 2e8])
+def test_any_span_is_drawn_without_a_warning(axis, span):
+    time = np.array([0, span]) + (1.7e9 if axis == "time" else 1)
+    assert trajectory_plot(time, np.zeros(2), np.ones(2), axis=axis).count("<text") >= 5
+
+
+def test_an_alert_is_placed_on_each_axis():
+    dated = alert("a", time="1970-01-02T00:00:00Z", since="1970-01-01T01:00:00Z", step=0.0)
+    assert place(dated, "time") == Mark("regression", 86_400, 3600)
+    assert place(dated, "step") == Mark("regression", 0, None)
+    assert place(dated, "order") == Mark("regression", 8, 4)
+    assert place(alert("a"), "time") is place(alert("a"), "step") is None
+
+
+def test_thinning_a_long_trajectory_keeps_its_ends_and_a_brief_dip():
+    values = np.linspace(0, 1, 100_000)
+    values[54_321] = -3
+    kept = _outline(values)
+    assert len(kept) <= MAX_POINTS
+    assert {0, 54_321, 99_999} <= set(kept)

@@ -1,0 +1,115 @@
+import csv
+import io
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+from ogive.models.bank import Bank
+from ogive.streams.files import format_bank, parse_bank, read_bank, read_table, write_bank, write_csv
+
+NAN = np.nan
+
+
+def test_a_bank_is_read_back_exactly(tmp_path):
+    bank = Bank.of(
+        ["007", "=cmd()", "graded", "reversed"],
+        a=[1 / 3, 1, 2, -1],
+        b=[-0.1, NAN, NAN, NAN],
+        guess=[0.25, NAN, NAN, NAN],
+        thresholds=[[NAN, NAN], [NAN, NAN], [-1, 2], [1, 0]],
+        skills=[("add", "carry"), ("a;b",), (), ("-x",)],
+        score_types=[None, "count", "grade", None],
+    )
+    write_bank(bank, path := tmp_path / "bank.csv", extra={"responses": np.arange(4)})
+    assert path.read_text().startswith("item,a,b,guess,b1,b2,skill,score_type,responses\n007,")
+    read = read_bank(path)
+    assert (read.items, read.skills, read.score_types) == (bank.items, bank.skills, bank.score_types)
+    for name in ("a", "b", "guess", "slip", "thresholds"):
+        assert_array_equal(getattr(read, name), getattr(bank, name))
+    assert len(parse_bank(format_bank(Bank.of([])))) == 0
+
+
+def test_intercepts_become_difficulties():
+    bank = parse_bank(b"item,a,d,d1,d2,u\nplain,2,1,,,0.9\ngraded,2,,3,-1,\nreversed,-2,,3,-1,\nnew,,NA,,,")
+    assert_allclose(bank.a, [2, 2, -2, 1])
+    assert_allclose(bank.b, [-0.5, -0.5, 0.5, NAN])
+    assert_allclose(bank.slip, [0.1, NAN, NAN, NAN])
+    assert_allclose(bank.thresholds[1:3], [[-1.5, 0.5], [1.5, -0.5]])
+
+
+def test_a_bank_as_a_spreadsheet_saves_it_or_in_another_format(tmp_path):
+    text = '\ufeffSpring items\r\n\r\nItem ID; Difficulty ;Text\r\n12;\u22121,125;"Two\nlines"\r\n;;\r\n'
+    (tmp_path / "csv").write_bytes(text.encode())
+    frame = pl.DataFrame({"item": [12], "b": [-1.125]})
+    frame.write_parquet(tmp_path / "parquet")
+    frame.write_ndjson(tmp_path / "jsonl")
+    for name in ("csv", "parquet", "jsonl"):
+        bank = read_bank(tmp_path / name)
+        assert (bank.items, bank.b.tolist()) == (["12"], [-1.125])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("item,b\nq,0\n\nq,1", "4: the item 'q' is already on line 2"),
+        ("item,b1,b2\nq,1,0", "2: the thresholds are out of order: `b2` must be above"),
+        ("item,d1,d2\nq,0,1", "2: the thresholds are out of order: `d2` must be below"),
+        ("item,b1,b2\nq,,1", "2: `b1` is empty"),
+        ("item,b\nq,inf", "2: `b` is 'inf'"),
+        ("item,a\nq,NaN", "2: `a` is 'NaN'"),
+        ("item,a\nq,1e6", "2: `a` is 1e"),
+        ("item,a,d\nq,1e-9,1", "2: `d` gives a difficulty"),
+        ("item,a,d\nq,0,1", "2: an intercept needs"),
+        ("item,a,b,c,d\nq,1,1,0.2,0.95", "2: `d` is not the intercept"),
+        ("item,guess,slip\nq,0.6,0.4", "2: `guess` and `slip`"),
+        ("item,guess\nq,-0.1", "2: `guess` and `slip`"),
+        ("item,score_type\nq,essay", "2: `score_type` is 'essay'"),
+        (f"item,b\n{'x' * 257},0", "2: the name of an item"),
+        ("item,b\n,0", "2: `item` is empty"),
+        ("item,b\nq,0,5", "2: the row has 3 cells"),
+        ("item,b\nq,1\nr,2\nTotal,3", "4: the row holds totals"),
+        ("a,b\n1,0", "1: has no `item` column"),
+        ("subject,item,score\ns,q,1", "1: holds responses"),
+    ],
+)
+def test_a_faulty_bank_names_its_line(text, message):
+    with pytest.raises(ValueError, match=f"bank:{message}"):
+        parse_bank(text.encode())
+
+
+def test_a_csv_bank_does_not_import_polars():
+    code = (
+        "import sys, ogive.streams.files as f; f.parse_bank(b'item,b\\nq,1'); print('polars' in sys.modules)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_formulas_are_disarmed_and_numbers_untouched():
+    names = ["=1+1", "+x", "-2+3", "@SUM(A1)", "\t=1", " =1", "-7", "+1.5e3", "007", "'tis"]
+    table = pl.DataFrame({"=name": names, "theta": [-0.12345] * 9 + [NAN]})
+    write_csv([table[:4], table[4:]], file := io.BytesIO(), decimals=2)
+    first, second = zip(*csv.reader(io.StringIO(file.getvalue().decode())), strict=True)
+    assert list(first) == ["'=name", *(f"'{name}" for name in names[:6]), *names[6:]]
+    assert list(second) == ["theta", *["-0.12"] * 9, ""]
+
+
+NAME = st.text("'=+-@ \t\r\n\xa0\u2028\",;|[]\\.1ae学", min_size=1, max_size=5)
+
+
+@settings(derandomize=True, deadline=None, max_examples=100)
+@given(st.lists(NAME, min_size=1, max_size=8, unique=True))
+@example(["'-7", "''=x", "-7\n", "' ", "'", "null", '["a"]', "Total"])
+@example(["item", "subject"])
+def test_any_name_is_read_back_exactly(tmp_path_factory, names):
+    path = tmp_path_factory.getbasetemp() / "names.csv"
+    table = pl.DataFrame({"subject": names, "item": names, "score": 1.0, "skill": [[name] for name in names]})
+    write_csv(table, path)
+    assert read_table(path).select(table.columns).rows() == table.rows()
+    bank = parse_bank(format_bank(Bank.of(names, skills=[tuple(names)] * len(names))))
+    assert (bank.items, bank.skills[0]) == (names, tuple(names))
