@@ -2,6 +2,7 @@
 
 import typer
 
+from .calibrate import calibrate
 from .send import send
 
 app = typer.Typer(
@@ -18,3 +19,4 @@ def main() -> None:
 
 
 app.command()(send)
+app.command()(calibrate)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, kernel
+from ..compiled import Array, allocating_kernel, subkernel
 from .em import Expectation, Point, Problem
 from .likelihood import Sheet, add_multiple, chain_rule, clear, differentiate, sheet_of
 from .posterior import Nodes, Population, Posteriors, nodes_of, pull_of
@@ -157,7 +157,7 @@ def _add_missing_information(
         _add_products(scores[:-1], touched, reach, products, missing)
 
 
-@kernel
+@subkernel
 def _list_parameters(cut: Array, places: Places, touched: Array, reach: Array, offset: Array) -> int:
     """Lists the parameters that a subject bears on, and for each where its partners in the list end.
     Parameter i of an item stands at i + offset[item]."""
@@ -177,7 +177,7 @@ def _list_parameters(cut: Array, places: Places, touched: Array, reach: Array, o
     return count
 
 
-@kernel
+@subkernel
 def _fill_scores(
     sheet: Sheet, nodes: Nodes, population: Population, places: Places, offset: Array, scores: Array
 ) -> None:
@@ -202,7 +202,7 @@ def _fill_scores(
             scores[k, i] = root * (scores[k, i] - scores[-1, i])
 
 
-@kernel
+@subkernel
 def _add_products(scores: Array, touched: Array, reach: Array, products: Array, missing: Array) -> None:
     for i in range(scores.shape[1]):
         row = products[: reach[i] - i]

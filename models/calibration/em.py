@@ -20,6 +20,7 @@ from .quadrature import rules_for
 Scale = Literal["standard", "uncorrelated", "rasch", "anchored"]
 
 _LONGEST_LINK = 0.5
+_LONGEST_LINEAR_STEP = 0.3
 
 
 class Point(NamedTuple):
@@ -44,9 +45,17 @@ class Expectation(NamedTuple):
 
 
 class Round(NamedTuple):
+    expected: Expectation
     objective: float
     update: Point
     weight: Array  # makes a change of the flat point one in standard errors
+
+
+class Solution(NamedTuple):
+    point: Point
+    expected: Expectation
+    rounds: int
+    converged: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,19 +81,21 @@ class Problem:
             link + np.tril(link, -1).T + 1e-6 * np.eye(2),
         )
 
-    def improve(self, point: Point) -> Round:
+    def improve(self, point: Point, pace: Array) -> Round:
+        """`pace` (items,) is the share of its Newton step that each item takes."""
         expected = self.expect(point)
         log_prior, pull, curvature = self.prior.at(point.items)
-        expected.band[0] = expected.band[0] * (1 + 1e-10) + curvature
-        step = solveh_banded(expected.band, expected.gradient + pull, lower=True)
-        items = point.items + self.layout.shorten(point.items, step)
+        band = expected.band.copy()
+        band[0] = band[0] * (1 + 1e-10) + curvature
+        step = solveh_banded(band, expected.gradient + pull, lower=True)
+        items = point.items + self.layout.shorten(point.items, step) * pace[self.layout.item]
         means = self.posteriors.mean
         mean = means.mean(axis=0)
         covariance = self.posteriors.covariance.mean(axis=0) + (means - mean).T @ (means - mean) / len(means)
         update = self._rescaled(Point(items, mean, covariance), expected)
         per_sd = 1 / np.sqrt(update.covariance.diagonal())
-        weight = Point(np.sqrt(expected.band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
-        return Round(expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
+        weight = Point(np.sqrt(band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
+        return Round(expected, expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
 
     def _rescaled(self, point: Point, expected: Expectation) -> Point:
         """The same fit in terms of stretch @ theta + shift."""
@@ -123,29 +134,42 @@ class Problem:
         return Point(point.items + self.layout.shorten(point.items, items - point.items), mean, covariance)
 
 
-def maximise(problem: Problem, point: Point, tolerance: float, most_rounds: int) -> tuple[Point, int, bool]:
-    """Iterates until no parameter is about to move by `tolerance` standard errors.
+class Strides:
+    """Watches the items that still move too far to be extrapolated, and slows those that swing to and fro."""
 
-    Returns the solution, the rounds used, and whether it converged.
-    """
-    mixer = Anderson()
+    def __init__(self, layout: Layout) -> None:
+        self._item, self._previous = layout.item, np.zeros(layout.size)
+        self.pace = np.ones(len(layout.first))
+
+    def are_long(self, step: Array) -> Array:
+        """Marks the parameters of those items, and adjusts their pace."""
+        long = np.bincount(self._item, np.abs(step) > _LONGEST_LINEAR_STEP, len(self.pace)) > 0
+        swinging = np.bincount(self._item, step * (self._previous + step / 2), len(self.pace)) < 0
+        self.pace[long & swinging] /= 2
+        self._previous = step
+        return np.asarray(long[self._item])
+
+
+def maximise(problem: Problem, point: Point, tolerance: float, most_rounds: int) -> Solution:
+    """Iterates until no parameter is about to move by `tolerance` standard errors."""
+    mixer, strides = Anderson(), Strides(problem.layout)
     accepted, accepted_residual = None, np.inf
-    for rounds in range(1, most_rounds + 1):
-        latest = problem.improve(point)
-        change = (latest.update.flat() - point.flat()) * latest.weight
-        residual = float(np.linalg.norm(change))
+    for rounds in range(1, most_rounds):
+        latest = problem.improve(point, strides.pace)
+        now, update = point.flat(), latest.update.flat()
+        residual = float(np.linalg.norm((update - now) * latest.weight))
         if accepted and latest.objective < accepted.objective and residual > accepted_residual:
             point, accepted = accepted.update, None
             mixer.forget()
             continue
         accepted, accepted_residual = latest, residual
-        proposal = problem.towards(
-            latest.update, mixer.propose(point.flat(), latest.update.flat(), latest.weight)
+        linear = ~np.pad(
+            strides.are_long(latest.update.items - point.items), (0, len(now) - len(point.items))
         )
-        if (
-            max(np.abs(change).max(), np.abs((proposal.flat() - point.flat()) * latest.weight).max())
-            < tolerance
-        ):
-            return proposal, rounds, True
+        mixed = np.where(linear, mixer.propose(now, update, latest.weight * linear), update)
+        proposal = problem.towards(latest.update, mixed)
+        if np.abs((np.array([update, proposal.flat()]) - now) * latest.weight).max() < tolerance:
+            return Solution(point, latest.expected, rounds, True)
         point = proposal
-    return accepted.update if accepted else point, most_rounds, False
+    point = accepted.update if accepted else point
+    return Solution(point, problem.expect(point), most_rounds, False)

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 from ..bank import Bank
 from ..compiled import Array
 from .covariance import covariance_band, is_affordable
-from .em import Point, Problem, Scale, maximise
-from .parameters import Layout, Model, Prior, principal_slopes
+from .em import Point, Problem, Scale, Solution, maximise
+from .parameters import FLATTENING, Layout, Model, Prior, principal_slopes
 from .posterior import Posteriors
 from .responses import Cuts, Responses
-from .result import Calibration, errors_of, estimates_of, flags_of
+from .result import Calibration, errors_of, estimates_of, flags_of, restore_anchors
 
 MAX_DIMENSIONS = 16
 
@@ -54,21 +54,26 @@ def calibrate(
     else:
         slopes = measured / np.sqrt(measured.sum(axis=1, keepdims=True))
     answers = len(cuts.answers.cut)
-    tolerance = float(np.clip(2e-3 * answers / _FEW_ANSWERS * measured.shape[1] ** 2, 1e-4, 1e-2))
+    tolerance = float(np.clip(2e-3 * answers / _FEW_ANSWERS * measured.shape[1] ** 2, 1e-4, 2e-2))
 
-    def solve(slopes: Array) -> tuple[Problem, Point, int, bool]:
+    def solve(slopes: Array) -> tuple[Problem, Solution]:
         layout = Layout.of(cuts, model, slopes, measured & (model != "rasch"), anchors)
         problem, start = _set_up(layout, scale, 1.0 if prior else _TRACE_OF_PRIOR)
-        return problem, *maximise(problem, start, tolerance, most_rounds)
+        return problem, maximise(problem, start, tolerance, most_rounds)
 
-    problem, point, rounds, converged = solve(slopes)
-    if model == "rasch" and (reversed_keys := _reversed_keys(problem, point)).any():
-        problem, point, rounds, converged = solve(np.where(reversed_keys[:, None], -1.0, slopes))
+    problem, solution = solve(slopes)
+    if model == "rasch" and (reversed_keys := _reversed_keys(problem, solution.point)).any():
+        problem, solution = solve(np.where(reversed_keys[:, None], -1.0, slopes))
+    point, expected, rounds, converged = solution
     layout, posteriors = problem.layout, problem.posteriors
     if scale == "uncorrelated":
         point = _rotated(layout, point)
-    expected = problem.expect(point, observed=True)
+    if scale == "uncorrelated" or (standard_errors and layout.has_rates):
+        expected = problem.expect(point, observed=True)
     items, errors, exact = estimates_of(layout, point), None, is_affordable(problem)
+    anchored = layout.anchored[cuts.first[:-1]]
+    if anchors is not None:
+        restore_anchors(items, anchors, anchored)
     if standard_errors:
         errors = errors_of(layout, point, covariance_band(problem, point, expected, exact))
     return Calibration(
@@ -76,7 +81,7 @@ def calibrate(
         errors=errors,
         error_method=None if errors is None else "exact" if exact else "by item",
         flags=flags_of(layout, items, errors, prior),
-        anchored=layout.anchored[cuts.first[:-1]],
+        anchored=anchored,
         theta=posteriors.mean,
         theta_se=np.sqrt(posteriors.covariance.diagonal(axis1=1, axis2=2)),
         mean=point.mean,
@@ -140,11 +145,10 @@ def _set_up(layout: Layout, scale: Scale, strength: float) -> tuple[Problem, Poi
         table[:, 0] /= sd
         table[:, 1] -= table[:, 0] * mean
     subjects = len(cuts.answers.start) - 1
-    has_rates = table.shape[1] > dimensions + 1
     posteriors = Posteriors(
         mode=np.tile([mean] * dimensions + [1.0], (subjects, 1)),
         rung=np.zeros(subjects, np.int8),
-        extra_rungs=has_rates + (len(cuts.answers.cut) * dimensions**3 < _FEW_ANSWERS),
+        extra_rungs=layout.has_rates + (len(cuts.answers.cut) * dimensions**3 < _FEW_ANSWERS),
         mean=np.zeros((subjects, dimensions)),
         covariance=np.zeros((subjects, dimensions, dimensions)),
     )
@@ -179,7 +183,7 @@ def _rotated(layout: Layout, point: Point) -> Point:
     """Kaiser's varimax, with the strongest dimension first and each one's slopes mostly positive."""
     table = layout.table(point.items)
     slopes = table[layout.cuts.first[:-1], : layout.dimensions]
-    loadings = slopes / np.sqrt(1.7**2 + (slopes**2).sum(axis=1, keepdims=True))
+    loadings = slopes / np.sqrt(1 / FLATTENING + (slopes**2).sum(axis=1, keepdims=True))
     turn = np.eye(layout.dimensions)
     for _ in range(200):
         turned = loadings @ turn

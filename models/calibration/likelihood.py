@@ -10,14 +10,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, kernel
+from ..compiled import Array, allocating_kernel, subkernel
 from .responses import Answers
 
-LARGEST_LOGIT = 32.0
+LARGEST_LOGIT = 30.0
 LOGIT, GUESS, SLIP = range(3)
 
-_EXP_SERIES = tuple(1 / math.factorial(power) for power in reversed(range(10)))
-_ATANH_SERIES = tuple(1 / power for power in reversed(range(1, 20, 2)))
+_EXP_SERIES = tuple(1 / math.factorial(power) for power in reversed(range(8)))
 
 
 class Sheet(NamedTuple):
@@ -47,50 +46,56 @@ def sheet_of(answers: Answers, subject: int, parameters: Array, dimensions: int)
     )
 
 
-@kernel
+@subkernel
 def add_multiple(total: Array, factor: float, values: Array) -> None:
     for n in range(len(total)):
         total[n] += factor * values[n]
 
 
-@kernel
+@subkernel
 def clear(values: Array) -> None:
     for n in range(len(values)):
         values[n] = 0.0
 
 
-@kernel
+@subkernel
 def log_likelihood(sheet: Sheet, theta: Array, p: Array) -> float:
     """The sum of passed log P + failed log(1 - P) at theta. Fills p (n,)."""
-    terms, passed, failed = sheet.terms, sheet.passed, sheet.failed
+    terms = sheet.terms
     clear(terms)
     for column in range(len(theta)):
         add_multiple(terms, theta[column], sheet.parameters[column])
     _fill_logistic(terms, p)
     if len(sheet.score) == 1:
-        _fill_logistic_terms(terms, p, passed, failed)
-    else:
-        guess, slip = sheet.parameters[-2], sheet.parameters[-1]
-        for n in range(len(p)):
-            chance = guess[n] + (1 - guess[n] - slip[n]) * p[n]
-            if passed[n] * failed[n] > 0:
-                terms[n] = passed[n] * math.log(chance) + failed[n] * math.log(1 - chance)
-            else:
-                terms[n] = (passed[n] + failed[n]) * math.log(chance if passed[n] > 0 else 1 - chance)
-    total = 0.0
+        return _sum_of_logs(p, sheet.passed, sheet.failed)
+    guess, slip = sheet.parameters[-2], sheet.parameters[-1]
     for n in range(len(p)):
-        total += terms[n]
-    return total
+        terms[n] = guess[n] + (1 - guess[n] - slip[n]) * p[n]
+    return _sum_of_logs(terms, sheet.passed, sheet.failed)
 
 
-@kernel
+@subkernel
+def _sum_of_logs(chance: Array, passed: Array, failed: Array) -> float:
+    """Plain right and wrong answers are multiplied, so that hundreds of them share one logarithm."""
+    total, product = 0.0, 1.0
+    for n in range(len(chance)):
+        if abs(passed[n] - failed[n]) == passed[n] + failed[n] == 1:
+            product *= abs(failed[n] - chance[n])
+            if product < 1e-250:
+                total, product = total + math.log(product), 1.0
+        else:
+            total += passed[n] * math.log(chance[n]) + failed[n] * math.log(1 - chance[n])
+    return total + math.log(product)
+
+
+@subkernel
 def _fill_logistic(logit: Array, p: Array) -> None:
-    """Takes exp(x) as exp(x / 128)^128 by its series, good to 1e-10: a call of `exp` would not use SIMD."""
+    """Takes exp(x) as exp(x / 128)^128 by its series, good to 1e-7: a call of `exp` would not use SIMD."""
     for n in range(len(p)):
         x = -min(max(logit[n], -LARGEST_LOGIT), LARGEST_LOGIT) / 128
         square = x * x
-        odd = even = 0.0
-        for term in range(0, len(_EXP_SERIES), 2):
+        odd, even = _EXP_SERIES[0], _EXP_SERIES[1]
+        for term in range(2, len(_EXP_SERIES), 2):
             odd, even = odd * square + _EXP_SERIES[term], even * square + _EXP_SERIES[term + 1]
         odds = even + x * odd
         for _ in range(7):
@@ -98,22 +103,7 @@ def _fill_logistic(logit: Array, p: Array) -> None:
         p[n] = 1 / (1 + odds)
 
 
-@kernel
-def _fill_logistic_terms(logit: Array, p: Array, passed: Array, failed: Array) -> None:
-    """Replaces logits by log-likelihoods, with -log q = 2 atanh((1 - q) / (1 + q)) for the likelier side."""
-    for n in range(len(p)):
-        likelier = max(p[n], 1 - p[n])
-        x = (1 - likelier) / (1 + likelier)
-        square = x * x
-        fourth = square * square
-        odd = even = 0.0
-        for term in range(0, len(_ATANH_SERIES), 2):
-            odd, even = odd * fourth + _ATANH_SERIES[term], even * fourth + _ATANH_SERIES[term + 1]
-        surprise = 2 * x * (even + square * odd)
-        logit[n] = passed[n] * (min(logit[n], 0.0) - surprise) - failed[n] * (max(logit[n], 0.0) + surprise)
-
-
-@kernel
+@subkernel
 def differentiate(sheet: Sheet, p: Array, observed: bool) -> None:
     """Fills the sheet's score and curvature: as observed, or else as expected, which is never negative."""
     passed, failed, score, curvature = sheet.passed, sheet.failed, sheet.score, sheet.curvature
@@ -142,7 +132,7 @@ def differentiate(sheet: Sheet, p: Array, observed: bool) -> None:
         curvature[SLIP, SLIP, n] = stiffness * by_slip * by_slip
 
 
-@kernel
+@subkernel
 def chain_rule(theta: Array, column: int) -> tuple[int, float]:
     """Which of logit, guess and slip a parameter moves, and how fast."""
     last = len(theta) - 1

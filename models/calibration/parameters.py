@@ -13,12 +13,15 @@ from .responses import Cuts
 
 Model = Literal["rasch", "2pl", "3pl", "4pl", "graded"]
 
+# Averaged over Gaussian noise of variance v, a logistic curve is flatter by sqrt(1 + FLATTENING v).
+FLATTENING = 1 / 1.7**2
 HIGHEST_RATES = np.array([0.6, 0.35])  # of guess and slip; their sum stays below 1
 _USUAL_RATES = np.array([0.15, 0.03])
 _RATE_PRIOR_WEIGHT = 8.0  # in answers
 _DEGREES_OF_FREEDOM = 4.0
 _SLOPE_SPREAD, _EXPLORATORY_SPREAD, _INTERCEPT_SPREAD = 0.5, 1.5, 2.5
 _GRADE_PRIOR_WEIGHT = 0.5
+_STEEPEST = 40.0  # in spreads of the prior
 _LONGEST_STEP = 1.0
 _SHARE_OF_ROOM = 0.8
 
@@ -37,7 +40,7 @@ class Layout:
     def of(
         cls, cuts: Cuts, model: Model, slopes: Array, free_slopes: Array, anchors: Bank | None
     ) -> "Layout":
-        """`slopes` and `free_slopes` are (items, D). Anchors have an entry per item, with NaN for a free one."""
+        """`slopes` and `free_slopes` are (items, D). Anchors have a NaN `b` for each free item."""
         dimensions, rates = slopes.shape[1], {"3pl": 1, "4pl": 2}.get(model, 0)
         start = np.zeros((len(cuts.item), dimensions + 3))
         free = np.zeros(start.shape, bool)
@@ -45,7 +48,7 @@ class Layout:
         # Half an answer in every grade keeps these finite and in order.
         above, below = cuts.first[cuts.item + 1] - np.arange(len(start)), cuts.rank + 1
         odds = (cuts.passed + above / 2) / (cuts.failed + below / 2)
-        start[:, dimensions] = np.log(odds) * np.sqrt(1 + 0.35 * (start**2).sum(axis=1))
+        start[:, dimensions] = np.log(odds) * np.sqrt(1 + FLATTENING * (start**2).sum(axis=1))
         start[:, dimensions + 1 :][:, :rates] = _USUAL_RATES[:rates]
         free[:, dimensions : dimensions + 1 + rates] = True
         anchored = np.zeros(len(start), bool)
@@ -59,6 +62,10 @@ class Layout:
         index = np.where(owned, np.cumsum(owned).reshape(owned.shape) - 1, -1)
         index[:, :dimensions] = index[cuts.first[cuts.item], :dimensions]
         return cls(cuts, dimensions, start[:, :width].copy(), index, anchored)
+
+    @property
+    def has_rates(self) -> bool:
+        return bool(self.start.shape[1] > self.dimensions + 1)
 
     @cached_property
     def free(self) -> Array:
@@ -130,7 +137,7 @@ class Layout:
         return np.flatnonzero(used), ((row - column) * self.size + column)[used]
 
     def shorten(self, vector: Array, step: Array) -> Array:
-        """Shortens each item's step until it is moderate, and leaves thresholds in order and rates in range."""
+        """Makes each item's step moderate, and keeps its thresholds in order and its rates in range."""
         excess = np.abs(step) / np.maximum(_LONGEST_STEP, np.abs(vector) / 2)
         rate = np.flatnonzero(self.column > self.dimensions)
         highest = HIGHEST_RATES[self.column[rate] - self.dimensions - 1]
@@ -182,7 +189,10 @@ class Prior:
         """`mean` and `sd` are roughly those of the subjects."""
         slope = layout.column < layout.dimensions
         slopes_of_item = np.bincount(layout.item, slope)[layout.item]
-        centre = np.where(slope, (not exploratory) / np.sqrt(np.maximum(slopes_of_item, 1)), -mean) / sd
+        usual_slope = (not exploratory) / np.sqrt(np.maximum(slopes_of_item, 1))
+        # Centred on the pooled odds, the prior has no opinion on whether the bank is easy or hard.
+        odds = (layout.cuts.passed.sum() + 1) / (layout.cuts.failed.sum() + 1)
+        centre = np.where(slope, usual_slope / sd, np.log(odds) * np.sqrt(1 + FLATTENING) - mean / sd)
         spread = np.where(slope, _SLOPE_SPREAD / sd, np.hypot(_INTERCEPT_SPREAD, mean / sd))
         return cls(layout, strength, centre, spread, exploratory)
 
@@ -206,4 +216,12 @@ class Prior:
         down = _RATE_PRIOR_WEIGHT * (HIGHEST_RATES - _USUAL_RATES)[kind]
         value[rate] = up * np.log(low) + down * np.log(high)
         gradient[rate], curvature[rate] = up / low - down / high, up / low**2 + down / high**2
-        return self.strength * float(value.sum()), self.strength * gradient, self.strength * curvature
+        # With or without priors, a wall stops the slope of an item that splits the subjects perfectly.
+        per_limit = (column < dimensions) / (_STEEPEST * self.spread)
+        steepness = vector * per_limit
+        sixth = (steepness * steepness) ** 3
+        return (
+            self.strength * float(value.sum()) - float(sixth @ steepness**2),
+            self.strength * gradient - 8 * sixth * steepness * per_limit,
+            self.strength * curvature + 56 * sixth * per_limit**2,
+        )

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, kernel
+from ..compiled import Array, allocating_kernel, subkernel
 from .likelihood import LOGIT, Sheet, add_multiple, chain_rule, differentiate, log_likelihood, sheet_of
 from .quadrature import LOGIT_VARIANCES, Rules
 from .responses import Answers
@@ -86,7 +86,7 @@ def nodes_of(
     return Nodes(theta, weight, p, log_marginal)
 
 
-@kernel
+@subkernel
 def pull_of(population: Population, theta: Array, i: int) -> float:
     """Entry i of precision (theta - mean)."""
     pull = 0.0
@@ -95,7 +95,7 @@ def pull_of(population: Population, theta: Array, i: int) -> float:
     return pull
 
 
-@kernel
+@subkernel
 def _log_posterior(sheet: Sheet, population: Population, theta: Array, p: Array) -> float:
     value = log_likelihood(sheet, theta, p)
     for i in range(len(population.mean)):
@@ -103,7 +103,7 @@ def _log_posterior(sheet: Sheet, population: Population, theta: Array, p: Array)
     return value
 
 
-@kernel
+@subkernel
 def _climb_to_mode(
     sheet: Sheet, population: Population, theta: Array, root: Array, step: Array, p: Array
 ) -> None:
@@ -124,7 +124,7 @@ def _climb_to_mode(
             return
 
 
-@kernel
+@subkernel
 def _newton_step(
     sheet: Sheet, population: Population, theta: Array, p: Array, root: Array, step: Array
 ) -> float:
@@ -151,7 +151,7 @@ def _newton_step(
     return distance
 
 
-@kernel
+@subkernel
 def _solve_transposed(root: Array, right: Array, solution: Array) -> None:
     for i in range(len(right) - 1, -1, -1):
         rest = right[i]
@@ -160,7 +160,7 @@ def _solve_transposed(root: Array, right: Array, solution: Array) -> None:
         solution[i] = rest / root[i, i]
 
 
-@kernel
+@subkernel
 def _rung_needed(sheet: Sheet, root: Array) -> int:
     """The less the logits vary over a posterior, the nearer it is to a Gaussian."""
     variance = 0.0
@@ -175,7 +175,7 @@ def _rung_needed(sheet: Sheet, root: Array) -> int:
     return rung
 
 
-@kernel
+@subkernel
 def _normalise(weight: Array) -> float:
     """Turns log weights into weights that sum to 1. Returns the log of their former sum."""
     peak, total = -math.inf, 0.0
@@ -189,7 +189,7 @@ def _normalise(weight: Array) -> float:
     return peak + math.log(total)
 
 
-@kernel
+@subkernel
 def _store_moments(nodes: Nodes, mean: Array, covariance: Array) -> None:
     for i in range(len(mean)):
         mean[i] = 0.0
@@ -202,7 +202,7 @@ def _store_moments(nodes: Nodes, mean: Array, covariance: Array) -> None:
             covariance[i, j] = covariance[j, i] = entry
 
 
-@kernel
+@subkernel
 def _average_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, sums: Array) -> None:
     """For each parameter in turn, `sums` has a row for its score, then rows for its curvature."""
     for k in range(len(nodes.weight)):
@@ -218,7 +218,7 @@ def _average_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, sums: Array
             row += column + 2
 
 
-@kernel
+@subkernel
 def _add_to_cuts(cut: Array, sums: Array, gradient: Array, information: Array) -> None:
     row = 0
     for column in range(gradient.shape[1]):

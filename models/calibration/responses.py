@@ -151,14 +151,16 @@ def _answers(responses: Responses, first: Array) -> Answers:
         top = np.diff(first)[cut]
         grade = np.rint(score * top).astype(np.int32)
         passes, fails = (top > 1) & (grade > 0), (top > 1) & (grade < top)
-        rows = np.concatenate([np.flatnonzero(kind) for kind in (top == 1, passes, fails)])
+        source = np.concatenate([np.flatnonzero(kind) for kind in (top == 1, passes, fails)])
         above = first[cut] + grade
         cut = np.concatenate([first[cut[top == 1]], above[passes] - 1, above[fails]])
         score = np.concatenate([score[top == 1], np.ones_like(score)[passes], np.zeros_like(score)[fails]])
-        subject, weight = subject[rows], weight[rows]
-    shape = responses.subjects, first[-1]
-    passed = csr_array((score * weight, (subject, cut)), shape).data
-    failed = csr_array(((1 - score) * weight, (subject, cut)), shape)
-    return Answers(
-        failed.indptr.astype(np.int32), failed.indices.astype(np.int32, copy=False), passed, failed.data
-    )
+        subject, weight = subject[source], weight[source]
+    # As one complex number, passes and failures are sorted, and those of a repeated pair summed, together.
+    both = np.empty(len(score), np.complex64)
+    both.real, both.imag = score, 1 - score
+    both *= weight
+    rows = csr_array((both, (subject, cut)), (responses.subjects, first[-1]))
+    del both
+    start, cut = (numbers.astype(np.int32, copy=False) for numbers in (rows.indptr, rows.indices))
+    return Answers(start, cut, rows.data.real.copy(), rows.data.imag.copy())

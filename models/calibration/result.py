@@ -9,10 +9,9 @@ import numpy as np
 from ..bank import Bank, ScoreType
 from ..compiled import Array
 from .em import Point
-from .parameters import Layout
+from .parameters import FLATTENING, Layout
 
-_FLATTEST_SLOPE = 1e-4  # b = -intercept / a must exist
-_LOGISTIC_VARIANCE = 1.7**2  # of the normal ogive nearest to the logistic
+_FARTHEST = 900.0  # b = -intercept / a must stay finite, also where a is about 0
 REVERSED_BEYOND = 2.0  # standard errors
 _RUNAWAY = 12.0
 
@@ -22,7 +21,7 @@ class Estimates:
     """Item parameters, or their standard errors. NaN where the model has none.
 
     P(grade > k) = guess + (1 - guess - slip) logistic(slopes . theta + intercepts[k]). `a`, `b` and
-    `thresholds` are as in `Bank`; in several dimensions they belong to the composite that is measured best.
+    `thresholds` are as in `Bank`; in several dimensions they are those along the mean of the slopes.
     """
 
     slopes: Array  # (items, D)
@@ -71,17 +70,26 @@ class Calibration:
 
 def estimates_of(layout: Layout, point: Point) -> Estimates:
     table, dimensions = layout.table(point.items), layout.dimensions
-    a = shrunk = table[:, 0]
+    a, flattening = table[:, 0], 1.0
     if dimensions > 1:
         standard = table[:, :dimensions] @ np.linalg.cholesky(point.covariance)
-        a = standard @ np.linalg.eigh(standard.T @ standard)[1][:, -1]
-        a *= np.copysign(1, a.sum())
-        # What the composite leaves out acts as noise, and flattens the curve.
-        shrunk = a / np.sqrt(1 + ((standard**2).sum(axis=1) - a**2) / _LOGISTIC_VARIANCE)
-    place = -table[:, dimensions] / _off_zero(a)
+        direction = standard.sum(axis=0)
+        a = standard @ direction / np.linalg.norm(direction)
+        # What this one direction leaves out acts as noise, and flattens the curve.
+        flattening = np.sqrt(1 + ((standard**2).sum(axis=1) - a**2) * FLATTENING)
+    steep_enough = _off_zero(layout, table, a)
+    place = -table[:, dimensions] / steep_enough
     table[:, dimensions + 1 :][table[:, dimensions + 1 :] == 0] = np.nan
     mean_place = np.bincount(layout.cuts.item, place) / np.diff(layout.cuts.first)
-    return _by_item(layout, table, _off_zero(shrunk), place, mean_place)
+    return _by_item(layout, table, steep_enough / flattening, place, mean_place)
+
+
+def restore_anchors(items: Estimates, anchors: Bank, anchored: Array) -> None:
+    """Puts back what was given, to the last digit, and a rate of 0 as 0."""
+    for name in ("a", "b", "guess", "slip"):
+        getattr(items, name)[anchored] = getattr(anchors, name)[anchored]
+    width = min(items.thresholds.shape[1], anchors.thresholds.shape[1])
+    items.thresholds[anchored, :width] = anchors.thresholds[anchored, :width]
 
 
 def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
@@ -92,7 +100,7 @@ def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
         absent = np.full(len(table), np.nan)
         return _by_item(layout, errors, absent, absent, absent[cuts.first[:-1]])
     slope, intercept = layout.index[:, 0], layout.index[:, 1]
-    a = _off_zero(table[:, 0])
+    a = _off_zero(layout, table, table[:, 0])
     place = -table[:, 1] / a
 
     def between(one: Array, other: Array) -> Array:
@@ -113,8 +121,10 @@ def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
     return _by_item(layout, errors, errors[:, 0], place_errors, mean_errors)
 
 
-def _off_zero(a: Array) -> Array:
-    return np.asarray(np.copysign(np.maximum(np.abs(a), _FLATTEST_SLOPE), a))
+def _off_zero(layout: Layout, table: Array, a: Array) -> Array:
+    largest = np.maximum.reduceat(np.abs(table[:, layout.dimensions]), layout.cuts.first[:-1])
+    least = np.where(layout.anchored, 0, largest[layout.cuts.item] / _FARTHEST) + 1e-12
+    return np.asarray(np.copysign(np.maximum(np.abs(a), least), a))
 
 
 def _by_item(layout: Layout, table: Array, a: Array, place: Array, b: Array) -> Estimates:
@@ -123,7 +133,7 @@ def _by_item(layout: Layout, table: Array, a: Array, place: Array, b: Array) -> 
     intercepts, thresholds = np.full((2, len(first), counts.max()), np.nan)
     intercepts[cuts.item, cuts.rank], thresholds[cuts.item, cuts.rank] = table[:, dimensions], place
     thresholds[counts == 1] = np.nan
-    guess, slip = table[first, -2:].T if table.shape[1] > dimensions + 1 else np.full((2, len(first)), np.nan)
+    guess, slip = table[first, -2:].T if layout.has_rates else np.full((2, len(first)), np.nan)
     thresholds = thresholds if counts.max() > 1 else thresholds[:, :0]
     return Estimates(table[first, :dimensions], intercepts, guess, slip, a[first], b, thresholds)
 

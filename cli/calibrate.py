@@ -1,0 +1,123 @@
+"""`ogive calibrate`: fits a bank to responses."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from .terminal import Files, err, out, progress_bar, reporting_bad_input
+
+if TYPE_CHECKING:
+    from ..streams.calibrate import CalibratedBank
+
+_FLAGS = {
+    "reversed_key": "abler subjects score lower; check the key",
+    "negative_slope": "the slope is below 0, but within its error",
+    "all_right": "every score is the highest",
+    "all_wrong": "every score is the lowest",
+    "unbounded": "the slope has no finite estimate without priors",
+}
+
+
+def calibrate(
+    files: Files,
+    bank_file: Annotated[Path, typer.Option("--out", metavar="BANK.csv", help="Where to write the bank.")],
+    model: Annotated[
+        Literal["rasch", "2pl", "3pl", "4pl", "graded"],
+        typer.Option(case_sensitive=False, help="The response model."),
+    ] = "2pl",
+    prior: Annotated[bool, typer.Option(help="Weak priors, which keep every estimate moderate.")] = True,
+    anchors: Annotated[
+        Path | None, typer.Option(metavar="BANK", help="A bank whose items stay fixed and set the scale.")
+    ] = None,
+    dimensions: Annotated[int, typer.Option(help="Explore this many uncorrelated abilities.")] = 1,
+    by_skill: Annotated[
+        bool, typer.Option("--by-skill", help="Fit one correlated ability per skill.")
+    ] = False,
+    items: Annotated[
+        Path | None, typer.Option(metavar="TABLE", help="A table of items with `skill` or `score_type`.")
+    ] = None,
+    scale: Annotated[str | None, typer.Option(help="The scale to fit, if the files hold several.")] = None,
+    score_type: Annotated[
+        Literal["grade", "fraction", "count"] | None,
+        typer.Option(case_sensitive=False, help="For scores that state none; count is k right of n."),
+    ] = None,
+    min_score: Annotated[float | None, typer.Option(help="The lowest score, for every row.")] = None,
+    max_score: Annotated[float | None, typer.Option(help="The highest score, for every row.")] = None,
+    repeats: Annotated[
+        Literal["mean", "first", "all"],
+        typer.Option(case_sensitive=False, help="What counts when a subject answers an item again."),
+    ] = "mean",
+    abilities: Annotated[
+        Path | None, typer.Option(metavar="FILE.csv", help="Also write the subjects' abilities.")
+    ] = None,
+) -> None:
+    """Fit a bank of items to responses, by marginal likelihood.
+
+    The bank comes with standard errors, and with flags on items that need a look.
+    """
+    from ..streams.calibrate import calibrate as fit
+    from ..streams.files import read_bank, read_table, write_csv
+
+    bounds = {"min_score": min_score, "max_score": max_score}
+    with reporting_bad_input():
+        _check_targets([bank_file, abilities], [*files, anchors, items])
+        with progress_bar() as bar:
+            bar.add_task("Calibrating", total=None)
+            result = fit(
+                read_table(files, {name: bound for name, bound in bounds.items() if bound is not None}),
+                model,
+                prior=prior,
+                anchors=read_bank(anchors) if anchors else None,
+                dimensions=dimensions,
+                by_skill=by_skill,
+                items=read_bank(items) if items else None,
+                scale=scale,
+                score_type=score_type,
+                repeats=repeats,
+            )
+        result.write(bank_file)
+        if abilities:
+            write_csv(result.abilities, abilities, decimals=6)
+    _report(result, model)
+    out.print(f"wrote {bank_file}" + (f" and {abilities}" if abilities else ""))
+
+
+def _check_targets(targets: list[Path | None], sources: list[Path | None]) -> None:
+    """Refuses before the fit, which can be long."""
+    taken = {path.resolve() for path in sources if path}
+    for path in filter(None, targets):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already an input or an output; write to another file")
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder; name a CSV file")
+        if not path.parent.is_dir():
+            raise ValueError(f"{path} cannot be written: there is no folder {path.parent}")
+        taken.add(path.resolve())
+
+
+def _report(result: "CalibratedBank", model: str) -> None:
+    from ..streams.calibrate import some_of
+
+    fit, names = result.fit, result.bank.items
+    out.print(f"{model}: {len(names):,} items, {len(fit.theta):,} subjects, {result.responses:,} responses")
+    for note in result.notes:
+        out.print(note)
+    out.print(f"log-likelihood: {fit.log_likelihood:.3f}")
+    out.print(
+        f"{fit.parameters:,} item parameters in {fit.rounds} rounds; standard errors: {fit.error_method}"
+    )
+    if fit.anchored.any() or model == "rasch":
+        held = f", on the scale of {fit.anchored.sum():,} anchors" if fit.anchored.any() else ""
+        out.print(f"abilities: mean {fit.mean[0]:z.3f}, sd {fit.covariance[0, 0] ** 0.5:.3f}{held}")
+    for at, name in enumerate(result.dimensions):
+        if at and abs(fit.covariance[at, :at]).max() > 1e-6:
+            pairs = (
+                f"{other!r} {fit.covariance[at, k]:.2f}" for k, other in enumerate(result.dimensions[:at])
+            )
+            out.print(f"correlation of {name!r} with {', '.join(pairs)}")
+    for flag, meaning in _FLAGS.items():
+        if flagged := [name for name, flags in zip(names, fit.flags, strict=True) if flag in flags]:
+            out.print(f"{flag} ({meaning}): {some_of(flagged)}")
+    if not fit.converged:
+        err.print("warning: the fit did not converge; these responses may need priors or a simpler model")
