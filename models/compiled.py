@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin
 
 import numpy as np
 from numba import njit
-from numba.extending import is_jitted
+from numba.extending import is_jitted, register_jitable
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -16,10 +16,14 @@ Array = NDArray[Any]
 Flag = Annotated[bool, "?"]
 U8 = Annotated[int, "u1"]
 U16 = Annotated[int, "<u2"]
+U32 = Annotated[int, "<u4"]
 I32 = Annotated[int, "<i4"]
 I64 = Annotated[int, "<i8"]
 F32 = Annotated[float, "<f4"]
 F64 = Annotated[float, "<f8"]
+
+# In a kernel `float` leaves a 32-bit value as it is, and the fields of a named tuple must agree in width.
+wide = cast(Callable[[float], float], np.float64)
 
 
 class Record:
@@ -60,6 +64,12 @@ def kernel(function: Function) -> Function:
     return _compile(function, _nrt=False)
 
 
+def subkernel(function: Function) -> Function:
+    """Lets kernels call a function that allocates nothing. It compiles faster, and in Python stays Python."""
+    _subkernels.add(id(function))
+    return cast(Function, register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function))
+
+
 def allocating_kernel(function: Function) -> Function:
     """Compiles a function that creates arrays."""
     return _compile(function)
@@ -72,6 +82,7 @@ def _compile(function: Function, **options: bool) -> Function:
     return cast(Function, compiler(function))
 
 
+_subkernels: set[int] = set()
 _checksums: dict[str, int] = {}
 
 
@@ -79,7 +90,8 @@ def _checksum_of_callees(module: dict[str, Any]) -> int:
     """A checksum of a module's source, and of every module whose kernels it can reach."""
     file = module["__file__"]
     if file not in _checksums:
-        imported = [value.py_func.__globals__ for value in module.values() if is_jitted(value)]
+        compiled = [value for value in module.values() if is_jitted(value) or id(value) in _subkernels]
+        imported = [getattr(function, "py_func", function).__globals__ for function in compiled]
         callees = sorted({_checksum_of_callees(other) for other in imported if other is not module})
         _checksums[file] = zlib.crc32(Path(file).read_bytes() + repr(callees).encode())
     return _checksums[file]

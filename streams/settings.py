@@ -4,10 +4,12 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..models.bank import ScoreType
+
+Share = Annotated[float, Field(gt=0, lt=1)]
 
 
 class ScaleSettings(BaseModel):
@@ -19,7 +21,23 @@ class ScaleSettings(BaseModel):
     score_type: ScoreType = "grade"
     estimates: Annotated[int, Field(ge=1, le=10)] = 5
     diversity: Annotated[float, Field(ge=0)] = 0.1
-    false_alarm_rate: Annotated[float, Field(gt=0, lt=1)] = 0.05
+    rat: Literal["posterior", "paper"] = "posterior"
+    false_alarm_rate: Share = 0.05
+    session_gap_minutes: Annotated[float, Field(gt=0)] = 60
+
+    selector: Literal["fisher", "random", "kl", "maat"] = "fisher"
+    target_success: Share | None = None
+    skill_shares: Annotated[dict[str, Annotated[float, Field(gt=0)]], Field(max_length=60)] = {}
+    exposure_cap: Share | None = None
+    strata: Annotated[int, Field(ge=1, le=20)] = 1
+    new_item_share: Annotated[float, Field(ge=0, le=1)] = 0.1
+
+    min_items: Annotated[int, Field(ge=1, le=10**9)] = 1
+    max_items: Annotated[int, Field(ge=1, le=10**9)] | None = None
+    max_se: Annotated[float, Field(gt=0)] | None = None
+    reliability: Share | None = None
+    cut: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    cut_confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
 
 
 class Settings(BaseSettings):
@@ -49,6 +67,16 @@ class Settings(BaseSettings):
 
     defaults: ScaleSettings = ScaleSettings()
     scales: dict[str, ScaleSettings] = {}
+
+    @model_validator(mode="after")
+    def _check_scales(self) -> "Settings":
+        for name in ["", *self.scales]:
+            scale, place = self.of_scale(name), f"scales.{name}" if name else "defaults"
+            if scale.strata > 1 and scale.max_items is None:
+                raise ValueError(f"`{place}.strata` needs `max_items`, to divide the test into stages")
+            if scale.max_items is not None and scale.min_items > scale.max_items:
+                raise ValueError(f"`{place}.min_items` is above `max_items`")
+        return self
 
     @property
     def public_url(self) -> str:
@@ -81,5 +109,13 @@ def load_settings(**flags: Any) -> Settings:
     except tomllib.TOMLDecodeError as error:
         raise ValueError(f"the settings file is not valid TOML: {error}") from None
     except ValidationError as error:
-        faults = (f"setting `{'.'.join(map(str, e['loc']))}`: {e['msg']}" for e in error.errors())
-        raise ValueError("; ".join(faults)) from None
+        raise ValueError(
+            "; ".join(_describe(fault["loc"], fault["msg"]) for fault in error.errors())
+        ) from None
+
+
+def _describe(place: tuple[int | str, ...], problem: str) -> str:
+    problem = problem.removeprefix("Value error, ").replace(
+        "Extra inputs are not permitted", "no such setting"
+    )
+    return f"setting `{'.'.join(map(str, place))}`: {problem}" if place else problem

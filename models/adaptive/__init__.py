@@ -1,0 +1,1 @@
+"""Adaptive testing: estimate, select, stop."""

@@ -1,0 +1,1 @@
+"""How ability moves: its prior over time, its trajectory, and changes in it."""

@@ -1,0 +1,89 @@
+"""A subject's evidence over time, as a bounded list of Gaussian sites in order of position."""
+
+from ..compiled import F32, F64, Array, Record, subkernel
+from .prior import ORDER, Dynamics, wander_along
+
+MAX_SITES = 48
+_FEWEST_RESPONSES = 5.0
+_NEGLIGIBLE_WANDER = 1e-3
+
+
+class Site(Record):
+    """Responses that say exp(shift × level - precision × level² / 2) about the level at one position."""
+
+    position: F64  # of its latest response
+    responses: F32
+    precision: F32
+    shift: F32
+    jump: F32  # variance of a known break just before it: a new version, or a detected change
+    practice: F32  # what practice had added to the level
+
+
+@subkernel
+def _absorb(site: Site, other: Site) -> None:
+    if other.position >= site.position:
+        site.position, site.practice = other.position, other.practice
+    site.responses += other.responses
+    site.precision += other.precision
+    site.shift += other.shift
+
+
+@subkernel
+def _belongs(new: Site, site: Site, responses: float, axis: int, dynamics: Dynamics) -> bool:
+    if new.jump > 0.0:
+        return False
+    if axis != ORDER and new.position == site.position:
+        return True
+    has_room = site.responses < max(_FEWEST_RESPONSES, responses / MAX_SITES)
+    return has_room and wander_along(dynamics, axis, site.position, new.position) < _NEGLIGIBLE_WANDER
+
+
+@subkernel
+def _most_alike(sites: Array, responses: float, axis: int, dynamics: Dynamics) -> int:
+    """The first of the two neighbours that lose least by being merged."""
+    best, least = 0, 1e300
+    for place in range(len(sites) - 1):
+        left, right = sites[place], sites[place + 1]
+        share = (left.responses + right.responses) / responses
+        cost = share * (share + wander_along(dynamics, axis, left.position, right.position)) + right.jump
+        if cost < least:
+            best, least = place, cost
+    return best
+
+
+@subkernel
+def add_site(
+    sites: Array, size: int, new: Site, responses: float, axis: int, dynamics: Dynamics
+) -> tuple[int, int]:
+    """Files `new` among `sites[:size]`, which has room for one more.
+
+    Returns the new size and the first place that changed.
+    """
+    place = size
+    while place > 0 and sites[place - 1].position > new.position:
+        place -= 1
+    for neighbour in range(max(place - 1, 0), min(place + 1, size)):
+        if _belongs(new, sites[neighbour], responses, axis, dynamics):
+            _absorb(sites[neighbour], new)
+            return size, neighbour
+    for later in range(size, place, -1):
+        sites[later] = sites[later - 1]
+    sites[place] = new
+    if size + 1 < MAX_SITES:
+        return size + 1, place
+    merged = _most_alike(sites[: size + 1], responses, axis, dynamics)
+    _absorb(sites[merged], sites[merged + 1])
+    sites[merged].jump += sites[merged + 1].jump
+    for later in range(merged + 1, size):
+        sites[later] = sites[later + 1]
+    return size, min(place, merged)
+
+
+@subkernel
+def place_of_break(sites: Array, responses_since: float) -> int:
+    """The site that starts nearest to a point so many responses ago; `len(sites)` for one yet to come."""
+    place = len(sites)
+    while place > 1 and responses_since > sites[place - 1].responses / 2:
+        place -= 1
+        responses_since -= sites[place].responses
+    return place

@@ -1,0 +1,103 @@
+"""From subjects' sites to their trajectory posteriors, and on to a forecast."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ..compiled import F32, F64, Array, Record, kernel
+from .prior import ORDER, Dynamics, wander_along, wander_with_practice
+from .sites import MAX_SITES, Site
+
+# Lucky guesses can leave a site with no precision, or less than none.
+_LEAST_PRECISION = 1e-3
+_PADDING_PRECISION = 1e-12
+_WIDTHS = (2, 4, 8, 16, 24, 32, 40, MAX_SITES)
+_CELLS_PER_CALL = 200_000
+
+
+class Point(Record):
+    position: F64
+    mean: F32
+    sd: F32
+
+
+class History(NamedTuple):
+    sites: Array
+    axis: int
+
+
+class Posterior(NamedTuple):
+    points: Array
+    pace: float  # variance gained over the whole history, beyond the prior's
+
+
+@kernel
+def _set_clocks(
+    sites: Array, sizes: Array, axes: Array, dynamics: Dynamics, clock: Array, share: Array
+) -> None:
+    for subject, size in enumerate(sizes):
+        own, total = sites[subject], 0.0
+        for site in own[:size]:
+            total += site.responses
+        before, wandered = 0.0, dynamics.level_variance
+        for place in range(len(own)):
+            if 0 < place < size:
+                wandered += wander_along(
+                    dynamics, axes[subject], own[place - 1].position, own[place].position
+                )
+            middle = before + own[place].responses / 2.0
+            wandered, before = wandered + own[place].jump, before + own[place].responses
+            clock[subject, place] = wandered + wander_with_practice(dynamics, 0.0, middle)
+            share[subject, place] = middle / total
+
+
+def _groups(sizes: Array) -> Iterator[tuple[int, Array]]:
+    """Subjects of about one size, few enough at a time to bound the memory of their covariances."""
+    widths = np.array(_WIDTHS)[np.searchsorted(_WIDTHS, sizes)]
+    for width in np.unique(widths[sizes > 0]).tolist():
+        members, most = np.flatnonzero((widths == width) & (sizes > 0)), _CELLS_PER_CALL // width**2
+        yield from ((width, members[start : start + most]) for start in range(0, len(members), most))
+
+
+def posteriors(histories: Sequence[History], dynamics: Any) -> list[Posterior]:
+    """One posterior for each history, with a point for each distinct position."""
+    from .gp import smooth  # torch takes seconds to import
+
+    found = [Posterior(Point.zeros(0), 0.0)] * len(histories)
+    sizes = np.array([len(history.sites) for history in histories], np.int64)
+    axes = np.array([history.axis for history in histories], np.int64)
+    for width, members in _groups(sizes):
+        padded = b"".join(
+            histories[m].sites.tobytes().ljust(width * Site.dtype.itemsize, b"\0") for m in members
+        )
+        sites = np.frombuffer(padded, Site.dtype).reshape(-1, width)
+        clock, share = np.empty(sites.shape), np.empty(sites.shape)
+        _set_clocks(sites, sizes[members], axes[members], dynamics, clock, share)
+        is_real = sites["responses"] > 0
+        precision = np.where(is_real, np.maximum(sites["precision"], _LEAST_PRECISION), _PADDING_PRECISION)
+        mean, variance, paces = smooth(clock, share, precision.astype(float), sites["shift"].astype(float))
+
+        points = np.empty(sites.shape, Point.dtype)
+        points["position"], points["mean"], points["sd"] = (
+            sites["position"],
+            mean + sites["practice"],
+            variance**0.5,
+        )
+        is_last_there = is_real.copy()
+        is_last_there[:, :-1] &= ~is_real[:, 1:] | (np.diff(sites["position"]) != 0)
+        for member, own, kept, pace in zip(
+            members.tolist(), points, is_last_there, paces.tolist(), strict=True
+        ):
+            found[member] = Posterior(own[kept], pace)
+    return found
+
+
+def forecast(posterior: Posterior, axis: int, position: float, dynamics: Any) -> tuple[float, float]:
+    """The mean and standard deviation at a later position: a random walk keeps its mean and widens."""
+    last, mean, sd = posterior.points[-1].item()
+    span = last - float(posterior.points["position"][0])
+    wander = wander_with_practice(dynamics, last, position) if axis == ORDER else 0.0
+    wander += wander_along(dynamics, axis, last, position)
+    wander += posterior.pace * min((position - last) / span, 1.0) if span > 0 else 0.0
+    return mean, float(np.sqrt(sd**2 + wander))

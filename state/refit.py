@@ -1,0 +1,80 @@
+"""Refits a scale's guess and slip rates on a sample of its subjects, as its responses grow."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ..models.adaptive.noise import Answer, NoiseFit, Tests, fit_noise
+from ..models.compiled import Array
+from ..models.filter import OwnItem
+from .scale import Scale
+
+SAMPLE_SUBJECTS = 6000
+SAMPLE_ITEMS = 32  # a subject's first ones, over which its ability moves least
+_SAMPLE_ANSWERS = 120_000
+_FIRST_REFIT = 2000
+_KNOWN_VARIANCE = 0.1
+_STILL_VARIANCE = 0.15
+
+
+class Sample(NamedTuple):
+    tests: Tests
+    guess: float
+    slip: float
+    items_are_fixed: bool
+
+    def fit(self) -> NoiseFit:
+        return fit_noise(self.tests, self.guess, self.slip, items_are_fixed=self.items_are_fixed)
+
+
+def is_due(scale: Scale) -> bool:
+    """Refits come close together while each can still enlarge the sample, and then at each doubling."""
+    last = int(scale.fitted["refitted_at"][0])
+    return scale.responses >= max((1.25 if last < _SAMPLE_ANSWERS else 2) * last, _FIRST_REFIT)
+
+
+def holds_still(scale: Scale) -> bool:
+    """The fit takes ability as constant over a test. Where form swings, a bad spell would pass for slips."""
+    terms, dynamics = scale.own.terms[0], scale.fitted["dynamics"][0]
+    swing = terms["form_loading"]["mean"] ** 2 * dynamics["form_variance"]
+    if len(scale.skills):
+        swing += terms["skill_form_loading"]["mean"] ** 2 * dynamics["skill_form_variance"]
+    return bool(swing * scale.local_loading**2 < _STILL_VARIANCE)
+
+
+def _takes_scale_rates(fixed: Array) -> Array:
+    return (
+        np.isnan(fixed["guess"]) & np.isnan(fixed["slip"]) & (fixed["cut_count"] == 0) & (fixed["key"] != 0)
+    )
+
+
+def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
+    """Subjects' first right or wrong answers to well-known items that take the scale's rates."""
+    histories = [rows[:SAMPLE_ITEMS] for rows in own_items] if holds_still(scale) else []
+    subjects = np.repeat(np.arange(len(histories)), np.array([len(rows) for rows in histories], int))
+    seen = np.frombuffer(b"".join(rows.tobytes() for rows in histories), OwnItem.dtype)
+    keys = scale.items.keys[: len(scale.items)]
+    order = np.argsort(keys)
+    rows = order[np.minimum(np.searchsorted(keys, seen["key"], sorter=order), len(keys) - 1)]
+    fixed, terms = scale.fixed[rows], scale.items.terms[rows]
+
+    usable = (fixed["key"] == seen["key"]) & (seen["responses"] > 0) & (seen["first_share"] % 255 == 0)
+    usable &= _takes_scale_rates(fixed) & (terms["easiness"]["variance"] < _KNOWN_VARIANCE)
+    items_are_fixed = bool(scale.fixed["supplied"].any())
+    kept = np.flatnonzero(usable & (fixed["supplied"] == items_are_fixed))[:_SAMPLE_ANSWERS]
+    answers = Answer.zeros(len(kept))
+    answers["a"], answers["share"] = terms["slope"]["mean"][kept], seen["first_share"][kept] // 255
+    answers["easiness"] = terms["easiness"]["mean"][kept] + answers["a"] * scale.pooled_easiness(rows[kept])
+    _, starts, sizes = np.unique(subjects[kept], return_index=True, return_counts=True)
+    guess, slip = scale.fitted["noise"][0].item()
+    return Sample(Tests(answers, starts, starts + sizes), guess, slip, items_are_fixed)
+
+
+def adopt(scale: Scale, fit: NoiseFit) -> None:
+    """Takes the new rates. Learned items bend back, so that abilities stay where they were."""
+    scale.fitted["refitted_at"], scale.fitted["noise"] = scale.responses, (fit.guess, fit.slip)
+    bends = _takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"]
+    for term, shift in (("slope", 0.0), ("easiness", fit.shift)):
+        means = scale.items.terms[term]["mean"]
+        means[bends] = fit.stretch * means[bends] + shift

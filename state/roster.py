@@ -1,0 +1,90 @@
+"""Named rows of shared terms, and the evidence by which workers pool what they learn of them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from msgspec import Struct
+
+from ..models.compiled import Array, Record, kernel
+from .format import key_of
+from .shelf import grown
+
+_LEAST_PRECISION = 0.05
+
+
+class Evidence(Struct, array_like=True):
+    """For each name, the gain in each term's natural parameters, then the count of responses."""
+
+    names: list[str]
+    gains: bytes
+
+
+class Roster:
+    """Rows whose record is Gaussian beliefs followed by a count, all in doubles."""
+
+    def __init__(self, record: type[Record], prior: tuple[Any, ...]) -> None:
+        self.names: list[str] = []
+        self.rows: dict[str | None, int] = {}
+        self.names_by_key: dict[int, str] = {}
+        self.keys = np.zeros(1, np.int64)
+        self.terms = record.zeros(1)
+        self._prior = np.array([prior], record.dtype).view(np.float64)
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    @property
+    def numbers(self) -> Array:
+        """The terms as a matrix: (rows, 2 × beliefs + 1)."""
+        return self.terms.view(np.float64).reshape(len(self.terms), -1)
+
+    def extend(self, names: Sequence[str], keys: Sequence[int] | None = None) -> None:
+        """Adds new names, at the prior."""
+        first, end = len(self), len(self) + len(names)
+        keys = [key_of(name) for name in names] if keys is None else keys
+        self.names += names
+        self.rows.update(zip(names, range(first, end), strict=True))
+        self.names_by_key.update(zip(keys, names, strict=True))
+        self.keys, self.terms = grown(self.keys, end), grown(self.terms, end)
+        self.keys[first:end] = keys
+        self.numbers[first:end] = self._prior
+
+    def evidence_since(self, rows: Array, before: Array) -> Evidence:
+        """What these rows have learned since their numbers were `before`, which is overwritten."""
+        _turn_into_gains(before, self.numbers, rows)
+        names = self.names
+        return Evidence([names[row] for row in rows.tolist()], before.tobytes())
+
+    def absorb(self, evidence: Evidence) -> None:
+        """Adds evidence to the rows that it names. Names that the roster lacks are passed over."""
+        rows = np.array([self.rows.get(name, -1) for name in evidence.names], np.int64)
+        if len(rows):
+            _add_gains(self.numbers, rows, np.frombuffer(evidence.gains).reshape(len(rows), -1))
+
+
+@kernel
+def _turn_into_gains(before: Array, numbers: Array, rows: Array) -> None:
+    for place, row in enumerate(rows):
+        old, new = before[place], numbers[row]
+        for mean in range(0, len(old) - 1, 2):
+            variance = mean + 1
+            is_fixed = old[variance] == 0.0
+            old[mean] = 0.0 if is_fixed else new[mean] / new[variance] - old[mean] / old[variance]
+            old[variance] = 0.0 if is_fixed else 1.0 / new[variance] - 1.0 / old[variance]
+        old[-1] = new[-1] - old[-1]
+
+
+@kernel
+def _add_gains(numbers: Array, rows: Array, gains: Array) -> None:
+    for place, row in enumerate(rows):
+        if row < 0:
+            continue
+        term, gain = numbers[row], gains[place]
+        for mean in range(0, len(term) - 1, 2):
+            variance = mean + 1
+            if term[variance] > 0.0:
+                precision = max(1.0 / term[variance] + gain[variance], _LEAST_PRECISION)
+                term[mean] = (term[mean] / term[variance] + gain[mean]) / precision
+                term[variance] = 1.0 / precision
+        term[-1] += gain[-1]

@@ -1,0 +1,293 @@
+"""What a scale's subjects share: its items, skills and parameters, and their stored form."""
+
+from collections.abc import Iterable, Sequence
+
+import msgspec
+import numpy as np
+from msgspec import Struct
+
+from ..models.adaptive.catalog import Shared, SkillSet, pooled_easiness
+from ..models.bank import Bank
+from ..models.compiled import I32, I64, Array, Record, kernel
+from ..models.dynamics.prior import DEFAULT_DYNAMICS, Dynamics
+from ..models.filter import (
+    ITEM_PRIOR,
+    SCALE_PRIOR,
+    SKILL_PRIOR,
+    SUPPLIED_LOADING,
+    ItemTerms,
+    ScaleTerms,
+    SkillTerms,
+)
+from ..models.items import Item, Noise
+from ..models.likelihood import SCORE_TYPES
+from .census import Census
+from .roster import Evidence, Roster
+from .shelf import grown
+
+# Beyond these, further items count as one-off prompts, and further skills are passed over.
+MAX_LEARNED_ITEMS = 500_000
+MAX_SKILL_SETS = 100_000
+
+ONE_OFF = 0  # the row of items that stands for every prompt without a name
+
+Skills = str | tuple[str, ...] | None
+
+
+class Fitted(Record):
+    """What only the scale's owner changes."""
+
+    bank_version: I32
+    dynamics: Dynamics
+    noise: Noise
+    refitted_at: I64  # responses
+
+
+class ScaleEvidence(Struct, array_like=True):
+    """What one batch learned about one scale."""
+
+    scale: Evidence
+    skills: Evidence
+    items: Evidence
+    skills_of_new_items: dict[str, tuple[str, ...]]
+    census: bytes
+
+
+class _Snapshot(Struct):
+    merged: dict[int, int]
+    bank_digest: str
+    fitted: bytes
+    census: bytes
+    scale_terms: bytes
+    skill_names: list[str]
+    skill_terms: bytes
+    skill_sets: list[tuple[str, ...]]
+    item_names: list[str]
+    items: bytes
+    item_terms: bytes
+
+
+class Scale:
+    def __init__(self) -> None:
+        self.fitted = np.array([(0, DEFAULT_DYNAMICS, (0.0, 0.0), 0)], Fitted.dtype)
+        self.census = Census.zeros(1)
+        self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
+        self.bank_digest = ""  # of the bank file that the settings last named
+        self.own = Roster(ScaleTerms, SCALE_PRIOR)
+        self.own.extend([""])
+        self.skills = Roster(SkillTerms, SKILL_PRIOR)
+        self.skill_sets: list[tuple[str, ...]] = [()]
+        self.skill_set_numbers: dict[Skills, int] = {None: 0, (): 0}
+        self._skill_rows = SkillSet.zeros(1)
+        self.items = Roster(ItemTerms, ITEM_PRIOR)
+        self.fixed = Item.zeros(1)
+        self.items.extend([""], [0])
+        self.items.terms[ONE_OFF] = ((0.0, 0.0), (1.0, 0.0), 0.0)
+        self.items.rows[None] = ONE_OFF
+        del self.items.names_by_key[0]
+
+    @property
+    def shared(self) -> Shared:
+        skills = self.skills
+        return Shared(
+            self.own.terms, self.fixed, self.items.terms, skills.keys, skills.terms, self._skill_rows
+        )
+
+    @property
+    def responses(self) -> int:
+        return int(self.own.terms["responses"][0])
+
+    @property
+    def bank_version(self) -> int:
+        return int(self.fitted["bank_version"][0])
+
+    @property
+    def local_loading(self) -> float:
+        """The weight of a subject's local terms on this scale's typical item."""
+        return SUPPLIED_LOADING if self.fixed["supplied"].any() else 1.0
+
+    def skill_set(self, skills: Skills) -> int:
+        """The number of a set of skills, which is made if it is new."""
+        if (known := self.skill_set_numbers.get(skills)) is not None:
+            return known
+        if len(self.skill_set_numbers) >= MAX_SKILL_SETS:
+            return 0
+        names = (skills,) if isinstance(skills, str) else tuple(dict.fromkeys(skills or ()))
+        if names not in self.skill_set_numbers:
+            self.skills.extend([name for name in names if name not in self.skills.rows])
+            number = self.skill_set_numbers[names] = len(self.skill_sets)
+            self.skill_sets.append(names)
+            self._skill_rows = grown(self._skill_rows, number + 1)
+            self._skill_rows["size"][number] = len(names)
+            self._skill_rows["rows"][number, : len(names)] = [self.skills.rows[name] for name in names]
+        return self.skill_set_numbers.setdefault(skills, self.skill_set_numbers[names])
+
+    def skills_in(self, skill_sets: Iterable[int]) -> Array:
+        rows = self.skills.rows
+        return np.array(
+            list({rows[name] for number in skill_sets for name in self.skill_sets[number]}), np.int64
+        )
+
+    def learn_items(self, skills_by_name: dict[str, Skills]) -> None:
+        """Starts learning these new items, as far as there is room."""
+        names = list(skills_by_name)[: max(MAX_LEARNED_ITEMS - len(self.items), 0)]
+        self._add_items(names, [skills_by_name[name] for name in names])
+
+    def _add_items(self, names: Sequence[str], skills: Sequence[Skills]) -> None:
+        new = slice(len(self.items), len(self.items) + len(names))
+        self.items.extend(names)
+        self.fixed = grown(self.fixed, new.stop)
+        self.fixed["key"][new] = self.items.keys[new]
+        self.fixed["skill_set"][new] = [self.skill_set(each) for each in skills] or 0
+        self.fixed["guess"][new] = self.fixed["slip"][new] = np.nan
+
+    def load_bank(self, bank: Bank) -> None:
+        """Makes these the items that are served.
+
+        An item that leaves keeps its parameters, for answers still on their way. One that is listed without
+        parameters keeps what was learned of it.
+        """
+        self._add_items([name for name in bank.items if name not in self.items.rows], ())
+        rows = np.array([self.items.rows[name] for name in bank.items], np.int64)
+        fixed, terms, supplied = self.fixed[rows], self.items.terms[rows], np.isfinite(bank.b)
+        starts_afresh = ~supplied & (fixed["supplied"] | (terms["responses"] == 0))
+        terms["easiness"][starts_afresh], terms["slope"][starts_afresh], _ = ITEM_PRIOR
+        slope = np.nan_to_num(bank.a, nan=1.0)
+        terms["slope"]["mean"][supplied | starts_afresh] = slope[supplied | starts_afresh]
+        terms["easiness"]["mean"][supplied] = -(slope * bank.b)[supplied]
+        terms["easiness"]["variance"][supplied] = terms["slope"]["variance"][supplied] = 0.0
+
+        fixed["listed"], fixed["supplied"] = True, supplied
+        fixed["skill_set"] = [self.skill_set(skills) for skills in bank.skills]
+        fixed["guess"], fixed["slip"] = bank.guess, bank.slip
+        fixed["score_type"] = [SCORE_TYPES[kind] for kind in bank.score_types]
+        fixed["cut_count"] = np.isfinite(bank.thresholds).sum(axis=1)
+        cuts = slope[:, None] * (bank.thresholds - bank.b[:, None])
+        fixed["cuts"][:, : cuts.shape[1]] = np.nan_to_num(np.sort(cuts, axis=1))
+
+        self.fixed["listed"] = False
+        self.fixed[rows], self.items.terms[rows] = fixed, terms
+        self.fitted["bank_version"] += 1
+        self.fitted["refitted_at"] = 0
+
+    def pooled_easiness(self, rows: Array) -> Array:
+        """What the intercept and their skills add to these items, in units of ability."""
+        easiness = np.empty(len(rows))
+        _all_pooled_easiness(self.shared, rows, easiness)
+        return easiness
+
+    def as_bank(self) -> tuple[Bank, dict[str, Array]]:
+        """The items as they are now known, and further columns: their responses and standard errors."""
+        known = self.fixed[: len(self.items)]
+        rows = np.flatnonzero(known["listed"] | (~known["supplied"] & (known["key"] != 0)))
+        fixed, terms = self.fixed[rows], self.items.terms[rows]
+        a = terms["slope"]["mean"]
+        b = -terms["easiness"]["mean"] / a - self.pooled_easiness(rows)
+        levels = np.arange(fixed["cut_count"].max(initial=0))
+        cuts = np.where(levels < fixed["cut_count"][:, None], fixed["cuts"][:, levels], np.nan)
+        rates = {
+            name: _stated_or_learned(fixed, name, self.fitted["noise"][name][0]) for name in ("guess", "slip")
+        }
+        kinds = list(SCORE_TYPES)
+        bank = Bank.of(
+            [self.items.names[row] for row in rows],
+            a=a,
+            b=np.where(fixed["supplied"] | (terms["responses"] > 0), b, np.nan),
+            guess=rates["guess"],
+            slip=rates["slip"],
+            thresholds=b[:, None] + cuts / a[:, None],
+            skills=[self.skill_sets[number] for number in fixed["skill_set"]],
+            score_types=[kinds[kind] for kind in fixed["score_type"]],
+        )
+        errors = {
+            "a_se": np.sqrt(terms["slope"]["variance"]),
+            "b_se": np.sqrt(terms["easiness"]["variance"]) / abs(a),
+        }
+        return bank, {"responses": terms["responses"].astype(np.int64), **errors}
+
+    def absorb(self, evidence: ScaleEvidence) -> None:
+        known, skills = self.items.rows, evidence.skills_of_new_items
+        if new := {name: skills.get(name) for name in evidence.items.names if name not in known}:
+            self.learn_items(dict(new))
+        for name in evidence.skills.names:
+            if name not in self.skills.rows:
+                self.skill_set(name)
+        self.own.absorb(evidence.scale)
+        self.skills.absorb(evidence.skills)
+        self.items.absorb(evidence.items)
+        self.census.view(np.int64)[:] += np.frombuffer(evidence.census, np.int32)
+
+    def to_bytes(self) -> bytes:
+        items, skills = len(self.items), len(self.skills)
+        snapshot = _Snapshot(
+            merged=self.merged,
+            bank_digest=self.bank_digest,
+            fitted=self.fitted.tobytes(),
+            census=self.census.tobytes(),
+            scale_terms=self.own.terms.tobytes(),
+            skill_names=self.skills.names,
+            skill_terms=self.skills.terms[:skills].tobytes(),
+            skill_sets=self.skill_sets,
+            item_names=self.items.names,
+            items=self.fixed[:items].tobytes(),
+            item_terms=self.items.terms[:items].tobytes(),
+        )
+        return msgspec.msgpack.encode(snapshot)
+
+    @classmethod
+    def from_bytes(cls, data: bytes | None) -> "Scale":
+        scale = cls()
+        if data is None:
+            return scale
+        snapshot = msgspec.msgpack.decode(data, type=_Snapshot)
+        scale.merged, scale.bank_digest = snapshot.merged, snapshot.bank_digest
+        scale.skills.extend(snapshot.skill_names)
+        for skills in snapshot.skill_sets:
+            scale.skill_set(skills)
+        keys = np.frombuffer(snapshot.items, Item.dtype)["key"]
+        scale.items.extend(snapshot.item_names[ONE_OFF + 1 :], keys[ONE_OFF + 1 :].tolist())
+        scale.fixed = grown(scale.fixed, len(keys))
+        for array, stored in (
+            (scale.fitted, snapshot.fitted),
+            (scale.census, snapshot.census),
+            (scale.own.terms, snapshot.scale_terms),
+            (scale.skills.terms, snapshot.skill_terms),
+            (scale.items.terms, snapshot.item_terms),
+            (scale.fixed, snapshot.items),
+        ):
+            array.view(np.uint8)[: len(stored)] = np.frombuffer(stored, np.uint8)
+        return scale
+
+
+class Baseline:
+    """The terms that a batch is about to change, so that what it learns can be told apart afterwards."""
+
+    def __init__(self, scale: Scale, item_rows: Array, skill_rows: Array) -> None:
+        self._scale = scale
+        parts = (scale.own, np.zeros(1, np.int64)), (scale.skills, skill_rows), (scale.items, item_rows)
+        self._parts = [(roster, rows, roster.numbers[rows]) for roster, rows in parts]
+        self._census = scale.census.view(np.int64).copy()
+        self._unanswered = item_rows[scale.items.terms["responses"][item_rows] == 0]
+
+    def evidence(self) -> ScaleEvidence:
+        scale, new = self._scale, self._unanswered
+        skill_sets = zip(new.tolist(), scale.fixed["skill_set"][new].tolist(), strict=True)
+        own, skills, items = (roster.evidence_since(rows, before) for roster, rows, before in self._parts)
+        return ScaleEvidence(
+            own,
+            skills,
+            items,
+            {scale.items.names[row]: scale.skill_sets[number] for row, number in skill_sets if number},
+            (scale.census.view(np.int64) - self._census).astype(np.int32).tobytes(),
+        )
+
+
+def _stated_or_learned(fixed: Array, name: str, learned: float) -> Array:
+    takes_learned = np.isnan(fixed[name]) & (fixed["cut_count"] == 0) & (learned > 0)
+    return np.where(takes_learned, learned, fixed[name]).astype(np.float64).round(6)
+
+
+@kernel
+def _all_pooled_easiness(shared: Shared, rows: Array, easiness: Array) -> None:
+    for place, row in enumerate(rows):
+        easiness[place] = pooled_easiness(shared, row)

@@ -1,0 +1,142 @@
+"""One growing list of rows per subject, all in a single array that kernels can work on.
+
+A subject's rows lie together, in the order they were added. They are stored in pages, and a commit writes
+only the pages that changed, so its cost does not follow the length of the list.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..models.compiled import I32, I64, Array, Record, kernel, subkernel
+from ..models.keyed import Keyed, enter
+
+PAGE_ROWS = 16
+_NONE_DIRTY = 2**31 - 1
+
+
+class Span(Record):
+    start: I64
+    size: I32
+    capacity: I32  # zero, or a power of two from PAGE_ROWS up
+    stored_pages: I32
+    first_dirty_page: I32
+
+
+class Shelf(NamedTuple):
+    rows: Array
+    buckets: Array  # two per row
+    dirty: Array  # a flag per page
+    spans: Array  # one per subject
+    used: Array  # one number: the rows handed out so far
+
+    @classmethod
+    def empty(cls, row: type[Record], rows: int, subjects: int) -> "Shelf":
+        flags = np.zeros(rows // PAGE_ROWS, bool)
+        return cls(
+            row.zeros(rows), np.zeros(2 * rows, np.int32), flags, Span.zeros(subjects), np.zeros(1, np.int64)
+        )
+
+    def with_room(self, rows: int, subjects: int) -> "Shelf":
+        """This shelf, with at least `rows` free rows and spans for `subjects`."""
+        all_rows = grown(self.rows, int(self.used[0]) + rows)
+        buckets, dirty = grown(self.buckets, 2 * len(all_rows)), grown(self.dirty, len(all_rows) // PAGE_ROWS)
+        return Shelf(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
+
+    @property
+    def bytes_used(self) -> int:
+        return int(self.used[0]) * (self.rows.itemsize + 2 * self.buckets.itemsize) + self.spans.nbytes
+
+
+def grown(array: Array, length: int) -> Array:
+    """The array itself if it is long enough, else a copy padded with zeros to a power of two."""
+    if len(array) >= length:
+        return array
+    larger = np.zeros(1 << (length - 1).bit_length(), array.dtype)
+    larger.view(np.uint8)[: array.nbytes] = array.view(np.uint8)
+    return larger
+
+
+@subkernel
+def keyed(shelf: Shelf, slot: int) -> Keyed:
+    """All the rows set aside for a subject, used or not, and their index."""
+    start, end = shelf.spans[slot].start, shelf.spans[slot].start + shelf.spans[slot].capacity
+    return Keyed(shelf.rows[start:end], shelf.buckets[2 * start : 2 * end])
+
+
+@subkernel
+def rows_wanted(shelf: Shelf, slot: int, more: int) -> int:
+    """The capacity that the subject must move to before it adds `more` rows; zero if they fit."""
+    span = shelf.spans[slot]
+    if span.size + more <= span.capacity:
+        return 0
+    capacity = PAGE_ROWS
+    while capacity < span.size + more:
+        capacity *= 2
+    return capacity
+
+
+@subkernel
+def move(shelf: Shelf, slot: int, capacity: int) -> bool:
+    """Gives a subject `capacity` fresh rows and copies its own there. False if the shelf is full."""
+    span, start = shelf.spans[slot], shelf.used[0]
+    if start + capacity > len(shelf.rows):
+        return False
+    for row in range(span.size):
+        shelf.rows[start + row] = shelf.rows[span.start + row]
+    for page in range(span.capacity // PAGE_ROWS):
+        shelf.dirty[start // PAGE_ROWS + page] = shelf.dirty[span.start // PAGE_ROWS + page]
+    span.start, span.capacity = start, capacity
+    shelf.used[0] += capacity
+    return True
+
+
+@kernel
+def reindex(shelf: Shelf, slot: int) -> None:
+    table = keyed(shelf, slot)
+    for bucket in range(len(table.index)):
+        table.index[bucket] = 0
+    for row in range(shelf.spans[slot].size):
+        enter(table, row)
+
+
+@subkernel
+def reserve(shelf: Shelf, slot: int, more: int) -> bool:
+    """Makes sure that `more` keyed rows can be added. False if the shelf must grow first."""
+    capacity = rows_wanted(shelf, slot, more)
+    if capacity == 0:
+        return True
+    if not move(shelf, slot, capacity):
+        return False
+    reindex(shelf, slot)
+    return True
+
+
+@subkernel
+def touch(shelf: Shelf, slot: int, row: int) -> None:
+    span, page = shelf.spans[slot], row // PAGE_ROWS
+    shelf.dirty[span.start // PAGE_ROWS + page] = True
+    span.first_dirty_page = min(span.first_dirty_page, page)
+
+
+@subkernel
+def touch_from(shelf: Shelf, slot: int, row: int) -> None:
+    for page in range(row // PAGE_ROWS, (shelf.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
+        touch(shelf, slot, page * PAGE_ROWS)
+
+
+@subkernel
+def append(shelf: Shelf, slot: int, key: int) -> int:
+    """Adds a row with this key, into room that was reserved. Returns its number."""
+    span, table = shelf.spans[slot], keyed(shelf, slot)
+    row = int(span.size)
+    span.size += 1
+    table.rows[row].key = key
+    enter(table, row)
+    touch(shelf, slot, row)
+    return row
+
+
+@subkernel
+def mark_stored(span: Span) -> None:
+    span.stored_pages, span.first_dirty_page = span.size // PAGE_ROWS, _NONE_DIRTY

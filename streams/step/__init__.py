@@ -1,0 +1,1 @@
+"""The batch step, which Kafka, HTTP, `replay` and the Python engine all call."""

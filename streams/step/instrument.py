@@ -1,0 +1,171 @@
+"""A scale under its settings, ready to measure."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from statistics import NormalDist
+
+import numpy as np
+
+from ...models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
+from ...models.bank import MAX_SKILLS
+from ...models.compiled import Array
+from ...models.dynamics.prior import DAY
+from ...models.likelihood import SCORE_TYPES
+from ...state.scale import Baseline, Scale, ScaleEvidence
+from ...state.subjects import Subjects
+from ..events import Decision, Response, SkillEstimate
+from ..settings import ScaleSettings, Settings
+from .columns import Alarm, Batch, Outcome, batch_of
+from .kernel import DONE, Desk, Results, Setting, run
+from .stock import Stock
+
+
+@dataclass(slots=True)
+class Step:
+    """What a batch of one scale's responses came to. Rows follow the responses."""
+
+    name: str
+    scale: Scale
+    responses: Sequence[Response]
+    observations: Array
+    results: Results
+    alarms: Array
+    evidence: ScaleEvidence | None
+
+    def decisions(self) -> list[Decision]:
+        outcomes, names = self.results.outcomes, self.scale.items.names_by_key
+        next_items = list(map(names.get, outcomes["next_item"].tolist()))
+        reasons = outcomes["reason"].tolist()
+        for row in outcomes["chosen_before"].nonzero()[0].tolist():
+            if earlier := names.get(int(outcomes["chosen_before"][row])):
+                next_items[row], reasons[row] = earlier, GO_ON
+        return list(
+            map(
+                Decision,
+                repeat(self.name),
+                [response.subject for response in self.responses],
+                outcomes["sequence"].tolist(),
+                [response.id for response in self.responses],
+                outcomes["theta"].tolist(),
+                outcomes["se"].tolist(),
+                self.results.estimates.tolist(),
+                self._skills(),
+                next_items,
+                map(bool, reasons),
+                map(REASONS.__getitem__, reasons),
+                repeat(self.scale.bank_version),
+            )
+        )
+
+    def _skills(self) -> list[dict[str, SkillEstimate]]:
+        numbers, sets = self.results.outcomes["skill_set"].tolist(), self.scale.skill_sets
+        if not any(numbers):
+            return [{} for _ in numbers]
+        found = self.results.skills
+        firsts = map(SkillEstimate, found[:, 0, 0].tolist(), found[:, 0, 1].tolist())
+        return [
+            {names[0]: first}
+            if len(names := sets[number]) == 1
+            else {name: SkillEstimate(*found[row, k].tolist()) for k, name in enumerate(names)}
+            for row, (number, first) in enumerate(zip(numbers, firsts, strict=True))
+        ]
+
+
+def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Sequence[Response]]]:
+    """Each scale's name, and the rows and responses that belong to it."""
+    names = {response.scale for response in responses}
+    if len(names) == 1:
+        return [(names.pop(), range(len(responses)), responses)]
+    rows: dict[str, list[int]] = {}
+    for row, response in enumerate(responses):
+        rows.setdefault(response.scale, []).append(row)
+    return [(name, own, [responses[row] for row in own]) for name, own in rows.items()]
+
+
+class Instrument:
+    def __init__(self, name: str, scale: Scale, settings: Settings, *, selects: bool = True) -> None:
+        self.name, self.scale, self.settings = name, scale, settings.of_scale(name)
+        self._desk = Desk.zeros(1)
+        self._desk["rules"] = _rules(self.settings)
+        self._desk["id_retention"], self._desk["selects"] = settings.id_retention_days * DAY, selects
+        self._place = self._desk[["row", "candidate", "alarms"]]
+        self._stock = Stock(scale, self._desk["rules"][0], self.settings.skill_shares, is_needed=selects)
+
+    def step(
+        self,
+        subjects: Subjects,
+        responses: Sequence[Response],
+        arrivals: Array,
+        *,
+        with_evidence: bool = False,
+    ) -> Step:
+        """Measures responses in order, changing their subjects' records and the scale's shared terms."""
+        batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
+        baseline = self._baseline(batch) if with_evidence else None
+        step = self._run(subjects, responses, batch, is_query=False)
+        step.evidence = baseline.evidence() if baseline else None
+        return step
+
+    def current_decision(
+        self, subjects: Subjects, subject: str, session: str | None, candidates: Sequence[str] | None
+    ) -> Decision:
+        """What the subject should be asked now. After a long gap, or in another session, that is a new test."""
+        offered = None if candidates is None else tuple(candidates)
+        query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
+        batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
+        return self._run(subjects, query, batch, is_query=True).decisions()[0]
+
+    def _run(
+        self, subjects: Subjects, responses: Sequence[Response], batch: Batch, *, is_query: bool
+    ) -> Step:
+        count, scale, now = len(responses), self.scale, time.time()
+        setting = Setting(self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count))
+        results = Results(
+            Outcome.zeros(count),
+            np.empty((count, self.settings.estimates)),
+            np.empty((count, MAX_SKILLS, 2)),
+            np.empty(count, Alarm.dtype),
+        )
+        self._place[0] = (0, 0, 0)
+        while (full := run(batch, subjects.records, setting, results, now, is_query)) != DONE:
+            subjects.make_room(len(subjects.records.shelves[full].rows), only=full)
+        alarms = results.alarms[: self._place.item(0)[2]]
+        return Step(self.name, scale, responses, batch.observations, results, alarms, None)
+
+    def _baseline(self, batch: Batch) -> Baseline:
+        answered = set(batch.observations["item"].tolist())
+        items = np.array([*answered.union(batch.candidates.tolist())], np.int64)
+        skill_sets = {
+            *batch.observations["skill_set"].tolist(),
+            *self.scale.fixed["skill_set"][items].tolist(),
+        }
+        return Baseline(self.scale, items, self.scale.skills_in(skill_sets))
+
+
+def _rules(settings: ScaleSettings) -> Array:
+    rules = Rules.zeros(1)
+    has_cut, share = settings.cut is not None, settings.new_item_share
+    for name, value in {
+        "estimates": settings.estimates,
+        "diversity": settings.diversity,
+        "exact_rat": settings.rat == "paper",
+        "score_type": SCORE_TYPES[settings.score_type],
+        "session_gap": settings.session_gap_minutes * 60,
+        "false_alarm_rate": settings.false_alarm_rate,
+        "selector": SELECTORS[settings.selector],
+        "target_success": settings.target_success,
+        "exposure_cap": settings.exposure_cap,
+        "stages": settings.strata,
+        "new_item_period": min(math.ceil(1 / share), 10**9) if share else 0,
+        "min_items": settings.min_items,
+        "max_items": settings.max_items,
+        "max_se": settings.max_se,
+        "reliability": settings.reliability,
+        "cut": settings.cut,
+        "cut_margin": NormalDist().inv_cdf(settings.cut_confidence) if has_cut else 0,
+    }.items():
+        rules[name] = value or 0
+    return rules

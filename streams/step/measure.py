@@ -1,0 +1,137 @@
+"""Takes one score into a subject's record: the filter, the RAT window and the sites."""
+
+import math
+from typing import NamedTuple
+
+from ...models.adaptive.catalog import Shared
+from ...models.adaptive.rat import WINDOW_RESPONSES, add_trial, covers, open_window
+from ...models.adaptive.rules import Rules
+from ...models.compiled import subkernel, wide
+from ...models.dynamics.prior import Dynamics, fade
+from ...models.dynamics.sites import Site, add_site
+from ...models.filter import PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, sum_terms
+from ...models.items import Noise, expected_share, trial_of
+from ...models.keyed import find
+from ...models.likelihood import COUNT, Gaussian, Tilt, Trial, integrate_out, tilt
+from ...state.head import Head
+from ...state.shelf import Shelf, append, keyed, touch, touch_from
+from .columns import Observation
+from .passage import Passage, level_of
+
+
+class Measurement(NamedTuple):
+    expected: float
+    prior: Gaussian  # the level before the response
+    trial: Trial  # the response as a function of the level alone
+    tilt: Tilt  # on the level
+
+
+@subkernel
+def own_item_of(items: Shelf, slot: int, key: int, spare: OwnItem, dynamics: Dynamics) -> OwnItem:
+    """The subject's terms for an item, made on first sight. A one-off prompt gets `spare`, which is empty."""
+    if key == 0:
+        spare.offset.mean, spare.offset.variance, spare.responses, spare.attempts = 0.0, 0.0, 0, 0
+        return spare
+    row = find(keyed(items, slot), key)
+    if row < 0:
+        row = append(items, slot, key)
+        keyed(items, slot).rows[row].offset.variance = dynamics.item_offset_variance
+    touch(items, slot, row)
+    own: OwnItem = keyed(items, slot).rows[row]
+    return own
+
+
+@subkernel
+def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics) -> int:
+    """The row of the subject's terms for a skill, made on first sight and brought up to now."""
+    row = find(keyed(skills, slot), key)
+    is_new = row < 0
+    if is_new:
+        row = append(skills, slot, key)
+    own: OwnSkill = keyed(skills, slot).rows[row]
+    if is_new:
+        own.offset.variance, own.form.variance = dynamics.skill_offset_variance, dynamics.skill_form_variance
+    fade(own.form, dynamics.skill_form_variance, head.form_clock - own.form_clock)
+    own.form_clock = head.form_clock
+    touch(skills, slot, row)
+    return row
+
+
+@subkernel
+def score_type_of(observation: Observation, shared: Shared, rules: Rules) -> int:
+    return int(observation.score_type or shared.items[observation.item].score_type or rules.score_type)
+
+
+@subkernel
+def update_terms(
+    head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise
+) -> Measurement:
+    level, slope = level_of(head), terms.item_terms.slope.mean
+    logit = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
+    trial = trial_of(terms.item, noise, observation.points, observation.out_of, score_type)
+    found = tilt(trial, logit)
+    sum_terms(terms, found)
+    rest = Gaussian(
+        logit.mean - slope * level.mean, max(logit.variance - slope * slope * level.variance, 0.0)
+    )
+    on_level = Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature)
+    return Measurement(
+        expected_share(terms.item, noise, logit), level, integrate_out(trial, slope, rest), on_level
+    )
+
+
+@subkernel
+def has_item_offset(own: OwnItem, supplied: bool, score_type: int) -> bool:
+    """A bank's curve is that of a first try, so it already allows for the subject's offset on the item."""
+    return own.responses > 0 or not supplied or score_type == COUNT
+
+
+@subkernel
+def count_response(head: Head, terms: Terms, observation: Observation) -> None:
+    # A release or a checkpoint learns nothing from being evaluated.
+    teaches = observation.feedback and observation.version == 0 and observation.step != observation.step
+    head.session_length += 1
+    terms.scale.responses += 1
+    terms.item_terms.responses += 1
+    own_item = terms.own_item
+    if own_item.responses == 0:
+        own_item.first_share = round(255 * observation.points / observation.out_of)
+    own_item.responses = min(own_item.responses + 1, 0xFFFF)
+    own_item.attempts = min(own_item.attempts + teaches, PRACTICE_LIMIT)
+
+    practice = 0.0
+    for k in range(len(terms.skill_rows)):
+        own = terms.own_skills[terms.own_skill_rows[k]]
+        terms.skills[terms.skill_rows[k]].responses += 1
+        own.responses += 1
+        own.attempts = min(own.attempts + teaches, PRACTICE_LIMIT)
+        own.in_session = min(own.in_session + 1, 0xFFFF) if own.session == head.sessions & 0xFFFF else 1
+        own.session = head.sessions & 0xFFFF
+        practice += math.log1p(own.attempts) / len(terms.skill_rows)
+    head.practice += (practice - head.practice) / (head.sequence - head.errors)
+
+
+@subkernel
+def extend_window(head: Head, measured: Measurement, passage: Passage, rules: Rules) -> None:
+    window = head.window
+    if passage.starts_afresh or (window.responses >= WINDOW_RESPONSES and not rules.exact_rat):
+        open_window(window, measured.prior, rules.exact_rat)
+    add_trial(window, measured.trial)
+    if not rules.exact_rat and not covers(window, head.terms.level.mean):
+        open_window(window, level_of(head), False)
+
+
+@subkernel
+def leave_site(
+    head: Head, sites: Shelf, slot: int, new: Site, measured: Measurement, dynamics: Dynamics
+) -> None:
+    """Keeps what the response said about the level: the posterior divided by the prior."""
+    prior, found = measured.prior, measured.tilt
+    kept = 1.0 - prior.variance * found.curvature
+    new.precision, new.shift = found.curvature / kept, (found.gradient + prior.mean * found.curvature) / kept
+    new.responses, new.jump, head.jump = 1.0, head.jump, 0.0
+    span = sites.spans[slot]
+    span.size, changed = add_site(
+        keyed(sites, slot).rows, int(span.size), new, wide(head.sequence), int(head.axis), dynamics
+    )
+    touch_from(sites, slot, changed)
