@@ -134,10 +134,12 @@ def _outline(values: Floats) -> NDArray[np.intp]:
 
 def _label_axis(plot: Axes, axis: str) -> None:
     if axis == "time":
-        locator = AutoDateLocator(minticks=3, maxticks=6)  # type: ignore[no-untyped-call]
+        # With a narrower range of tick counts, some spans have no interval that fits.
+        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
         plot.xaxis.set_major_locator(locator)
         plot.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
+        plot.set_xlabel("time (UTC)", loc="left")  # the date stands at the right
     else:
         plot.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
         plot.xaxis.set_major_formatter(EngFormatter(sep=""))
-    plot.set_xlabel({"time": "time (UTC)", "step": "step", "order": "response"}[axis])
+        plot.set_xlabel("step" if axis == "step" else "response")

@@ -92,7 +92,8 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
 
 
 def _read(source: Source) -> Bank:
-    items, lines = [], dict[str, int]()
+    items: list[_Item] = []
+    lines: dict[str, int] = {}
     for header, line, cells in _rows(source):
         try:
             item = _item(cells, header.decimal_comma)
@@ -150,8 +151,8 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
     for batch in read_batches(source, _COLUMNS, choose):
         for line, (_, problem) in batch.unreadable.items():
             raise source.error(line, problem or "is not a JSON object")
-        for cells in batch.cells.iter_rows(named=True):
-            yield batch.header, cells.pop(ROW), {name: text for name, text in cells.items() if text}
+        for row in batch.cells.iter_rows(named=True):
+            yield batch.header, row.pop(ROW), {name: text for name, text in row.items() if text}
 
 
 def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:

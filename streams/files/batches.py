@@ -68,7 +68,10 @@ def _delimited_batches(source: Source, vocabulary: Vocabulary, choose: Choice) -
         within = filled[starts + np.minimum(widths, len(header.names))] - filled[starts]
         fits = (widths >= len(header.names)) & (total == within)
         kept = fits & (total > 0)
-        columns = {name: cleaned.gather(starts[kept] + position) for name, position in chosen.items()}
+        # One gather, since a wide table may have tens of thousands of columns.
+        picked = cleaned.gather(np.add.outer(np.fromiter(chosen.values(), np.int64), starts[kept]).ravel())
+        height = int(kept.sum())
+        columns = {name: picked.slice(at * height, height) for at, name in enumerate(chosen)}
         frame = pl.DataFrame({ROW: rows[kept], **columns})
         totals = _totals_rows(frame)
         unreadable = {}

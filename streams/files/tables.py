@@ -56,7 +56,7 @@ def _frames(source: Source, overrides: Overrides) -> Iterator[pl.DataFrame]:
         _check(source, batch, typed, bad)
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
-        yield typed
+        yield typed[pl.int_range(len(typed), eager=True)]  # a copy lets the batch's other cells go
 
 
 def _check(source: Source, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:

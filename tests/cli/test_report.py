@@ -114,7 +114,7 @@ def test_a_report_of_nothing_says_so(report):
 
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("axis", ["time", "step", "order"])
-@pytest.mark.parametrize("span", [0, 1e-3, 40, 400, 4e3, 4e4, 3e5, 7e5, 4e6, 2e7, 2e8])
+@pytest.mark.parametrize("span", [0, 1e-3, 40, 150, 9e3, 4e4, 2e5, 7e5, 4e6, 2e7, 2e8])
 def test_any_span_is_drawn_without_a_warning(axis, span):
     time = np.array([0, span]) + (1.7e9 if axis == "time" else 1)
     assert trajectory_plot(time, np.zeros(2), np.ones(2), axis=axis).count("<text") >= 5
