@@ -21,6 +21,7 @@ Scale = Literal["standard", "uncorrelated", "rasch", "anchored"]
 
 _LONGEST_LINK = 0.5
 _LONGEST_LINEAR_STEP = 0.3
+_SLOWEST_PACE = 1 / 8
 
 
 class Point(NamedTuple):
@@ -81,14 +82,13 @@ class Problem:
             link + np.tril(link, -1).T + 1e-6 * np.eye(2),
         )
 
-    def improve(self, point: Point, pace: Array) -> Round:
-        """`pace` (items,) is the share of its Newton step that each item takes."""
+    def improve(self, point: Point) -> Round:
         expected = self.expect(point)
         log_prior, pull, curvature = self.prior.at(point.items)
         band = expected.band.copy()
         band[0] = band[0] * (1 + 1e-10) + curvature
         step = solveh_banded(band, expected.gradient + pull, lower=True)
-        items = point.items + self.layout.shorten(point.items, step) * pace[self.layout.item]
+        items = point.items + self.layout.shorten(point.items, step)
         means = self.posteriors.mean
         mean = means.mean(axis=0)
         covariance = self.posteriors.covariance.mean(axis=0) + (means - mean).T @ (means - mean) / len(means)
@@ -139,37 +139,40 @@ class Strides:
 
     def __init__(self, layout: Layout) -> None:
         self._item, self._previous = layout.item, np.zeros(layout.size)
-        self.pace = np.ones(len(layout.first))
+        self._pace = np.ones(len(layout.first))
 
-    def are_long(self, step: Array) -> Array:
-        """Marks the parameters of those items, and adjusts their pace."""
-        long = np.bincount(self._item, np.abs(step) > _LONGEST_LINEAR_STEP, len(self.pace)) > 0
-        swinging = np.bincount(self._item, step * (self._previous + step / 2), len(self.pace)) < 0
-        self.pace[long & swinging] /= 2
+    def paced(self, step: Array) -> tuple[Array, Array]:
+        """The step to take, and which parameters belong to an item that moves far."""
+        far = np.bincount(self._item, np.abs(step) > _LONGEST_LINEAR_STEP, len(self._pace)) > 0
+        swinging = far & (np.bincount(self._item, step * (self._previous + step / 2), len(self._pace)) < 0)
+        self._pace[swinging] = np.maximum(self._pace[swinging] / 2, _SLOWEST_PACE)
         self._previous = step
-        return np.asarray(long[self._item])
+        return step * self._pace[self._item], far[self._item]
 
 
 def maximise(problem: Problem, point: Point, tolerance: float, most_rounds: int) -> Solution:
     """Iterates until no parameter is about to move by `tolerance` standard errors."""
     mixer, strides = Anderson(), Strides(problem.layout)
-    accepted, accepted_residual = None, np.inf
+    fallback, last_objective, last_residual = point, -np.inf, np.inf
     for rounds in range(1, most_rounds):
-        latest = problem.improve(point, strides.pace)
-        now, update = point.flat(), latest.update.flat()
-        residual = float(np.linalg.norm((update - now) * latest.weight))
-        if accepted and latest.objective < accepted.objective and residual > accepted_residual:
-            point, accepted = accepted.update, None
+        expected, objective, update, weight = problem.improve(point)
+        now = point.flat()
+        change = (update.flat() - now) * weight
+        residual = float(np.linalg.norm(change))
+        if objective < last_objective and residual > last_residual:  # the extrapolation did harm
+            point, last_objective = fallback, -np.inf
             mixer.forget()
             continue
-        accepted, accepted_residual = latest, residual
-        linear = ~np.pad(
-            strides.are_long(latest.update.items - point.items), (0, len(now) - len(point.items))
+        step, far = strides.paced(update.items - point.items)
+        fallback, last_objective, last_residual = (
+            update._replace(items=point.items + step),
+            objective,
+            residual,
         )
-        mixed = np.where(linear, mixer.propose(now, update, latest.weight * linear), update)
-        proposal = problem.towards(latest.update, mixed)
-        if np.abs((np.array([update, proposal.flat()]) - now) * latest.weight).max() < tolerance:
-            return Solution(point, latest.expected, rounds, True)
+        near = ~np.pad(far, (0, len(now) - len(far)))
+        mixed = np.where(near, mixer.propose(now, fallback.flat(), weight * near), fallback.flat())
+        proposal = problem.towards(fallback, mixed)
+        if np.abs([change, (proposal.flat() - now) * weight]).max() < tolerance:
+            return Solution(point, expected, rounds, True)
         point = proposal
-    point = accepted.update if accepted else point
-    return Solution(point, problem.expect(point), most_rounds, False)
+    return Solution(fallback, problem.expect(fallback), most_rounds, False)
