@@ -1,0 +1,152 @@
+"""Estimators of ability. Each gives a set of estimates, whose weighted mean chooses the next item."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+from numpy.random import Generator
+from scipy.sparse import csr_array
+from scipy.special import softmax
+
+from ..compiled import Array
+from ..likelihood import TINY
+from .loss import Answers, divide, expand, squared_distance
+from .rat import mode_of, rat_set
+from .response import ResponseModel
+
+MAX_ESTIMATES = 100
+
+_GRID = np.linspace(-5, 5, 201)[:, None]
+_PAIRS_OF_DRAWS = 24
+_LEAST_ERROR = 1e-3  # AdaBoost would give a faultless estimate infinite weight
+
+
+class EstimateSet(NamedTuple):
+    members: Array  # (..., subjects, estimates, dimensions)
+    weights: Array  # (..., subjects, estimates), which sum to 1
+
+    @classmethod
+    def of(cls, members: Array) -> "EstimateSet":
+        return cls(members, np.full(members.shape[:-1], 1 / members.shape[-2]))
+
+    @property
+    def mean(self) -> Array:
+        """The paper's θ*."""
+        return np.asarray((self.weights[..., None] * self.members).sum(axis=-2))
+
+    def spread_around(self, point: Array) -> Array:
+        """The mean of ‖θᵢ - point‖²: Lemma 1's accuracy term at the truth, and its diversity term at θ*."""
+        squares = ((self.members - point[..., None, :]) ** 2).sum(axis=-1)
+        return np.asarray((self.weights * squares).sum(axis=-1))
+
+
+Estimator = Callable[[ResponseModel, Answers, Generator], EstimateSet]
+
+
+@dataclass(frozen=True)
+class _Ensemble:
+    estimates: int = 5
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.estimates <= MAX_ESTIMATES:
+            raise ValueError(f"`estimates` is {self.estimates}, outside 1 to {MAX_ESTIMATES}")
+
+
+@dataclass(frozen=True)
+class RAT(_Ensemble):
+    """RAT over the log posterior, or with `prior=False` the paper's exact form. `diversity` is its λ."""
+
+    diversity: float = 0.1
+    prior: bool = True
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not 0 <= self.diversity < np.inf:
+            raise ValueError(f"`diversity` is {self.diversity:g}, and must be finite and at least 0")
+
+    def __call__(self, model: ResponseModel, answers: Answers, random: Generator) -> EstimateSet:
+        return EstimateSet.of(rat_set(model, answers, self.estimates, self.diversity, prior=self.prior))
+
+
+@dataclass(frozen=True)
+class Bagging(_Ensemble):
+    """Maximum likelihood on bootstrap samples of the answers (Breiman, 1996)."""
+
+    def __call__(self, model: ResponseModel, answers: Answers, random: Generator) -> EstimateSet:
+        shares = answers.weights / answers.weights.sum(axis=1, keepdims=True)
+        samples = random.multinomial(shares.shape[1], shares, (self.estimates, len(shares)))
+        members = [mode_of(model, answers._replace(weights=counts), prior=False) for counts in samples]
+        return EstimateSet.of(np.stack(members, axis=1))
+
+
+@dataclass(frozen=True)
+class AdaBoost(_Ensemble):
+    """Maximum likelihood in rounds, each weighing more the answers that the last one predicted wrongly.
+
+    An estimate with weighted error ε has the vote log((1 - ε) / ε), or none if it is no better than chance.
+    """
+
+    def __call__(self, model: ResponseModel, answers: Answers, random: Generator) -> EstimateSet:
+        members, votes = [], []
+        for _ in range(self.estimates):
+            members.append(mode_of(model, answers, prior=False))
+            is_missed = (model.chances(members[-1], answers.items) > 0.5) != answers.scores
+            total = answers.weights.sum(axis=1, keepdims=True)
+            error = np.clip(
+                (answers.weights * is_missed).sum(axis=1, keepdims=True) / total, _LEAST_ERROR, 0.5
+            )
+            votes.append(np.log((1 - error) / error) + TINY)
+            weights = answers.weights * np.exp(votes[-1] * is_missed)
+            answers = answers._replace(weights=weights * total / weights.sum(axis=1, keepdims=True))
+        return EstimateSet(np.stack(members, axis=1), np.hstack(votes) / np.sum(votes, axis=0))
+
+
+def maximum_likelihood(model: ResponseModel, answers: Answers, random: Generator) -> EstimateSet:
+    return EstimateSet.of(mode_of(model, answers, prior=False)[:, None])
+
+
+def posterior_mean(model: ResponseModel, answers: Answers, random: Generator) -> EstimateSet:
+    """By quadrature in one dimension, and by importance sampling in more."""
+    mean = _mean_on_grid(model, answers) if model.dimensions == 1 else _sampled_mean(model, answers, random)
+    return EstimateSet.of(mean[:, None])
+
+
+def _mean_on_grid(model: ResponseModel, answers: Answers) -> Array:
+    asked, columns = np.unique(answers.items, return_inverse=True)
+    chances = model.chances(_GRID, asked[None]).T
+    log_chances = np.log(np.vstack([1 - chances, chances]) + TINY)
+    outcomes = columns + len(asked) * (answers.scores > 0)
+    starts = np.arange(len(outcomes) + 1) * outcomes.shape[1]
+    counts = csr_array((answers.weights.ravel(), outcomes.ravel(), starts), (len(outcomes), len(log_chances)))
+    return np.asarray(softmax(counts @ log_chances - _GRID.T**2 / 2, axis=1) @ _GRID)
+
+
+def _sampled_mean(model: ResponseModel, answers: Answers, random: Generator) -> Array:
+    """Draws mirrored pairs from the Gaussian at the mode, and weighs them by the real posterior."""
+    mode = mode_of(model, answers, prior=True)
+    root = expand(model, mode, answers).root
+    draws, log_weights = [], []
+    for _ in range(_PAIRS_OF_DRAWS):
+        # With H = rootᵀ root + I, `noise` has the covariance H, so H⁻¹ noise has the covariance H⁻¹.
+        noise = random.normal(size=mode.shape) + np.einsum(
+            "skd,sk->sd", root, random.normal(size=root.shape[:2])
+        )
+        offset = divide(noise, root, 1.0)
+        for theta in mode + offset, mode - offset:
+            log_ratio = (squared_distance(offset, root) - (theta**2).sum(axis=1)) / 2
+            draws.append(theta)
+            log_weights.append(log_ratio - expand(model, theta, answers).loss)
+    return np.asarray(np.einsum("ns,nsd->sd", softmax(log_weights, axis=0), draws))
+
+
+def named_estimators(estimates: int = 5, diversity: float = 0.1) -> dict[str, Estimator]:
+    """Every estimator, by its name in `ogive simulate`."""
+    return {
+        "rat": RAT(estimates, diversity),
+        "paper": RAT(estimates, diversity, prior=False),
+        "ml": maximum_likelihood,
+        "eap": posterior_mean,
+        "bagging": Bagging(estimates),
+        "adaboost": AdaBoost(estimates),
+    }

@@ -1,0 +1,113 @@
+"""The loss of answers, which is minus their log likelihood, and the search for its minima."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ..compiled import Array
+from ..likelihood import TINY
+from .response import ResponseModel
+
+_MOST_ROUNDS = 60
+_FIRST_RADIUS, _WIDEST_RADIUS = 1.0, 4.0
+_SHORTEST_STEP = 1e-3
+_LEAST_GAIN = 1e-5
+
+
+class Answers(NamedTuple):
+    """Each array is subjects x answers. A weight of 0 pads a row."""
+
+    items: Array
+    scores: Array  # 1 or 0
+    weights: Array
+
+    @classmethod
+    def of(cls, items: Array, scores: Array) -> "Answers":
+        """Answers of equal weight. The item -1 pads a row."""
+        return cls(items, scores.astype(float), (items >= 0).astype(float))
+
+    def take(self, rows: Array) -> "Answers":
+        return Answers(self.items[rows], self.scores[rows], self.weights[rows])
+
+
+class Expansion(NamedTuple):
+    """The loss near one ability per subject. Its Fisher information matrix is rootᵀ root."""
+
+    loss: Array  # (subjects,)
+    gradients: Array  # (subjects, answers, dimensions), one for each answer
+    root: Array  # (subjects, answers, dimensions)
+
+
+class Penalty(NamedTuple):
+    """What is added to the loss: precision/2 ‖θ‖² - push/2 ‖θ - anchor‖², with every |θ| at most `bound`."""
+
+    precision: float
+    push: Array  # (subjects,)
+    anchor: Array  # (subjects, dimensions)
+    bound: float
+
+
+def expand(model: ResponseModel, theta: Array, answers: Answers) -> Expansion:
+    items, scores, weights = answers
+    logit, gradient = model.tangent(theta, items)
+    known, span = expit(logit), 1 - model.guess[items] - model.slip[items]
+    right = np.clip(model.guess[items] + span * known, TINY, 1 - TINY)
+    rise, variance = span * known * (1 - known), right * (1 - right)
+    return Expansion(
+        -(weights * np.log(np.where(scores > 0, right, 1 - right))).sum(axis=1),
+        (weights * (right - scores) * rise / variance)[..., None] * gradient,
+        (np.sqrt(weights / variance) * rise)[..., None] * gradient,
+    )
+
+
+def divide(vectors: Array, root: Array, ridge: Array | float) -> Array:
+    """(rootᵀ root + ridge I)⁻¹ vector for each subject, by Woodbury's identity where that is smaller."""
+    ridge, (_, answers, dimensions) = np.reshape(ridge, (-1, 1, 1)), root.shape
+    column = vectors[..., None]
+    if dimensions <= answers:
+        return np.asarray(np.linalg.solve(root.mT @ root + ridge * np.eye(dimensions), column)[..., 0])
+    inner = np.linalg.solve(root @ root.mT + ridge * np.eye(answers), root @ column)
+    return np.asarray(((column - root.mT @ inner) / ridge)[..., 0])
+
+
+def squared_distance(offsets: Array, root: Array) -> Array:
+    """In posterior standard deviations: offsetᵀ (rootᵀ root + I) offset."""
+    return np.asarray((offsets**2).sum(axis=1) + ((root @ offsets[..., None]) ** 2).sum(axis=(1, 2)))
+
+
+def descend(model: ResponseModel, answers: Answers, start: Array, penalty: Penalty) -> Array:
+    """The minimum of loss + penalty that lies downhill from `start`, by Fisher scoring in a trust region."""
+
+    def objective(rows: Array, theta: Array) -> tuple[Array, Array, Array]:
+        loss, gradients, root = expand(model, theta, answers.take(rows))
+        push, away = penalty.push[rows, None], theta - penalty.anchor[rows]
+        value = loss + (penalty.precision * theta**2 - push * away**2).sum(axis=1) / 2
+        gradient = gradients.sum(axis=1) + penalty.precision * theta - push * away
+        is_free = (np.abs(theta) < penalty.bound) | (theta * gradient > 0)
+        root *= is_free[:, None]
+        return value, gradient * is_free, root
+
+    theta, rows = start.copy(), np.arange(len(start))
+    radius = np.full(len(rows), _FIRST_RADIUS)
+    value, gradient, root = objective(rows, theta)
+    for _ in range(_MOST_ROUNDS):
+        # This damping keeps a step within the radius, and vanishes at the minimum.
+        damping = np.linalg.norm(gradient, axis=1) / radius + 1e-9
+        step = divide(gradient, root, np.maximum(penalty.precision - penalty.push[rows], 0) + damping)
+        tried = np.clip(theta[rows] - step, -penalty.bound, penalty.bound)
+        new_value, new_gradient, new_root = objective(rows, tried)
+        gain, length = value - new_value, np.linalg.norm(step, axis=1)
+        better = gain > 0
+        theta[rows[better]] = tried[better]
+        new_value[~better], new_gradient[~better], new_root[~better] = (
+            part[~better] for part in (value, gradient, root)
+        )
+        radius = np.where(better, np.minimum(2 * radius, _WIDEST_RADIUS), length / 3)
+        goes_on = (length > _SHORTEST_STEP) & (np.abs(gain) > _LEAST_GAIN * np.minimum(new_value**2, 1))
+        if not goes_on.any():
+            break
+        rows, radius, value, gradient, root = (
+            part[goes_on] for part in (rows, radius, new_value, new_gradient, new_root)
+        )
+    return theta

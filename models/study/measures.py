@@ -1,0 +1,83 @@
+"""How good the tests were, with 95% intervals from resampling subjects."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiled import Array, allocating_kernel
+from .estimators import EstimateSet
+from .procedure import Tests
+from .response import ResponseModel
+from .subjects import SimulatedSubjects, Subjects
+
+_RESAMPLES = 400
+
+
+class Interval(NamedTuple):
+    value: Array
+    low: Array
+    high: Array
+
+
+def interval(figures: Array) -> Interval:
+    """From an entry of `measure`, or from the difference of two, which is a paired comparison."""
+    is_defined = np.isfinite(figures).all(axis=-1)
+    low, high = (
+        np.quantile(figures[is_defined][1:], [0.025, 0.975], axis=0) if is_defined[0] else figures[[0, 0]]
+    )
+    return Interval(figures[0], low, high)
+
+
+def measure(
+    model: ResponseModel, subjects: Subjects, tests: Tests, steps: Sequence[int] | None = None
+) -> dict[str, Array]:
+    """Figures by name, each resamples x steps. The first row is the real sample, and steps count from 1.
+
+    Simulated subjects give Lemma 1's `mse` = `accuracy_term` - `diversity_term`. Logged ones have no true
+    ability, and give `acc` and `auc` on their meta sets, with `diversity_term`.
+    """
+    path = tests.path if steps is None else EstimateSet(*(part[np.subtract(steps, 1)] for part in tests.path))
+    theta, counts = path.mean, _resamples(len(subjects))
+
+    def averaged(totals: Array, sizes: Array | None = None) -> Array:
+        return np.asarray(counts @ totals.T / (len(subjects) if sizes is None else counts @ sizes[:, None]))
+
+    diversity = averaged(path.spread_around(theta))
+    if isinstance(subjects, SimulatedSubjects):
+        return {
+            "mse": averaged(((theta - subjects.theta) ** 2).sum(axis=-1)),
+            "accuracy_term": averaged(path.spread_around(subjects.theta)),
+            "diversity_term": diversity,
+        }
+    items, scores, weights = subjects.meta
+    owners, places = np.nonzero(weights)
+    hits, areas = [], []
+    for estimate in theta:
+        chances = model.chances(estimate[owners], items[owners, places, None])[:, 0]
+        hits.append(np.bincount(owners, (chances > 0.5) == scores[owners, places], len(subjects)))
+        ranks = np.unique(chances, return_inverse=True)[1]
+        areas.append(_areas_under_roc(ranks, scores[owners, places].astype(np.intp), owners.copy(), counts))
+    accuracy = averaged(np.array(hits), weights.sum(axis=1))
+    return {"acc": accuracy, "auc": np.transpose(areas), "diversity_term": diversity}
+
+
+def _resamples(subjects: int) -> Array:
+    """How often each subject is in each resample. They are the same on every call, so that figures pair."""
+    random, counts = np.random.default_rng(subjects), np.ones((1 + _RESAMPLES, subjects))
+    for row in counts[1:]:
+        row[:] = np.bincount(random.integers(subjects, size=subjects), minlength=subjects)
+    return counts
+
+
+@allocating_kernel
+def _areas_under_roc(ranks: Array, scores: Array, owners: Array, counts: Array) -> Array:
+    """The chance that a right answer outranks a wrong one, a tie counting half. NaN if either is absent."""
+    areas, totals = np.empty(len(counts)), np.empty((2, ranks.max() + 1))
+    for resample in range(len(counts)):
+        totals[:] = 0.0
+        for answer in range(len(ranks)):
+            totals[scores[answer], ranks[answer]] += counts[resample, owners[answer]]
+        wrong, right = totals
+        areas[resample] = (right * (np.cumsum(wrong) - wrong / 2)).sum() / (right.sum() * wrong.sum())
+    return areas
