@@ -61,7 +61,12 @@ def _whole(problem: Problem, point: Point, band: Array, prior: Array, moments: A
     if problem.scale == "uncorrelated":
         turns = _rotations(problem, point)
         information[: layout.size, : layout.size] += 1e4 * information.max() * turns @ turns.T
-    covariance = _inverse(information[None], np.pad(prior, (0, len(moments)), constant_values=1e-6)[None])[0]
+    # The priors do not hold the scale during the fit, so they must not lessen the doubt about it.
+    moves = np.concatenate([_scale_moves(problem, point, axis) for axis in range(layout.dimensions)])
+    pulls = moves * prior
+    belief = 1e-9 * np.eye(len(band))
+    belief[: layout.size, : layout.size] += np.diag(prior) - pulls.T @ np.linalg.pinv(moves @ pulls.T) @ pulls
+    covariance = _inverse(information[None], belief[None])[0]
     diagonals = [np.pad(covariance.diagonal(k), (0, k)) for k in range(layout.bandwidth)]
     return np.array(diagonals)[:, : layout.size]
 
@@ -72,7 +77,7 @@ def _by_item(problem: Problem, band: Array, prior: Array) -> Array:
     sizes = np.diff(first)
     for size in np.unique(sizes[sizes > 0]):
         members = first[:-1][sizes == size, None] + np.arange(size)
-        covariance = _inverse(_blocks(band, members), prior[members])
+        covariance = _inverse(_blocks(band, members), prior[members, None] * np.eye(size))
         for k in range(size):
             result[k, members[:, : size - k]] = covariance.diagonal(k, axis1=1, axis2=2)
     return result
@@ -81,16 +86,22 @@ def _by_item(problem: Problem, band: Array, prior: Array) -> Array:
 def _of_scale(problem: Problem, point: Point, expected: Expectation) -> Array:
     """What the blocks leave out: the doubt about the unit and origin of the scale, which all items share."""
     layout, subjects = problem.layout, len(problem.posteriors.mean)
-    table, band = layout.table(point.items), np.zeros((layout.bandwidth, layout.size))
+    band = np.zeros((layout.bandwidth, layout.size))
     for axis in range(layout.dimensions):
         doubt = np.diag([1 / 2, point.covariance[axis, axis]]) / subjects
         if problem.scale == "anchored":
             doubt = np.linalg.inv(expected.link_information)
-        slope = layout.vector(table[:, axis, None])
-        moves = np.array([slope * (layout.column == axis), slope * (layout.column == layout.dimensions)])
+        moves = _scale_moves(problem, point, axis)
         for k in range(layout.bandwidth):
             band[k, : layout.size - k] += (doubt @ moves[:, k:] * moves[:, : layout.size - k]).sum(axis=0)
     return band
+
+
+def _scale_moves(problem: Problem, point: Point, axis: int) -> Array:
+    """(2, free parameters) how they move with a stretch, and with a shift, of one ability."""
+    layout = problem.layout
+    slope = layout.vector(layout.table(point.items)[:, axis, None])
+    return np.array([slope * (layout.column == axis), slope * (layout.column == layout.dimensions)])
 
 
 def _blocks(band: Array, members: Array) -> Array:
@@ -101,11 +112,11 @@ def _blocks(band: Array, members: Array) -> Array:
 
 def _inverse(information: Array, prior: Array) -> Array:
     """Where the likelihood curves the wrong way, the data are taken to say nothing."""
-    unit = np.sqrt(np.abs(information.diagonal(axis1=1, axis2=2)) + prior)
+    unit = np.sqrt((np.abs(information) + prior).diagonal(axis1=1, axis2=2))
     units = unit[:, :, None] * unit[:, None, :]
     values, axes = np.linalg.eigh(information / units)
     scaled = axes * np.maximum(values, 1e-13)[:, None, :] @ axes.transpose(0, 2, 1)
-    return np.asarray(np.linalg.inv(scaled + prior[:, None, :] * np.eye(unit.shape[1]) / units) / units)
+    return np.asarray(np.linalg.inv(scaled + prior / units) / units)
 
 
 def _rotations(problem: Problem, point: Point) -> Array:

@@ -92,38 +92,42 @@ class Problem:
         means = self.posteriors.mean
         mean = means.mean(axis=0)
         covariance = self.posteriors.covariance.mean(axis=0) + (means - mean).T @ (means - mean) / len(means)
-        update = self._rescaled(Point(items, mean, covariance), expected)
+        update = self._rescaled(Point(items, mean, covariance), point, expected)
         per_sd = 1 / np.sqrt(update.covariance.diagonal())
         weight = Point(np.sqrt(band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
         return Round(expected, expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
 
-    def _rescaled(self, point: Point, expected: Expectation) -> Point:
+    def _rescaled(self, point: Point, previous: Point, expected: Expectation) -> Point:
         """The same fit in terms of stretch @ theta + shift."""
         dimensions, subjects = self.layout.dimensions, len(self.posteriors.mean)
-        stretch = np.eye(dimensions)
+        table, stretch = self.layout.table(point.items), np.eye(dimensions)
         if self.scale == "standard":
             stretch /= np.sqrt(point.covariance.diagonal())
         elif self.scale == "uncorrelated":
-            variances, axes = np.linalg.eigh(point.covariance)
-            stretch = axes / np.sqrt(variances) @ axes.T
+            # Of all rotations, the nearest to the last: errors of quadrature would keep it turning.
+            root = np.linalg.cholesky(point.covariance)
+            overlap = (table[:, :dimensions] @ root).T @ self.layout.table(previous.items)[:, :dimensions]
+            left, _, right = np.linalg.svd(overlap)
+            stretch = np.linalg.inv(root @ left @ right)
         shift = -stretch @ point.mean
         if self.scale == "anchored":
-            sd = np.sqrt(point.covariance[0, 0])
-            growth, move = np.linalg.solve(expected.link_information, expected.link_gradient)
-            excess = max(
-                1, abs(growth) / _LONGEST_LINK, abs(move + growth * point.mean[0]) / sd / _LONGEST_LINK
-            )
-            if not (self.layout.column == 0).any():  # with slopes of 1 there is nothing to stretch
-                growth, move = 0, expected.link_gradient[1] / expected.link_information[1, 1]
-                excess = max(1, abs(move) / _LONGEST_LINK)
-            stretch, shift = stretch + growth / excess, np.array([move / excess])
-        table = self.layout.table(point.items)
+            stretch[0, 0], shift[0] = self._link(point, expected)
         table[:, :dimensions] = table[:, :dimensions] @ np.linalg.inv(stretch)
         table[:, dimensions] -= table[:, :dimensions] @ shift
         # One more subject per dimension, of independent standard abilities, keeps the covariance regular.
         share = self.prior.strength * dimensions / (subjects + self.prior.strength * dimensions)
         covariance = (1 - share) * stretch @ point.covariance @ stretch.T + share * np.eye(dimensions)
         return Point(self.layout.vector(table), stretch @ point.mean + shift, covariance)
+
+    def _link(self, point: Point, expected: Expectation) -> tuple[float, float]:
+        """A Newton step towards the stretch and shift of the abilities that suit the anchors best."""
+        if self.layout.free[:, 0].any():
+            growth, move = np.linalg.solve(expected.link_information, expected.link_gradient)
+        else:  # slopes of 1 cannot be stretched
+            growth, move = 0.0, expected.link_gradient[1] / expected.link_information[1, 1]
+        length = max(abs(growth), abs(move + growth * point.mean[0]) / np.sqrt(point.covariance[0, 0]))
+        share = _LONGEST_LINK / max(length, _LONGEST_LINK)
+        return 1 + share * growth, share * move
 
     def towards(self, point: Point, target: Array) -> Point:
         """As far towards a flat point as is allowed."""

@@ -46,6 +46,8 @@ def calibrate(
     >>> (calibrate(Responses.from_matrix(answers), "rasch").items.b.round() + 0).tolist()
     [-1.0, 0.0, 0.0, 1.0, 2.0]
     """
+    if skills is None:
+        _require_dimensions(dimensions, responses)
     measured = np.ones((responses.items, dimensions), bool) if skills is None else np.asarray(skills) != 0
     scale = _scale_of(responses, model, measured, dimensions, skills is not None, anchors)
     cuts = Cuts.of(responses, _cuts_per_item(responses, model, anchors))
@@ -93,6 +95,12 @@ def calibrate(
     )
 
 
+def _require_dimensions(count: int, responses: Responses) -> None:
+    if not 1 <= count <= min(MAX_DIMENSIONS, responses.items):
+        limits = f"from 1 to {MAX_DIMENSIONS}, and no more than there are items"
+        raise ValueError(f"{count} dimensions cannot be fitted: the number must be {limits}")
+
+
 def _scale_of(
     responses: Responses, model: Model, measured: Array, dimensions: int, by_skill: bool, anchors: Bank | None
 ) -> Scale:
@@ -104,9 +112,7 @@ def _scale_of(
     count = measured.shape[1]
     if dimensions not in (1, count):
         raise ValueError(f"{dimensions} dimensions were asked for, but there are {count} skills")
-    if not 1 <= count <= min(MAX_DIMENSIONS, responses.items):
-        limits = f"from 1 to {MAX_DIMENSIONS}, and no more than there are items"
-        raise ValueError(f"{count} dimensions cannot be fitted: the number must be {limits}")
+    _require_dimensions(count, responses)
     if not measured.any(axis=1).all():
         raise ValueError(f"item {np.argmin(measured.any(axis=1))} has no skill")
     if count > 1 and (model == "rasch" or anchors is not None):
