@@ -18,8 +18,8 @@ from .encoding import encode, with_id
 Event = TypeVar("Event")
 Start = Literal["earliest", "latest"]
 
-# A worker that restarts repeats at most its last batch in each partition, which is smaller than this.
-REPEAT_WINDOW = 50_000
+# A worker that restarts repeats its last fetch of each partition: 2 MiB, or 60,000 of the shortest responses.
+REPEAT_WINDOW = 100_000
 RECORDS_IN_FLIGHT = 5_000
 
 
