@@ -3,7 +3,11 @@
 import typer
 
 from .calibrate import calibrate
+from .demo import demo
+from .replay import replay
 from .send import send
+from .simulate import simulate
+from .serve import serve
 
 app = typer.Typer(
     help="Measure the ability of people and AI models while their answers are still arriving.",
@@ -18,5 +22,9 @@ def main() -> None:
     pass
 
 
+app.command()(demo)
+app.command()(serve)
 app.command()(send)
+app.command()(replay)
 app.command()(calibrate)
+app.command()(simulate)

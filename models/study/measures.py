@@ -22,10 +22,9 @@ class Interval(NamedTuple):
 
 def interval(figures: Array) -> Interval:
     """From an entry of `measure`, or from the difference of two, which is a paired comparison."""
-    is_defined = np.isfinite(figures).all(axis=-1)
-    low, high = (
-        np.quantile(figures[is_defined][1:], [0.025, 0.975], axis=0) if is_defined[0] else figures[[0, 0]]
-    )
+    # A resample without a right or without a wrong answer has no AUC.
+    resamples = np.where(np.isnan(figures[1:]), figures[0], figures[1:])
+    low, high = np.quantile(resamples, [0.025, 0.975], axis=0)
     return Interval(figures[0], low, high)
 
 

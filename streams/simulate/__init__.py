@@ -1,11 +1,12 @@
 """Adaptive tests on a bank, on simulated subjects or on a log: names and files in, a table out.
 
 >>> study = Study.simulated(items=200, subjects=100, length=10).with_noise(guess=0.25, slip=0.05)
->>> outcome = study.run("fisher", "rat")
+>>> outcome = study.run(Method("fisher", "rat"))
 >>> outcome.table().columns[:6]
 ['selector', 'estimator', 'step', 'mse', 'mse_low', 'mse_high']
 """
 
-from .study import Outcome, Study
+from .methods import Method, Outcome
+from .study import Study
 
-__all__ = ["Outcome", "Study"]
+__all__ = ["Method", "Outcome", "Study"]

@@ -9,15 +9,16 @@ from ...models.bank import Bank
 from ...models.study import IRT, Answers, EstimateSet, LoggedSubjects, Subjects, Tests
 from ..engine import Engine
 from ..events import Response
+from .methods import Method
 
 _SCALE = "default"
 _COHORT = 200
 
 
-def bank_of(model: IRT) -> Bank:
+def engine_for(model: IRT, method: Method) -> Engine:
     """Items and skills are named by number. A rate of 0 is left for the engine to learn."""
     a = model.slopes[:, 0]
-    return Bank.of(
+    bank = Bank.of(
         [str(item) for item in range(model.items)],
         a=a,
         b=-model.intercepts / np.where(a == 0, 1, a),
@@ -25,6 +26,7 @@ def bank_of(model: IRT) -> Bank:
         slip=np.where(model.slip > 0, model.slip, np.nan),
         skills=[tuple(map(str, np.flatnonzero(row))) for row in model.q_matrix],
     )
+    return Engine(bank, selector=method.selector, estimates=method.estimates, diversity=method.diversity)
 
 
 def run_live(engine: Engine, subjects: Subjects, length: int, cohort: str) -> Tests:

@@ -3,10 +3,9 @@
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
-import polars as pl
 
 from ...models.bank import Bank
 from ...models.calibration import MAX_DIMENSIONS, Responses, calibrate
@@ -19,50 +18,26 @@ from ...models.study import (
     Selector,
     SimulatedSubjects,
     Subjects,
-    Tests,
-    interval,
     measure,
     named_estimators,
     q_matrix_of,
     run_tests,
 )
 from ...models.study.subjects import candidate_counts
-from ..engine import Engine
 from ..files import read_table
 from ..files.source import StrPath
-from .live import bank_of, learned_noise, run_live, warm_up
+from .live import engine_for, learned_noise, run_live, warm_up
 from .logs import divided_log
+from .methods import Method, Outcome
 
 ModelName = Literal["irt", "mirt", "ncdm"]
 
-SELECTOR_NAMES = (*SELECTORS, "bobcat")
-ESTIMATOR_NAMES = (*named_estimators(), "live")
 MAX_SUBJECTS = MAX_ITEMS = 100_000
 MAX_LENGTH = 500
 MAX_PATH_NUMBERS = 100_000_000
 
 _LENGTH = 20
 _TRAINING_SUBJECTS, _TRAINING_ITEMS = 3000, 60
-
-
-class Outcome(NamedTuple):
-    selector: str
-    estimator: str
-    tests: Tests
-    steps: Sequence[int]
-    figures: dict[str, Array]  # as `measure` gives them
-    learned_noise: tuple[float, float] | None  # the live engine's guess and slip rates
-
-    def table(self) -> pl.DataFrame:
-        """A row for each step, with every figure and its 95% interval."""
-        columns = {
-            name + suffix: values
-            for name, figures in self.figures.items()
-            for suffix, values in zip(("", "_low", "_high"), interval(figures), strict=True)
-        }
-        return pl.DataFrame(
-            {"selector": self.selector, "estimator": self.estimator, "step": self.steps, **columns}
-        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -137,7 +112,7 @@ class Study:
         length: int | None = None,
         seed: int = 0,
     ) -> "Study":
-        """The paper's protocol: fits on 70% of the subjects, and tests 10%, or with `validation` the other 20%.
+        """The paper's protocol: fits 70% of the subjects and tests 10%, or with `validation` the rest.
 
         `bank` gives items their skills. If it is calibrated, `irt` uses its parameters and fits nothing.
         """
@@ -177,54 +152,32 @@ class Study:
             earlier=self.earlier and self.earlier.with_noise(guess, slip, random),
         )
 
-    def run(
-        self,
-        selector: str = "fisher",
-        estimator: str = "rat",
-        *,
-        estimates: int = 5,
-        diversity: float = 0.1,
-        steps: Sequence[int] | None = None,
-    ) -> Outcome:
-        """Tests every subject, and measures at `steps` or at all. The paper's m is `estimates`, λ `diversity`."""
-        check_methods(
-            [selector], [estimator], is_irt=isinstance(self.model, IRT) and self.model.dimensions == 1
-        )
-        estimators, noise = named_estimators(estimates, diversity), None
-        if (
-            numbers := len(self.subjects) * self.length * estimates * self.model.dimensions
-        ) > MAX_PATH_NUMBERS:
+    @property
+    def true_theta(self) -> Array | None:
+        return self.subjects.theta if isinstance(self.subjects, SimulatedSubjects) else None
+
+    def run(self, method: Method, steps: Sequence[int] | None = None) -> Outcome:
+        """Tests every subject, and measures at `steps`, or else at every step."""
+        model, subjects, noise = self.model, self.subjects, None
+        method.check_model(is_irt=isinstance(model, IRT) and model.dimensions == 1)
+        steps = list(steps or range(1, self.length + 1))
+        for step in steps:
+            _require_within("steps", step, 1, self.length)
+        if (numbers := len(subjects) * self.length * method.estimates * model.dimensions) > MAX_PATH_NUMBERS:
             raise ValueError(
-                f"subjects x length x estimates x dimensions is {numbers:,}, and at most {MAX_PATH_NUMBERS:,}"
-                " can be kept: test fewer subjects"
+                f"subjects x length x estimates x dimensions is {numbers:,}, and at most"
+                f" {MAX_PATH_NUMBERS:,} can be kept: test fewer subjects"
             )
-        if estimator == "live" and isinstance(self.model, IRT):
-            engine = Engine(bank_of(self.model), selector=selector, estimates=estimates, diversity=diversity)
+        if method.estimator == "live" and isinstance(model, IRT):
+            engine = engine_for(model, method)
             if self.earlier:
                 warm_up(engine, self.earlier, self.length)
-            tests, noise = run_live(engine, self.subjects, self.length, "tested"), learned_noise(engine)
+            tests, noise = run_live(engine, subjects, self.length, "tested"), learned_noise(engine)
         else:
-            choose = self.bobcat() if selector == "bobcat" else SELECTORS[selector]
-            tests = run_tests(
-                self.model, self.subjects, choose, estimators[estimator], self.length, seed=self.seed
-            )
-        steps = list(steps or range(1, self.length + 1))
-        return Outcome(
-            selector, estimator, tests, steps, measure(self.model, self.subjects, tests, steps), noise
-        )
-
-
-def check_methods(selectors: Sequence[str], estimators: Sequence[str], *, is_irt: bool) -> None:
-    for kind, names, known in (
-        ("selector", selectors, SELECTOR_NAMES),
-        ("estimator", estimators, ESTIMATOR_NAMES),
-    ):
-        for name in sorted(set(names) - set(known)):
-            raise ValueError(f"the {kind} {name!r} is not one of {', '.join(known)}")
-    if "live" in estimators and (not is_irt or "bobcat" in selectors):
-        raise ValueError(
-            f"the estimator 'live' is the service itself, which runs the model irt with {', '.join(SELECTORS)}"
-        )
+            selector = self.bobcat() if method.selector == "bobcat" else SELECTORS[method.selector]
+            estimator = named_estimators(method.estimates, method.diversity)[method.estimator]
+            tests = run_tests(model, subjects, selector, estimator, self.length, seed=self.seed)
+        return Outcome(method, tests, steps, measure(model, subjects, tests, steps), noise)
 
 
 def _check_request(model: str, dimensions: int, earlier: int, length: int | None, seed: int) -> None:

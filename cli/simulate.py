@@ -1,0 +1,183 @@
+"""`ogive simulate`: compares ways of adaptive testing, on simulated or logged subjects."""
+
+from itertools import product
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from .terminal import BankFile, out, progress_bar, reporting_bad_input
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from ..streams.simulate import Study
+
+_METHODS, _SUBJECTS = "Methods", "Subjects"
+_SHOWN_STEPS = (5, 10, 20)
+
+
+def simulate(
+    files: Annotated[
+        list[Path] | None, typer.Argument(help="Logged responses. Without them, subjects are simulated.")
+    ] = None,
+    folder: Annotated[
+        Path, typer.Option("--out", metavar="DIR", help="Where to write the table and plots.")
+    ] = Path("ogive-simulation"),
+    bank: BankFile = None,
+    length: Annotated[int | None, typer.Option(help="Items in a test: 20, if there are as many.")] = None,
+    seed: Annotated[int, typer.Option(help="The same seed gives the same results.")] = 0,
+    model: Annotated[
+        Literal["irt", "mirt", "ncdm"],
+        typer.Option(case_sensitive=False, help="The response model.", rich_help_panel=_METHODS),
+    ] = "irt",
+    dimensions: Annotated[
+        int, typer.Option(help="Abilities of mirt, or skills of random items.", rich_help_panel=_METHODS)
+    ] = 2,
+    selector: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Any of fisher (the default), random, kl, maat, bobcat.",
+            rich_help_panel=_METHODS,
+        ),
+    ] = None,
+    estimator: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAMES",
+            help="Any of rat, paper, ml, eap, live (together the default), bagging, adaboost.",
+            rich_help_panel=_METHODS,
+        ),
+    ] = None,
+    estimates: Annotated[
+        int, typer.Option(help="The size of an estimate set, m.", rich_help_panel=_METHODS)
+    ] = 5,
+    diversity: Annotated[float, typer.Option(help="RAT's lambda.", rich_help_panel=_METHODS)] = 0.1,
+    earlier: Annotated[
+        int,
+        typer.Option(help="Tests that the live engine gives first, to learn from.", rich_help_panel=_METHODS),
+    ] = 2000,
+    subjects: Annotated[int, typer.Option(help="How many to simulate.", rich_help_panel=_SUBJECTS)] = 1000,
+    items: Annotated[
+        int, typer.Option(help="Random items, if no bank is given.", rich_help_panel=_SUBJECTS)
+    ] = 1000,
+    guess: Annotated[
+        float, typer.Option(help="The share of wrong answers that turn right.", rich_help_panel=_SUBJECTS)
+    ] = 0.0,
+    slip: Annotated[
+        float, typer.Option(help="The share of right answers that turn wrong.", rich_help_panel=_SUBJECTS)
+    ] = 0.0,
+    known_noise: Annotated[
+        bool,
+        typer.Option("--known-noise", help="Tell the model of guess and slip.", rich_help_panel=_SUBJECTS),
+    ] = False,
+    synthetic: Annotated[
+        bool,
+        typer.Option(
+            "--synthetic", help="Fit the files, then test simulated subjects.", rich_help_panel=_SUBJECTS
+        ),
+    ] = False,
+    validation: Annotated[
+        bool,
+        typer.Option(
+            "--validation", help="Test the log's validation fifth, to tune on.", rich_help_panel=_SUBJECTS
+        ),
+    ] = False,
+    scale: Annotated[
+        str | None,
+        typer.Option(help="The scale to use, if the files hold several.", rich_help_panel=_SUBJECTS),
+    ] = None,
+) -> None:
+    """Run adaptive tests on simulated or logged subjects, and compare the methods.
+
+    Every selector is run with every estimator. Separate several names with commas.
+    """
+    import polars as pl
+
+    from ..models.study.response import check_noise
+    from ..streams.files import read_bank, write_csv
+    from ..streams.simulate import Method, Study
+    from .report.simulation import write_simulation
+
+    table_file, page_file = folder / "steps.csv", folder / "simulation.html"
+    selectors = _names(selector) or ["fisher"]
+    can_be_live = model == "irt" and "bobcat" not in selectors and estimates <= Method.MAX_LIVE_ESTIMATES
+    estimators = _names(estimator) or ["rat", "paper", "ml", "eap"] + ["live"] * can_be_live
+    with reporting_bad_input(), progress_bar() as bar:
+        # Fitting can be long, so whatever can be refused is refused first.
+        methods = [Method(*pair, estimates, diversity) for pair in product(selectors, estimators)]
+        for method in methods:
+            method.check_model(is_irt=model == "irt")
+        check_noise(guess, slip)
+        _check_paths(files or [], bank, table_file, needs_files=synthetic or validation or scale is not None)
+
+        task = bar.add_task("Testing", total=1 + len(methods))
+        shared: dict[str, Any] = {"dimensions": dimensions, "earlier": earlier, "seed": seed}
+        given = read_bank(bank) if bank else None
+        if files:
+            steps = None if synthetic else length
+            study = Study.logged(
+                files, model, bank=given, scale=scale, validation=validation, length=steps, **shared
+            )
+        if synthetic or not files:
+            source = study.model if files else given
+            study = Study.simulated(source, model, items=items, subjects=subjects, length=length, **shared)
+        study = study.with_noise(guess, slip, known=known_noise)
+        folder.mkdir(parents=True, exist_ok=True)
+        bar.advance(task)
+        outcomes = [study.run(method) for method in bar.track(methods, len(methods) + 1, 1, task)]
+
+        table = pl.concat(outcome.table() for outcome in outcomes)
+        summary = [_describe(study, model, guess, slip, known_noise), *study.notes]
+        summary += [
+            "with {}, the live engine learned a guess rate of {:.1%} and a slip rate of {:.1%}".format(
+                outcome.method.selector, *outcome.learned_noise
+            )
+            for outcome in outcomes
+            if outcome.learned_noise
+        ]
+        write_csv(table, table_file, decimals=5)
+        write_simulation(page_file, study, outcomes, summary)
+    out.print("\n".join(summary))
+    _print_table(table, study.length)
+    out.print(f"wrote {table_file} and {page_file}")
+
+
+def _names(options: list[str] | None) -> list[str]:
+    return list(dict.fromkeys(" ".join(options or []).lower().replace(",", " ").split()))
+
+
+def _check_paths(files: list[Path], bank: Path | None, table_file: Path, *, needs_files: bool) -> None:
+    if needs_files and not files:
+        raise ValueError("--synthetic, --validation and --scale need files of logged responses")
+    if table_file.parent.exists() and not table_file.parent.is_dir():
+        raise ValueError(f"{table_file.parent} is a file; --out names a folder")
+    if table_file.resolve() in {path.resolve() for path in (*files, bank) if path}:
+        raise ValueError(f"{table_file} is an input; write to another folder")
+
+
+def _describe(study: "Study", model: str, guess: float, slip: float, known: bool) -> str:
+    kind = "logged" if study.true_theta is None else "simulated"
+    axes = f" in {study.model.dimensions:,} dimensions" if study.model.dimensions > 1 else ""
+    noise = f"; {guess:.1%} guesses and {slip:.1%} slips, {'known' if known else 'unknown'} to the model"
+    return (
+        f"{len(study.subjects):,} {kind} subjects, tests of {study.length} from {study.model.items:,} items,"
+        f" {model}{axes}{noise if guess or slip else ''}"
+    )
+
+
+def _print_table(table: "pl.DataFrame", length: int) -> None:
+    from rich.table import Table
+
+    steps = sorted({*(step for step in _SHOWN_STEPS if step < length), length})[-3:]
+    for figure in ["mse"] if "mse" in table else ["acc", "auc"]:
+        headings = (f"{figure.upper()} at step {step}" for step in steps)
+        shown = Table("selector", "estimator", *headings, box=None, pad_edge=False)
+        chosen = table.filter(table["step"].is_in(steps))
+        for names, rows in chosen.group_by("selector", "estimator", maintain_order=True):
+            values = rows.select(figure, f"{figure}_low", f"{figure}_high").iter_rows()
+            shown.add_row(*names, *(f"{value:.3f} ± {(high - low) / 2:.3f}" for value, low, high in values))
+        out.print()
+        out.print(shown)
+    out.print("\n± is half of the 95% interval")
