@@ -32,7 +32,7 @@ class Places(NamedTuple):
 def is_affordable(problem: Problem) -> bool:
     """Whether the whole information matrix takes no more than seconds."""
     layout = problem.layout
-    nodes = np.diff(rules_for(layout.dimensions).start)[problem.posteriors.rung]
+    nodes = problem.node_counts()
     touched = np.minimum(np.diff(layout.cuts.answers.start) * float(layout.bandwidth), layout.size)
     return layout.size <= MOST_EXACT_PARAMETERS and bool(nodes @ touched**2 / 2 <= _MOST_EXACT_PRODUCTS)
 

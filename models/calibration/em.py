@@ -12,6 +12,7 @@ from scipy.linalg import solveh_banded
 
 from ..compiled import Array
 from .acceleration import Anderson
+from .grid import expect_on_grid, grid_for
 from .parameters import Layout, Prior
 from .posterior import Population, Posteriors, expect
 from .quadrature import rules_for
@@ -66,12 +67,24 @@ class Problem:
     scale: Scale
     posteriors: Posteriors
 
+    def node_counts(self) -> Array:
+        """About how many nodes of its own each subject has, or would have."""
+        rung = self.posteriors.rung
+        counts = np.diff(rules_for(self.layout.dimensions).start)
+        return np.asarray(counts[rung if rung.any() else rung + self.posteriors.extra_rungs + 1])
+
     def expect(self, point: Point, *, observed: bool = False) -> Expectation:
         layout, table = self.layout, self.layout.table(point.items)
         gradient, information = np.zeros(table.shape), np.zeros((*table.shape, table.shape[1]))
-        state = point.population, rules_for(layout.dimensions), self.posteriors
-        value = expect(layout.cuts.answers, table, *state, observed, gradient, information)
-        value -= len(self.posteriors.mean) * np.linalg.slogdet(point.covariance)[1] / 2
+        given = layout.cuts.answers, table, point.population
+        wanted = self.posteriors, observed, gradient, information
+        # Once subjects have climbed to nodes of their own, they keep them.
+        grid = None if self.posteriors.rung.any() else grid_for(*given, int(self.node_counts()[0]))
+        if grid is None:
+            value = expect(*given, rules_for(layout.dimensions), *wanted)
+            value -= len(self.posteriors.mean) * np.linalg.slogdet(point.covariance)[1] / 2
+        else:
+            value = expect_on_grid(*given, grid, *wanted)
         value += layout.cuts.between @ np.log(-np.expm1(-layout.gaps(table)))
         a = table[layout.anchored, 0]
         link = np.einsum("c,cij->ij", a * a, information[layout.anchored, :2, :2])

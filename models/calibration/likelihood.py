@@ -62,10 +62,7 @@ def clear(values: Array) -> None:
 def log_likelihood(sheet: Sheet, theta: Array, p: Array) -> float:
     """The sum of passed log P + failed log(1 - P) at theta. Fills p (n,)."""
     terms = sheet.terms
-    clear(terms)
-    for column in range(len(theta)):
-        add_multiple(terms, theta[column], sheet.parameters[column])
-    _fill_logistic(terms, p)
+    fill_p(sheet, theta, p)
     if len(sheet.score) == 1:
         return _sum_of_logs(p, sheet.passed, sheet.failed)
     guess, slip = sheet.parameters[-2], sheet.parameters[-1]
@@ -86,6 +83,14 @@ def _sum_of_logs(chance: Array, passed: Array, failed: Array) -> float:
         else:
             total += passed[n] * math.log(chance[n]) + failed[n] * math.log(1 - chance[n])
     return total + math.log(product)
+
+
+@subkernel
+def fill_p(sheet: Sheet, theta: Array, p: Array) -> None:
+    clear(sheet.terms)
+    for column in range(len(theta)):
+        add_multiple(sheet.terms, theta[column], sheet.parameters[column])
+    _fill_logistic(sheet.terms, p)
 
 
 @subkernel

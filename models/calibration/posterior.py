@@ -50,17 +50,23 @@ def expect(
     information: Array,
 ) -> float:
     """Adds the posterior means of each cut's score and curvature to `gradient` (cuts, width) and the lower
-    triangles of `information` (cuts, width, width). Returns the sum of the subjects' log marginals."""
-    total, width = 0.0, parameters.shape[1]
+    triangles of `information` (cuts, width, width). Returns the sum of the subjects' `log_marginal`."""
+    total = 0.0
     for subject in range(len(posteriors.mode)):
         sheet = sheet_of(answers, subject, parameters, len(population.mean))
         nodes = nodes_of(sheet, subject, population, rules, posteriors)
         _store_moments(nodes, posteriors.mean[subject], posteriors.covariance[subject])
-        sums = np.zeros((width * (width + 3) // 2, len(sheet.cut)))
-        _average_derivatives(sheet, nodes, observed, sums)
-        _add_to_cuts(sheet.cut, sums, gradient, information)
+        add_derivatives(sheet, nodes, observed, gradient, information)
         total += nodes.log_marginal
     return total
+
+
+@allocating_kernel
+def add_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, gradient: Array, information: Array) -> None:
+    width = len(sheet.parameters)
+    sums = np.zeros((width * (width + 3) // 2, len(sheet.cut)))
+    _average_derivatives(sheet, nodes, observed, sums)
+    _add_to_cuts(sheet.cut, sums, gradient, information)
 
 
 @allocating_kernel

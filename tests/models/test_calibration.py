@@ -7,7 +7,13 @@ import pytest
 from scipy.special import expit, logsumexp
 
 from ogive.models.bank import Bank
-from ogive.models.calibration import Responses, calibrate, covariance
+from ogive.models.calibration import Responses, calibrate, covariance, em
+
+
+@pytest.fixture(params=["the cheaper nodes", "nodes per subject"])
+def both_quadratures(request, monkeypatch):
+    if request.param == "nodes per subject":
+        monkeypatch.setattr(em, "grid_for", lambda *_: None)
 
 
 def simulate(seed, subjects, items, *, guess=0.0, slip=0.0, mean=0.0, sd=1.0, a=None, b=None, seen=1.0):
@@ -67,6 +73,7 @@ def check_against(function, estimates, errors, fit, rtol=0.01):
     np.testing.assert_allclose(errors, np.sqrt(inverse.diagonal())[: len(errors)], rtol=rtol)
 
 
+@pytest.mark.usefixtures("both_quadratures")
 def test_2pl_is_the_peak_of_the_obvious_likelihood():
     scores, *_ = simulate(1, 800, 5, seen=0.8)
     fit = calibrate(Responses.from_matrix(scores), prior=False)
@@ -78,6 +85,7 @@ def test_2pl_is_the_peak_of_the_obvious_likelihood():
     check_against(function, np.r_[fit.items.a, fit.items.b], np.r_[fit.errors.a, fit.errors.b], fit)
 
 
+@pytest.mark.usefixtures("both_quadratures")
 def test_rasch_frees_the_variance():
     scores, *_ = simulate(2, 800, 6, a=1.0, sd=1.6)
     fit = calibrate(Responses.from_matrix(scores), "rasch", prior=False)
@@ -92,6 +100,7 @@ def test_rasch_frees_the_variance():
 
 
 @pytest.mark.parametrize("model", ["3pl", "4pl"])
+@pytest.mark.usefixtures("both_quadratures")
 def test_guess_and_slip_are_at_the_peak_too(model):
     slip = 0.1 if model == "4pl" else 0.0
     a, b = np.full(7, 3.5), np.linspace(-0.9, 0.9, 7)
@@ -115,6 +124,7 @@ def test_guess_and_slip_are_at_the_peak_too(model):
     check_against(function, np.r_[estimates, fit.mean, fit.covariance[0]], errors, fit)
 
 
+@pytest.mark.usefixtures("both_quadratures")
 def test_graded_items_beside_a_binary_one():
     random = np.random.default_rng(4)
     intercepts = np.array([[2, 0.5, -1], [1, -1, np.nan], [1.5, 0, -2], [0.3, np.nan, np.nan]])
@@ -175,6 +185,7 @@ def test_exploration_finds_the_clusters(dimensions):
     assert 0.5 < fit.theta_se[0].min() < fit.theta_se[0].max() < 1.05
 
 
+@pytest.mark.usefixtures("both_quadratures")
 def test_a_count_is_as_many_answers():
     random = np.random.default_rng(7)
     right = random.binomial(4, expit(random.normal(size=(300, 1)) - random.normal(size=6)))
