@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .banks import format_bank, parse_bank, read_bank, write_bank
+    from .evals import RunInfo, describe
     from .responses import Chunk, read_responses
     from .tables import read_table
     from .writing import write_csv
 
 __all__ = [
     "Chunk",
+    "RunInfo",
+    "describe",
     "format_bank",
     "parse_bank",
     "read_bank",
@@ -25,6 +28,8 @@ __all__ = [
 
 _MODULES = {
     "Chunk": "responses",
+    "RunInfo": "evals",
+    "describe": "evals",
     "read_responses": "responses",
     "read_table": "tables",
     "write_csv": "writing",

@@ -6,6 +6,8 @@ from collections.abc import Mapping, Sequence
 
 # Each field, with the other names that it goes by, the likeliest first.
 Vocabulary = Mapping[str, Sequence[str]]
+# Values that replace a field in every row.
+Overrides = Mapping[str, str | float | bool]
 
 NUMBER_FIELDS = ("score", "min_score", "max_score", "step", "length", "opponent_length")
 LIST_FIELDS = ("skill", "tags", "candidates")

@@ -1,7 +1,7 @@
 """Rows of a file as responses: typed columns, and the JSON that the engine takes."""
 
 import io
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -14,12 +14,13 @@ from ...models.bank import ScoreType
 from ..events import InvalidResponseError, Response, parse_response
 from .batches import ROW, Batch, map_distinct, read_batches
 from .cells import ABSENT, split_names, to_number, to_score
-from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, explain_missing, misspelling
+from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, Overrides, explain_missing, misspelling
 from .delimited import Header
-from .source import Source, StrPath, open_source
+from .evals import is_eval_log
+from .logs import OnRun, log_batches
+from .source import FileError, Source, StrPath, open_source
 from .times import TimeReader
-
-Overrides = Mapping[str, str | float | bool]
+from .wide import WideTable
 
 _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
 _WORDS: dict[str, dict[str, str | None]] = {
@@ -46,35 +47,55 @@ class Chunk:
             raise self.faults.get(self.rows[index], error) from None
 
 
-def read_responses(path: StrPath, overrides: Overrides | None = None) -> Iterator[Chunk]:
-    """Streams CSV, TSV, JSON Lines or Parquet, gzipped or not. `overrides` replace fields in every row."""
-    with open_source(path) as source:
-        reader = ResponseReader(source, overrides or {})
-        for batch in read_batches(source, RESPONSE_COLUMNS, reader.choose):
-            if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
-                yield chunk
+def read_responses(
+    path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
+) -> Iterator[Chunk]:
+    """Streams CSV, TSV, JSON Lines or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
+
+    `overrides` replace fields in every row, and its `metric` chooses among a log's metrics.
+    `on_run` is told of each run in a log.
+    """
+    reader = ResponseReader(str(path), overrides or {})
+    for batch in reader.batches(on_run):
+        if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
+            yield chunk
 
 
 class ResponseReader:
     """Gives the text cells of one file their types."""
 
-    def __init__(self, source: Source, overrides: Overrides) -> None:
-        if unknown := overrides.keys() - RESPONSE_COLUMNS.keys():
+    def __init__(self, name: str, overrides: Overrides) -> None:
+        self._name, self._options = name, overrides
+        self._overrides = {field: value for field, value in overrides.items() if field != "metric"}
+        if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
             raise ValueError(f"`{min(unknown)}` is not a field of a response")
-        self._source, self._overrides = source, overrides
-        self._times = TimeReader(source.name, self._scan_times)
+        self._times = TimeReader(name, self._scan_times)
 
-    def choose(self, header: Header) -> dict[str, int]:
-        columns = header.columns(self._source, RESPONSE_COLUMNS)
+    def batches(self, on_run: OnRun | None, may_be_wide: bool = False) -> Iterator[Batch]:
+        if is_eval_log(self._name):
+            yield from log_batches(self._name, self._options, on_run)
+            return
+        with open_source(self._name) as source:
+            if "metric" in self._options:
+                raise source.error(None, "is a table, and --metric chooses among the metrics of an eval log")
+            choose = partial(self._choose, source)
+            if may_be_wide:
+                wide = WideTable(source, choose, self._overrides)
+                yield from wide.lengthen(read_batches(source, RESPONSE_COLUMNS, wide.choose))
+            else:
+                yield from read_batches(source, RESPONSE_COLUMNS, choose)
+
+    def _choose(self, source: Source, header: Header) -> dict[str, int]:
+        columns = header.columns(source, RESPONSE_COLUMNS)
         given = columns.keys() | self._overrides.keys()
         # Each line of JSON has its own keys, so there a missing field is the fault of that line.
-        if self._source.kind == "json":
+        if source.kind == "json":
             return columns
         required = ["subject", "error" if "error" in given else "score"]
         if "item" not in given and misspelling("item", header.names, RESPONSE_COLUMNS):
             required.append("item")
         if missing := next((name for name in required if name not in given), None):
-            raise self._source.error(header.line, explain_missing(missing, header.names, RESPONSE_COLUMNS))
+            raise source.error(header.line, explain_missing(missing, header.names, RESPONSE_COLUMNS))
         return columns
 
     def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -117,9 +138,9 @@ class ResponseReader:
         if "time" in self._overrides:
             yield pl.DataFrame({ROW: [None], "time": [str(self._overrides["time"])]})
             return
-        if not Path(self._source.name).is_file():
-            raise self._source.error(None, "its times need a second reading, which a pipe does not allow")
-        with open_source(self._source.name) as source:
+        if not Path(self._name).is_file():
+            raise FileError(self._name, None, "its times need a second reading, which a pipe does not allow")
+        with open_source(self._name) as source:
             for batch in read_batches(source, RESPONSE_COLUMNS):
                 if "time" in batch.cells:
                     yield batch.cells

@@ -85,18 +85,18 @@ def split_lines(text: str) -> list[str]:
 
 @contextmanager
 def open_source(path: StrPath) -> Iterator[Source]:
-    with _explaining(str(path)), Path(path).open("rb") as raw:
+    with explaining(str(path)), Path(path).open("rb") as raw:
         yield Source(str(path), raw, os.fstat(raw.fileno()).st_size)
 
 
 @contextmanager
 def open_bytes(name: str, data: bytes) -> Iterator[Source]:
-    with _explaining(name):
+    with explaining(name):
         yield Source(name, io.BufferedReader(io.BytesIO(data)), len(data))
 
 
 @contextmanager
-def _explaining(name: str) -> Iterator[None]:
+def explaining(name: str) -> Iterator[None]:
     try:
         yield
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:

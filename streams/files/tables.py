@@ -7,11 +7,11 @@ from dataclasses import replace
 import polars as pl
 
 from ..events import InvalidResponseError
-from .batches import ROW, Batch, read_batches
-from .columns import RESPONSE_COLUMNS
-from .responses import Overrides, ResponseReader, to_chunk
-from .source import FileError, Source, StrPath, open_source
-from .wide import WideTable
+from .batches import ROW, Batch
+from .columns import Overrides
+from .logs import OnRun
+from .responses import ResponseReader, to_chunk
+from .source import FileError, StrPath
 
 _DEFAULTS = {
     "subject": pl.lit(None, pl.String),
@@ -23,18 +23,19 @@ _DEFAULTS = {
 }
 
 
-def read_table(paths: StrPath | Iterable[StrPath], overrides: Overrides | None = None) -> pl.DataFrame:
+def read_table(
+    paths: StrPath | Iterable[StrPath], overrides: Overrides | None = None, on_run: OnRun | None = None
+) -> pl.DataFrame:
     """One row per response, in file order. The first bad row raises a ValueError with its file and line.
 
     `subject`, `item`, `score`, `min_score`, `max_score` and `scale` are always there, with their
     defaults filled in; another field is there if some file has it. `time` is in Unix seconds, and
     `skill`, `tags` and `candidates` are lists. A row with an `error` may have no score.
-    A wide table is turned into long form.
+    A wide table is turned into long form. `overrides` and `on_run` are as in `read_responses`.
     """
     frames = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        with open_source(path) as source:
-            found = list(_frames(source, overrides or {}))
+        found = list(_frames(str(path), overrides or {}, on_run))
         if not any(map(len, found)):
             raise FileError(str(path), None, "has no responses")
         frames += found
@@ -48,24 +49,23 @@ def read_table(paths: StrPath | Iterable[StrPath], overrides: Overrides | None =
     return table.select(*standard, pl.exclude(ROW, *_DEFAULTS)).drop(ROW, strict=False)
 
 
-def _frames(source: Source, overrides: Overrides) -> Iterator[pl.DataFrame]:
-    reader = ResponseReader(source, overrides)
-    wide = WideTable(source, reader.choose, overrides)
-    for batch in wide.lengthen(read_batches(source, RESPONSE_COLUMNS, wide.choose)):
+def _frames(path: str, overrides: Overrides, on_run: OnRun | None) -> Iterator[pl.DataFrame]:
+    reader = ResponseReader(path, overrides)
+    for batch in reader.batches(on_run, may_be_wide=True):
         typed, bad = reader.convert(batch)
-        _check(source, batch, typed, bad)
+        _check(path, batch, typed, bad)
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
         yield typed[pl.int_range(len(typed), eager=True)]  # a copy lets the batch's other cells go
 
 
-def _check(source: Source, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:
+def _check(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:
     """Every rule of `parse_response` is a bound, so if the most extreme rows pass, all rows do."""
     if not batch.unreadable and not any(column.count() for column in bad) and "score" in typed:
         extremes = typed[_extreme_rows(typed)]
-        if _first_fault(source, replace(batch, cells=extremes), extremes, pl.DataFrame()) is None:
+        if _first_fault(path, replace(batch, cells=extremes), extremes, pl.DataFrame()) is None:
             return
-    if fault := _first_fault(source, batch, typed, bad):
+    if fault := _first_fault(path, batch, typed, bad):
         raise fault
 
 
@@ -91,11 +91,11 @@ def _extreme_rows(typed: pl.DataFrame) -> pl.Series:
     return typed.select(pl.concat(picks).drop_nulls().unique()).to_series()
 
 
-def _first_fault(source: Source, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> FileError | None:
+def _first_fault(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> FileError | None:
     chunk = to_chunk(batch, typed, bad)
     for index, row in enumerate(chunk.rows):
         try:
             chunk.parse(index)
         except InvalidResponseError as error:
-            return source.error(row, str(error))
+            return FileError(path, row, str(error))
     return None

@@ -11,9 +11,8 @@ import polars as pl
 from ...models.bank import MAX_THRESHOLDS
 from .batches import ROW, Batch, Choice, map_distinct
 from .cells import ABSENT, TOTALS, TOTALS_ROW, to_score
-from .columns import RESPONSE_COLUMNS, explain_missing, misspelling
+from .columns import RESPONSE_COLUMNS, Overrides, explain_missing, misspelling
 from .delimited import Header
-from .responses import Overrides
 from .source import FileError, Source
 
 MAX_POINTS = 100  # above this a column holds ids or times, or needs a stated `max_score`
