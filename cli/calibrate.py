@@ -5,7 +5,21 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .terminal import Files, err, out, progress_bar, reporting_bad_input
+from .terminal import (
+    Files,
+    MaxScore,
+    Metric,
+    MinScore,
+    Step,
+    Subject,
+    Version,
+    err,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+    telling_runs,
+)
 
 if TYPE_CHECKING:
     from ..streams.calibrate import CalibratedBank
@@ -42,8 +56,12 @@ def calibrate(
         Literal["grade", "fraction", "count"] | None,
         typer.Option(case_sensitive=False, help="For scores that state none; count is k right of n."),
     ] = None,
-    min_score: Annotated[float | None, typer.Option(help="The lowest score, for every row.")] = None,
-    max_score: Annotated[float | None, typer.Option(help="The highest score, for every row.")] = None,
+    subject: Subject = None,
+    version: Version = None,
+    step: Step = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
     repeats: Annotated[
         Literal["mean", "first", "all"],
         typer.Option(case_sensitive=False, help="What counts when a subject answers an item again."),
@@ -59,13 +77,20 @@ def calibrate(
     from ..streams.calibrate import calibrate as fit
     from ..streams.files import read_bank, read_table, write_csv
 
-    bounds = {"min_score": min_score, "max_score": max_score}
     with reporting_bad_input():
+        overrides = overrides_of(
+            subject=subject,
+            version=version,
+            step=step,
+            metric=metric,
+            min_score=min_score,
+            max_score=max_score,
+        )
         _check_targets([bank_file, abilities], [*files, anchors, items])
         with progress_bar() as bar:
             bar.add_task("Calibrating", total=None)
             result = fit(
-                read_table(files, {name: bound for name, bound in bounds.items() if bound is not None}),
+                read_table(files, overrides, telling_runs()),
                 model,
                 prior=prior,
                 anchors=read_bank(anchors) if anchors else None,

@@ -7,7 +7,24 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .terminal import Config, Files, Kafka, err, out, progress_bar, reporting_bad_input
+from .terminal import (
+    Config,
+    Files,
+    Kafka,
+    MaxScore,
+    Metric,
+    MinScore,
+    Scale,
+    Step,
+    Subject,
+    Version,
+    err,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+    telling_runs,
+)
 
 if TYPE_CHECKING:
     from ..streams.client import Client, KafkaClient
@@ -20,7 +37,13 @@ def send(
         str | None, typer.Option(help="The service.", show_default="http://127.0.0.1:8000")
     ] = None,
     kafka: Kafka = None,
-    scale: Annotated[str | None, typer.Option(help="Put every row on this scale.")] = None,
+    subject: Subject = None,
+    version: Version = None,
+    step: Step = None,
+    scale: Scale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
     config: Config = None,
 ) -> None:
     """Stream files to a running service, over HTTP or through Kafka.
@@ -30,9 +53,18 @@ def send(
     from ..streams.client.upload import upload
 
     gc.set_threshold(200_000)  # the producer makes a future for each record; collecting often costs an eighth
-    overrides = {} if scale is None else {"scale": scale}
     with reporting_bad_input(), _connect(url, kafka, config) as client:
-        uploads = [(file, upload(client, file, overrides)) for file in files]
+        overrides = overrides_of(
+            subject=subject,
+            version=version,
+            step=step,
+            scale=scale,
+            metric=metric,
+            min_score=min_score,
+            max_score=max_score,
+        )
+        tell = telling_runs()
+        uploads = [(file, upload(client, file, overrides, tell)) for file in files]
         bad_rows = sum(_follow(file, chunks) for file, chunks in uploads)
     if bad_rows:
         raise typer.Exit(1)

@@ -1,12 +1,12 @@
 """`ogive simulate`: compares ways of adaptive testing, on simulated or logged subjects."""
 
-from itertools import product
+from itertools import chain, product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .terminal import BankFile, out, progress_bar, reporting_bad_input
+from .terminal import BankFile, out, progress_bar, reporting_bad_input, telling_runs
 
 if TYPE_CHECKING:
     import polars as pl
@@ -96,7 +96,7 @@ def simulate(
     import polars as pl
 
     from ..models.study.response import check_noise
-    from ..streams.files import read_bank, write_csv
+    from ..streams.files import describe, read_bank, write_csv
     from ..streams.simulate import Method, Study
     from .report.simulation import write_simulation
 
@@ -116,6 +116,9 @@ def simulate(
         shared: dict[str, Any] = {"dimensions": dimensions, "earlier": earlier, "seed": seed}
         given = read_bank(bank) if bank else None
         if files:
+            tell = telling_runs()
+            for run in chain.from_iterable(map(describe, files)):
+                tell(run)
             steps = None if synthetic else length
             study = Study.logged(
                 files, model, bank=given, scale=scale, validation=validation, length=steps, **shared

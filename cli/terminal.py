@@ -1,24 +1,61 @@
 """What all commands share: options, progress bars and the way bad input is reported."""
 
-from collections.abc import Iterator
+import sys
+import threading
+from collections.abc import Callable, Coroutine, Iterator
 from contextlib import contextmanager
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+if TYPE_CHECKING:
+    from ..streams.files import RunInfo
 
 # Names come from users' data, so nothing printed is read as markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
 
 Files = Annotated[
-    list[Path], typer.Argument(help="CSV, TSV, JSON Lines or Parquet files of responses, gzipped or not.")
+    list[Path],
+    typer.Argument(
+        help="Responses in CSV, TSV, JSON Lines or Parquet, gzipped or not;"
+        " or logs of lm-eval, Inspect, HELM or promptfoo, or folders of them."
+    ),
 ]
 Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
 BankFile = Annotated[Path | None, typer.Option(help="A table of items and their parameters.")]
 Kafka = Annotated[str | None, typer.Option(metavar="HOSTS", help="Kafka brokers, separated by commas.")]
+
+_reading = partial(typer.Option, rich_help_panel="Reading")
+Subject = Annotated[str | None, _reading(help="The subject of every row, in place of the file's.")]
+Version = Annotated[str | None, _reading(help="The version of every row, in place of the file's.")]
+Step = Annotated[int | None, _reading(min=0, help="The training step of every row.")]
+Scale = Annotated[str | None, _reading(help="Put every row on this scale.")]
+Metric = Annotated[str | None, _reading(help="The metric to take from eval logs that have several.")]
+MinScore = Annotated[float | None, _reading(help="The lowest score, for every row.")]
+MaxScore = Annotated[float | None, _reading(help="The highest score, for every row.")]
+
+
+def overrides_of(**flags: str | float | None) -> dict[str, str | float]:
+    """The flags that were given, as the readers of files take them."""
+    if empty := [name for name, value in flags.items() if value == ""]:
+        raise ValueError(f"--{empty[0]} is empty")
+    return {name: value for name, value in flags.items() if value is not None}
+
+
+def telling_runs() -> Callable[["RunInfo"], None]:
+    """An `on_run` for the readers of files. It prints each remark on the logs once."""
+    tell_once = cache(err.print)
+
+    def tell(run: "RunInfo") -> None:
+        for remark in run.remarks():
+            tell_once(remark)
+
+    return tell
 
 
 @contextmanager
@@ -35,3 +72,23 @@ def progress_bar() -> Progress:
     description = TextColumn("{task.description}", markup=False)
     columns = description, BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     return Progress(*columns, console=err, disable=not err.is_terminal)
+
+
+@contextmanager
+def waiting() -> Iterator[None]:
+    """Explains a slow start, which is usually the first."""
+    message = "Starting. The first run compiles Ogive's kernels, which takes about half a minute."
+    timer = threading.Timer(4, err.print, [message])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+
+
+def run_async(main: Coroutine[Any, Any, None]) -> None:
+    if sys.platform == "win32":
+        from asyncio import run
+    else:
+        from uvloop import run
+    run(main)

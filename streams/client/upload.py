@@ -1,12 +1,15 @@
 """Sends a file of responses, so that sending it again changes nothing."""
 
 import hashlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from ..events import MAX_RESPONSE_BYTES, InvalidResponseError, parse_response
 from ..files import Chunk, read_responses
+from ..files.columns import Overrides
+from ..files.evals import is_eval_log
+from ..files.logs import OnRun
 from .http import Client
 from .kafka import KafkaClient
 
@@ -20,10 +23,12 @@ class Sent(NamedTuple):
     progress: float
 
 
-def upload(client: Client | KafkaClient, file: Path, overrides: Mapping[str, str]) -> Iterator[Sent]:
+def upload(
+    client: Client | KafkaClient, file: Path, overrides: Overrides, on_run: OnRun | None = None
+) -> Iterator[Sent]:
     """Checks now that the file can be read. Iterating sends it, in order, and tells of each chunk."""
-    id_prefix = _fingerprint(file, overrides)
-    return (_send(client, chunk, id_prefix) for chunk in read_responses(file, overrides))
+    id_prefix = b"" if is_eval_log(file) else _fingerprint(file, overrides)  # a log's rows come with ids
+    return (_send(client, chunk, id_prefix) for chunk in read_responses(file, overrides, on_run))
 
 
 def _send(client: Client | KafkaClient, chunk: Chunk, id_prefix: bytes) -> Sent:
@@ -36,7 +41,7 @@ def _send(client: Client | KafkaClient, chunk: Chunk, id_prefix: bytes) -> Sent:
     return Sent(len(rows) - len(faults), faults, chunk.progress)
 
 
-def _fingerprint(file: Path, overrides: Mapping[str, str]) -> bytes:
+def _fingerprint(file: Path, overrides: Overrides) -> bytes:
     if not file.is_file():
         problem = "is not a regular file, which ids need: they derive from its hash"
         raise ValueError(f"{file}: {problem if file.exists() else 'there is no such file'}")

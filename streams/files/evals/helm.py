@@ -130,6 +130,7 @@ def _read_run(folder: Path, wanted: str | None) -> Run:
         model=Model(adapter.model, iso_time(finished) if finished else content, None),
         time=finished or spec_file.stat().st_mtime,
         metric=samples.choose([wanted, _MAIN_METRICS[0], by_choice, *_MAIN_METRICS]),
+        metrics=tuple(sorted(samples.metrics, key=lambda name: name not in _MAIN_METRICS)),
         planned=len(errors) or None,
         status="finished" if stats_file.exists() else "unfinished",
         limited=len({instance for _, instance in trials}) == adapter.max_eval_instances,

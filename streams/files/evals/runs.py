@@ -10,6 +10,7 @@ from typing import Literal
 from .names import Model, fitted
 
 MAX_ERROR_LENGTH = 200
+_METRICS_SHOWN = 5
 
 Tool = Literal["lm-eval", "Inspect", "HELM", "promptfoo"]
 Status = Literal["finished", "cancelled", "failed", "unfinished"]
@@ -51,6 +52,22 @@ class RunInfo:
         elif not self.responses:
             reasons.append("it has no samples")
         return " and ".join(reasons) or None
+
+    def remarks(self) -> list[str]:
+        """What a user should be told. Runs that are alike give equal lines, so that each is told once."""
+        lines = [f"{self.tool}: {note}" for note in self.notes]
+        if self.metric:
+            others = [metric for metric in self.metrics if metric != self.metric]
+            listed = "; ".join(others[:_METRICS_SHOWN]) + ("; ..." if len(others) > _METRICS_SHOWN else "")
+            choice = f" (--metric chooses another: {listed})" if others else ""
+            direction = ", where lower is better" if self.lower_is_better else ""
+            lines.append(f"{self.tool}: scores are {self.metric}{direction}{choice}")
+        place = f"{self.path}: {self.subject} on {self.task}"
+        if self.shortfall:
+            lines.append(f"{place} is incomplete: {self.shortfall}")
+        if self.errored or self.unscored:
+            lines.append(f"{place} has {self.errored:,} errored and {self.unscored:,} unscored samples")
+        return lines
 
 
 @dataclass(frozen=True)
