@@ -6,8 +6,8 @@ from .calibrate import calibrate
 from .demo import demo
 from .replay import replay
 from .send import send
-from .simulate import simulate
 from .serve import serve
+from .simulate import simulate
 
 app = typer.Typer(
     help="Measure the ability of people and AI models while their answers are still arriving.",

@@ -4,7 +4,7 @@ import shutil
 import socket
 import subprocess
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -47,7 +47,7 @@ def answers_ok(port: int, path: str) -> bool:
 
 @contextmanager
 def running(
-    command: Sequence[str], log: Path, ready: Callable[[], bool]
+    command: Sequence[str], log: Path, ready: Callable[[], bool], environment: Mapping[str, str] | None = None
 ) -> Iterator[subprocess.Popen[bytes]]:
     """Starts a command, waits until it is `ready`, and stops it afterwards. Its output goes to `log`."""
     # In a session of its own the server misses Ctrl-C, so servers stop in the reverse of their starting
@@ -61,6 +61,7 @@ def running(
             stdout=output,
             stderr=output,
             start_new_session=True,
+            env=environment,
         )
     try:
         deadline = time.monotonic() + START_SECONDS

@@ -8,12 +8,12 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
-from .processes import LOOPBACK, StartError, answers_ok, claim_port, running
+from .processes import LOOPBACK, StartError, claim_port
 from .programs import STACK, InstallError
 from .services import kafka, prometheus, redis
+from .worker import worker
 
 
 @dataclass(frozen=True)
@@ -38,12 +38,9 @@ def stack(
     with ExitStack() as servers:
         hosts = servers.enter_context(kafka(folder, kafka_port))
         url = servers.enter_context(redis(folder, redis_port))
-        serve = [sys.executable, "-m", "ogive.cli", "serve", "--kafka", hosts, "--redis", url]
-        workers = {}
-        for number, port in enumerate(map(claim_port, worker_ports), start=1):
-            command = [*serve, "--host", LOOPBACK, "--port", str(port)]
-            worker = running(command, folder / f"worker-{number}.log", partial(answers_ok, port, "/readyz"))
-            workers[f"http://{LOOPBACK}:{port}"] = servers.enter_context(worker)
+        settings = {"kafka": hosts, "redis": url, "host": LOOPBACK}
+        served = [servers.enter_context(worker(folder, settings, port)) for port in worker_ports]
+        workers = {each.url: each.process for each in served}
         yield Stack(
             hosts, url, servers.enter_context(prometheus(folder, [*workers], prometheus_port)), workers
         )
@@ -69,7 +66,7 @@ def _watch(servers: Stack, folder: Path) -> None:
     for name, place in [*places, *(("Worker", url) for url in servers.workers), ("Data, logs", str(folder))]:
         print(f"{name:<12}{place}")
     print(f"\nTry: ogive send FILE --kafka {servers.kafka}\nCtrl-C stops everything.", flush=True)
-    while all(worker.poll() is None for worker in servers.workers.values()):
+    while all(process.poll() is None for process in servers.workers.values()):
         time.sleep(0.5)
     sys.exit(f"error: a worker has stopped; its log is in {folder}")
 

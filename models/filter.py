@@ -11,7 +11,7 @@ Offsets and forms enter through loadings that the scale learns, so they fade whe
 import math
 from typing import NamedTuple
 
-from .compiled import F32, F64, I32, I64, U8, U16, Array, Record, subkernel
+from .compiled import F32, F64, I32, I64, U8, U16, Array, Record, kernel, subkernel
 from .items import Item
 from .likelihood import Gaussian, Tilt
 
@@ -178,7 +178,7 @@ def practice_gain(scale: ScaleTerms, skill: SkillTerms, own: OwnSkill) -> float:
     return (scale.skill_gain.mean + skill.gain.mean) * math.log1p(own.attempts)
 
 
-@subkernel
+@kernel
 def skill_ability(
     level: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, local: float
 ) -> Gaussian:

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import numpy as np
 
-from ..models.compiled import I64, Array, Record, subkernel
+from ..models.compiled import I64, Array, Record, kernel
 
 _BINS, _WIDTH = 160, 0.1
 _CENTRES = (np.arange(_BINS) - (_BINS - 1) / 2) * _WIDTH
@@ -15,7 +15,7 @@ class Census(Record):
     subjects: Annotated[Array, I64, _BINS]
 
 
-@subkernel
+@kernel
 def count_subject(census: Census, theta: float, change: int) -> None:
     census.subjects[int(min(max(theta / _WIDTH + _BINS / 2, 0.0), _BINS - 1.0))] += change
 

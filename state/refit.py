@@ -34,13 +34,13 @@ def is_due(scale: Scale) -> bool:
     return scale.responses >= max((1.25 if last < _SAMPLE_ANSWERS else 2) * last, _FIRST_REFIT)
 
 
-def holds_still(scale: Scale) -> bool:
+def is_worthwhile(scale: Scale) -> bool:
     """The fit takes ability as constant over a test. Where form swings, a bad spell would pass for slips."""
     terms, dynamics = scale.own.terms[0], scale.fitted["dynamics"][0]
     swing = terms["form_loading"]["mean"] ** 2 * dynamics["form_variance"]
     if len(scale.skills):
         swing += terms["skill_form_loading"]["mean"] ** 2 * dynamics["skill_form_variance"]
-    return bool(swing * scale.local_loading**2 < _STILL_VARIANCE)
+    return bool(_takes_scale_rates(scale.fixed).any() and swing * scale.local_loading**2 < _STILL_VARIANCE)
 
 
 def _takes_scale_rates(fixed: Array) -> Array:
@@ -51,7 +51,7 @@ def _takes_scale_rates(fixed: Array) -> Array:
 
 def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
     """Subjects' first right or wrong answers to well-known items that take the scale's rates."""
-    histories = [rows[:SAMPLE_ITEMS] for rows in own_items] if holds_still(scale) else []
+    histories = [rows[:SAMPLE_ITEMS] for rows in own_items] if is_worthwhile(scale) else []
     subjects = np.repeat(np.arange(len(histories)), np.array([len(rows) for rows in histories], int))
     seen = np.frombuffer(b"".join(rows.tobytes() for rows in histories), OwnItem.dtype)
     keys = scale.items.keys[: len(scale.items)]

@@ -269,6 +269,10 @@ class Baseline:
         self._census = scale.census.view(np.int64).copy()
         self._unanswered = item_rows[scale.items.terms["responses"][item_rows] == 0]
 
+    @classmethod
+    def of_census(cls, scale: Scale) -> "Baseline":
+        return cls(scale, np.zeros(0, np.int64), np.zeros(0, np.int64))
+
     def evidence(self) -> ScaleEvidence:
         scale, new = self._scale, self._unanswered
         skill_sets = zip(new.tolist(), scale.fixed["skill_set"][new].tolist(), strict=True)

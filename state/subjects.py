@@ -59,21 +59,18 @@ class StoredSubject(NamedTuple):
     field: bytes
     value: bytes
 
-    @property
-    def head(self) -> Array:
-        return np.frombuffer(self.value, Head.dtype, 1, _SIZES.size)
-
-    def page_fields(self, lists: Iterable[int] = ALL_LISTS) -> list[bytes]:
-        sizes = _SIZES.unpack_from(self.value)
+    def page_fields(self, lists: Iterable[int], most_rows: int | None) -> list[bytes]:
+        sizes = [min(size, most_rows or size) for size in _SIZES.unpack_from(self.value)]
         return [_page_field(self.field, n, page) for n in lists for page in range(sizes[n] // PAGE_ROWS)]
 
-    def rows(self, list_number: int, pages: dict[bytes, bytes]) -> Array:
+    def rows(self, list_number: int, pages: dict[bytes, bytes], most_rows: int | None) -> Array:
+        """The rows of a list. `most_rows` is a whole number of pages."""
         sizes = _SIZES.unpack_from(self.value)
         tails = [size % PAGE_ROWS * row.dtype.itemsize for size, row in zip(sizes, ROW_TYPES, strict=True)]
         start = _TAILS_AT + sum(tails[:list_number])
-        parts = [pages[field] for field in self.page_fields([list_number])]
+        parts = [pages[field] for field in self.page_fields([list_number], most_rows)]
         parts.append(self.value[start : start + tails[list_number]])
-        return np.frombuffer(b"".join(parts), ROW_TYPES[list_number].dtype)
+        return np.frombuffer(b"".join(parts), ROW_TYPES[list_number].dtype)[:most_rows]
 
 
 class Changes(NamedTuple):
@@ -114,12 +111,12 @@ class Subjects:
         self.records = Records(grown(records.heads, subjects), grown(records.closed, subjects), *shelves)
 
     def restore(
-        self, stored: StoredSubject, pages: dict[bytes, bytes], lists: Iterable[int] = ALL_LISTS
+        self, stored: StoredSubject, pages: dict[bytes, bytes], lists: Iterable[int], most_rows: int | None
     ) -> int:
         slot = self.add(*names_of(stored.field))
-        self.records.heads[slot : slot + 1].view(np.uint8)[:] = stored.head.view(np.uint8)
+        self.records.heads[slot : slot + 1].view(np.uint8).data[:] = stored.value[_SIZES.size : _TAILS_AT]
         for number in lists:
-            rows = stored.rows(number, pages)
+            rows = stored.rows(number, pages, most_rows)
             while not _fill(self.records.shelves[number], slot, rows):
                 self.make_room(2 * len(rows) + PAGE_ROWS, only=number)
             if number != SITES and len(rows):
@@ -186,7 +183,7 @@ def _copy(target: Array, at: int, source: Array) -> int:
     return at + len(source)
 
 
-@subkernel
+@allocating_kernel
 def _tail(rows: _Bytes, slot: int) -> Array:
     span = rows.spans[slot]
     end = span.start + span.size
@@ -205,7 +202,7 @@ def _pack(heads: Array, lists: tuple[_Bytes, ...], slots: Array) -> tuple[Array,
         for rows in lists:
             ends[place + 1] += len(_tail(rows, slot))
     packed, sizes = np.empty(ends[-1], np.uint8), np.empty(len(lists), np.uint32)
-    pages = [(0, 0, 0, 0, 0)][:0]
+    pages = [(0, 0, 0, 0, 0)]  # tells Numba the type, and is left out below
     for place, slot in enumerate(slots):
         for number in range(len(lists)):
             sizes[number] = lists[number].spans[slot].size
@@ -214,7 +211,7 @@ def _pack(heads: Array, lists: tuple[_Bytes, ...], slots: Array) -> tuple[Array,
         for number in range(len(lists)):
             at = _copy(packed, at, _tail(lists[number], slot))
             _list_changed_pages(lists[number], slot, number, pages)
-    return packed, ends, np.array(pages, np.int64).reshape(-1, 5)
+    return packed, ends, np.array(pages, np.int64)[1:]
 
 
 @allocating_kernel

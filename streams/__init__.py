@@ -12,12 +12,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from .client import Client, KafkaClient, RefusedError
+    from .engine import Engine
     from .events import Alert, Decision, Rejection, Response, SubjectSummary, Trajectory
 
 __all__ = [
     "Alert",
     "Client",
     "Decision",
+    "Engine",
     "KafkaClient",
     "RefusedError",
     "Rejection",
@@ -32,4 +34,6 @@ def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
     events = import_module(".events", __name__)
-    return getattr(events, name, None) or getattr(import_module(".client", __name__), name)
+    return getattr(events, name, None) or getattr(
+        import_module(".engine" if name == "Engine" else ".client", __name__), name
+    )

@@ -87,6 +87,9 @@ class AlertBook:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))
         return sorted(found, key=lambda alert: alert.sequence)
 
+    def has_open_regression(self, scale: str, subject: str) -> bool:
+        return any(map(is_open_regression, self.of_subject(scale, subject)))
+
     def accept(self, alert_id: str) -> Alert:
         return self._file(replace(self.alerts[alert_id], status="accepted"))
 

@@ -1,6 +1,8 @@
 """What users send and what they get back, and the one place where a response is checked."""
 
 import re
+from collections.abc import Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
 
@@ -144,7 +146,9 @@ class Trajectory(Struct):
     forecast: list[TrajectoryPoint]
 
 
-Cause = Literal["not_json", "missing_field", "invalid_field", "out_of_range", "too_large", "limit"]
+Cause = Literal[
+    "not_json", "missing_field", "invalid_field", "out_of_range", "too_large", "limit", "internal"
+]
 
 
 class Rejection(Struct):
@@ -157,6 +161,15 @@ class Rejection(Struct):
     original: bytes
 
 
+class Problem(Struct):
+    """The body of an HTTP error. `index` is the place of a bad response in an array."""
+
+    error: str
+    cause: str | None = None
+    field: str | None = None
+    index: int | None = None
+
+
 class InvalidResponseError(ValueError):
     def __init__(self, cause: Cause, field: str | None, problem: str) -> None:
         super().__init__(f"`{field}` {problem}" if field else problem)
@@ -164,7 +177,7 @@ class InvalidResponseError(ValueError):
         self.field = field
 
     def rejection(self, source: str, original: bytes) -> Rejection:
-        return Rejection(self.cause, self.field, str(self), source, original)
+        return Rejection(self.cause, self.field, str(self), source, original[:MAX_RESPONSE_BYTES])
 
 
 def _unix_seconds(time: float | str) -> float:
@@ -209,12 +222,26 @@ def parse_response(raw: bytes) -> Response:
         return _parse_loose(raw)
 
 
+def parse_responses(raws: Sequence[bytes]) -> tuple[list[Response], dict[int, InvalidResponseError]]:
+    """The usable responses in order, and by position what is wrong with the others."""
+    if max(map(len, raws), default=0) <= MAX_RESPONSE_BYTES:
+        with suppress(ValueError, RecursionError):
+            return list(map(_decode_exact, raws)), {}
+    responses, faults = [], {}
+    for row, raw in enumerate(raws):
+        try:
+            responses.append(parse_response(raw))
+        except InvalidResponseError as fault:
+            faults[row] = fault
+    return responses, faults
+
+
 def _parse_loose(raw: bytes) -> Response:
     """Accepts numbers as ids, text or true and false as scores, and empty fields. Explains all else."""
     try:
         fields = msgspec.json.decode(raw)
     except (ValueError, RecursionError) as error:
-        raise _explain_malformed(raw, error) from None
+        raise explain_malformed(raw, error) from None
     if not isinstance(fields, dict):
         raise InvalidResponseError("not_json", None, "a response must be a JSON object")
     present = {name: _loosen(name, value) for name, value in fields.items() if value not in (None, "")}
@@ -236,7 +263,7 @@ def _as_text(value: Any) -> Any:
     return str(value) if type(value) is int else value
 
 
-def _explain_malformed(raw: bytes, error: Exception) -> InvalidResponseError:
+def explain_malformed(raw: bytes, error: Exception) -> InvalidResponseError:
     # Python's own encoder writes NaN and Infinity, which JSON does not have.
     if found := re.search(rb'"(\w{1,40})"\s*:\s*(NaN|-?Infinity)', raw):
         return InvalidResponseError("invalid_field", found[1].decode(), f"is {found[2].decode()}")

@@ -9,6 +9,8 @@ from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSett
 
 from ..models.bank import ScoreType
 
+MAX_SCALES = 10_000
+
 Share = Annotated[float, Field(gt=0, lt=1)]
 
 

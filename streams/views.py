@@ -20,13 +20,13 @@ def history_of(subjects: Subjects, slot: int) -> History:
 
 def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) -> SubjectSummary:
     """Raises `KeyError` if the subject has a skill that this copy of the scale has not heard of."""
-    head, terms = subjects.records.heads[slot], scale.own.terms.view(np.recarray)[0]
-    level = Gaussian(decision.theta - terms.skill_gain.mean * float(head["practice"]), decision.se**2)
+    head, terms = subjects.records.heads[slot], scale.own.terms[0]
+    level = Gaussian(decision.theta - float(terms["skill_gain"]["mean"] * head["practice"]), decision.se**2)
     local = scale.local_loading
     skills = {}
-    for own in subjects.rows(slot, SKILLS).copy().view(np.recarray):
-        name = scale.skills.names_by_key[int(own.key)]
-        skill = scale.skills.terms.view(np.recarray)[scale.skills.rows[name]]
+    for own in subjects.rows(slot, SKILLS).copy():
+        name = scale.skills.names_by_key[int(own["key"])]
+        skill = scale.skills.terms[scale.skills.rows[name]]
         mean, variance = skill_ability(level, terms, skill, own, local)
         skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
     counts = decision.sequence, int(head["errors"])

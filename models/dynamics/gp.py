@@ -32,7 +32,7 @@ class LevelProcess(gpytorch.models.ExactGP):  # type: ignore[misc]
         self.kernel = BrownianKernel()
 
     def forward(self, clocks: torch.Tensor) -> Any:
-        covariance = self.kernel(clocks).to_dense()
+        covariance = self.kernel(clocks).evaluate_kernel()
         return gpytorch.distributions.MultivariateNormal(torch.zeros_like(clocks[..., 0]), covariance)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator
 from typing import Self
 from urllib.parse import quote, urlencode
 
-import msgspec
 import urllib3
 from msgspec.json import decode
 
@@ -13,18 +12,12 @@ from ..events import (
     MAX_RESPONSES_PER_REQUEST,
     Alert,
     Decision,
+    Problem,
     Response,
     SubjectSummary,
     Trajectory,
 )
 from .encoding import encode, with_id
-
-
-class _Problem(msgspec.Struct):
-    error: str
-    cause: str | None = None
-    field: str | None = None
-    index: int | None = None
 
 
 class RefusedError(ValueError):
@@ -87,9 +80,17 @@ class Client:
             decisions += decode(reply, type=list[Decision])
         return decisions
 
-    def next(self, subject: str, scale: str = "default") -> Decision:
-        """The current decision; for a new subject, the first item."""
-        return decode(self._request("GET", f"{_subject_path(scale, subject)}/next"), type=Decision)
+    def next(
+        self,
+        subject: str,
+        scale: str = "default",
+        *,
+        session: str | None = None,
+        candidates: Iterable[str] = (),
+    ) -> Decision:
+        """The current decision; for a new subject or a new session, the first item."""
+        query = _query([("session", session), *(("candidates", item) for item in candidates)])
+        return decode(self._request("GET", f"{_subject_path(scale, subject)}/next{query}"), type=Decision)
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
         return decode(self._request("GET", _subject_path(scale, subject)), type=SubjectSummary)
@@ -114,6 +115,14 @@ class Client:
         """Takes the level that raised the alert as the new baseline."""
         return decode(self._request("POST", f"/v1/alerts/{_segment(alert_id)}/accept"), type=Alert)
 
+    def load_bank(self, file: bytes, scale: str = "default") -> int:
+        """Loads or replaces a scale's bank from the bytes of a file, and returns its `bank_version`."""
+        return int(decode(self._request("PUT", f"/v1/scales/{_segment(scale)}/bank", file))["bank_version"])
+
+    def export_bank(self, scale: str = "default") -> bytes:
+        """The scale's items as CSV, with what has been learned of them."""
+        return self._request("GET", f"/v1/scales/{_segment(scale)}/bank")
+
     def close(self) -> None:
         self._pool.close()
 
@@ -132,9 +141,9 @@ class Client:
         if reply.status < 300:
             return reply.data
         try:
-            problem = decode(reply.data, type=_Problem)
+            problem = decode(reply.data, type=Problem)
         except ValueError:  # from a proxy, or from another program on that port
-            problem = _Problem(f"{self.url} answered {reply.status} {reply.reason}")
+            problem = Problem(f"{self.url} answered {reply.status} {reply.reason}")
         if reply.status == 429 or not 400 <= reply.status < 500:
             raise ConnectionError(problem.error)
         index = None if problem.index is None else first_index + problem.index

@@ -1,0 +1,102 @@
+"""`ogive demo`: simulated learners and judged models, streamed into the embedded service."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .terminal import out, progress_bar, reporting_bad_input, run_async, waiting
+
+if TYPE_CHECKING:
+    from ..streams.client import Client
+    from .demo_world import World
+
+
+def demo(
+    folder: Annotated[Path, typer.Option("--out", help="The folder for the data and the report.")] = Path(
+        "ogive-demo"
+    ),
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another world.")] = 0,
+) -> None:
+    """Start the embedded service, stream a simulated school and judged models into it, and show what it finds."""
+    with reporting_bad_input():
+        run_async(_demo(folder, seed))
+
+
+async def _demo(folder: Path, seed: int) -> None:
+    import asyncio
+    from contextlib import AsyncExitStack
+    from tempfile import TemporaryDirectory
+
+    from ..streams.files import write_bank
+    from ..streams.service.server import serving
+    from ..streams.settings import ScaleSettings, Settings
+    from .demo_world import World
+    from .replay import replay_into
+
+    world, bank, log = World(seed), folder / "school-bank.csv", folder / "responses.jsonl"
+    folder.mkdir(parents=True, exist_ok=True)
+    write_bank(world.bank, bank)
+    async with AsyncExitStack() as stack:
+        data = Path(stack.enter_context(TemporaryDirectory()))
+        # Built without the environment, which may point at a real service.
+        settings = Settings.model_construct(port=0, data=data, scales={"school": ScaleSettings(bank=bank)})
+        with waiting():
+            await stack.enter_async_context(serving(settings))
+        await asyncio.to_thread(_stream_and_show, world, settings.public_url)
+    log.write_bytes(world.log())
+    replay_into(folder, [log], settings, {})
+    out.print(f"\nThe responses are in {log}. Open {folder / 'report.html'} for the trajectories.")
+
+
+def _stream_and_show(world: "World", url: str) -> None:
+    from ..streams.client import Client
+
+    with Client(url) as client:
+        with progress_bar() as bar:
+            for week in bar.track(range(world.WEEKS), description="A school's weekly tests"):
+                world.sit_test(client, week)
+            for day in bar.track(range(world.DAYS), description="Judged model traffic"):
+                world.serve_traffic(client, day)
+        _show_school(world, client)
+        _show_models(world, client)
+
+
+def _show_school(world: "World", client: "Client") -> None:
+    import numpy as np
+    from rich.table import Table
+
+    found = [client.subject(name, "school") for name in world.learners]
+    errors = np.array([summary.theta for summary in found]) - world.learner_abilities(world.WEEKS - 1)
+    covered = np.mean(np.abs(errors) < 1.96 * np.array([summary.se for summary in found]))
+    out.print(
+        f"\nSchool: {len(found)} learners took a {world.TEST_LENGTH}-item adaptive test for {world.WEEKS} weeks."
+    )
+    table = Table("learner", "true ability", "measured", "next item")
+    for summary, error in list(zip(found, errors, strict=True))[:4]:
+        measured = f"{summary.theta:+.2f} ± {1.96 * summary.se:.2f}"
+        table.add_row(
+            summary.subject,
+            f"{summary.theta - error:+.2f}",
+            measured,
+            client.next(summary.subject, "school").next_item,
+        )
+    out.print(table)
+    out.print(
+        f"Typical error: {np.sqrt(np.mean(errors**2)):.2f} logits. The interval holds the truth for {covered:.0%}."
+    )
+
+
+def _show_models(world: "World", client: "Client") -> None:
+    out.print(
+        f"\nModels: a judge graded their answers for {world.DAYS} days, and the prompts got harder on day 11."
+    )
+    alerts = client.alerts("models")
+    for model, truth in world.stories().items():
+        out.print(f"{model}, which {truth}:")
+        lines = [
+            f"{(each.time or '')[:10]} {each.kind}: {each.message}"
+            for each in reversed(alerts)
+            if each.name == model
+        ]
+        out.print("\n".join(f"  {line}" for line in lines or ["no alert"]))

@@ -1,0 +1,185 @@
+"""`ogive replay`: the service's engine over files, with no server."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .terminal import (
+    BankFile,
+    Config,
+    Files,
+    MaxScore,
+    Metric,
+    MinScore,
+    Scale,
+    Step,
+    Subject,
+    Version,
+    err,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+    telling_runs,
+    waiting,
+)
+
+if TYPE_CHECKING:
+    from ..streams.replay import Replay
+    from ..streams.settings import Settings
+
+_ALERTS_SHOWN = 10
+
+
+def replay(
+    files: Files,
+    folder: Annotated[Path, typer.Option("--out", help="The folder for the results.")],
+    bank: BankFile = None,
+    subject: Subject = None,
+    version: Version = None,
+    step: Step = None,
+    scale: Scale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    config: Config = None,
+) -> None:
+    """Measure the responses in files, and write predictions, trajectories, alerts, a bank and a report.
+
+    Bad rows are listed in rejected.jsonl, and the rest are measured.
+    """
+    from ..streams.settings import load_settings
+
+    with reporting_bad_input():
+        settings = load_settings(bank=bank, config=config)
+        inputs = [*files, *filter(None, [settings.bank])]
+        overrides = overrides_of(
+            subject=subject,
+            version=version,
+            step=step,
+            scale=scale,
+            metric=metric,
+            min_score=min_score,
+            max_score=max_score,
+        )
+        done = replay_into(folder, files, settings, overrides, inputs)
+    _tell(done, folder)
+
+
+def replay_into(
+    folder: Path,
+    files: Sequence[Path],
+    settings: "Settings",
+    overrides: dict[str, str | float],
+    inputs: Sequence[Path] = (),
+) -> "Replay":
+    """Results are moved into `folder` only when all are written, so a failure leaves an earlier run whole."""
+    from tempfile import TemporaryDirectory
+
+    folder.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(dir=folder, prefix=".replay-") as name:
+        draft = Path(name)
+        done = _measure(files, settings, overrides, draft)
+        _write_results(done, draft, ", ".join(file.name for file in files))
+        results = {result: folder / result.name for result in draft.iterdir()}
+        if clash := {path.resolve() for path in results.values()} & {path.resolve() for path in inputs}:
+            raise ValueError(f"{clash.pop()} is an input and would be overwritten: choose another --out")
+        for result, target in results.items():
+            result.replace(target)
+    return done
+
+
+def _measure(
+    files: Sequence[Path], settings: "Settings", overrides: dict[str, str | float], folder: Path
+) -> "Replay":
+    from ..streams.files import read_responses
+    from ..streams.replay import Replay
+    from ..streams.warming import warm_up
+
+    with waiting():
+        warm_up(with_storage=False)
+    with (
+        (folder / "predictions.csv").open("wb") as predictions,
+        (folder / "rejected.jsonl").open("wb") as rejections,
+        progress_bar() as bar,
+    ):
+        run = Replay(settings, predictions, rejections)
+        tell = telling_runs()
+        for file in files:
+            task = bar.add_task(file.name, total=1)
+            for chunk in read_responses(file, overrides, tell):
+                run.add(str(file), chunk)
+                bar.update(task, completed=chunk.progress)
+        run.finish()
+    if not run.scored + run.errors:
+        first = "".join(f"; {each.source}: {each.message}" for each in run.first_rejections[:1])
+        raise ValueError(f"no response could be used{first}")
+    return run
+
+
+def _write_results(run: "Replay", folder: Path, title: str) -> None:
+    import msgspec
+    import polars as pl
+
+    from ..streams.files import write_bank, write_csv
+    from .report import Accuracy, Summary, write_report
+
+    trajectories = pl.concat(run.trajectories())
+    write_csv(
+        trajectories.drop("responses").sort("time", maintain_order=True),
+        folder / "trajectories.csv",
+        decimals=6,
+    )
+    (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(run.engine.alerts))
+
+    banks = {name: instrument.scale.as_bank() for name, instrument in run.engine.instruments.items()}
+    for name, file in _bank_files(list(banks)).items():
+        write_bank(banks[name][0], folder / file, banks[name][1])
+    summary = Summary(
+        responses=run.scored,
+        subjects=len(run.engine.subjects.fields),
+        items=sum(len(bank) for bank, _ in banks.values()),
+        errors=run.errors,
+        duplicates=run.duplicates,
+        rejected=run.rejected,
+        first_rejections=run.first_rejections,
+        accuracy={name: Accuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
+    )
+    write_report(
+        folder / "report.html",
+        title=title,
+        trajectories=trajectories,
+        alerts=run.engine.alerts,
+        summary=summary,
+    )
+
+
+def _bank_files(scales: list[str]) -> dict[str, str]:
+    """Scales share no items, so each has a bank of its own. The first is items.csv."""
+    import re
+
+    others = enumerate(scales[1:], 2)
+    return {scales[0]: "items.csv"} | {
+        name: f"items-{n}-{re.sub(r'[^A-Za-z0-9]+', '_', name)[:40]}.csv" for n, name in others
+    }
+
+
+def _tell(run: "Replay", folder: Path) -> None:
+    for rejection in run.first_rejections[:5]:
+        err.print(f"{rejection.source}: {rejection.message}")
+    if rejected := run.rejected.total():
+        err.print(f"Rows that could not be used: {rejected:,}. All are in {folder / 'rejected.jsonl'}.")
+    alerts = run.engine.alerts
+    out.print(
+        f"Responses: {run.scored:,}. Subjects: {len(run.engine.subjects.fields):,}. Alerts: {len(alerts):,}."
+    )
+    for name, score in list(run.scores.items())[:_ALERTS_SHOWN]:
+        if score.auc is not None:
+            out.print(
+                f"Next-answer prediction on scale {name}: AUC {score.auc:.3f}, log loss {score.log_loss:.3f}."
+            )
+    for alert in sorted(alerts, key=lambda alert: alert.change)[:_ALERTS_SHOWN]:
+        out.print(f"  {alert.kind}: {alert.message}")
+    out.print(f"Open {folder / 'report.html'}")

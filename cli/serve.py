@@ -1,0 +1,55 @@
+"""`ogive serve`: runs the service."""
+
+import logging
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from .terminal import BankFile, Config, Kafka, out, reporting_bad_input, run_async, waiting
+
+if TYPE_CHECKING:
+    from ..streams.settings import Settings
+
+
+def serve(
+    port: Annotated[int | None, typer.Option(help="The HTTP port.", show_default="8000")] = None,
+    host: Annotated[
+        str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
+    ] = None,
+    data: Annotated[
+        Path | None, typer.Option(help="The embedded store's folder.", show_default="ogive-data")
+    ] = None,
+    bank: BankFile = None,
+    kafka: Kafka = None,
+    redis: Annotated[str | None, typer.Option(metavar="URL", help="Such as redis://127.0.0.1:6379.")] = None,
+    config: Config = None,
+) -> None:
+    """Run the service: on Kafka and Redis if both are given, and else embedded, on a SQLite file."""
+    from ..streams.settings import load_settings
+
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    logging.getLogger("Ogive").setLevel(logging.INFO)
+    with reporting_bad_input():
+        settings = load_settings(
+            port=port, host=host, data=data, bank=bank, kafka=kafka, redis=redis, config=config
+        )
+        run_async(_serve(settings))
+
+
+async def _serve(settings: "Settings") -> None:
+    import asyncio
+    from contextlib import AsyncExitStack, suppress
+
+    from ..streams.service.server import serving
+
+    this = asyncio.current_task()
+    assert this is not None
+    signal.signal(signal.SIGTERM, lambda *_: this.get_loop().call_soon_threadsafe(this.cancel))
+    with suppress(asyncio.CancelledError):
+        async with AsyncExitStack() as stack:
+            with waiting():
+                running = await stack.enter_async_context(serving(settings))
+            out.print(f"Ogive is ready at {settings.public_url}")
+            await asyncio.shield(running)  # so that HTTP drains before the agents stop

@@ -1,0 +1,118 @@
+"""The interface that both stores have."""
+
+from abc import ABC, abstractmethod
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from ..format import FORMAT_VERSION, StoreError
+
+
+class Table(StrEnum):
+    PROGRESS = "progress"  # epoch, commits, offset and outbox
+    SUBJECTS = "subjects"
+    PAGES = "pages"
+    POSTERIORS = "posteriors"
+    STALE = "stale"  # subjects whose posterior is older than their last response
+    ALERTS = "alerts"
+    EVIDENCE = "evidence"  # by commit, until it is merged
+    # Only in the partition whose worker owns the scales:
+    SCALES = "scales"
+    REVISIONS = "revisions"
+    BANKS = "banks"  # waiting to be loaded
+    LAYOUT = "layout"
+
+
+HOME = 0  # the partition that holds what belongs to none
+
+
+class FencedError(Exception):
+    """Another worker has claimed the partition since this one did."""
+
+
+class Claim(NamedTuple):
+    epoch: int
+    commits: int
+    offset: int | None
+    outbox: bytes | None
+
+
+@dataclass(slots=True)
+class Commit:
+    """Changes that are made together or not at all. Drops come before puts."""
+
+    puts: defaultdict[Table, dict[bytes, bytes]] = field(default_factory=lambda: defaultdict(dict))
+    drops: defaultdict[Table, list[bytes]] = field(default_factory=lambda: defaultdict(list))
+
+    @property
+    def tables(self) -> list[Table]:
+        return [
+            table for table in {**self.drops, **self.puts} if self.drops.get(table) or self.puts.get(table)
+        ]
+
+
+class Store(ABC):
+    async def open(self, partitions: int, source: str) -> None:
+        """Checks that what is stored has this format, source and count of partitions. An empty store takes them."""
+        wanted = {
+            b"format": b"%d" % FORMAT_VERSION,
+            b"partitions": b"%d" % partitions,
+            b"source": source.encode(),
+        }
+        await self.put_missing(HOME, Table.LAYOUT, wanted)
+        found = await self.read_all(HOME, Table.LAYOUT)
+        if found[b"format"] != wanted[b"format"]:
+            stored = found[b"format"].decode()
+            raise StoreError(
+                f"the store has format {stored}, and this Ogive reads {FORMAT_VERSION}: upgrade it"
+            )
+        if found[b"source"] != wanted[b"source"]:
+            raise StoreError(
+                f"the store holds offsets in {found[b'source'].decode()}, not {source}: use another prefix"
+            )
+        if found[b"partitions"] != wanted[b"partitions"]:
+            raise StoreError(
+                f"the store was made for {int(found[b'partitions'])} partitions, and the responses now have "
+                f"{partitions}. Subjects would lose their state, so use a topic with the earlier count."
+            )
+
+    async def get(self, partition: int, table: Table, fields: Sequence[bytes]) -> list[bytes | None]:
+        return (await self.read(partition, {table: fields}))[table]
+
+    @abstractmethod
+    async def claim(self, partition: int) -> Claim:
+        """Raises the partition's epoch, so that commits under any earlier claim fail."""
+
+    @abstractmethod
+    async def commit(self, partition: int, epoch: int, number: int, changes: Commit) -> None:
+        """Makes the partition's commit `number`, or raises `FencedError`. Making it twice is harmless."""
+
+    @abstractmethod
+    async def read(
+        self, partition: int, fields: Mapping[Table, Sequence[bytes]]
+    ) -> dict[Table, list[bytes | None]]:
+        """Values as they all stood at one moment."""
+
+    @abstractmethod
+    async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]: ...
+
+    @abstractmethod
+    async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
+        """Up to `count` entries whose field starts with `prefix`, found with bounded effort."""
+
+    @abstractmethod
+    async def put_missing(self, partition: int, table: Table, entries: Mapping[bytes, bytes]) -> None:
+        """Adds the entries that are not there yet, under no claim."""
+
+    @abstractmethod
+    async def drop(self, partition: int, table: Table, fields: Sequence[bytes]) -> None:
+        """Removes entries, under no claim."""
+
+    @abstractmethod
+    async def close(self) -> None: ...
+
+
+def claim_from(epoch: int, commits: bytes | None, offset: bytes | None, outbox: bytes | None) -> Claim:
+    return Claim(epoch, int(commits or 0), None if offset is None else int(offset), outbox)

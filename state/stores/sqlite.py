@@ -1,0 +1,118 @@
+"""The store in one SQLite file, for the embedded service."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from ..format import StoreError
+from .base import Claim, Commit, FencedError, Store, Table, claim_from
+
+Result = TypeVar("Result")
+
+_SET_UP = """
+    PRAGMA locking_mode = EXCLUSIVE;
+    PRAGMA journal_mode = WAL;
+    PRAGMA synchronous = FULL;
+    PRAGMA secure_delete = ON;
+    PRAGMA cache_size = -65536;
+    BEGIN EXCLUSIVE;
+    CREATE TABLE IF NOT EXISTS entries (
+        part INTEGER, kind TEXT, field BLOB, value BLOB NOT NULL, PRIMARY KEY (part, kind, field)
+    );
+    COMMIT;
+"""
+_IN_TABLE = "FROM entries WHERE part = ? AND kind = ?"
+_PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO "
+
+
+class SqliteStore(Store):
+    def __init__(self, file: Path) -> None:
+        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            self._db = sqlite3.connect(file, timeout=1, check_same_thread=False)
+            self._db.executescript(_SET_UP)
+        except sqlite3.DatabaseError as error:
+            problem = "another service is using it" if "locked" in str(error) else error
+            raise StoreError(f"{file} cannot be opened: {problem}") from None
+        self._thread = ThreadPoolExecutor(1, "sqlite")
+
+    async def _transact(self, work: Callable[[], Result]) -> Result:
+        def in_transaction() -> Result:
+            with self._db:
+                return work()
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+
+    def _get(self, partition: int, table: Table, fields: Iterable[bytes]) -> list[bytes | None]:
+        query = f"SELECT value {_IN_TABLE} AND field = ?"
+        return [
+            (self._db.execute(query, (partition, table.value, field)).fetchone() or [None])[0]
+            for field in fields
+        ]
+
+    def _put(
+        self, partition: int, table: Table, entries: Mapping[bytes, bytes], *, replace: bool = True
+    ) -> None:
+        statement, kind = _PUT + ("UPDATE SET value = excluded.value" if replace else "NOTHING"), table.value
+        self._db.executemany(statement, [(partition, kind, *entry) for entry in entries.items()])
+
+    def _drop(self, partition: int, table: Table, fields: Iterable[bytes]) -> None:
+        self._db.executemany(
+            f"DELETE {_IN_TABLE} AND field = ?", [(partition, table.value, f) for f in fields]
+        )
+
+    async def claim(self, partition: int) -> Claim:
+        def work() -> Claim:
+            earlier, *progress = self._get(
+                partition, Table.PROGRESS, (b"epoch", b"commits", b"offset", b"outbox")
+            )
+            epoch = int(earlier or 0) + 1
+            self._put(partition, Table.PROGRESS, {b"epoch": b"%d" % epoch})
+            return claim_from(epoch, *progress)
+
+        return await self._transact(work)
+
+    async def commit(self, partition: int, epoch: int, number: int, changes: Commit) -> None:
+        def work() -> None:
+            current, made = (
+                int(n or 0) for n in self._get(partition, Table.PROGRESS, (b"epoch", b"commits"))
+            )
+            if current != epoch or made not in (number - 1, number):
+                raise FencedError(f"partition {partition} has been claimed again")
+            if made == number:
+                return
+            self._put(partition, Table.PROGRESS, {b"commits": b"%d" % number})
+            for table in changes.tables:
+                self._drop(partition, table, changes.drops.get(table, ()))
+                self._put(partition, table, changes.puts.get(table, {}))
+
+        await self._transact(work)
+
+    async def read(
+        self, partition: int, fields: Mapping[Table, Sequence[bytes]]
+    ) -> dict[Table, list[bytes | None]]:
+        return await self._transact(
+            lambda: {table: self._get(partition, table, fields[table]) for table in fields}
+        )
+
+    async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
+        query = f"SELECT field, value {_IN_TABLE}"
+        return await self._transact(lambda: dict(self._db.execute(query, (partition, table.value))))
+
+    async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
+        query = f"SELECT field, value {_IN_TABLE} AND field BETWEEN ? AND ? LIMIT ?"
+        values = partition, table.value, prefix, prefix + b"\xff", count
+        return await self._transact(lambda: dict(self._db.execute(query, values)))
+
+    async def put_missing(self, partition: int, table: Table, entries: Mapping[bytes, bytes]) -> None:
+        await self._transact(lambda: self._put(partition, table, entries, replace=False))
+
+    async def drop(self, partition: int, table: Table, fields: Sequence[bytes]) -> None:
+        await self._transact(lambda: self._drop(partition, table, fields))
+
+    async def close(self) -> None:
+        await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)
+        self._thread.shutdown()

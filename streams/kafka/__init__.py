@@ -1,0 +1,1 @@
+"""The service on Kafka: its topics, its Faust consumer and its producer."""

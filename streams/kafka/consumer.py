@@ -1,0 +1,103 @@
+"""Makes Faust hand over whole fetches. Every private name of Faust and aiokafka that Ogive uses is here.
+
+Faust's own loop costs 45 µs a record and acknowledges records that an agent failed on. This consumer keeps
+Faust's group membership and leaves reading to a `Reader`, which takes its offsets from the store.
+"""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, TypeVar
+
+from aiokafka import AIOKafkaConsumer
+from faust.tables import TableManager
+from faust.transport.drivers import aiokafka as driver
+
+from ..service.agents import App, faust_app
+from ..settings import Settings
+
+Result = TypeVar("Result")
+
+_FETCH_BYTES = 2 * 1024 * 1024  # for each partition
+
+
+class Link:
+    """The aiokafka consumer, which lives in a thread of its own, and the state of its group."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+
+    @property
+    def generation(self) -> int | None:
+        """Changes at each rebalance, and is None during one."""
+        return self._consumer.settled_rebalances if self._consumer.flow_active else None
+
+    @property
+    def assignment(self) -> list[int]:
+        return sorted(place.partition for place in self._consumer.assignment())
+
+    async def call(self, work: Callable[[AIOKafkaConsumer], Coroutine[Any, Any, Result]]) -> Result:
+        thread = self._consumer._thread
+        running = asyncio.run_coroutine_threadsafe(work(thread._ensure_consumer()), thread.thread_loop)
+        return await asyncio.wrap_future(running)
+
+
+class _NoTables(TableManager):
+    async def sleep(self, *_: Any, **__: Any) -> None:
+        """Faust waits a second at the start for tables to be declared, and Ogive has none."""
+
+
+def kafka_app(settings: Settings, read: Callable[[Link], Awaitable[None]]) -> App:
+    """An app that joins the group, and runs `read` from its first assignment on."""
+
+    class Thread(driver.AIOKafkaConsumerThread):
+        def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+            return AIOKafkaConsumer(
+                bootstrap_servers=settings.kafka,
+                client_id="ogive",
+                group_id=settings.group,
+                enable_auto_commit=False,
+                auto_offset_reset="earliest",  # if the stored offset has left the topic
+                isolation_level="read_committed",
+                max_partition_fetch_bytes=_FETCH_BYTES,
+                session_timeout_ms=int(settings.session_timeout * 1000),
+                heartbeat_interval_ms=int(settings.session_timeout * 100),
+                metadata_max_age_ms=30_000,
+            )
+
+    class Consumer(driver.Consumer):
+        settled_rebalances = 0
+
+        def _new_consumer_thread(self) -> Thread:
+            return Thread(self, loop=self.loop, beacon=self.beacon)
+
+        async def perform_seek(self) -> None:
+            """The reader seeks, between two fetches, so that no record from before can follow."""
+
+        def resume_flow(self) -> None:
+            self.settled_rebalances += 1
+            super().resume_flow()
+
+        async def verify_all_partitions_active(self) -> None:
+            """Faust would take the offsets that it does not commit itself for a stall."""
+
+        async def _drain_messages(self, fetcher: Any) -> None:
+            await read(Link(self))
+
+    class Transport(driver.Transport):
+        pass
+
+    Transport.Consumer = Consumer
+    app = faust_app(settings.group, reads_kafka=True, TableManager=_NoTables, stream_wait_empty=False)
+    app.transport = Transport(app.conf.broker, app)
+    app.topics.add(app.topic(settings.responses_topic, acks=False))
+    return app
+
+
+async def run_until_crash(app: App) -> None:
+    """Runs the app until cancelled. Faust only notes a crash, so this raises it."""
+    try:
+        await app.start()
+        await app.wait_first(app._crashed, app._stopped)
+        raise app._crash_reason or OSError("the Kafka consumer stopped")
+    finally:
+        await app.stop()

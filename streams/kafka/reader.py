@@ -1,0 +1,159 @@
+"""Reads the assigned partitions in rounds: claim, seek, fetch, and wait until all of it is committed."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import msgspec
+import numpy as np
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import IllegalStateError, KafkaError
+from redis.exceptions import RedisError
+
+from ...state.format import StoreError
+from ...state.stores import Commit, Table
+from ..service.agents import Agents
+from ..service.messages import Fetch, Ticket
+from ..service.partition import Partition
+from ..service.worker import Worker
+from .consumer import Link
+
+log = logging.getLogger("Ogive")
+
+TICKET_HEADER = "ogive-ticket"
+_POLL_MILLISECONDS = 250
+_REPORT_SECONDS = 1.0
+_RETRY_SECONDS = 1.0
+
+_decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
+
+
+def fetch_of(partition: int, records: Sequence[ConsumerRecord]) -> Fetch:
+    first, last, tickets = records[0].offset, records[-1].offset, {}
+    for row, headers in enumerate([r.headers for r in records] if any([r.headers for r in records]) else ()):
+        for name, value in headers:
+            if name == TICKET_HEADER:
+                with suppress(ValueError, TypeError):
+                    tickets[row] = _decode_ticket(value)
+    stamps = np.array([record.timestamp for record in records], np.float64) / 1000
+    now = time.time()
+    # A producer sets the stamp, and may leave it out or have a wrong clock.
+    arrivals = np.where((stamps > 0) & (stamps < now), stamps, now)
+    offsets = range(first, last + 1) if last - first + 1 == len(records) else [r.offset for r in records]
+    return Fetch(partition, [record.value or b"" for record in records], arrivals, offsets, tickets)
+
+
+class Reader:
+    def __init__(self, worker: Worker, agents: Agents, link: Link) -> None:
+        self._worker, self._agents, self._link = worker, agents, link
+        self._generation: int | None = None
+        self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
+        self._committed: dict[TopicPartition, int] = {}
+        self._report: asyncio.Task[None] | None = None
+        self._reported_at = 0.0
+
+    @property
+    def is_reading(self) -> bool:
+        return self._generation is not None and self._generation == self._link.generation
+
+    async def run(self) -> None:
+        while True:
+            if not self.is_reading or any(each.is_lost for each in self._positioned.values()):
+                await self._position()
+            # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
+            fetched = await self._link.call(lambda consumer: consumer.getmany(timeout_ms=_POLL_MILLISECONDS))
+            if self.is_reading:
+                await self._process(fetched)
+                self._report_progress()
+
+    async def _process(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        handed = []
+        while fetched:
+            place, records = fetched.popitem()
+            handed.append(await self._agents.hand_over(fetch_of(place.partition, records)))
+        if not all([await taken for taken in handed]):
+            self._generation = None
+            await asyncio.sleep(_RETRY_SECONDS)  # time enough to hear that the group has moved on
+
+    async def _position(self) -> None:
+        self._generation, generation = None, self._link.generation
+        if generation is None:
+            return
+        worker, assigned = self._worker, self._link.assignment
+        if assigned and assigned[-1] >= worker.transport.partitions:
+            raise StoreError(
+                f"{worker.settings.responses_topic} has gained partitions, so its subjects have moved"
+            )
+        try:
+            for partition in [each for each in worker.partitions.values() if each.number not in assigned]:
+                await worker.release(partition)
+            claimed = await asyncio.gather(*map(self._claim_and_seek, assigned), return_exceptions=True)
+            self._positioned = {each.number: each for each in claimed if isinstance(each, Partition)}
+            for error in claimed:
+                if isinstance(error, BaseException):
+                    raise error
+        except (KafkaError, RedisError, OSError, AssertionError) as error:
+            log.warning("partitions could not be claimed, and will be tried again: %r", error)
+            await asyncio.sleep(_RETRY_SECONDS)
+        else:
+            self._generation = generation
+            log.info("reading partitions %s", assigned)
+
+    async def _claim_and_seek(self, number: int) -> Partition:
+        partition, place = await self._worker.claim(number), self._place(number)
+        if partition.offset is None:
+            await self._start(partition, place)
+
+        async def seek(consumer: AIOKafkaConsumer) -> None:
+            consumer.seek(place, partition.offset)
+
+        await self._link.call(seek)
+        return partition
+
+    async def _start(self, partition: Partition, place: TopicPartition) -> None:
+        """Stores the first offset at once, or a restart before the first record would skip to a later end."""
+        at_end = self._worker.settings.start == "latest"
+        found = await self._link.call(
+            lambda c: c.end_offsets([place]) if at_end else c.beginning_offsets([place])
+        )
+        changes = Commit()
+        changes.puts[Table.PROGRESS][b"offset"] = b"%d" % found[place]
+        async with self._worker.holding(partition) as is_held:
+            if is_held:
+                await partition.commit(changes)
+                partition.offset = found[place]
+        if partition.is_lost:
+            raise OSError(f"partition {partition.number} was lost while it was being claimed")
+
+    def _report_progress(self) -> None:
+        if time.monotonic() - self._reported_at > _REPORT_SECONDS and (
+            self._report is None or self._report.done()
+        ):
+            self._reported_at, self._report = time.monotonic(), asyncio.create_task(self._commit_offsets())
+
+    async def _commit_offsets(self) -> None:
+        """Only so that Kafka's tools can show the lag. The store's offsets are the ones that count."""
+        offsets = {
+            self._place(each.number): each.offset or 0
+            for each in self._positioned.values()
+            if not each.is_lost
+        }
+
+        async def report(consumer: AIOKafkaConsumer) -> dict[int, int]:
+            if offsets and offsets != self._committed:
+                await consumer.commit(offsets)
+                self._committed = offsets
+            return {
+                place.partition: max(
+                    (consumer.last_stable_offset(place) or 0) - await consumer.position(place), 0
+                )
+                for place in offsets
+            }
+
+        with suppress(KafkaError, IllegalStateError, AssertionError):  # the group is rebalancing
+            self._worker.metrics.lag = await self._link.call(report)
+
+    def _place(self, number: int) -> TopicPartition:
+        return TopicPartition(self._worker.settings.responses_topic, number)

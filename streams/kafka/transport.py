@@ -1,0 +1,155 @@
+"""The transport on Kafka. Answers to HTTP requests pass between workers through Redis."""
+
+import asyncio
+import logging
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+from itertools import repeat
+from typing import Any
+
+import msgspec
+from aiokafka import AIOKafkaProducer
+from aiokafka.errors import KafkaError
+from aiokafka.partitioner import murmur2
+from redis.exceptions import RedisError
+
+from ...state.stores.redis import RedisStore
+from ..service.agents import Agents
+from ..service.messages import Answer, Letters, Submission, Topic
+from ..service.worker import Worker
+from ..settings import Settings
+from .consumer import Link, kafka_app, run_until_crash
+from .reader import TICKET_HEADER, Reader
+from .topics import ensure_topics, topic_names
+
+log = logging.getLogger("Ogive")
+
+_BATCH_BYTES = 900_000  # under the megabyte that a broker takes by default
+_pack = msgspec.msgpack.Encoder().encode
+_decode_answers = msgspec.msgpack.Decoder(list[Answer]).decode
+
+Headers = Sequence[tuple[str, bytes]]
+
+
+@lru_cache(1 << 16)
+def _hash_of(subject: str) -> int:
+    """As the Java client and kafka-python partition."""
+    return int(murmur2(subject.encode()) & 0x7FFFFFFF)
+
+
+class KafkaTransport:
+    publishes = True
+
+    def __init__(self, settings: Settings, store: RedisStore) -> None:
+        self.partitions = 0
+        self._settings, self._store, self._names = settings, store, topic_names(settings)
+        self._counts: dict[Topic, int] = {}
+        self._producer: Any = None
+        self._connecting = asyncio.Lock()
+        self._reader: Reader | None = None
+
+    async def open(self) -> None:
+        await ensure_topics(self._settings)
+        producer = await self._connected()
+        self._counts = {
+            topic: len(await producer.partitions_for(name)) for topic, name in self._names.items()
+        }
+        self.partitions = self._counts["responses"]
+
+    async def close(self) -> None:
+        if producer := self._producer:
+            self._producer = None
+            await asyncio.wait([asyncio.create_task(producer.stop())], timeout=5)
+
+    @property
+    def is_reading(self) -> bool:
+        return self._reader is not None and self._reader.is_reading
+
+    async def run(self, worker: Worker) -> None:
+        async def read(link: Link) -> None:
+            self._reader = Reader(worker, agents, link)
+            await self._reader.run()
+
+        app = kafka_app(self._settings, read)
+        agents = Agents(app, worker)
+        listening = asyncio.create_task(self._listen(worker))
+        try:
+            await run_until_crash(app)
+        finally:
+            listening.cancel()
+
+    def partition_of(self, subject: str) -> int:
+        return _hash_of(subject) % self.partitions
+
+    async def submit(self, submissions: Sequence[Submission]) -> None:
+        records = defaultdict(list)
+        for subject, value, ticket in submissions:
+            records[self.partition_of(subject)].append(
+                (subject.encode(), value, [(TICKET_HEADER, _pack(ticket))])
+            )
+        await self._write([("responses", partition, own) for partition, own in records.items()])
+
+    async def publish(self, outbox: Sequence[Letters]) -> None:
+        await self._write(
+            [(each.topic, each.partition, zip(each.keys, each.values, repeat([]))) for each in outbox]
+        )
+
+    async def _write(
+        self, parcels: Iterable[tuple[Topic, int, Iterable[tuple[bytes, bytes, Headers]]]]
+    ) -> None:
+        producer, sent = await self._connected(), []
+        try:
+            for topic, partition, records in parcels:
+                name, number, batch = (
+                    self._names[topic],
+                    partition % self._counts[topic],
+                    producer.create_batch(),
+                )
+                for key, value, headers in records:
+                    if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+                        sent.append(await producer.send_batch(batch, name, partition=number))
+                        batch = producer.create_batch()
+                        batch.append(timestamp=None, key=key, value=value, headers=headers)
+                sent.append(await producer.send_batch(batch, name, partition=number))
+            for acknowledgement in sent:
+                await acknowledgement
+        except KafkaError as error:
+            if self._producer is producer:
+                await self.close()  # an idempotent producer does not recover from a failed batch
+            raise OSError(f"Kafka did not take the records: {error!r}") from error
+
+    async def _connected(self) -> Any:
+        async with self._connecting:
+            if self._producer is None:
+                producer = AIOKafkaProducer(
+                    bootstrap_servers=self._settings.kafka,
+                    client_id="ogive",
+                    enable_idempotence=True,
+                    max_batch_size=_BATCH_BYTES,
+                )
+                try:
+                    await producer.start()
+                except KafkaError as error:
+                    await producer.stop()
+                    raise OSError(f"Kafka at {self._settings.kafka} cannot be used: {error}") from None
+                self._producer = producer
+            return self._producer
+
+    async def answer(self, worker: str, answers: list[Answer]) -> None:
+        await self._store.redis.publish(self._channel(worker), _pack(answers))
+
+    async def _listen(self, worker: Worker) -> None:
+        while True:
+            try:
+                async with self._store.redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                    await subscription.subscribe(self._channel(worker.exchange.name))
+                    while True:
+                        if message := await subscription.get_message(timeout=10):
+                            worker.exchange.receive(_decode_answers(message["data"]))
+            except (RedisError, OSError) as error:
+                log.warning("lost the channel for answers, and will open it again: %r", error)
+                await asyncio.sleep(1)
+
+    def _channel(self, worker: str) -> str:
+        return f"{self._store.prefix}:answers:{worker}"

@@ -1,0 +1,129 @@
+"""Runs the engine over files. It goes by the count of responses alone, so a replay can be repeated exactly."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from ..models.dynamics.prior import AXES
+from ..models.dynamics.trajectory import Point, posteriors
+from ..models.scoring import PredictionScore
+from .engine import Engine
+from .events import InvalidResponseError, Rejection, Response, parse_responses
+from .files import Chunk, write_csv
+from .settings import MAX_SCALES, Settings
+from .step.instrument import by_scale
+from .views import history_of
+
+_BATCH = 8192
+_SUBJECTS_PER_FRAME = 20_000
+_REJECTIONS_KEPT = 20
+
+
+class Replay:
+    """Writes predictions and rejections as it goes, and keeps what the other outputs need."""
+
+    def __init__(self, settings: Settings, predictions: IO[bytes], rejections: IO[bytes]) -> None:
+        self.engine = Engine(settings=settings, selects=False)
+        self.scored = self.errors = self.duplicates = 0
+        self.rejected: Counter[str] = Counter()
+        self.first_rejections: list[Rejection] = []
+        self._partly_credited: set[str] = set()
+        self._scores: defaultdict[str, PredictionScore] = defaultdict(PredictionScore)
+        self._predictions, self._rejections = predictions, rejections
+        self._waiting: list[Response] = []
+
+    @property
+    def scores(self) -> dict[str, PredictionScore]:
+        """How well answers were predicted, for the scales where each is right or wrong."""
+        return {
+            name: score for name, score in self._scores.items() if score and name not in self._partly_credited
+        }
+
+    def add(self, source: str, chunk: Chunk) -> None:
+        responses, faults = parse_responses(chunk.lines)
+        for index, fault in faults.items():
+            self._reject(
+                chunk.faults.get(chunk.rows[index], fault),
+                f"{source}:{chunk.rows[index]}",
+                chunk.lines[index],
+            )
+        self._waiting += responses
+        while len(self._waiting) >= _BATCH:
+            self._measure(self._waiting[:_BATCH])
+            del self._waiting[:_BATCH]
+
+    def finish(self) -> None:
+        if self._waiting:
+            self._measure(self._waiting)
+            self._waiting = []
+
+    def trajectories(self) -> Iterator[pl.DataFrame]:
+        """Each subject's posterior in time order, a part of the subjects at a time."""
+        subjects = self.engine.subjects
+        for scale, instrument in self.engine.instruments.items():
+            everyone = list(subjects.slots[scale].items())
+            for start in range(0, len(everyone), _SUBJECTS_PER_FRAME):
+                names, slots = zip(*everyone[start : start + _SUBJECTS_PER_FRAME], strict=True)
+                found = posteriors(
+                    [history_of(subjects, s) for s in slots], instrument.scale.fitted["dynamics"][0]
+                )
+                points = np.frombuffer(b"".join(each.points.tobytes() for each in found), Point.dtype)
+                whose = np.repeat(np.arange(len(slots)), [len(each.points) for each in found])
+                heads = subjects.records.heads
+                yield pl.DataFrame({"name": pl.Series(names).gather(whose)}).select(
+                    scale=pl.lit(scale),
+                    role=pl.lit("subject"),
+                    name="name",
+                    time=points["position"].copy(),
+                    mean=points["mean"].astype(float),
+                    sd=points["sd"].astype(float),
+                    axis=pl.Series(AXES).gather(heads["axis"][list(slots)][whose]),
+                    responses=heads["sequence"][list(slots)][whose],
+                )
+
+    def _reject(self, fault: InvalidResponseError, place: str, line: bytes) -> None:
+        rejection = fault.rejection(place, line)
+        self._rejections.write(msgspec.json.encode(rejection) + b"\n")
+        self.rejected[rejection.cause] += 1
+        self.first_rejections += [rejection][: _REJECTIONS_KEPT - len(self.first_rejections)]
+
+    def _measure(self, responses: Sequence[Response]) -> None:
+        expected, theta, se = np.empty((3, len(responses)))
+        for scale, rows, own in by_scale(responses):
+            if scale not in self.engine.instruments and len(self.engine.instruments) >= MAX_SCALES:
+                raise ValueError(f"scale {scale!r} would exceed the limit of {MAX_SCALES:,} scales")
+            step = self.engine.step(scale, own, np.full(len(own), np.nan))
+            outcomes, points, out_of = (
+                step.results.outcomes,
+                step.observations["points"],
+                step.observations["out_of"],
+            )
+            places = np.asarray(rows) if len(own) < len(responses) else slice(None)
+            expected[places], theta[places], se[places] = (
+                outcomes["expected"] * out_of,
+                outcomes["theta"],
+                outcomes["se"],
+            )
+            is_scored = ~np.isnan(outcomes["expected"])
+            self.scored += int(is_scored.sum())
+            self.duplicates += int(outcomes["is_repeat"].sum())
+            self.errors += int((~is_scored & ~outcomes["is_repeat"]).sum())
+            if (is_scored & (points > 0) & (points < out_of)).any():
+                self._partly_credited.add(scale)
+            self._scores[scale].add(outcomes["expected"][is_scored], points[is_scored] > 0)
+        table = pl.DataFrame(
+            {
+                "subject": [r.subject for r in responses],
+                "item": pl.Series([r.item for r in responses], dtype=pl.String),
+                "score": pl.Series([None if r.error else r.score for r in responses], dtype=pl.Float64),
+                "expected": expected + [r.min_score for r in responses],
+                "theta": theta,
+                "se": se,
+                "scale": [r.scale for r in responses],
+            }
+        )
+        write_csv(table, self._predictions, header=self._predictions.tell() == 0, decimals=6)

@@ -1,0 +1,126 @@
+"""The one owner of the scales: merges every partition's evidence exactly once, loads banks and refits.
+
+It is whichever worker holds the home partition, and that partition's epoch fences what it stores. A scale
+records the last commit of each partition that it holds, so evidence that is read twice is merged once.
+"""
+
+import asyncio
+import secrets
+from collections import defaultdict
+
+import msgspec
+
+from ...models.compiled import Array
+from ...state import refit
+from ...state.loading import load_subjects
+from ...state.scale import Scale
+from ...state.stores import HOME, Commit, Table
+from ...state.subjects import ITEMS, Subjects, subject_field
+from ..files import parse_bank
+from .partition import Partition
+from .scales import load_scale, merge, read_evidence, rows_in
+from .worker import Worker
+
+
+class BankOrder(msgspec.Struct):
+    scale: str
+    file: bytes
+
+
+class Curator:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._store = worker, worker.store
+        self._home: Partition | None = None
+        self._scales: dict[str, Scale] = {}
+        self._refits: dict[str, asyncio.Task[refit.NoiseFit]] = {}
+        worker.metrics.abilities = self._abilities
+
+    async def merge(self) -> int:
+        """One round. Returns the rows that it stored."""
+        try:
+            return await self._merge()
+        except BaseException:
+            self._home = None  # what is in memory may be ahead of what is stored
+            raise
+
+    async def _merge(self) -> int:
+        if (home := self._worker.partitions.get(HOME)) is not self._home:
+            await self._take_over(home)
+        if home is None:
+            return 0
+        waiting = await read_evidence(self._store, self._worker.transport.partitions)
+        changed, commit = self._adopt_refits(), Commit()
+        for partition, number, evidence in waiting:
+            for name, parts in evidence.items():
+                merge(await self._scale(name), partition, number, parts)
+            changed.update(evidence)
+        for field, value in sorted((await self._store.read_all(HOME, Table.BANKS)).items()):
+            changed.add(await self._load_bank(msgspec.msgpack.decode(value, type=BankOrder)))
+            commit.drops[Table.BANKS].append(field)
+        if not changed:
+            return 0
+
+        for name in changed:
+            commit.puts[Table.SCALES][name.encode()] = self._scales[name].to_bytes()
+            commit.puts[Table.REVISIONS][name.encode()] = secrets.token_bytes(8)
+        async with self._worker.holding(home) as is_held:
+            if is_held:
+                await home.commit(commit)
+        if not home.is_lost:
+            merged = defaultdict(list)
+            for partition, number, _ in waiting:
+                merged[partition].append(b"%d" % number)
+            await asyncio.gather(*(self._store.drop(each, Table.EVIDENCE, merged[each]) for each in merged))
+            self._start_refits(changed)
+        return rows_in(self._scales[name] for name in changed)
+
+    async def _take_over(self, home: Partition | None) -> None:
+        for task in self._refits.values():
+            task.cancel()
+        self._scales, self._refits = {}, {}
+        for name in await self._store.read_all(HOME, Table.REVISIONS) if home else ():
+            await self._scale(name.decode())
+        self._home = home
+
+    async def _scale(self, name: str) -> Scale:
+        if name not in self._scales:
+            self._scales[name] = await load_scale(self._store, self._worker.settings, name)
+        return self._scales[name]
+
+    async def _load_bank(self, order: BankOrder) -> str:
+        (await self._scale(order.scale)).load_bank(await asyncio.to_thread(parse_bank, order.file))
+        if task := self._refits.pop(order.scale, None):
+            task.cancel()
+        return order.scale
+
+    def _start_refits(self, names: set[str]) -> None:
+        for name in names:
+            if not self._refits and refit.is_due(self._scales[name]):
+                self._refits[name] = asyncio.create_task(self._refit(name))
+
+    async def _refit(self, name: str) -> refit.NoiseFit:
+        scale, partitions, subjects, slots = (
+            self._scales[name],
+            self._worker.transport.partitions,
+            Subjects(),
+            [],
+        )
+        for partition in range(partitions if refit.is_worthwhile(scale) else 0):
+            count = refit.SAMPLE_SUBJECTS // partitions + 1
+            found = await self._store.sample(partition, Table.SUBJECTS, subject_field(name, ""), count)
+            slots += await load_subjects(
+                self._store, partition, list(found), subjects, [ITEMS], refit.SAMPLE_ITEMS
+            )
+        return await asyncio.to_thread(
+            refit.sample_of(scale, (subjects.rows(slot, ITEMS) for slot in slots)).fit
+        )
+
+    def _adopt_refits(self) -> set[str]:
+        finished = {name for name, task in self._refits.items() if task.done()}
+        for name in finished:
+            refit.adopt(self._scales[name], self._refits.pop(name).result())
+        return finished
+
+    def _abilities(self) -> dict[str, Array]:
+        owned = self._scales if self._home and not self._home.is_lost else {}
+        return {name: scale.census["subjects"][0] for name, scale in owned.items()}

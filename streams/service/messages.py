@@ -1,0 +1,89 @@
+"""What passes between a transport (Kafka, or channels in one process) and the partitions."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from ...models.compiled import Array
+
+if TYPE_CHECKING:
+    from .worker import Worker
+
+Topic = Literal["responses", "decisions", "alerts", "rejected"]
+
+
+class Ticket(Struct, array_like=True, gc=False):
+    """Marks a record that came over HTTP, where someone waits for its answer."""
+
+    worker: str
+    request: int
+    index: int
+    is_command: bool = False
+
+
+class Command(Struct):
+    """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
+
+    action: Literal["erase", "accept"]
+    scale: str
+    subject: str
+    alert: str = ""
+
+
+class Answer(Struct, array_like=True, gc=False):
+    request: int
+    index: int
+    status: int
+    body: bytes
+
+
+class Fetch(NamedTuple):
+    """Consecutive records of one partition."""
+
+    partition: int
+    values: list[bytes]
+    arrivals: Array  # Unix seconds
+    offsets: Sequence[int]
+    tickets: dict[int, Ticket]  # by row
+
+    def part(self, start: int, end: int) -> "Fetch":
+        tickets = {row - start: ticket for row, ticket in self.tickets.items() if start <= row < end}
+        return Fetch(
+            self.partition, self.values[start:end], self.arrivals[start:end], self.offsets[start:end], tickets
+        )
+
+
+class Letters(Struct, array_like=True):
+    topic: Topic
+    partition: int
+    keys: list[bytes]
+    values: list[bytes]
+
+
+class Submission(NamedTuple):
+    subject: str
+    value: bytes
+    ticket: Ticket
+
+
+class Transport(Protocol):
+    partitions: int
+    publishes: bool
+
+    @property
+    def is_reading(self) -> bool: ...
+
+    async def run(self, worker: "Worker") -> None:
+        """Feeds the worker's agents until cancelled, or until it cannot go on."""
+
+    def partition_of(self, subject: str) -> int: ...
+
+    async def submit(self, submissions: Sequence[Submission]) -> None:
+        """Puts records on their partitions, in order."""
+
+    async def publish(self, outbox: Sequence[Letters]) -> None:
+        """Returns once all of them are safely written."""
+
+    async def answer(self, worker: str, answers: list[Answer]) -> None:
+        """Passes answers to another worker, if it is still there."""

@@ -1,0 +1,113 @@
+"""Prometheus metrics. The hot path adds to plain counters once a batch; a scrape turns them into families."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping
+from typing import get_args
+
+import numpy as np
+from prometheus_client import CollectorRegistry, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ...models.compiled import Array
+from ...state.census import ability_quantiles, mean_ability
+from ..events import Alert, Cause
+
+MAX_SCALE_LABELS = 100
+OTHER_SCALES = "__other__"
+QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
+_LATENCY_BOUNDS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, np.inf])
+
+Series = Mapping[tuple[str, ...], float]
+
+
+class Metrics(Collector):
+    def __init__(self) -> None:
+        self.responses, self.errors, self.duplicates, self.alerts = (
+            Counter[tuple[str, ...]]() for _ in range(4)
+        )
+        self.rejected = Counter[tuple[str, ...]]({(cause,): 0 for cause in get_args(Cause)})
+        self.forwarded = self.failures = 0
+        self.lag: dict[int, int] = {}
+        self.stale_posteriors: Callable[[], int] = int
+        self.firing: Callable[[], list[Alert]] = list
+        self.abilities: Callable[[], dict[str, Array]] = dict  # each scale's census of subjects
+        self._latencies, self._latency_sum = np.zeros(len(_LATENCY_BOUNDS), np.int64), 0.0
+        self._labels: dict[str, str] = {}
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        ProcessCollector(registry=self.registry)
+
+    def label(self, scale: str) -> str:
+        if scale not in self._labels and len(self._labels) < MAX_SCALE_LABELS:
+            self._labels[scale] = scale
+            # A series that starts at one would hide its first alert from `increase`.
+            self.alerts.update({(scale, "regression"): 0, (scale, "improvement"): 0})
+        return self._labels.get(scale, OTHER_SCALES)
+
+    def observe_latencies(self, arrivals: Array) -> None:
+        waits = np.maximum(time.time() - arrivals, 0.0)
+        self._latencies += np.bincount(_LATENCY_BOUNDS.searchsorted(waits), minlength=len(_LATENCY_BOUNDS))
+        self._latency_sum += float(waits.sum())
+
+    def collect(self) -> Iterator[Metric]:
+        counter, gauge, scale = CounterMetricFamily, GaugeMetricFamily, ["scale"]
+        yield _family(counter, "responses", "Responses taken, errors included.", scale, self.responses)
+        yield _family(counter, "errors", "Responses that reported an error.", scale, self.errors)
+        yield _family(counter, "duplicates", "Responses whose id had been seen.", scale, self.duplicates)
+        yield _family(counter, "rejected", "Records that could not be used.", ["cause"], self.rejected)
+        yield _family(
+            counter, "forwarded", "Records moved to their subject's partition.", [], {(): self.forwarded}
+        )
+        yield _family(
+            counter, "failures", "Times that a partition had to be claimed again.", [], {(): self.failures}
+        )
+        yield _family(counter, "alerts", "Alerts raised.", ["scale", "kind"], self.alerts)
+
+        bounds = [f"{bound:g}".replace("inf", "+Inf") for bound in _LATENCY_BOUNDS]
+        buckets = list(zip(bounds, np.cumsum(self._latencies).tolist(), strict=True))
+        about = "From a record's time stamp to its decision being written."
+        yield HistogramMetricFamily("ogive_decision_latency_seconds", about, buckets, self._latency_sum)
+
+        lag: Series = {(str(partition),): records for partition, records in self.lag.items()}
+        yield _family(gauge, "consumer_lag", "Records not yet committed.", ["partition"], lag)
+        stale: Series = {(): self.stale_posteriors()}
+        yield _family(
+            gauge, "stale_posteriors", "Subjects whose stored trajectory is out of date.", [], stale
+        )
+        firing = Counter[tuple[str, ...]]((self.label(alert.scale), alert.kind) for alert in self.firing())
+        yield _family(
+            gauge, "alerts_firing", "Alerts neither resolved nor accepted.", ["scale", "kind"], firing
+        )
+        yield from self._abilities()
+
+    def _abilities(self) -> Iterator[Metric]:
+        counts = {name: subjects for name, subjects in self.abilities().items() if subjects.sum() > 0}
+        counts = {name: subjects for name, subjects in counts.items() if self.label(name) != OTHER_SCALES}
+        sizes: Series = {(name,): int(subjects.sum()) for name, subjects in counts.items()}
+        means: Series = {(name,): mean_ability(subjects) for name, subjects in counts.items()}
+        quantiles: Series = {
+            (name, str(level)): value
+            for name, subjects in counts.items()
+            for level, value in zip(QUANTILES, ability_quantiles(subjects, QUANTILES), strict=True)
+        }
+        gauge = GaugeMetricFamily
+        yield _family(gauge, "subjects", "Subjects measured.", ["scale"], sizes)
+        yield _family(gauge, "ability_mean", "Mean current ability, in logits.", ["scale"], means)
+        yield _family(
+            gauge, "ability_quantile", "Current ability, in logits.", ["scale", "quantile"], quantiles
+        )
+
+
+def _family(
+    kind: type[CounterMetricFamily | GaugeMetricFamily],
+    name: str,
+    about: str,
+    labels: list[str],
+    series: Series,
+) -> Metric:
+    family = kind(f"ogive_{name}", about, labels=labels)
+    for values, number in series.items():
+        family.add_metric(values, number)
+    return family

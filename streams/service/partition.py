@@ -1,0 +1,184 @@
+"""One claimed partition, and the protocol by which nothing is lost or counted twice."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING, NamedTuple
+
+import msgspec
+
+from ...state.loading import load_subjects
+from ...state.stores import Claim, Commit, Table
+from ...state.subjects import Subjects, subject_field
+from ..alerts import AlertBook
+from ..events import Alert, InvalidResponseError, Response, parse_responses
+from ..settings import MAX_SCALES
+from ..step.instrument import by_scale
+from .messages import Command, Fetch, Letters
+from .work import Work
+
+if TYPE_CHECKING:
+    from .worker import Worker
+
+decode_alert = msgspec.json.Decoder(Alert).decode
+_decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
+
+
+class StepError(Exception):
+    """Measuring a fetch failed, so the partition's memory is no longer to be trusted."""
+
+
+class _Parsed(NamedTuple):
+    rows: Sequence[int]
+    responses: Sequence[Response]
+    commands: dict[int, Command]
+    faults: dict[int, InvalidResponseError]
+
+
+class Partition:
+    def __init__(
+        self, worker: "Worker", number: int, claim: Claim, book: AlertBook, stale: list[bytes]
+    ) -> None:
+        self.number, self.offset, self.commits = number, claim.offset, claim.commits
+        self.subjects, self.book = Subjects(), book
+        self.stale = dict.fromkeys(stale)  # in the order they became so
+        self.smoothing: set[bytes] = set()  # whose posteriors are being computed
+        self.lock = asyncio.Lock()
+        self.is_lost = False
+        self._worker, self._epoch = worker, claim.epoch
+        self._outbox_is_stored = claim.outbox is not None
+
+    @classmethod
+    async def claim(cls, worker: "Worker", number: int) -> "Partition":
+        """Fences out every earlier owner, and sends what the last one may not have sent."""
+        store = worker.store
+        claim = await store.claim(number)
+        if claim.outbox:
+            await worker.transport.publish(_decode_outbox(claim.outbox))
+        book = AlertBook(map(decode_alert, (await store.read_all(number, Table.ALERTS)).values()))
+        return cls(worker, number, claim, book, list(await store.read_all(number, Table.STALE)))
+
+    async def take(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
+        """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
+        worker, number = self._worker, self.commits + 1
+        parsed = (
+            _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse)) if refuse else _parse(fetch)
+        )
+
+        # 1. Read the subjects and scales that are not in memory.
+        strays = await self._prepare(parsed)
+
+        # 2. Compute, with no pause in which another partition could see half of it.
+        work = Work(
+            fetch, self.subjects, self.book, worker.settings.responses_topic, worker.settings.public_url
+        )
+        try:
+            self._compute(work, parsed, strays)
+            commit = work.commit(number, with_outbox=worker.transport.publishes)
+        except Exception as error:
+            worker.scales.distrust()
+            raise StepError from error
+        worker.scales.keep(self.number, number, work.evidence)
+        self._mark_stale(work, commit)
+
+        # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
+        await self.commit(commit)
+        self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, worker.transport.publishes
+        work.count(worker.metrics)
+
+        # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
+        await worker.exchange.deliver(work.answers)
+        await worker.transport.publish(work.outbox)
+        worker.metrics.observe_latencies(fetch.arrivals)
+
+    async def commit(self, changes: Commit) -> None:
+        await self._worker.store.commit(self.number, self._epoch, self.commits + 1, changes)
+        self.commits += 1
+
+    async def tidy(self) -> None:
+        """Drops an outbox that has been sent, so that the next owner does not send it again."""
+        if self._outbox_is_stored:
+            changes = Commit()
+            changes.drops[Table.PROGRESS].append(b"outbox")
+            await self.commit(changes)
+            self._outbox_is_stored = False
+
+    async def _prepare(self, parsed: _Parsed) -> dict[str, int]:
+        """Returns the subjects that belong to other partitions, with those partitions."""
+        worker, slots = self._worker, self.subjects.slots
+        named: Sequence[Response | Command] = [*parsed.responses, *parsed.commands.values()]
+        absent = {
+            (each.scale, each.subject) for each in named if each.subject not in slots.get(each.scale, ())
+        }
+        owners = {subject: worker.transport.partition_of(subject) for _, subject in absent}
+        if fields := [subject_field(*names) for names in absent if owners[names[1]] == self.number]:
+            await load_subjects(worker.store, self.number, fields, self.subjects)
+        if scales := {each.scale for each in named}.difference(worker.scales.instruments):
+            await worker.scales.ensure(scales)
+        return {subject: owner for subject, owner in owners.items() if owner != self.number}
+
+    def _compute(self, work: Work, parsed: _Parsed, strays: dict[str, int]) -> None:
+        instruments = self._worker.scales.instruments
+        for row, fault in parsed.faults.items():
+            work.reject(row, fault)
+        rows, responses = parsed.rows, parsed.responses
+        if strays:
+            for row, response in zip(rows, responses, strict=True):
+                if response.subject in strays:
+                    work.forward(row, response, strays[response.subject])
+            rows = [
+                row for row, response in zip(rows, responses, strict=True) if response.subject not in strays
+            ]
+            responses = [response for response in responses if response.subject not in strays]
+
+        for between, command_row in _between_commands(rows, parsed.commands):
+            for name, places, own in by_scale(responses[between]):
+                own_rows = (
+                    rows[between]
+                    if len(own) == len(rows[between])
+                    else [rows[between.start + p] for p in places]
+                )
+                if name in instruments:
+                    work.measure(instruments[name], own_rows, own)
+                else:
+                    for row in own_rows:
+                        work.reject(
+                            row, InvalidResponseError("limit", "scale", f"would exceed {MAX_SCALES:,} scales")
+                        )
+            if command := parsed.commands.get(command_row):
+                work.obey(command_row, command, instruments.get(command.scale))
+
+    def _mark_stale(self, work: Work, commit: Commit) -> None:
+        for field in work.erased:
+            self.stale.pop(field, None)
+            self.smoothing.discard(field)
+        if newly_stale := [field for field in commit.puts[Table.SUBJECTS] if field not in self.stale]:
+            self.stale.update(dict.fromkeys(newly_stale))
+            commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
+
+
+def _parse(fetch: Fetch) -> _Parsed:
+    values, commands = fetch.values, {}
+    for row, ticket in fetch.tickets.items():
+        if ticket.is_command:
+            try:
+                commands[row] = msgspec.json.decode(values[row], type=Command)
+            except ValueError:
+                continue  # it is then rejected, like any other record that is not a response
+    rows: Sequence[int] = range(len(values))
+    if commands:
+        rows = [row for row in rows if row not in commands]
+        values = [values[row] for row in rows]
+    responses, faults = parse_responses(values)
+    usable = [row for place, row in enumerate(rows) if place not in faults] if faults else rows
+    return _Parsed(usable, responses, commands, {rows[place]: fault for place, fault in faults.items()})
+
+
+def _between_commands(rows: Sequence[int], commands: dict[int, Command]) -> Iterator[tuple[slice, int]]:
+    """Each run of responses, with the row of the command that follows it, or -1 after the last run."""
+    start = 0
+    for command_row in sorted(commands):
+        end = bisect_left(rows, command_row)
+        yield slice(start, end), command_row
+        start = end
+    yield slice(start, len(rows)), -1

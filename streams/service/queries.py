@@ -1,0 +1,158 @@
+"""Reads of committed state, which any worker can answer for any subject."""
+
+import asyncio
+import secrets
+import time
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import msgspec
+
+from ...state.census import ability_quantiles
+from ...state.format import key_of
+from ...state.loading import StoredPosterior, load_subjects
+from ...state.stores import HOME, Table
+from ...state.subjects import ITEMS, SITES, SKILLS, Subjects, subject_field
+from ..events import Alert, Decision, SubjectSummary, Trajectory
+from ..files import format_bank
+from ..settings import MAX_SCALES
+from ..step.instrument import Instrument
+from ..views import summary_of, trajectory_of
+from .curator import BankOrder
+from .exchange import ANSWER_SECONDS
+from .partition import decode_alert
+from .smoother import Smoother, job_of
+from .worker import Worker
+
+_SCALES_LISTED = 50
+
+
+class NotFoundError(LookupError):
+    pass
+
+
+class ScaleOverview(NamedTuple):
+    name: str
+    responses: int
+    subjects: int
+    items: int
+    quantiles: list[float]
+
+
+class Queries:
+    def __init__(self, worker: Worker, smoother: Smoother) -> None:
+        self._worker, self._store, self._smoother = worker, worker.store, smoother
+
+    async def next(
+        self, scale: str, subject: str, session: str | None, candidates: Sequence[str] | None
+    ) -> Decision:
+        subjects, slot = await self._load(scale, subject, [])
+        instrument = await self._instrument(scale)
+        if slot is None:
+            return instrument.current_decision(subjects, subject, session, candidates)
+        given = subjects.records.heads["standing"]["next_item"].item(slot)
+        if given and given not in instrument.scale.items.names_by_key:
+            instrument = await self._complete(scale)
+        decision = instrument.current_decision(subjects, subject, session, candidates)
+        if decision.next_item is None or key_of(decision.next_item) == given:
+            return decision
+        # A fresh choice must know what the subject has seen, which can be much more to read.
+        subjects, _ = await self._load(scale, subject, [ITEMS, SKILLS])
+        return instrument.current_decision(subjects, subject, session, candidates)
+
+    async def subject(self, scale: str, subject: str) -> SubjectSummary:
+        subjects, slot = await self._load_known(scale, subject, [SKILLS])
+        instrument = await self._instrument(scale)
+        if not instrument.scale.skills.names_by_key.keys() >= set(
+            subjects.rows(slot, SKILLS)["key"].tolist()
+        ):
+            instrument = await self._complete(scale)
+        return summary_of(
+            instrument.current_decision(subjects, subject, None, ()), subjects, slot, instrument.scale
+        )
+
+    async def trajectory(self, scale: str, subject: str, ahead: Sequence[float]) -> Trajectory:
+        """The stored posterior if it has seen the subject's last response, and else a fresh one."""
+        partition = self._worker.transport.partition_of(subject)
+        subjects, slot = await self._load_known(scale, subject, [SITES])
+        (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
+        state, (sequence, axis, _) = (await self._instrument(scale)).scale, (job := job_of(subjects, slot))
+        if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
+            (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
+        return trajectory_of(
+            scale, subject, sequence, axis, StoredPosterior.from_bytes(stored).posterior, state, ahead
+        )
+
+    async def alerts(self) -> list[Alert]:
+        """The newest first."""
+        tables = await asyncio.gather(
+            *(self._store.read_all(each, Table.ALERTS) for each in self._partitions)
+        )
+        alerts = [decode_alert(value) for table in tables for value in table.values()]
+        return sorted(alerts, key=lambda alert: (alert.time or "", alert.sequence), reverse=True)
+
+    async def alert(self, alert_id: str) -> Alert:
+        fields = [alert_id.encode()]
+        for (found,) in await asyncio.gather(
+            *(self._store.get(each, Table.ALERTS, fields) for each in self._partitions)
+        ):
+            if found:
+                return decode_alert(found)
+        raise NotFoundError(f"there is no alert {alert_id!r}")
+
+    async def scales(self) -> list[ScaleOverview]:
+        """The first scales by name, as last merged."""
+        names = sorted(await self._store.read_all(HOME, Table.REVISIONS))[:_SCALES_LISTED]
+        overviews = []
+        for name in map(bytes.decode, names):
+            scale = (await self._instrument(name)).scale
+            counts = scale.census["subjects"][0]
+            quantiles = ability_quantiles(counts, (0.1, 0.5, 0.9)) if counts.sum() > 0 else []
+            overviews.append(
+                ScaleOverview(name, scale.responses, int(counts.sum()), len(scale.items) - 1, quantiles)
+            )
+        return overviews
+
+    async def bank(self, scale: str) -> bytes:
+        bank, extra = (await self._worker.scales.complete(scale)).as_bank()
+        if not len(bank):
+            raise NotFoundError(f"scale {scale!r} has no items")
+        return await asyncio.to_thread(format_bank, bank, extra)
+
+    async def load_bank(self, scale: str, file: bytes) -> int:
+        """Leaves a bank for the scales' owner, and returns its version once this worker serves from it."""
+        field = f"{time.time():.6f}-{secrets.token_hex(4)}".encode()
+        await self._store.put_missing(
+            HOME, Table.BANKS, {field: msgspec.msgpack.encode(BankOrder(scale, file))}
+        )
+        async with asyncio.timeout(2 * ANSWER_SECONDS):
+            while await self._store.get(HOME, Table.BANKS, [field]) != [None]:
+                await asyncio.sleep(0.2)
+        await self._worker.scales.refresh()
+        return (await self._instrument(scale)).scale.bank_version
+
+    @property
+    def _partitions(self) -> range:
+        return range(self._worker.transport.partitions)
+
+    async def _instrument(self, scale: str) -> Instrument:
+        scales = self._worker.scales
+        await scales.ensure([scale])
+        if scale not in scales.instruments:
+            raise NotFoundError(f"there is no scale {scale!r}, and no room for more than {MAX_SCALES:,}")
+        return scales.instruments[scale]
+
+    async def _complete(self, scale: str) -> Instrument:
+        """For a subject that names an item or a skill that this worker has not heard of yet."""
+        return Instrument(scale, await self._worker.scales.complete(scale), self._worker.settings)
+
+    async def _load(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int | None]:
+        subjects, partition = Subjects(), self._worker.transport.partition_of(subject)
+        slots = await load_subjects(self._store, partition, [subject_field(scale, subject)], subjects, lists)
+        return subjects, slots[0] if slots else None
+
+    async def _load_known(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
+        subjects, slot = await self._load(scale, subject, lists)
+        if slot is None:
+            raise NotFoundError(f"scale {scale!r} has no subject {subject!r}")
+        return subjects, slot

@@ -1,0 +1,205 @@
+"""The HTTP routes. A handler's docstring, query and result are also its entry in /openapi.json."""
+
+import asyncio
+from importlib.resources import files
+from typing import Annotated, Literal
+
+import msgspec
+from aiohttp import web
+from jinja2 import Environment
+from msgspec import Meta, Raw, Struct
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+
+from ...state.stores import HOME, Table
+from ..events import (
+    MAX_CANDIDATES,
+    MAX_RESPONSES_PER_REQUEST,
+    Alert,
+    Decision,
+    InvalidResponseError,
+    Name,
+    Problem,
+    Response,
+    SubjectSummary,
+    Trajectory,
+    explain_malformed,
+    parse_responses,
+)
+from ..files import parse_bank
+from .http import Route, json_reply, refusal, route
+from .messages import Answer, Command
+from .queries import Queries
+from .worker import Worker
+
+_SUBJECT = "/v1/scales/{scale}/subjects/{subject}"
+_split = msgspec.json.Decoder(list[Raw]).decode
+
+
+class OfScale(Struct):
+    scale: Name
+
+
+class OfSubject(OfScale):
+    subject: Name
+
+
+class NextQuery(OfSubject):
+    session: Name | None = None
+    candidates: Annotated[list[Name], Meta(max_length=MAX_CANDIDATES)] | None = None
+
+
+class TrajectoryQuery(OfSubject):
+    forecast: Annotated[list[float], Meta(max_length=1000)] = []
+
+
+class AlertsQuery(Struct):
+    scale: Name | None = None
+    name: Name | None = None
+    kind: Literal["regression", "improvement", "drift"] | None = None
+    status: Literal["firing", "resolved", "accepted"] | None = None
+    limit: Annotated[int, Meta(ge=1)] = 10_000
+
+
+class OfAlert(Struct):
+    id: Name
+
+
+class LoadedBank(Struct):
+    scale: str
+    items: int
+    bank_version: int
+
+
+class Routes:
+    def __init__(self, worker: Worker, queries: Queries) -> None:
+        self._worker, self._queries = worker, queries
+
+    @route("POST", "/v1/responses", body=Response | list[Response], result=Decision | list[Decision])
+    async def respond(self, request: web.Request, _: None) -> web.Response:
+        """Takes one response or an array, and replies with the decisions once they are durable."""
+        body = await request.read()
+        is_array = body.lstrip()[:1] == b"["
+        raws = _elements(body) if is_array else [body]
+        responses, faults = parse_responses(raws)
+        if faults:
+            self._worker.metrics.rejected.update((fault.cause,) for fault in faults.values())
+            index, fault = next(iter(faults.items()))
+            message = f"response {index}: {fault}" if is_array else str(fault)
+            problem = Problem(message, fault.cause, fault.field, index if is_array else None)
+            return refusal(413 if fault.cause == "too_large" else 400, problem)
+        records = [(response.subject, raw) for response, raw in zip(responses, raws, strict=True)]
+        answers = await self._worker.exchange.ask(records) if records else []
+        if failed := next((answer for answer in answers if answer.status != 200), None):
+            return _relay(failed)
+        return json_reply(
+            Raw(b"[%b]" % b",".join([each.body for each in answers]) if is_array else answers[0].body)
+        )
+
+    @route("GET", f"{_SUBJECT}/next", query=NextQuery, result=Decision)
+    async def next(self, _: web.Request, query: NextQuery) -> web.Response:
+        """The current decision; for a new subject or a new session, the first item."""
+        return json_reply(
+            await self._queries.next(query.scale, query.subject, query.session, query.candidates)
+        )
+
+    @route("GET", _SUBJECT, query=OfSubject, result=SubjectSummary)
+    async def subject(self, _: web.Request, query: OfSubject) -> web.Response:
+        """A subject's count of responses, its ability and its skills."""
+        return json_reply(await self._queries.subject(query.scale, query.subject))
+
+    @route("DELETE", _SUBJECT, query=OfSubject, status=204)
+    async def erase(self, _: web.Request, query: OfSubject) -> web.Response:
+        """Erases a subject's record, trajectory and alerts."""
+        return await self._command(Command("erase", query.scale, query.subject))
+
+    @route("GET", f"{_SUBJECT}/trajectory", query=TrajectoryQuery, result=Trajectory)
+    async def trajectory(self, _: web.Request, query: TrajectoryQuery) -> web.Response:
+        """The posterior of ability over time, with a forecast at each `forecast` position on its axis."""
+        return json_reply(await self._queries.trajectory(query.scale, query.subject, query.forecast))
+
+    @route("GET", "/v1/alerts", query=AlertsQuery, result=list[Alert])
+    async def alerts(self, _: web.Request, query: AlertsQuery) -> web.Response:
+        """Stored alerts, the newest first."""
+        alerts = await self._queries.alerts()
+        for field in ("scale", "name", "kind", "status"):
+            if wanted := getattr(query, field):
+                alerts = [alert for alert in alerts if getattr(alert, field) == wanted]
+        return json_reply(alerts[: query.limit])
+
+    @route("POST", "/v1/alerts/{id}/accept", query=OfAlert, result=Alert)
+    async def accept(self, _: web.Request, query: OfAlert) -> web.Response:
+        """Takes the level that raised the alert as the baseline."""
+        alert = await self._queries.alert(query.id)
+        return await self._command(Command("accept", alert.scale, alert.name, alert.id))
+
+    @route("GET", "/v1/scales/{scale}/bank", query=OfScale, result="text/csv")
+    async def export_bank(self, _: web.Request, query: OfScale) -> web.Response:
+        """The scale's items, with what has been learned of them."""
+        return web.Response(
+            body=await self._queries.bank(query.scale), content_type="text/csv", charset="utf-8"
+        )
+
+    @route("PUT", "/v1/scales/{scale}/bank", query=OfScale, body="text/csv", result=LoadedBank)
+    async def load_bank(self, request: web.Request, query: OfScale) -> web.Response:
+        """Loads or replaces the scale's bank."""
+        file = await request.read()
+        bank = await asyncio.to_thread(parse_bank, file)
+        return json_reply(
+            LoadedBank(query.scale, len(bank), await self._queries.load_bank(query.scale, file))
+        )
+
+    @route("GET", "/metrics", result="text/plain")
+    async def metrics(self, request: web.Request, _: None) -> web.Response:
+        """This worker's metrics, for Prometheus."""
+        body = generate_latest(self._worker.metrics.registry)
+        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    @route("GET", "/healthz", result=dict[str, str])
+    async def health(self, request: web.Request, _: None) -> web.Response:
+        """Answers while the process runs."""
+        return json_reply({"status": "alive"})
+
+    @route("GET", "/readyz", result=dict[str, str])
+    async def readiness(self, request: web.Request, _: None) -> web.Response:
+        """Answers 200 while this worker reads its partitions and reaches its store, and else 503."""
+        if not self._worker.transport.is_reading:
+            return refusal(503, Problem("this worker is not reading its partitions"))
+        async with asyncio.timeout(2):
+            await self._worker.store.get(HOME, Table.LAYOUT, [b"format"])
+        return json_reply({"status": "ready"})
+
+    @route("GET", "/", result="text/html")
+    async def home(self, request: web.Request, _: None) -> web.Response:
+        """The scales, the latest alerts and the routes."""
+        template = Environment(autoescape=True).from_string(
+            files(__package__).joinpath("home.html").read_text("utf-8")
+        )
+        scales, alerts = await self._queries.scales(), await self._queries.alerts()
+        page = template.render(scales=scales, alerts=alerts[:20], routes=self.all)
+        return web.Response(text=page, content_type="text/html")
+
+    @property
+    def all(self) -> list[Route]:
+        return [member.route for member in vars(Routes).values() if hasattr(member, "route")]
+
+    async def _command(self, command: Command) -> web.Response:
+        (answer,) = await self._worker.exchange.ask(
+            [(command.subject, msgspec.json.encode(command))], is_command=True
+        )
+        return _relay(answer)
+
+
+def _elements(body: bytes) -> list[bytes]:
+    try:
+        raws = _split(body)
+    except (ValueError, RecursionError) as error:
+        raise explain_malformed(body, error) from None
+    if len(raws) > MAX_RESPONSES_PER_REQUEST:
+        raise InvalidResponseError(
+            "too_large", None, f"a request may hold {MAX_RESPONSES_PER_REQUEST:,} responses"
+        )
+    return list(map(bytes, raws))
+
+
+def _relay(answer: Answer) -> web.Response:
+    return json_reply(Raw(answer.body), answer.status) if answer.body else web.Response(status=answer.status)

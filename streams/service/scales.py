@@ -1,0 +1,138 @@
+"""A worker's view of the scales: the owner's latest merge, plus what the worker has learned since."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from functools import cache
+from pathlib import Path
+from typing import NamedTuple
+
+import msgspec
+from xxhash import xxh3_128_hexdigest
+
+from ...models.bank import Bank
+from ...state.scale import Scale, ScaleEvidence
+from ...state.stores import HOME, Store, Table
+from ..files import read_bank
+from ..settings import MAX_SCALES, Settings
+from ..step.instrument import Instrument
+
+decode_evidence = msgspec.msgpack.Decoder(dict[str, list[ScaleEvidence]]).decode
+
+
+class _Unmerged(NamedTuple):
+    partition: int
+    commit: int
+    evidence: ScaleEvidence
+
+
+@cache
+def bank_in(file: Path) -> tuple[Bank, str]:
+    return read_bank(file), xxh3_128_hexdigest(file.read_bytes())
+
+
+async def load_scale(store: Store, settings: Settings, name: str) -> Scale:
+    """The stored scale. A bank file in the settings is loaded when it is new, and not again after that."""
+    (stored,) = await store.get(HOME, Table.SCALES, [name.encode()])
+    scale = Scale.from_bytes(stored)
+    if file := settings.of_scale(name).bank:
+        bank, digest = bank_in(file)
+        if digest != scale.bank_digest:
+            scale.load_bank(bank)
+            scale.bank_digest = digest
+    return scale
+
+
+async def read_evidence(
+    store: Store, partitions: int
+) -> list[tuple[int, int, dict[str, list[ScaleEvidence]]]]:
+    """(partition, commit, evidence by scale) for all that waits to be merged, each partition's in order."""
+    tables = await asyncio.gather(
+        *(store.read_all(partition, Table.EVIDENCE) for partition in range(partitions))
+    )
+    return [
+        (partition, int(commit), decode_evidence(table[commit]))
+        for partition, table in enumerate(tables)
+        for commit in sorted(table, key=int)
+    ]
+
+
+def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEvidence]) -> None:
+    """Adds a commit's evidence, unless the scale already holds it."""
+    if commit > scale.merged.get(partition, 0):
+        scale.merged[partition] = commit
+        for evidence in parts:
+            scale.absorb(evidence)
+
+
+def rows_in(scales: Iterable[Scale]) -> int:
+    """A measure of the work that it takes to store or load these scales."""
+    return sum(len(scale.items) + 1000 for scale in scales)
+
+
+class Scales:
+    def __init__(self, store: Store, settings: Settings, partitions: int) -> None:
+        self.instruments: dict[str, Instrument] = {}
+        self._store, self._settings, self._partitions = store, settings, partitions
+        self._revisions: dict[str, bytes | None] = {}
+        self._unmerged: defaultdict[str, list[_Unmerged]] = defaultdict(list)
+        self._loading = asyncio.Lock()
+
+    async def ensure(self, names: Iterable[str]) -> None:
+        """Loads scales, as far as the limit allows."""
+        for name in [name for name in names if name not in self.instruments]:
+            async with self._loading:
+                if name not in self.instruments and self._make_room():
+                    await self._load(name, None)
+
+    def keep(self, partition: int, commit: int, evidence: Mapping[str, list[ScaleEvidence]]) -> None:
+        for name, parts in evidence.items():
+            self._unmerged[name] += [_Unmerged(partition, commit, part) for part in parts]
+
+    def distrust(self) -> None:
+        """Has the next refresh reload every scale, since a step that failed may have changed any of them."""
+        self._revisions = dict.fromkeys(self._revisions, b"void")
+
+    def disown(self, partition: int, commits: int) -> bool:
+        """Takes back what was learned from a partition's commits after `commits`, which were never made.
+
+        Returns whether any scale must be reloaded.
+        """
+        for name, parts in self._unmerged.items():
+            made = [part for part in parts if part.partition != partition or part.commit <= commits]
+            if len(made) < len(parts):
+                parts[:], self._revisions[name] = made, b"void"
+        return b"void" in self._revisions.values()
+
+    async def refresh(self) -> int:
+        """Reloads the scales that their owner has changed. Returns the rows that this took."""
+        async with self._loading:
+            revisions = await self._store.read_all(HOME, Table.REVISIONS) if self.instruments else {}
+            changed = [
+                name for name in self.instruments if revisions.get(name.encode()) != self._revisions[name]
+            ]
+            for name in changed:
+                await self._load(name, revisions.get(name.encode()))
+            return rows_in(self.instruments[name].scale for name in changed)
+
+    async def complete(self, name: str) -> Scale:
+        """The scale with everything that any worker has committed, merged or not."""
+        waiting = await read_evidence(self._store, self._partitions)  # first, or a merge could slip between
+        scale = await load_scale(self._store, self._settings, name)
+        for partition, commit, evidence in waiting:
+            merge(scale, partition, commit, evidence.get(name, ()))
+        return scale
+
+    async def _load(self, name: str, revision: bytes | None) -> None:
+        scale = await load_scale(self._store, self._settings, name)
+        own = self._unmerged[name]
+        own[:] = [part for part in own if part.commit > scale.merged.get(part.partition, 0)]
+        for part in own:
+            scale.absorb(part.evidence)
+        self.instruments[name], self._revisions[name] = Instrument(name, scale, self._settings), revision
+
+    def _make_room(self) -> bool:
+        if len(self.instruments) >= MAX_SCALES:
+            for name in [name for name, known in self.instruments.items() if known.scale.responses == 0]:
+                del self.instruments[name], self._revisions[name]  # only ever asked about
+        return len(self.instruments) < MAX_SCALES

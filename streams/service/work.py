@@ -1,0 +1,159 @@
+"""Everything that one fetch leads to, gathered so that it can be committed at once."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+
+import msgspec
+
+from ...state.census import count_subject
+from ...state.scale import Baseline, ScaleEvidence
+from ...state.stores import Commit, Table
+from ...state.subjects import Subjects
+from ..alerts import AlertBook
+from ..events import Alert, InvalidResponseError, Problem, Response
+from ..step.instrument import Instrument
+from .messages import Answer, Command, Fetch, Letters, Topic
+from .metrics import Metrics
+
+_json = msgspec.json.Encoder()
+_pack = msgspec.msgpack.Encoder().encode
+
+
+class Work:
+    def __init__(self, fetch: Fetch, subjects: Subjects, book: AlertBook, source: str, base_url: str) -> None:
+        self.evidence: defaultdict[str, list[ScaleEvidence]] = defaultdict(list)
+        self.answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by worker
+        self.touched: set[int] = set()
+        self.erased: set[bytes] = set()
+        self._fetch, self._subjects, self._book = fetch, subjects, book
+        self._source, self._base_url = source, base_url
+        self._letters: dict[tuple[Topic, int], Letters] = {}
+        self._commit = Commit()
+        self._counts: list[tuple[str, int, int, int]] = []
+        self._raised: list[Alert] = []
+        self._rejected: Counter[tuple[str, ...]] = Counter()
+        self._forwarded = 0
+
+    @property
+    def outbox(self) -> list[Letters]:
+        return list(self._letters.values())
+
+    def measure(self, instrument: Instrument, rows: Sequence[int], responses: Sequence[Response]) -> None:
+        fetch = self._fetch
+        arrivals = fetch.arrivals if len(rows) == len(fetch.arrivals) else fetch.arrivals[rows]
+        step = instrument.step(self._subjects, responses, arrivals, with_evidence=True)
+        decisions = _json.encode_lines(step.decisions()).splitlines()
+        self._post("decisions", [response.subject.encode() for response in responses], decisions)
+        if fetch.tickets:
+            for row, decision in zip(rows, decisions, strict=True):
+                self._answer(row, 200, decision)
+        if len(step.alarms):
+            news = self._book.record(step, self._base_url)
+            self._announce(news)
+            self._raised += [alert for alert in news if alert.status == "firing"]
+
+        is_new = ~step.results.outcomes["is_repeat"]
+        taken = step.observations["points"][is_new].tolist()
+        self.touched.update(step.observations["slot"][is_new].tolist())
+        self._counts.append(
+            (instrument.name, len(taken), sum(map(math.isnan, taken)), len(rows) - len(taken))
+        )
+        if step.evidence:
+            self.evidence[instrument.name].append(step.evidence)
+
+    def reject(self, row: int, fault: InvalidResponseError) -> None:
+        rejection = fault.rejection(self._place(row), self._fetch.values[row])
+        self._post("rejected", [rejection.source.encode()], [_json.encode(rejection)])
+        self._answer(row, 400, _json.encode(Problem(str(fault), fault.cause, fault.field)))
+        self._rejected[fault.cause,] += 1
+
+    def forward(self, row: int, response: Response, partition: int) -> None:
+        """Moves a record to its subject's partition. It may get there twice, so it needs an id."""
+        response.id = response.id or self._place(row)
+        response.time = float(self._fetch.arrivals[row]) if response.time is None else response.time
+        self._post("responses", [response.subject.encode()], [_json.encode(response)], partition)
+        self._forwarded += 1
+
+    def obey(self, row: int, command: Command, instrument: Instrument | None) -> None:
+        slot = self._subjects.slot_of(command.scale, command.subject)
+        if slot is None or instrument is None:
+            problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
+            self._answer(row, 404, _json.encode(problem))
+        elif command.action == "erase":
+            self._erase(command, slot, instrument)
+            self._answer(row, 204, b"")
+        elif command.alert in self._book.alerts:
+            self._answer(row, 200, _json.encode(self._accept(command, slot)))
+        else:
+            self._answer(row, 404, _json.encode(Problem(f"there is no alert {command.alert!r}")))
+
+    def _erase(self, command: Command, slot: int, instrument: Instrument) -> None:
+        subjects, baseline = self._subjects, Baseline.of_census(instrument.scale)
+        count_subject(instrument.scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
+        self.evidence[command.scale].append(baseline.evidence())
+        self._book.erase(command.scale, command.subject)
+        self.touched.discard(slot)
+        self.erased.add(subjects.fields[slot])
+        self._commit.drops[Table.PAGES] += subjects.forget(slot)
+        for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE):
+            self._commit.drops[table].append(subjects.fields[slot])
+
+    def _accept(self, command: Command, slot: int) -> Alert:
+        """The filter took the new level when the alert was raised, so only the wait for a recovery ends."""
+        alert = self._book.alerts[command.alert]
+        if alert.status == "firing":
+            self._announce([alert := self._book.accept(command.alert)])
+            if not self._book.has_open_regression(command.scale, command.subject):
+                self._subjects.records.heads["episode"]["regressed"][slot] = False
+                self.touched.add(slot)
+        return alert
+
+    def commit(self, number: int, *, with_outbox: bool) -> Commit:
+        commit = self._commit
+        changes = self._subjects.take_changes(list(self.touched))
+        commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
+        commit.drops[Table.PAGES] += changes.dropped_pages
+        for alert_id, alert in self._book.take_changes().items():
+            if alert is None:
+                commit.drops[Table.ALERTS].append(alert_id.encode())
+            else:
+                commit.puts[Table.ALERTS][alert_id.encode()] = _json.encode(alert)
+        if self.evidence:
+            commit.puts[Table.EVIDENCE][b"%d" % number] = _pack(self.evidence)
+        commit.puts[Table.PROGRESS][b"offset"] = b"%d" % (self._fetch.offsets[-1] + 1)
+        if with_outbox:
+            commit.puts[Table.PROGRESS][b"outbox"] = _pack(self.outbox)
+        return commit
+
+    def count(self, metrics: Metrics) -> None:
+        for scale, responses, errors, duplicates in self._counts:
+            label = (metrics.label(scale),)
+            metrics.responses[label] += responses
+            metrics.errors[label] += errors
+            metrics.duplicates[label] += duplicates
+        for alert in self._raised:
+            metrics.alerts[metrics.label(alert.scale), alert.kind] += 1
+        metrics.rejected.update(self._rejected)
+        metrics.forwarded += self._forwarded
+
+    def _place(self, row: int) -> str:
+        return f"{self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
+
+    def _announce(self, alerts: list[Alert]) -> None:
+        if alerts:
+            self._post("alerts", [alert.name.encode() for alert in alerts], list(map(_json.encode, alerts)))
+
+    def _post(
+        self, topic: Topic, keys: list[bytes], values: list[bytes], partition: int | None = None
+    ) -> None:
+        address = topic, self._fetch.partition if partition is None else partition
+        if letters := self._letters.get(address):
+            letters.keys += keys
+            letters.values += values
+        else:
+            self._letters[address] = Letters(*address, keys, values)
+
+    def _answer(self, row: int, status: int, body: bytes) -> None:
+        if ticket := self._fetch.tickets.get(row):
+            self.answers[ticket.worker].append(Answer(ticket.request, ticket.index, status, body))
