@@ -15,9 +15,8 @@ COPY --from=build /opt/ogive /opt/ogive
 ENV PATH=/opt/ogive/bin:$PATH NUMBA_CACHE_DIR=/home/ogive/kernels OGIVE_DATA=/data
 USER 10001
 WORKDIR /home/ogive
-# Compiles the kernels now and not at each start. Another kind of processor compiles its own on first use.
-RUN printf 'subject,item,score\nada,q1,1\nada,q2,0\n' > warm.csv \
-    && ogive replay warm.csv --out warm && rm -r warm.csv warm
+# The demo compiles every kernel, so that no start has to. Another kind of processor compiles its own.
+RUN ogive demo --out demo && rm -r demo
 EXPOSE 8000
 HEALTHCHECK --start-period=2m \
     CMD ["python", "-c", "import urllib.request as r; r.urlopen('http://127.0.0.1:8000/readyz', timeout=5)"]
