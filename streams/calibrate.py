@@ -211,7 +211,11 @@ def _aligned(bank: Bank, names: list[str]) -> Bank:
 
     return Bank(
         names,
-        *map(taken, (bank.a, bank.b, bank.guess, bank.slip, bank.thresholds)),
+        a=taken(bank.a),
+        b=taken(bank.b),
+        guess=taken(bank.guess),
+        slip=taken(bank.slip),
+        thresholds=taken(bank.thresholds),
         skills=[skills[row] for row in rows],
         score_types=[score_types[row] for row in rows],
     )

@@ -23,7 +23,7 @@ class Places(NamedTuple):
     """Where scores go. The population's parameters follow the items'."""
 
     item: Array  # (cuts,)
-    index: Array  # (cuts, width)
+    parameter: Array  # (cuts, width) as `Layout.index`
     first: Array  # (items + 1,)
     moments: Array  # (free population parameters, 2) entry (i, j) of the covariance, or with j = D mean i
     across_items: bool
@@ -199,7 +199,7 @@ def _fill_scores(
         for column in range(len(sheet.parameters)):
             kind, rate = chain_rule(theta, column)
             for n in range(len(sheet.cut)):
-                parameter = places.index[sheet.cut[n], column]
+                parameter = places.parameter[sheet.cut[n], column]
                 if parameter >= 0:
                     scores[k, parameter + offset[places.item[sheet.cut[n]]]] += rate * sheet.score[kind, n]
         for moment in range(len(places.moments)):

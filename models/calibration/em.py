@@ -77,14 +77,15 @@ class Problem:
         layout, table = self.layout, self.layout.table(point.items)
         gradient, information = np.zeros(table.shape), np.zeros((*table.shape, table.shape[1]))
         given = layout.cuts.answers, table, point.population
-        wanted = self.posteriors, observed, gradient, information
         # Once subjects have climbed to nodes of their own, they keep them.
         grid = None if self.posteriors.rung.any() else grid_for(*given, int(self.node_counts()[0]))
         if grid is None:
-            value = expect(*given, rules_for(layout.dimensions), *wanted)
+            value = expect(
+                *given, rules_for(layout.dimensions), self.posteriors, observed, gradient, information
+            )
             value -= len(self.posteriors.mean) * np.linalg.slogdet(point.covariance)[1] / 2
         else:
-            value = expect_on_grid(*given, grid, *wanted)
+            value = expect_on_grid(*given, grid, self.posteriors, observed, gradient, information)
         value += layout.cuts.between @ np.log(-np.expm1(-layout.gaps(table)))
         a = table[layout.anchored, 0]
         link = np.einsum("c,cij->ij", a * a, information[layout.anchored, :2, :2])

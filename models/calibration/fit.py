@@ -70,7 +70,7 @@ def calibrate(
     layout, posteriors = problem.layout, problem.posteriors
     if scale == "uncorrelated":
         point = _rotated(layout, point)
-    if scale == "uncorrelated" or (standard_errors and layout.has_rates):
+    if layout.dimensions > 1 or (standard_errors and layout.has_rates):
         expected = problem.expect(point, observed=True)
     items, errors, exact = estimates_of(layout, point), None, is_affordable(problem)
     anchored = layout.anchored[cuts.first[:-1]]

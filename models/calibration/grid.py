@@ -76,9 +76,9 @@ def expect_on_grid(
         total += (peak + np.log(mass)).sum()
         counts += weight @ block
         moments[first : first + rows] = weight.T @ powers
-    moments = moments.reshape(subjects, dimensions + 1, dimensions + 1)
-    mean = posteriors.mean[:] = posteriors.mode[:, :-1] = moments[:, -1, :-1]
-    posteriors.covariance[:] = moments[:, :-1, :-1] - mean[:, :, None] * mean[:, None, :]
+    second = moments.reshape(subjects, dimensions + 1, dimensions + 1)
+    mean = posteriors.mean[:] = posteriors.mode[:, :-1] = second[:, -1, :-1]
+    posteriors.covariance[:] = second[:, :-1, :-1] - mean[:, :, None] * mean[:, None, :]
     # The expected counts at a node are the answers of one subject whose ability is known.
     at_nodes = Answers(
         np.arange(nodes + 1, dtype=np.int32) * cuts,

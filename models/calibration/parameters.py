@@ -54,7 +54,7 @@ class Layout:
         anchored = np.zeros(len(start), bool)
         if anchors is not None:
             fixed = _anchored_values(cuts, anchors)
-            anchored = np.isfinite(fixed).all(axis=1)
+            anchored[:] = np.isfinite(fixed).all(axis=1)
             start[anchored], free[anchored] = fixed[anchored], False
         width = dimensions + (3 if start[:, -2:].any() else 1)
         owned = free[:, :width].copy()

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiled import Array, allocating_kernel, subkernel
-from .likelihood import LOGIT, Sheet, add_multiple, chain_rule, differentiate, log_likelihood, sheet_of
+from .likelihood import LOGIT, Sheet, add_multiple, chain_rule, clear, differentiate, log_likelihood, sheet_of
 from .quadrature import LOGIT_VARIANCES, Rules
 from .responses import Answers
 
 _MOST_MODE_STEPS = 60
+_MOST_EXACT_SLOPES = 2
 _NEAR_MODE = 0.1**2  # squared posterior standard deviations
 
 
@@ -210,27 +211,45 @@ def _store_moments(nodes: Nodes, mean: Array, covariance: Array) -> None:
 
 @subkernel
 def _average_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, sums: Array) -> None:
-    """For each parameter in turn, `sums` has a row for its score, then rows for its curvature."""
-    for k in range(len(nodes.weight)):
+    """`sums` has a row for each parameter's score, then one for each pair's curvature.
+
+    In many dimensions the pairs are most of the work. Unless it is to be `observed`, the curvature then
+    is the mean curvature times the mean of theta theta', which changes a step but not where it leads.
+    """
+    width, count = len(sheet.parameters), len(nodes.weight)
+    rough = not observed and len(sheet.score) == 1 and width > _MOST_EXACT_SLOPES + 1
+    clear(sheet.terms)
+    for k in range(count):
         differentiate(sheet, nodes.p[k], observed)
-        row = 0
-        for column in range(len(sheet.parameters)):
+        row = width
+        for column in range(width):
             kind, rate = chain_rule(nodes.theta[k], column)
-            add_multiple(sums[row], nodes.weight[k] * rate, sheet.score[kind])
-            for other in range(column + 1):
+            add_multiple(sums[column], nodes.weight[k] * rate, sheet.score[kind])
+            for other in range(0 if rough else column + 1):
                 other_kind, other_rate = chain_rule(nodes.theta[k], other)
-                factor = nodes.weight[k] * rate * other_rate
-                add_multiple(sums[row + 1 + other], factor, sheet.curvature[kind, other_kind])
-            row += column + 2
+                add_multiple(
+                    sums[row], nodes.weight[k] * rate * other_rate, sheet.curvature[kind, other_kind]
+                )
+                row += 1
+        if rough:
+            add_multiple(sheet.terms, nodes.weight[k], sheet.curvature[LOGIT, LOGIT])
+    row = width
+    for column in range(width if rough else 0):
+        for other in range(column + 1):
+            moment = 0.0
+            for k in range(count):
+                moment += nodes.weight[k] * nodes.theta[k, column] * nodes.theta[k, other]
+            add_multiple(sums[row], moment, sheet.terms)
+            row += 1
 
 
 @subkernel
 def _add_to_cuts(cut: Array, sums: Array, gradient: Array, information: Array) -> None:
-    row = 0
+    row = gradient.shape[1]
     for column in range(gradient.shape[1]):
         for n in range(len(cut)):
-            gradient[np.uint32(cut[n]), column] += sums[row, n]
+            gradient[np.uint32(cut[n]), column] += sums[column, n]
         for other in range(column + 1):
             for n in range(len(cut)):
-                information[np.uint32(cut[n]), column, other] += sums[row + 1 + other, n]
-        row += column + 2
+                information[np.uint32(cut[n]), column, other] += sums[row, n]
+            row += 1
