@@ -75,7 +75,8 @@ def _files(path: Path) -> Iterator[Path]:
         yield path
         return
     for folder, below, names in os.walk(path, onerror=refuse):
-        below[:] = sorted(name for name in below if not name.startswith("."))
+        merged = {name.removesuffix(".eval") + ".shards" for name in names}  # Inspect keeps the parts too
+        below[:] = sorted(name for name in below if not name.startswith(".") and name not in merged)
         yield from (Path(folder, name) for name in sorted(names) if not name.startswith("."))
 
 

@@ -3,6 +3,7 @@
 import sys
 import zlib
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -115,14 +116,24 @@ _Outcomes = dict[tuple[int, int | str], _Outcome]  # by epoch and id; a sample r
 
 
 def read(paths: list[Path], metric: str | None) -> Iterator[Run]:
-    """A retry's log repeats the samples that had finished, so only a task's latest log is used."""
-    runs = sorted(
-        (_read_log(path, metric) for path in paths), key=lambda run: (run.info.time, len(run.items))
+    """A retry's log repeats the samples that had finished, so it replaces the log of the failed attempt."""
+    logs = sorted(
+        (_read_log(path, metric) for path in paths), key=lambda log: (log[1].info.time, log[1].info.scored)
     )
-    return iter({run.key: run for run in runs}.values())
+    latest: dict[str, Run] = {}
+    for task_id, run in logs:
+        earlier = latest.get(task_id)
+        if earlier and (earlier.info.shortfall or earlier.key == run.key):
+            note = "where a task has a later log, from a retry or a copy, only that is read"
+            run = replace(run, info=replace(run.info, notes=(*run.info.notes, note)))
+        elif earlier:
+            yield earlier
+        latest[task_id] = run
+    yield from latest.values()
 
 
-def _read_log(path: Path, wanted: str | None) -> Run:
+def _read_log(path: Path, wanted: str | None) -> tuple[str, Run]:
+    """The run, after an id that its retries share."""
     with open_log(path) as file:
         is_archive = file.read(2) == b"PK"
         file.seek(0)
@@ -139,12 +150,14 @@ def _read_log(path: Path, wanted: str | None) -> Run:
         samples.add(f"{task}/{question if by_question else sample_id}", area or name, scores, error)
     planned = len(spec.dataset.sample_ids or ()) * (spec.config.epochs or 1)
     run = spec.eval_set_id or spec.run_id or spec.created
-    return samples.run(
+    model = identify(spec.model, spec.model_args.get("revision"), run)
+    task_id = digest(spec.task_id or spec.created, task, spec.model)
+    return task_id, samples.run(
         tool="Inspect",
         path=path,
-        key=f"{spec.task_id or spec.created} {task} {spec.model}",
+        key=f"{task_id} {run} {model.version}",
         task=task,
-        model=identify(spec.model, spec.model_args.get("revision"), run),
+        model=model,
         time=time,
         metric=samples.choose([wanted, *_headlines(header), *sorted(samples.metrics)]),
         planned=(header.results and header.results.total_samples) or planned or None,

@@ -59,29 +59,29 @@ def read(paths: list[Path], metric: str | None) -> Iterator[Run]:
         if ".jsonl" in path.suffixes:
             named = _SAMPLES_NAME.fullmatch(path.name)
             task, stamp = (named["task"], named["stamp"]) if named else (None, None)
-            beside = (each for each in listing(path.parent) if _is_results_of(stamp, each))
+            beside = (each for each in reversed(listing(path.parent)) if _is_results_of(stamp, each))
             tasks.setdefault(path, (task, stamp, next(beside, None) if named else None))
             continue
         stamp = named["stamp"] if (named := _RESULTS_NAME.fullmatch(path.name)) else None
         for task in load(path).counts or load(path).configs:
             file = _samples_file(path, task, stamp, listing(path.parent))
             named = _SAMPLES_NAME.fullmatch(file.name)
-            tasks[file] = task, named["stamp"] if named else stamp, path
+            tasks[file] = task, (named and named["stamp"]) or stamp, path
     for file, (task, stamp, results_file) in tasks.items():
         yield _read_task(file, task, stamp, results_file, load(results_file), metric)
 
 
 def _is_results_of(stamp: str | None, path: Path) -> bool:
     named = _RESULTS_NAME.fullmatch(path.name)
-    return named["stamp"] == stamp if named else path.name == "results.json"
+    return stamp in (None, named["stamp"]) if named else path.name == "results.json"
 
 
 def _samples_file(results: Path, task: str, stamp: str | None, siblings: list[Path]) -> Path:
-    """It need not exist. A results file that lost its stamp goes with the task's latest samples."""
+    """It need not exist. Where either file has lost its stamp, the latest one that fits is taken."""
     start = f"samples_{task}"
     for path in reversed(siblings):
         named = path.name.startswith(start) and _SAMPLES_NAME.fullmatch(path.name)
-        if named and named["task"] == task and stamp in (None, named["stamp"]):
+        if named and named["task"] == task and (stamp is None or named["stamp"] in (None, stamp)):
             return path
     return results.parent / (f"{start}_{stamp}.jsonl" if stamp else f"{start}.jsonl")
 
@@ -121,7 +121,7 @@ def _read_task(
     return samples.run(
         tool="lm-eval",
         path=shown,
-        key=key,
+        key=f"{key} {model} {revision}",
         task=name,
         model=identify(model, revision, key),
         time=results.date or (_stamp_time(stamp) if stamp else shown.stat().st_mtime),
