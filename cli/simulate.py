@@ -127,7 +127,6 @@ def simulate(
             source = study.model if files else given
             study = Study.simulated(source, model, items=items, subjects=subjects, length=length, **shared)
         study = study.with_noise(guess, slip, known=known_noise)
-        folder.mkdir(parents=True, exist_ok=True)
         bar.advance(task)
         outcomes = [study.run(method) for method in bar.track(methods, len(methods) + 1, 1, task)]
 
@@ -140,6 +139,7 @@ def simulate(
             for outcome in outcomes
             if outcome.learned_noise
         ]
+        folder.mkdir(parents=True, exist_ok=True)
         write_csv(table, table_file, decimals=5)
         write_simulation(page_file, study, outcomes, summary)
     out.print("\n".join(summary))

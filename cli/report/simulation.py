@@ -88,10 +88,11 @@ def write_simulation(path: Path, study: Study, outcomes: Sequence[Outcome], summ
     )
 
 
-def _shown(study: Study, outcome: Outcome) -> Array:
+def _shown(study: Study, outcome: Outcome) -> list[int]:
     """A weak, a middling and a strong subject."""
     theta = outcome.tests.path.mean[-1] if study.true_theta is None else study.true_theta
-    return np.argsort(theta.sum(axis=1))[(np.array(_SHOWN_QUANTILES) * len(theta)).astype(int)]
+    ranked = np.argsort(theta.sum(axis=1))
+    return [int(ranked[int(share * len(ranked))]) for share in _SHOWN_QUANTILES]
 
 
 def _curves_plot(outcomes: Sequence[Outcome], selector: str, figure: str, *, is_alone: bool) -> Markup:

@@ -24,7 +24,8 @@ from .loss import Answers
 from .measures import Interval, interval, measure
 from .procedure import Tests, run_tests
 from .response import IRT, ResponseModel, q_matrix_of
-from .selectors import SELECTORS, Selector, Situation
+from .selectors import SELECTORS
+from .situation import Selector, Situation
 from .subjects import LoggedSubjects, SimulatedSubjects, Subjects, split_subjects
 
 __all__ = [

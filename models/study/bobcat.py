@@ -19,7 +19,7 @@ from ..likelihood import TINY
 from .loss import Answers, divide, expand
 from .rat import mode_of
 from .response import ResponseModel
-from .selectors import Situation, best_of
+from .situation import Situation, best_of
 from .subjects import LoggedSubjects
 
 _WIDTH = 256
@@ -39,7 +39,7 @@ class Bobcat(nn.Module):
         self.choices = nn.Parameter(torch.zeros(items, _WIDTH))
 
     def logits(self, situation: Situation) -> Tensor:
-        """Subjects x candidates, and far below all others where a candidate is closed."""
+        """Subjects x candidates, closed ones included."""
         asked, signs = (
             torch.tensor(situation.answers.items),
             torch.tensor(2 * situation.answers.scores - 1).float(),
@@ -47,12 +47,12 @@ class Bobcat(nn.Module):
         state = self.hidden((self.answers[asked] * signs[..., None]).sum(dim=1))
         offered, places = torch.tensor(situation.candidates).unique(return_inverse=True)
         logits: Tensor = (state @ self.choices[offered].T).gather(1, places.expand(len(state), -1))
-        return logits.masked_fill(~torch.tensor(situation.is_open()), -1e9)
+        return logits
 
     def forward(self, situation: Situation, random: Generator) -> Array:
         """As a selector, the policy takes its likeliest item."""
         with torch.no_grad():
-            return best_of(situation.candidates, self.logits(situation).numpy())
+            return situation.choose(lambda block: self.logits(block).numpy())
 
 
 def train_bobcat(
@@ -86,7 +86,8 @@ def _episode(
         situation = Situation(
             model, mode_of(model, answers, prior=True) if step else theta, answers, batch.candidates
         )
-        log_chances = policy.logits(situation).log_softmax(dim=1)
+        is_closed = torch.tensor(~situation.is_open())
+        log_chances = policy.logits(situation).masked_fill(is_closed, -1e9).log_softmax(dim=1)
         rewards = torch.tensor(_influences(situation, batch)) - _ENTROPY_BONUS * log_chances
         optimiser.zero_grad()
         (-(log_chances.exp() * rewards).sum(dim=1).mean()).backward()

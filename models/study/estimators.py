@@ -18,7 +18,7 @@ from .response import ResponseModel
 MAX_ESTIMATES = 100
 
 _GRID = np.linspace(-5, 5, 201)[:, None]
-_PAIRS_OF_DRAWS = 24
+_PAIRS_OF_DRAWS = 32
 _LEAST_ERROR = 1e-3  # AdaBoost would give a faultless estimate infinite weight
 
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -66,7 +67,7 @@ class IRT(ResponseModel):
     @classmethod
     def of_bank(cls, bank: Bank) -> "IRT":
         """One dimension. A graded item becomes right or wrong, at the mean of its thresholds."""
-        for row in np.flatnonzero(~np.isfinite(bank.a * bank.b)):
+        for row in np.flatnonzero(~np.isfinite(bank.a * bank.b)).tolist():
             raise ValueError(f"the item {bank.items[row]!r} needs an `a` and a `b`: calibrate the bank first")
         rates = np.nan_to_num([bank.guess, bank.slip])
         return cls(rates[0], rates[1], q_matrix_of(bank.skills), bank.a[:, None], -bank.a * bank.b)
@@ -97,6 +98,10 @@ class IRT(ResponseModel):
     @property
     def dimensions(self) -> int:
         return int(self.slopes.shape[1])
+
+    @cached_property
+    def by_steepness(self) -> Array:
+        return np.argsort(-np.linalg.norm(self.slopes, axis=1), kind="stable")
 
     def tangent(self, theta: Array, items: Array) -> Tangent:
         gradient = self.slopes[items]

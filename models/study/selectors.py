@@ -4,7 +4,7 @@ At the current estimate, an item acts like a one-dimensional item along its logi
 gradient's length as its `a`. The live service's criteria weigh that item.
 """
 
-from collections.abc import Callable
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,40 +15,17 @@ from ..adaptive.rules import FISHER, MAAT, Rules
 from ..compiled import Array, kernel, subkernel
 from ..items import Item
 from ..likelihood import TINY
-from .loss import Answers, expand
-from .response import ResponseModel
+from .loss import expand
+from .response import IRT
+from .situation import Selector, Situation, best_of
 
 _KL_SHORTLIST = 32
 _MAAT_SHORTLIST = 10
-
-
-class Situation(NamedTuple):
-    """Subjects in the middle of a test. Each has a candidate left."""
-
-    model: ResponseModel
-    theta: Array  # (subjects, dimensions)
-    answers: Answers
-    candidates: Array  # (subjects or 1, most candidates), padded with -1; the answered ones are still there
-
-    def is_open(self) -> Array:
-        """Subjects x candidates."""
-        is_new = np.ones((len(self.theta), self.model.items), bool)
-        np.put_along_axis(is_new, self.answers.items, False, axis=1)
-        return np.asarray(np.take_along_axis(is_new, self.candidates, axis=1) & (self.candidates >= 0))
-
-
-Selector = Callable[[Situation, Generator], Array]
-
-
-def best_of(items: Array, values: Array) -> Array:
-    """Each row's item of highest value. Ties go to the first, and padding never wins."""
-    places = np.where(items >= 0, values, -np.inf).argmax(axis=1)
-    return np.take_along_axis(items, places[:, None], axis=1)[:, 0]
+_FIRST_TIER = 64
 
 
 def at_random(situation: Situation, random: Generator) -> Array:
-    is_open = situation.is_open()
-    return best_of(situation.candidates, is_open * (1 + random.random(is_open.shape)))
+    return situation.choose(lambda block: random.random((len(block.theta), block.candidates.shape[1])))
 
 
 def fisher(situation: Situation, random: Generator) -> Array:
@@ -57,12 +34,7 @@ def fisher(situation: Situation, random: Generator) -> Array:
     With H the information so far and the prior's, an item of gradient g and information w g gᵀ multiplies the
     determinant by 1 + w gᵀ H⁻¹ g. So the part of g along directions that are already measured does not count.
     """
-    model, theta, answers, candidates = situation
-    measured = None
-    if model.dimensions > 1 and answers.items.size:
-        root = np.linalg.qr(expand(model, theta, answers).root, mode="r")
-        measured = np.linalg.solve(np.linalg.cholesky(root @ root.mT + np.eye(root.shape[1])), root)
-    return _shortlist(_curves(situation, candidates, measured), answers, FISHER, 1)[:, 0]
+    return _shortlist(situation, FISHER, 1, discounted=situation.model.dimensions > 1)[:, 0]
 
 
 def kullback_leibler_index(situation: Situation, random: Generator) -> Array:
@@ -70,7 +42,7 @@ def kullback_leibler_index(situation: Situation, random: Generator) -> Array:
 
     In several dimensions, both are taken along the item's steepest direction.
     """
-    items = _shortlist(_curves(situation, situation.candidates), situation.answers, FISHER, _KL_SHORTLIST)
+    items = _shortlist(situation, FISHER, _KL_SHORTLIST)
     indices = np.empty(items.shape)
     _fill_indices(_curves(situation, items), _scratch(FISHER), situation.answers.items.shape[1], indices)
     return best_of(items, indices)
@@ -81,7 +53,7 @@ def maat(situation: Situation, random: Generator) -> Array:
 
     Coverage is Σ n / (n + 1) over the skills, where n counts the test's items of that skill.
     """
-    items = _shortlist(_curves(situation, situation.candidates), situation.answers, MAAT, _MAAT_SHORTLIST)
+    items = _shortlist(situation, MAAT, _MAAT_SHORTLIST)
     q_matrix = situation.model.q_matrix
     counts = q_matrix[situation.answers.items].sum(axis=1)
     gains = np.einsum("skc,sc->sk", q_matrix[items], 1 / ((counts + 1) * (counts + 2)))
@@ -106,6 +78,12 @@ class _Curves(NamedTuple):
     slip: Array
 
 
+class _Shortlists(NamedTuple):
+    items: Array
+    worths: Array
+    asked: Array
+
+
 class _Scratch(NamedTuple):
     offers: Array
     items: Array
@@ -118,23 +96,51 @@ def _scratch(criterion: int) -> _Scratch:
     return _Scratch(Offer.zeros(1), Item.zeros(1), rules)
 
 
-def _curves(situation: Situation, items: Array, measured: Array | None = None) -> _Curves:
-    """a² = ‖gradient‖² - ‖measured gradient‖²."""
-    model = situation.model
-    logit, gradient = model.tangent(situation.theta, items)
+def _curves(situation: Situation, items: Array, *, discounted: bool = False) -> _Curves:
+    """a² is gᵀ g, or if `discounted` gᵀ H⁻¹ g, which by Woodbury's identity is gᵀ g - ‖measured g‖²."""
+    model, theta, answers, _ = situation
+    logit, gradient = model.tangent(theta, items)
     square = np.einsum("skd,skd->sk", gradient, gradient)
-    if measured is not None:
+    if discounted and answers.items.size:
+        root = np.asarray(np.linalg.qr(expand(model, theta, answers).root, mode="r"))
+        measured = np.linalg.solve(np.linalg.cholesky(root @ root.mT + np.eye(root.shape[1])), root)
         square = square - ((measured @ gradient.mT) ** 2).sum(axis=1)
-    a = np.sqrt(np.maximum(square, TINY))
-    parts = (np.ascontiguousarray(part, float) for part in (logit, a, model.guess[items], model.slip[items]))
-    return _Curves(np.array(items, np.intp, order="C"), *parts)
+    parts = logit, np.sqrt(np.maximum(square, TINY)), model.guess[items], model.slip[items]
+    return _Curves(
+        np.array(items, np.intp, order="C"), *(np.ascontiguousarray(part, float) for part in parts)
+    )
 
 
-def _shortlist(curves: _Curves, answers: Answers, criterion: int, size: int) -> Array:
+def _shortlist(situation: Situation, criterion: int, size: int, *, discounted: bool = False) -> Array:
     """Each subject's best open items in falling order, padded with -1."""
-    shortlists, asked = np.full((len(curves.logit), size), -1), np.array(answers.items, np.intp, order="C")
-    _fill_shortlists(curves, _scratch(criterion), asked, shortlists, np.full(shortlists.shape, -1.0))
-    return shortlists
+    shape, scratch = (len(situation.theta), size), _scratch(criterion)
+    best = _Shortlists(
+        np.full(shape, -1), np.full(shape, -1.0), np.array(situation.answers.items, np.intp, order="C")
+    )
+    for candidates, steepest in _tiers(situation):
+        unsettled = np.flatnonzero(best.worths[:, -1] < _peak(steepest, criterion))
+        for rows, block in situation._replace(candidates=candidates).blocks(unsettled):
+            _fill_shortlists(_curves(block, block.candidates, discounted=discounted), scratch, rows, best)
+    return best.items
+
+
+def _tiers(situation: Situation) -> Iterator[tuple[Array, float]]:
+    """Candidates, each lot with a bound on its `a`. Of a whole IRT bank, the steepest few mostly suffice."""
+    model, candidates = situation.model, situation.candidates
+    if not (isinstance(model, IRT) and candidates.shape == (1, model.items) and candidates.min() >= 0):
+        yield candidates, np.inf
+        return
+    start = 0
+    while start < model.items:
+        tier = model.by_steepness[start : 2 * start + _FIRST_TIER]
+        yield tier[None], float(np.linalg.norm(model.slopes[tier[0]]))
+        start += len(tier)
+
+
+@subkernel
+def _peak(a: float, criterion: int) -> float:
+    """The most that an item can be worth."""
+    return a / 2 if criterion == MAAT else a * a / 4
 
 
 @subkernel
@@ -161,19 +167,18 @@ def _insert(item: int, value: float, items: Array, values: Array) -> None:
 
 
 @kernel
-def _fill_shortlists(
-    curves: _Curves, scratch: _Scratch, asked: Array, shortlists: Array, worths: Array
-) -> None:
+def _fill_shortlists(curves: _Curves, scratch: _Scratch, rows: Array, best: _Shortlists) -> None:
     offer, rules = scratch.offers[0], scratch.rules[0]
-    for subject in range(len(shortlists)):
+    for subject, row in enumerate(rows):
+        items, worths, asked = best.items[row], best.worths[row], best.asked[row]
         for place in range(curves.items.shape[1]):
-            half, item = _cell(curves.a, subject, place) / 2, _cell(curves.items, subject, place)
-            ceiling = (half if rules.selector == MAAT else half * half) * bell(curves.logit[subject, place])
-            if ceiling > worths[subject, -1] and item >= 0 and item not in asked[subject]:
+            ceiling = _peak(_cell(curves.a, subject, place), rules.selector) * bell(
+                curves.logit[subject, place]
+            )
+            item = _cell(curves.items, subject, place)
+            if ceiling > worths[-1] and item >= 0 and item not in asked:
                 _describe(offer, curves, subject, place)
-                _insert(
-                    item, worth(offer, scratch.items[0], rules, 0.0), shortlists[subject], worths[subject]
-                )
+                _insert(item, worth(offer, scratch.items[0], rules, 0.0), items, worths)
 
 
 @kernel

@@ -40,7 +40,7 @@ def run_live(engine: Engine, subjects: Subjects, length: int, cohort: str) -> Te
     members = []
     for step in range(length):
         asked = [decision.next_item for decision in decisions]
-        items[:, step] = asked
+        items[:, step] = np.array(asked, np.intp)
         scores[:, step] = subjects.answer(step, items[:, step])
         responses = [
             Response(name, score, item, candidates=own)

@@ -56,7 +56,7 @@ def divided_log(
 
 
 def _on_calibrated(table: pl.DataFrame, bank: Bank, notes: list[str]) -> pl.DataFrame:
-    calibrated = [bank.items[row] for row in np.flatnonzero(np.isfinite(bank.a * bank.b))]
+    calibrated = [bank.items[row] for row in np.flatnonzero(np.isfinite(bank.a * bank.b)).tolist()]
     kept = table.filter(pl.col("item").is_in(calibrated))
     if kept.is_empty():
         raise ValueError(f"none of the bank's calibrated items was answered: {some_of(calibrated)}")

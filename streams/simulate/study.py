@@ -51,6 +51,7 @@ class Study:
     length: int
     seed: int
     notes: Sequence[str]  # what was left out of the input, or read in one of several ways
+    told: ResponseModel | None = None  # what the tests use in place of `model`, if they know of the noise
 
     @classmethod
     def simulated(
@@ -147,7 +148,7 @@ class Study:
         random = np.random.default_rng([self.seed, 3])
         return replace(
             self,
-            model=self.model.with_noise(guess, slip) if known else self.model,
+            told=(self.told or self.model).with_noise(guess, slip) if known else self.told,
             subjects=self.subjects.with_noise(guess, slip, random),
             earlier=self.earlier and self.earlier.with_noise(guess, slip, random),
         )
@@ -158,7 +159,7 @@ class Study:
 
     def run(self, method: Method, steps: Sequence[int] | None = None) -> Outcome:
         """Tests every subject, and measures at `steps`, or else at every step."""
-        model, subjects, noise = self.model, self.subjects, None
+        model, subjects, noise = self.told or self.model, self.subjects, None
         method.check_model(is_irt=isinstance(model, IRT) and model.dimensions == 1)
         steps = list(steps or range(1, self.length + 1))
         for step in steps:
@@ -177,7 +178,7 @@ class Study:
             selector = self.bobcat() if method.selector == "bobcat" else SELECTORS[method.selector]
             estimator = named_estimators(method.estimates, method.diversity)[method.estimator]
             tests = run_tests(model, subjects, selector, estimator, self.length, seed=self.seed)
-        return Outcome(method, tests, steps, measure(model, subjects, tests, steps), noise)
+        return Outcome(method, tests, steps, measure(self.model, subjects, tests, steps), noise)
 
 
 def _check_request(model: str, dimensions: int, earlier: int, length: int | None, seed: int) -> None:
