@@ -129,6 +129,16 @@ class SubjectSummary(Struct):
     skills: dict[str, SkillEstimate]
 
 
+class ItemResult(Struct):
+    """How one version did on one item."""
+
+    item: str
+    skill: str | None
+    score: float | None  # the mean over its samples, as a share from 0 to 1; None if all were errors
+    samples: int
+    errors: int
+
+
 class TrajectoryPoint(Struct):
     time: float  # on the trajectory's axis
     mean: float

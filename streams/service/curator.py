@@ -6,6 +6,7 @@ records the last commit of each partition that it holds, so evidence that is rea
 
 import asyncio
 import secrets
+import time
 from collections import defaultdict
 
 import msgspec
@@ -21,6 +22,8 @@ from .partition import Partition
 from .scales import load_scale, merge, read_evidence, rows_in
 from .worker import Worker
 
+_SECONDS_BETWEEN_REFITS = 3.0
+
 
 class BankOrder(msgspec.Struct):
     scale: str
@@ -33,6 +36,7 @@ class Curator:
         self._home: Partition | None = None
         self._scales: dict[str, Scale] = {}
         self._refits: dict[str, asyncio.Task[refit.NoiseFit]] = {}
+        self._rested_at = 0.0
         worker.metrics.abilities = self._abilities
 
     async def merge(self) -> int:
@@ -58,6 +62,7 @@ class Curator:
             changed.add(await self._load_bank(msgspec.msgpack.decode(value, type=BankOrder)))
             commit.drops[Table.BANKS].append(field)
         if not changed:
+            self._start_refits()
             return 0
 
         for name in changed:
@@ -71,7 +76,7 @@ class Curator:
             for partition, number, _ in waiting:
                 merged[partition].append(b"%d" % number)
             await asyncio.gather(*(self._store.drop(each, Table.EVIDENCE, merged[each]) for each in merged))
-            self._start_refits(changed)
+            self._start_refits()
         return rows_in(self._scales[name] for name in changed)
 
     async def _take_over(self, home: Partition | None) -> None:
@@ -93,9 +98,10 @@ class Curator:
             task.cancel()
         return order.scale
 
-    def _start_refits(self, names: set[str]) -> None:
-        for name in names:
-            if not self._refits and refit.is_due(self._scales[name]):
+    def _start_refits(self) -> None:
+        for name in self._scales:
+            if not self._refits and time.monotonic() > self._rested_at and refit.is_due(self._scales[name]):
+                self._rested_at = time.monotonic() + _SECONDS_BETWEEN_REFITS
                 self._refits[name] = asyncio.create_task(self._refit(name))
 
     async def _refit(self, name: str) -> refit.NoiseFit:

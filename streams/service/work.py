@@ -43,7 +43,7 @@ class Work:
         fetch = self._fetch
         arrivals = fetch.arrivals if len(rows) == len(fetch.arrivals) else fetch.arrivals[rows]
         step = instrument.step(self._subjects, responses, arrivals, with_evidence=True)
-        decisions = _json.encode_lines(step.decisions()).splitlines()
+        decisions = list(map(_json.encode, step.decisions()))
         self._post("decisions", [response.subject.encode() for response in responses], decisions)
         if fetch.tickets:
             for row, decision in zip(rows, decisions, strict=True):
