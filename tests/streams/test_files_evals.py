@@ -399,11 +399,13 @@ class TestInspect:
         [run] = describe(tmp_path)
         assert (run.path, run.status, run.scored) == (str(merged), "finished", 4)
 
-    def test_ids_given_after_a_shuffle_are_not_trusted(self, tmp_path):
+    @pytest.mark.parametrize("skipped", [0, 10])
+    def test_ids_given_after_a_shuffle_are_not_trusted(self, tmp_path, skipped):
         dataset = {"shuffled": True, "sample_ids": [1, 2, 3, 4]}
-        log = inspect_log(dataset=dataset)
+        moved = dataset | {"sample_ids": [skipped + n for n in dataset["sample_ids"]]}
+        log = inspect_log(dataset=moved, config={"limit": [skipped, skipped + 4]})
         for sample in log["samples"]:
-            sample["id"] = 5 - sample["id"]
+            sample["id"] = skipped + 5 - sample["id"]
         reshuffled = column(dump(tmp_path / "log.json", log), "item")
         assert column(inspect_eval(tmp_path, dataset=dataset), "item") == reshuffled[::-1]
 

@@ -39,8 +39,9 @@ def open_log(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_document(file: IO[bytes], shape: type[T], plan: Plan = None) -> T:
-    """Reads one JSON value. The arrays that `plan` streams are left empty in it."""
-    return msgspec.convert(_Scanner(file).read(plan), shape)
+    """Reads one JSON value, and closes the file. The arrays that `plan` streams are left empty in it."""
+    with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
+        return msgspec.convert(_Scanner(text).read(plan), shape)
 
 
 def read_lines(path: Path, take: Callable[[bytes], object]) -> None:
@@ -76,8 +77,8 @@ def _problem(error: Exception) -> str:
 class _Scanner:
     """Steps through the containers on a plan, and leaves all else to the standard parser."""
 
-    def __init__(self, file: IO[bytes]) -> None:
-        self._file = io.TextIOWrapper(file, "utf-8-sig", newline="")
+    def __init__(self, file: IO[str]) -> None:
+        self._file = file
         self._text, self._at = "", 0
 
     def read(self, plan: Plan) -> Any:

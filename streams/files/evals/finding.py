@@ -56,8 +56,8 @@ def read_runs(path: StrPath, overrides: Mapping[str, Any] | None = None) -> list
 
 def _unusable(runs: list[RunInfo], wanted: str | None) -> str | None:
     if not any(run.responses for run in runs):
-        causes = [cause for run in runs[:1] for cause in (*run.notes, run.shortfall) if cause]
-        return ": ".join(["has no samples", *causes[:1]])
+        notes = [note for run in runs for note in run.notes]
+        return f"has no samples: {notes[0] if notes else 'the run ended early, or did not log them'}"
     metrics = "; ".join(dict.fromkeys(metric for run in runs for metric in run.metrics))
     used = [run.metric for run in runs if run.metric]
     if metrics and wanted and not any(lm_eval.is_named(metric, wanted) for metric in used):

@@ -42,7 +42,7 @@ class _Dataset(Struct):
 
 
 class _Config(Struct):
-    limit: Any = None
+    limit: int | tuple[int, int] | None = None
     sample_id: Any = None
     epochs: int | None = None
 
@@ -98,6 +98,7 @@ class _Sample(Struct):
     id: int | str
     epoch: int = 1
     input: str | list[dict[str, Any]] = ""
+    target: Any = None
     choices: list[str] | None = None
     scores: dict[str, _Score] | None = None
     metadata: dict[str, Any] | None = None
@@ -169,8 +170,9 @@ def _read_log(path: Path, wanted: str | None) -> tuple[str, Run]:
 
 def _has_shuffled_ids(spec: _Spec) -> bool:
     """Samples without ids are numbered after a shuffle, so a number means another question each run."""
-    ids = spec.dataset.sample_ids
-    return bool(spec.dataset.shuffled and ids and ids == list(range(1, len(ids) + 1)))
+    ids, limit = spec.dataset.sample_ids, spec.config.limit
+    first = limit[0] + 1 if isinstance(limit, tuple) else 1
+    return bool(spec.dataset.shuffled and ids and ids == list(range(first, first + len(ids))))
 
 
 def _headlines(header: _Header) -> Iterator[str]:
@@ -239,9 +241,9 @@ def _keep(outcomes: _Outcomes, sample: _Sample) -> None:
 
 
 def _question(sample: _Sample) -> str:
-    """Messages get new ids each run, and choices may be shuffled."""
+    """Messages get new ids each run, and shuffled choices change the target."""
     text = sample.input if isinstance(sample.input, str) else [each.get("content") for each in sample.input]
-    return digest(text, sorted(sample.choices or ()))
+    return digest(text, sorted(sample.choices) if sample.choices else sample.target)
 
 
 def _number(value: object) -> object:

@@ -59,7 +59,7 @@ class RunInfo:
         if self.metric:
             others = [metric for metric in self.metrics if metric != self.metric]
             listed = "; ".join(others[:_METRICS_SHOWN]) + ("; ..." if len(others) > _METRICS_SHOWN else "")
-            choice = f" (--metric chooses another: {listed})" if others else ""
+            choice = f" (other metrics: {listed})" if others else ""
             direction = ", where lower is better" if self.lower_is_better else ""
             lines.append(f"{self.tool}: scores are {self.metric}{direction}{choice}")
         place = f"{self.path}: {self.subject} on {self.task}"
