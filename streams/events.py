@@ -258,7 +258,7 @@ def _parse_loose(raw: bytes) -> Response:
     try:
         return msgspec.convert(present, Response, strict=False)
     except msgspec.ValidationError as error:
-        raise _explain_invalid(error) from None
+        raise explain_invalid(error) from None
 
 
 def _loosen(name: str, value: Any) -> Any:
@@ -280,11 +280,12 @@ def explain_malformed(raw: bytes, error: Exception) -> InvalidResponseError:
     return InvalidResponseError("not_json", None, f"not JSON: {error}")
 
 
-def _explain_invalid(error: msgspec.ValidationError) -> InvalidResponseError:
+def explain_invalid(error: msgspec.ValidationError) -> InvalidResponseError:
     if isinstance(error.__cause__, InvalidResponseError):
         return error.__cause__
     found = _FIELD_IN_MESSAGE.search(str(error))
     field = found[1] if found else None
     if "missing required" in str(error):
         return InvalidResponseError("missing_field", field, "is required")
-    return InvalidResponseError("invalid_field", field, f"is not valid: {str(error).split(' - at')[0]}")
+    problem = str(error).split(" - at")[0][:200]  # it may quote a value of any length
+    return InvalidResponseError("invalid_field", field, f"is not valid: {problem}")

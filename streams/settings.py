@@ -4,7 +4,7 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..models.bank import ScoreType
@@ -54,6 +54,8 @@ class Settings(BaseSettings):
     bank: Path | None = None
     id_retention_days: Annotated[float, Field(gt=0)] = 30
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
+    webhook: HttpUrl | None = None
+    alertmanager: HttpUrl | None = None
 
     kafka: str | None = None
     redis: str | None = None

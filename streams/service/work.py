@@ -26,6 +26,7 @@ class Work:
         self.answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by worker
         self.touched: set[int] = set()
         self.erased: set[bytes] = set()
+        self.announced: list[Alert] = []
         self._fetch, self._subjects, self._book = fetch, subjects, book
         self._source, self._base_url = source, base_url
         self._letters: dict[tuple[Topic, int], Letters] = {}
@@ -93,6 +94,8 @@ class Work:
         count_subject(instrument.scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
         self.evidence[command.scale].append(baseline.evidence())
         self._book.erase(command.scale, command.subject)
+        erased = command.scale, command.subject
+        self.announced = [alert for alert in self.announced if (alert.scale, alert.name) != erased]
         self.touched.discard(slot)
         self.erased.add(subjects.fields[slot])
         self._commit.drops[Table.PAGES] += subjects.forget(slot)
@@ -142,6 +145,7 @@ class Work:
 
     def _announce(self, alerts: list[Alert]) -> None:
         if alerts:
+            self.announced += alerts
             self._post("alerts", [alert.name.encode() for alert in alerts], list(map(_json.encode, alerts)))
 
     def _post(
