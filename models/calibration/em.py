@@ -21,6 +21,7 @@ from .quadrature import rules_for
 Scale = Literal["standard", "uncorrelated", "rasch", "anchored"]
 
 _LONGEST_LINK = 0.5
+_MOST_STEEPENING = 1.25
 _LONGEST_LINEAR_STEP = 0.3
 _SLOWEST_PACE = 1 / 8
 
@@ -126,12 +127,19 @@ class Problem:
         shift = -stretch @ point.mean
         if self.scale == "anchored":
             stretch[0, 0], shift[0] = self._link(point, expected)
-        table[:, :dimensions] = table[:, :dimensions] @ np.linalg.inv(stretch)
+        steepening = np.linalg.inv(stretch)
+        if self.scale in ("standard", "uncorrelated"):
+            # With few subjects, priors flatten the slopes and abilities spread out to make up for it.
+            # Undoing all of that in every round would steepen the slopes without end.
+            steepening /= np.maximum(np.linalg.norm(steepening, axis=0) / _MOST_STEEPENING, 1)
+        table[:, :dimensions] = table[:, :dimensions] @ steepening
         table[:, dimensions] -= table[:, :dimensions] @ shift
         # One more subject per dimension, of independent standard abilities, keeps the covariance regular.
         share = self.prior.strength * dimensions / (subjects + self.prior.strength * dimensions)
         covariance = (1 - share) * stretch @ point.covariance @ stretch.T + share * np.eye(dimensions)
-        return Point(self.layout.vector(table), stretch @ point.mean + shift, covariance)
+        return Point(
+            self.prior.within_wall(self.layout.vector(table)), stretch @ point.mean + shift, covariance
+        )
 
     def _link(self, point: Point, expected: Expectation) -> tuple[float, float]:
         """A Newton step towards the stretch and shift of the abilities that suit the anchors best."""

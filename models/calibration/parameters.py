@@ -196,6 +196,10 @@ class Prior:
         spread = np.where(slope, _SLOPE_SPREAD / sd, np.hypot(_INTERCEPT_SPREAD, mean / sd))
         return cls(layout, strength, centre, spread, exploratory)
 
+    def within_wall(self, vector: Array) -> Array:
+        limit = np.where(self.layout.column < self.layout.dimensions, 2 * _STEEPEST * self.spread, np.inf)
+        return np.asarray(np.clip(vector, -limit, limit))
+
     def at(self, vector: Array) -> tuple[float, Array, Array]:
         """The log density, its gradient, and a positive curvature for each parameter."""
         column, dimensions = self.layout.column, self.layout.dimensions

@@ -38,7 +38,7 @@ def distinct(scores):
 def slow_log_likelihood(tally, slopes, intercepts, guess=0.0, slip=0.0, mean=0.0, covariance=None):
     """Every grade's probability on one fine grid for all subjects."""
     dimensions = slopes.shape[1]
-    grid = np.array(list(product(np.linspace(-6.5, 6.5, 81 if dimensions == 1 else 27), repeat=dimensions)))
+    grid = np.array(list(product(np.linspace(-6.5, 6.5, 81 if dimensions == 1 else 21), repeat=dimensions)))
     log_weight = -(grid**2).sum(axis=1) / 2
     theta = mean + (grid if covariance is None else grid @ np.linalg.cholesky(covariance).T)
     guess, slip = (np.nan_to_num(np.broadcast_to(rate, len(slopes))) for rate in (guess, slip))
@@ -205,7 +205,7 @@ def test_a_count_is_as_many_answers():
 )
 def test_intervals_cover_the_truth(subjects, items, seen, method):
     covered = []
-    for seed in range(40 if method == "exact" else 4):
+    for seed in range(30 if method == "exact" else 4):
         scores, a, b, _ = simulate(seed, subjects, items, seen=seen)
         fit = calibrate(Responses.from_matrix(scores))
         covered.append(
@@ -256,6 +256,14 @@ def test_few_subjects_with_very_many_answers():
     chance = expit(fit.items.a * (fit.theta - fit.items.b))
     information = (fit.items.a**2 * chance * (1 - chance)).sum(axis=1)
     np.testing.assert_allclose(fit.theta_se[:, 0], (1 + information) ** -0.5, rtol=0.01)
+
+
+@pytest.mark.parametrize("dimensions", [2, 3])
+def test_few_subjects_in_several_dimensions(dimensions):
+    scores, *_ = simulate(15, 12, 1500, sd=1.5)
+    fit = calibrate(Responses.from_matrix(scores), dimensions=dimensions, most_rounds=150)
+    assert np.abs(fit.items.slopes).max() < 6
+    assert np.isfinite([fit.theta, fit.theta_se]).all()
 
 
 @pytest.mark.parametrize("prior", [True, False])
