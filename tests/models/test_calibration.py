@@ -59,15 +59,13 @@ def slow_log_likelihood(tally, slopes, intercepts, guess=0.0, slip=0.0, mean=0.0
 def check_against(function, estimates, errors, fit, rtol=0.01):
     """`function` peaks at the estimates with the fit's value, and its numerical Hessian gives the errors."""
     assert fit.converged
-    assert fit.log_likelihood == pytest.approx(function(estimates), abs=0.02)
-    steps = 1e-3 * np.eye(len(estimates))
-    gradient = np.array([function(estimates + h) - function(estimates - h) for h in steps]) / 2e-3
-    hessian = np.zeros(steps.shape)
-    for i, j in zip(*np.triu_indices(len(steps)), strict=True):
-        corners = (
-            s * t * function(estimates + s * steps[i] + t * steps[j]) for s in (1, -1) for t in (1, -1)
-        )
-        hessian[i, j] = hessian[j, i] = sum(corners) / 4e-6
+    peak, steps = function(estimates), 1e-3 * np.eye(len(estimates))
+    assert fit.log_likelihood == pytest.approx(peak, abs=0.02)
+    ups, downs = (np.array([function(estimates + sign * step) for step in steps]) for sign in (1, -1))
+    gradient, hessian = (ups - downs) / 2e-3, np.diag(ups + downs - 2 * peak) / 1e-6
+    for i, j in zip(*np.triu_indices(len(steps), 1), strict=True):
+        both = sum(function(estimates + sign * (steps[i] + steps[j])) - peak for sign in (1, -1)) / 1e-6
+        hessian[i, j] = hessian[j, i] = (both - hessian[i, i] - hessian[j, j]) / 2
     inverse = np.linalg.inv(-hessian)
     assert gradient @ inverse @ gradient < 0.05**2
     np.testing.assert_allclose(errors, np.sqrt(inverse.diagonal())[: len(errors)], rtol=rtol)
@@ -248,7 +246,7 @@ def test_anchors_keep_the_old_scale(model, mean, sd):
 
 
 def test_few_subjects_with_very_many_answers():
-    scores, a, b, theta = simulate(11, 12, 8000)
+    scores, _, _, theta = simulate(11, 12, 8000)
     fit = calibrate(Responses.from_matrix(scores))
     assert fit.converged
     assert np.isfinite([fit.items.a, fit.items.b, fit.errors.a, fit.errors.b]).all()
