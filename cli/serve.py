@@ -31,6 +31,7 @@ def serve(
 
     logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
     logging.getLogger("Ogive").setLevel(logging.INFO)
+    logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # until Kafka is reached: one line says why not
     with reporting_bad_input():
         settings = load_settings(
             port=port, host=host, data=data, bank=bank, kafka=kafka, redis=redis, config=config
@@ -51,5 +52,6 @@ async def _serve(settings: "Settings") -> None:
         async with AsyncExitStack() as stack:
             with waiting():
                 running = await stack.enter_async_context(serving(settings))
+            logging.getLogger("aiokafka").setLevel(logging.WARNING)
             out.print(f"Ogive is ready at {settings.public_url}")
             await asyncio.shield(running)  # so that HTTP drains before the agents stop

@@ -48,6 +48,7 @@ services:
     environment:
       OGIVE_KAFKA: kafka:19092
       OGIVE_REDIS: redis://redis:6379
+      OGIVE_ALERTMANAGER: http://alertmanager:9093
       OGIVE_URL: http://127.0.0.1:8000
     ports: ["127.0.0.1:${WORKER_PORTS:-8000}:8000"]
     depends_on:
@@ -61,6 +62,11 @@ services:
     volumes:
       - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
       - prometheus:/prometheus
+
+  alertmanager: # mount your routes and receivers at /etc/alertmanager/alertmanager.yml
+    image: prom/alertmanager:v0.28.1
+    restart: unless-stopped
+    ports: ["127.0.0.1:9093:9093"]
 
   grafana:
     image: grafana/grafana:11.6.0

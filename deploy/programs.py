@@ -19,7 +19,7 @@ KAFKA_POM = Path(__file__).with_name("kafka") / "pom.xml"
 
 
 class Package(NamedTuple):
-    conda_forge: str
+    conda_forge: str | None
     debian: str
     prefer_debian: bool = False
 
@@ -29,6 +29,7 @@ PACKAGES = {
     "java": Package("openjdk>=17", "default-jre-headless", prefer_debian=True),
     "mvn": Package("maven", "maven", prefer_debian=True),
     "prometheus": Package("prometheus", "prometheus"),
+    "prometheus-alertmanager": Package(None, "prometheus-alertmanager"),
     "redis-server": Package("redis-server>=8", "redis-server"),
 }
 
@@ -75,7 +76,8 @@ def kafka_jars() -> Path:
 
 
 def _find(name: str) -> str | None:
-    return shutil.which(name) or shutil.which(name, path=STACK / name / "bin")
+    own_name = name.removeprefix("prometheus-")  # only Debian calls Alertmanager so
+    return shutil.which(name) or shutil.which(own_name) or shutil.which(name, path=STACK / name / "bin")
 
 
 @contextmanager
@@ -87,9 +89,11 @@ def _installing() -> Iterator[None]:
 
 
 def _install_from_conda_forge(name: str) -> None:
+    if (package := PACKAGES[name].conda_forge) is None:
+        return
     create = ["micromamba", "create", "--yes", "--quiet", "--prefix", str(STACK / name)]
     channel = ["--override-channels", "--channel", "conda-forge"]
-    _run(f"{name} from conda-forge", [*create, *channel, PACKAGES[name].conda_forge])
+    _run(f"{name} from conda-forge", [*create, *channel, package])
 
 
 def _install_from_debian(name: str) -> None:
@@ -111,7 +115,7 @@ def _run(what: str, command: list[str], **variables: str) -> None:
 
 def main() -> None:
     try:
-        for name in ("java", "redis-server", "prometheus"):
+        for name in ("java", "redis-server", "prometheus", "prometheus-alertmanager"):
             program(name)
         kafka_jars()
     except InstallError as fault:

@@ -1,4 +1,4 @@
-"""Real Kafka, Redis and Prometheus servers on loopback, for the tests, the benchmarks and `make stack`.
+"""Real Kafka, Redis, Prometheus and Alertmanager on loopback, for tests, benchmarks and `make stack`.
 
 Each keeps its data and its log in the folder that it is given, and finds its data there when started again.
 """
@@ -125,4 +125,19 @@ def prometheus(
     storage = f"--storage.tsdb.path={folder / 'prometheus'}"
     command = [server, f"--config.file={file}", storage, f"--web.listen-address={LOOPBACK}:{port}"]
     with running(command, folder / "prometheus.log", lambda: answers_ok(port, "/-/ready")):
+        yield f"http://{LOOPBACK}:{port}"
+
+
+@contextmanager
+def alertmanager(folder: Path, port: int | None = None) -> Iterator[str]:
+    """An Alertmanager that lists its alerts and notifies nobody; yields its URL."""
+    server, port = program("prometheus-alertmanager"), claim_port(port)
+    folder.mkdir(parents=True, exist_ok=True)
+    file = folder / "alertmanager.yml"
+    file.write_text(json.dumps({"route": {"receiver": "nobody"}, "receivers": [{"name": "nobody"}]}))
+    files = [f"--config.file={file}", f"--storage.path={folder / 'alertmanager'}"]
+    addresses = [f"--web.listen-address={LOOPBACK}:{port}", "--cluster.listen-address="]
+    with running(
+        [server, *files, *addresses], folder / "alertmanager.log", lambda: answers_ok(port, "/-/ready")
+    ):
         yield f"http://{LOOPBACK}:{port}"

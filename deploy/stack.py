@@ -1,4 +1,4 @@
-"""The real stack on this machine: Kafka, Redis, workers, and a Prometheus that scrapes them."""
+"""The real stack on this machine: Kafka, Redis, workers, Prometheus and Alertmanager."""
 
 import argparse
 import signal
@@ -12,7 +12,7 @@ from pathlib import Path
 
 from .processes import LOOPBACK, StartError, claim_port
 from .programs import STACK, InstallError
-from .services import kafka, prometheus, redis
+from .services import alertmanager, kafka, prometheus, redis
 from .worker import worker
 
 
@@ -21,6 +21,7 @@ class Stack:
     kafka: str
     redis: str
     prometheus: str
+    alertmanager: str
     workers: dict[str, subprocess.Popen[bytes]]  # by URL
 
 
@@ -31,19 +32,20 @@ def stack(
     kafka_port: int = 0,
     redis_port: int = 0,
     prometheus_port: int = 0,
+    alertmanager_port: int = 0,
 ) -> Iterator[Stack]:
     """Runs one worker for each of `worker_ports`. A port of 0 is any free one."""
-    for port in (*worker_ports, kafka_port, redis_port, prometheus_port):
+    for port in (*worker_ports, kafka_port, redis_port, prometheus_port, alertmanager_port):
         claim_port(port)  # a clash shows now, and not after the slow starts
     with ExitStack() as servers:
         hosts = servers.enter_context(kafka(folder, kafka_port))
         url = servers.enter_context(redis(folder, redis_port))
-        settings = {"kafka": hosts, "redis": url, "host": LOOPBACK}
+        alerting = servers.enter_context(alertmanager(folder, alertmanager_port))
+        settings = {"kafka": hosts, "redis": url, "alertmanager": alerting, "host": LOOPBACK}
         served = [servers.enter_context(worker(folder, settings, port)) for port in worker_ports]
         workers = {each.url: each.process for each in served}
-        yield Stack(
-            hosts, url, servers.enter_context(prometheus(folder, [*workers], prometheus_port)), workers
-        )
+        scraper = servers.enter_context(prometheus(folder, [*workers], prometheus_port))
+        yield Stack(hosts, url, scraper, alerting, workers)
 
 
 def _options() -> argparse.Namespace:
@@ -53,7 +55,7 @@ def _options() -> argparse.Namespace:
     parser.add_argument("--workers", type=int, default=2, help="how many")
     parser.add_argument("--data", type=Path, default=STACK / "data", help="the folder for data and logs")
     parser.add_argument("--port", type=int, default=8000, help="of the first worker; the others follow it")
-    for name, port in (("kafka", 9092), ("redis", 6379), ("prometheus", 9090)):
+    for name, port in (("kafka", 9092), ("redis", 6379), ("prometheus", 9090), ("alertmanager", 9093)):
         parser.add_argument(f"--{name}-port", type=int, default=port, help="0 picks a free one")
     options = parser.parse_args()
     if options.workers < 1:
@@ -63,8 +65,9 @@ def _options() -> argparse.Namespace:
 
 def _watch(servers: Stack, folder: Path) -> None:
     places = [("Kafka", servers.kafka), ("Redis", servers.redis), ("Prometheus", servers.prometheus)]
+    places.append(("Alertmanager", servers.alertmanager))
     for name, place in [*places, *(("Worker", url) for url in servers.workers), ("Data, logs", str(folder))]:
-        print(f"{name:<12}{place}")
+        print(f"{name:<14}{place}")
     print(f"\nTry: ogive send FILE --kafka {servers.kafka}\nCtrl-C stops everything.", flush=True)
     while all(process.poll() is None for process in servers.workers.values()):
         time.sleep(0.5)
@@ -78,9 +81,8 @@ def main() -> None:
         signal.signal(ending, signal.default_int_handler)
     print("Starting. The very first start also compiles the kernels.", flush=True)
     try:
-        with stack(
-            options.data, ports, options.kafka_port, options.redis_port, options.prometheus_port
-        ) as up:
+        others = options.kafka_port, options.redis_port, options.prometheus_port, options.alertmanager_port
+        with stack(options.data, ports, *others) as up:
             _watch(up, options.data)
     except (InstallError, StartError) as fault:
         sys.exit(f"error: {fault}")

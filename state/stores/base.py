@@ -1,5 +1,6 @@
 """The interface that both stores have."""
 
+import secrets
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -17,6 +18,7 @@ class Table(StrEnum):
     POSTERIORS = "posteriors"
     STALE = "stale"  # subjects whose posterior is older than their last response
     ALERTS = "alerts"
+    UNDELIVERED = "undelivered"  # alerts and their changes, until the webhook has taken them
     EVIDENCE = "evidence"  # by commit, until it is merged
     # Only in the partition whose worker owns the scales:
     SCALES = "scales"
@@ -54,14 +56,18 @@ class Commit:
 
 
 class Store(ABC):
+    """A store that cannot be reached, or cannot write, raises `OSError`."""
+
+    identity = ""  # tells this store's contents from any other's, once it is open
+
     async def open(self, partitions: int, source: str) -> None:
-        """Checks that what is stored has this format, source and count of partitions. An empty store takes them."""
+        """Checks the stored format, source and count of partitions. An empty store takes these."""
         wanted = {
             b"format": b"%d" % FORMAT_VERSION,
             b"partitions": b"%d" % partitions,
             b"source": source.encode(),
         }
-        await self.put_missing(HOME, Table.LAYOUT, wanted)
+        await self.put_missing(HOME, Table.LAYOUT, wanted | {b"identity": secrets.token_hex(4).encode()})
         found = await self.read_all(HOME, Table.LAYOUT)
         if found[b"format"] != wanted[b"format"]:
             stored = found[b"format"].decode()
@@ -77,6 +83,7 @@ class Store(ABC):
                 f"the store was made for {int(found[b'partitions'])} partitions, and the responses now have "
                 f"{partitions}. Subjects would lose their state, so use a topic with the earlier count."
             )
+        self.identity = found[b"identity"].decode()
 
     async def get(self, partition: int, table: Table, fields: Sequence[bytes]) -> list[bytes | None]:
         return (await self.read(partition, {table: fields}))[table]

@@ -30,12 +30,16 @@ _PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO "
 
 class SqliteStore(Store):
     def __init__(self, file: Path) -> None:
-        file.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            file.parent.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            problem = "it is a file" if isinstance(error, FileExistsError) else error.strerror
+            raise StoreError(f"the data folder {file.parent} cannot be used: {problem}") from None
         try:
             self._db = sqlite3.connect(file, timeout=1, check_same_thread=False)
             self._db.executescript(_SET_UP)
         except sqlite3.DatabaseError as error:
-            problem = "another service is using it" if "locked" in str(error) else error
+            problem = "another service is using it" if "locked" in str(error) else str(error)
             raise StoreError(f"{file} cannot be opened: {problem}") from None
         self._thread = ThreadPoolExecutor(1, "sqlite")
 
@@ -44,7 +48,10 @@ class SqliteStore(Store):
             with self._db:
                 return work()
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, in_transaction)
+        except sqlite3.Error as error:
+            raise OSError(f"the SQLite file cannot be used: {error}") from error
 
     def _get(self, partition: int, table: Table, fields: Iterable[bytes]) -> list[bytes | None]:
         query = f"SELECT value {_IN_TABLE} AND field = ?"
@@ -90,6 +97,8 @@ class SqliteStore(Store):
                 self._put(partition, table, changes.puts.get(table, {}))
 
         await self._transact(work)
+        if changes.drops.get(Table.SUBJECTS):  # the write-ahead log would keep an erased subject's old pages
+            await self._transact(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
     async def read(
         self, partition: int, fields: Mapping[Table, Sequence[bytes]]

@@ -10,7 +10,6 @@ import msgspec
 import numpy as np
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
-from redis.exceptions import RedisError
 
 from ...state.format import StoreError
 from ...state.stores import Commit, Table
@@ -27,12 +26,15 @@ _POLL_MILLISECONDS = 250
 _REPORT_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
 
+Offsets = dict[TopicPartition, int]
+
 _decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
 
 
 def fetch_of(partition: int, records: Sequence[ConsumerRecord]) -> Fetch:
     first, last, tickets = records[0].offset, records[-1].offset, {}
-    for row, headers in enumerate([r.headers for r in records] if any([r.headers for r in records]) else ()):
+    all_headers = [record.headers for record in records]
+    for row, headers in enumerate(all_headers if any(all_headers) else ()):
         for name, value in headers:
             if name == TICKET_HEADER:
                 with suppress(ValueError, TypeError):
@@ -50,7 +52,7 @@ class Reader:
         self._worker, self._agents, self._link = worker, agents, link
         self._generation: int | None = None
         self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
-        self._committed: dict[TopicPartition, int] = {}
+        self._committed: Offsets = {}
         self._report: asyncio.Task[None] | None = None
         self._reported_at = 0.0
 
@@ -69,6 +71,9 @@ class Reader:
                 self._report_progress()
 
     async def _process(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
+        if not all(self._is_unread(place, records[0].offset) for place, records in fetched.items()):
+            self._generation = None
+            return
         handed = []
         while fetched:
             place, records = fetched.popitem()
@@ -76,6 +81,11 @@ class Reader:
         if not all([await taken for taken in handed]):
             self._generation = None
             await asyncio.sleep(_RETRY_SECONDS)  # time enough to hear that the group has moved on
+
+    def _is_unread(self, place: TopicPartition, offset: int) -> bool:
+        """The consumer goes back by itself after a rebalance, or if the topic has been made anew."""
+        partition = self._positioned.get(place.partition)
+        return partition is not None and offset >= (partition.offset or 0)
 
     async def _position(self) -> None:
         self._generation, generation = None, self._link.generation
@@ -89,43 +99,57 @@ class Reader:
         try:
             for partition in [each for each in worker.partitions.values() if each.number not in assigned]:
                 await worker.release(partition)
-            claimed = await asyncio.gather(*map(self._claim_and_seek, assigned), return_exceptions=True)
-            self._positioned = {each.number: each for each in claimed if isinstance(each, Partition)}
-            for error in claimed:
-                if isinstance(error, BaseException):
-                    raise error
-        except (KafkaError, RedisError, OSError, AssertionError) as error:
-            log.warning("partitions could not be claimed, and will be tried again: %r", error)
+            for outcome in await asyncio.gather(*map(worker.claim, assigned), return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise outcome
+            self._positioned = dict(worker.partitions)
+            await self._seek(assigned)
+        except (KafkaError, IllegalStateError, OSError, AssertionError) as error:
+            log.warning("partitions could not be claimed, and will be tried again: %s", error)
             await asyncio.sleep(_RETRY_SECONDS)
         else:
             self._generation = generation
             log.info("reading partitions %s", assigned)
 
-    async def _claim_and_seek(self, number: int) -> Partition:
-        partition, place = await self._worker.claim(number), self._place(number)
-        if partition.offset is None:
-            await self._start(partition, place)
+    async def _seek(self, assigned: list[int]) -> None:
+        places = [self._place(number) for number in assigned]
+
+        async def bounds(consumer: AIOKafkaConsumer) -> tuple[Offsets, Offsets]:
+            return await asyncio.gather(consumer.beginning_offsets(places), consumer.end_offsets(places))
+
+        firsts, ends = await self._link.call(bounds) if places else ({}, {})
+        offsets = {place: await self._offset_of(place, firsts[place], ends[place]) for place in places}
 
         async def seek(consumer: AIOKafkaConsumer) -> None:
-            consumer.seek(place, partition.offset)
+            for place, offset in offsets.items():
+                consumer.seek(place, offset)
 
         await self._link.call(seek)
-        return partition
 
-    async def _start(self, partition: Partition, place: TopicPartition) -> None:
+    async def _offset_of(self, place: TopicPartition, first: int, end: int) -> int:
+        """Where to read from, in a partition that holds the offsets from `first` up to `end`."""
+        partition, name = self._positioned.get(place.partition), f"{place.topic}:{place.partition}"
+        if partition and partition.offset is None:
+            await self._start(partition, end if self._worker.settings.start == "latest" else first)
+        if partition is None or partition.offset is None:
+            raise OSError(f"{name} was lost while it was being claimed")
+        if partition.offset > end:
+            raise StoreError(
+                f"{name} ends at offset {end}, and the store has read it up to {partition.offset}: "
+                "the topic was made anew or cut short"
+            )
+        if partition.offset < first:
+            log.error("%s dropped offsets %d to %d before they were read", name, partition.offset, first - 1)
+        return max(partition.offset, first)
+
+    async def _start(self, partition: Partition, offset: int) -> None:
         """Stores the first offset at once, or a restart before the first record would skip to a later end."""
-        at_end = self._worker.settings.start == "latest"
-        found = await self._link.call(
-            lambda c: c.end_offsets([place]) if at_end else c.beginning_offsets([place])
-        )
         changes = Commit()
-        changes.puts[Table.PROGRESS][b"offset"] = b"%d" % found[place]
+        changes.puts[Table.PROGRESS][b"offset"] = b"%d" % offset
         async with self._worker.holding(partition) as is_held:
             if is_held:
                 await partition.commit(changes)
-                partition.offset = found[place]
-        if partition.is_lost:
-            raise OSError(f"partition {partition.number} was lost while it was being claimed")
+                partition.offset = offset
 
     def _report_progress(self) -> None:
         if time.monotonic() - self._reported_at > _REPORT_SECONDS and (

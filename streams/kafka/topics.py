@@ -20,6 +20,8 @@ def topic_names(settings: Settings) -> dict[Topic, str]:
 
 async def ensure_topics(settings: Settings) -> None:
     """Asks to create nothing that exists, so the service also runs without that right."""
+    if len(set(topic_names(settings).values())) < len(topic_names(settings)):
+        raise ValueError("the topics of responses, decisions, alerts and rejections must all differ")
     admin = AIOKafkaAdminClient(
         bootstrap_servers=settings.kafka, client_id="ogive", request_timeout_ms=10_000
     )

@@ -14,7 +14,7 @@ from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from redis.exceptions import RedisError
 
-from ...state.stores.redis import RedisStore
+from ...state.stores.redis import RedisStore, reply_to
 from ..service.agents import Agents
 from ..service.messages import Answer, Letters, Submission, Topic
 from ..service.worker import Worker
@@ -76,6 +76,8 @@ class KafkaTransport:
         listening = asyncio.create_task(self._listen(worker))
         try:
             await run_until_crash(app)
+        except KafkaError as error:
+            raise OSError(f"Kafka does not let group {self._settings.group} read: {error!r}") from error
         finally:
             listening.cancel()
 
@@ -137,7 +139,7 @@ class KafkaTransport:
             return self._producer
 
     async def answer(self, worker: str, answers: list[Answer]) -> None:
-        await self._store.redis.publish(self._channel(worker), _pack(answers))
+        await reply_to(self._store.redis.publish(self._channel(worker), _pack(answers)))
 
     async def _listen(self, worker: Worker) -> None:
         while True:

@@ -18,7 +18,7 @@ _CONCURRENT_FETCHES = 8  # while one partition waits for Redis or Kafka, another
 
 
 class App(faust.App):
-    def FlowControlQueue(self, maxsize: int | None = None, **_: Any) -> ThrowableQueue:  # type: ignore[override]
+    def FlowControlQueue(self, maxsize: int | None = None, **_: Any) -> ThrowableQueue[Any]:
         """Faust's own queues are emptied at a rebalance, and whoever waits for a fetch in one would hang."""
         return ThrowableQueue(maxsize or 0, flow_control=FlowControlEvent(initially_suspended=False))
 
@@ -46,7 +46,7 @@ class _Delivery(NamedTuple):
 
 class Agents:
     def __init__(self, app: faust.App, worker: Worker) -> None:
-        self._channel = app.channel(maxsize=_CONCURRENT_FETCHES)
+        self._channel: Any = app.channel(maxsize=_CONCURRENT_FETCHES)
 
         async def measure(deliveries: AsyncIterable[Any]) -> None:
             async for fetch, taken in deliveries:

@@ -11,6 +11,7 @@ from collections import defaultdict
 
 import msgspec
 
+from ...models.adaptive.noise import NoiseFit
 from ...models.compiled import Array
 from ...state import refit
 from ...state.loading import load_subjects
@@ -35,7 +36,7 @@ class Curator:
         self._worker, self._store = worker, worker.store
         self._home: Partition | None = None
         self._scales: dict[str, Scale] = {}
-        self._refits: dict[str, asyncio.Task[refit.NoiseFit]] = {}
+        self._refits: dict[str, asyncio.Task[NoiseFit]] = {}
         self._rested_at = 0.0
         worker.metrics.abilities = self._abilities
 
@@ -104,7 +105,7 @@ class Curator:
                 self._rested_at = time.monotonic() + _SECONDS_BETWEEN_REFITS
                 self._refits[name] = asyncio.create_task(self._refit(name))
 
-    async def _refit(self, name: str) -> refit.NoiseFit:
+    async def _refit(self, name: str) -> NoiseFit:
         scale, partitions, subjects, slots = (
             self._scales[name],
             self._worker.transport.partitions,

@@ -1,8 +1,10 @@
 """The transport of the embedded service: one partition, fed straight from HTTP."""
 
 import asyncio
+import logging
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
@@ -10,6 +12,10 @@ from ...state.stores import HOME
 from .agents import Agents, faust_app
 from .messages import Answer, Fetch, Letters, Submission
 from .worker import Worker
+
+log = logging.getLogger("Ogive")
+
+_RETRY_SECONDS = 1.0
 
 
 class EmbeddedTransport:
@@ -28,17 +34,29 @@ class EmbeddedTransport:
         try:
             await worker.claim(HOME)
             self.is_reading = True
-            while await self._has_waiting.wait():
-                await self._pass_on(worker, agents)
+            while True:
+                with suppress(TimeoutError):  # a claim that was given up is made again, also with no traffic
+                    async with asyncio.timeout(_RETRY_SECONDS):
+                        await self._has_waiting.wait()
+                self._has_waiting.clear()
+                waiting, self._waiting = self._waiting, []
+                if not await self._pass_on(waiting, worker, agents):
+                    worker.exchange.fail({submission.ticket.request for submission, _ in waiting})
         finally:
             self.is_reading = False
             await app.stop()
 
-    async def _pass_on(self, worker: Worker, agents: Agents) -> None:
+    async def _pass_on(self, waiting: list[tuple[Submission, float]], worker: Worker, agents: Agents) -> bool:
         """All that came during the last commit shares the next one."""
-        offset = (await worker.claim(HOME)).offset or 0
-        waiting, self._waiting = self._waiting, []
-        self._has_waiting.clear()
+        try:
+            offset = (await worker.claim(HOME)).offset or 0
+        except OSError as error:
+            log.warning("the store cannot be written, and will be tried again: %s", error)
+            self.is_reading = False
+            return False
+        self.is_reading = True
+        if not waiting:
+            return True
         fetch = Fetch(
             HOME,
             [submission.value for submission, _ in waiting],
@@ -46,8 +64,7 @@ class EmbeddedTransport:
             range(offset, offset + len(waiting)),
             {row: submission.ticket for row, (submission, _) in enumerate(waiting)},
         )
-        if not await (await agents.hand_over(fetch)):
-            worker.exchange.fail({ticket.request for ticket in fetch.tickets.values()})
+        return await (await agents.hand_over(fetch))
 
     def partition_of(self, subject: str) -> int:
         return HOME

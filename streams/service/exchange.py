@@ -33,7 +33,7 @@ class Exchange:
         self._waiting = self._waiting_bytes = 0
 
     async def ask(self, records: Sequence[tuple[str, bytes]], *, is_command: bool = False) -> list[Answer]:
-        """Submits (subject, JSON) records. Raises `BusyError` at once, or `TimeoutError` if no owner answers."""
+        """Submits (subject, JSON) records. Raises `BusyError` at once, or `TimeoutError` with no answer."""
         count, size = len(records), sum(len(value) for _, value in records)
         if self._waiting + count > MAX_WAITING or self._waiting_bytes + size > MAX_WAITING_BYTES:
             raise BusyError

@@ -1,7 +1,7 @@
 """The HTTP plumbing: typed queries, errors as JSON, and the OpenAPI description."""
 
 import logging
-import sqlite3
+import re
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
 from ipaddress import ip_address
@@ -11,10 +11,10 @@ import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler
 from msgspec import Struct
-from redis.exceptions import RedisError
 from yarl import URL
 
-from ..events import MAX_REQUEST_BYTES, InvalidResponseError, Problem
+from ...state.format import StoreError
+from ..events import MAX_REQUEST_BYTES, InvalidResponseError, Problem, explain_invalid
 from .exchange import BusyError
 from .queries import NotFoundError
 
@@ -98,7 +98,7 @@ def _foreign_page(request: web.Request, own_names: set[str | None] | None) -> st
     origin = request.headers.get("Origin")
     if origin is not None and origin.partition("://")[2] != request.host:
         return "pages from other origins may not use this service"
-    name = request.host.rpartition(":")[0].strip("[]") or request.host
+    name = re.sub(r":\d*$", "", request.host).strip("[]").lower()
     if own_names and name not in own_names and not _is_loopback(name):
         return f"this service does not answer to the name {name!r}; set `url` to allow it"
     return None
@@ -110,20 +110,27 @@ async def _explaining_errors(request: web.Request, handler: Handler) -> web.Stre
     except web.HTTPRequestEntityTooLarge:
         return refusal(413, Problem(f"a request may have {MAX_REQUEST_BYTES:,} bytes", "too_large"))
     except web.HTTPClientError as error:
-        return refusal(error.status, Problem(f"{error.reason}: {request.method} {request.path}"))
+        reply = refusal(error.status, Problem(f"{error.reason}: {request.method} {request.path}"))
+        reply.headers.extend(("Allow", methods) for methods in error.headers.getall("Allow", ()))
+        return reply
     except InvalidResponseError as error:
         return refusal(
             413 if error.cause == "too_large" else 400, Problem(str(error), error.cause, error.field)
         )
     except NotFoundError as error:
         return refusal(404, Problem(str(error)))
+    except StoreError as error:
+        return refusal(500, Problem(str(error)))
     except ValueError as error:
         return refusal(400, Problem(str(error)))
     except BusyError:
         return refusal(429, Problem("too many responses are waiting; try again"))
-    except (OSError, RedisError, sqlite3.Error) as error:
+    except OSError as error:
         log.warning("%s %s failed: %r", request.method, request.match_info.route.resource, error)
         return refusal(503, Problem("no answer in time. It may have counted, so try again with the same ids"))
+    except Exception:
+        log.exception("%s %s failed", request.method, request.match_info.route.resource)
+        return refusal(500, Problem("the service failed; its log has the cause"))
 
 
 def _bound(owner: object, each: Route) -> Handler:
@@ -134,7 +141,10 @@ def _bound(owner: object, each: Route) -> Handler:
             name: request.query.getall(name) if name in lists else request.query[name]
             for name in request.query
         }
-        query = each.query and msgspec.convert({**given, **request.match_info}, each.query, strict=False)
+        try:
+            query = each.query and msgspec.convert({**given, **request.match_info}, each.query, strict=False)
+        except msgspec.ValidationError as error:
+            raise explain_invalid(error) from None
         return await each.handler(owner, request, query)
 
     return handle

@@ -28,9 +28,11 @@ class Metrics(Collector):
             Counter[tuple[str, ...]]() for _ in range(4)
         )
         self.rejected = Counter[tuple[str, ...]]({(cause,): 0 for cause in get_args(Cause)})
+        self.delivery_failures = Counter[tuple[str, ...]]({("webhook",): 0, ("alertmanager",): 0})
         self.forwarded = self.failures = 0
         self.lag: dict[int, int] = {}
         self.stale_posteriors: Callable[[], int] = int
+        self.undelivered: Callable[[], int] = int
         self.firing: Callable[[], list[Alert]] = list
         self.abilities: Callable[[], dict[str, Array]] = dict  # each scale's census of subjects
         self._latencies, self._latency_sum = np.zeros(len(_LATENCY_BOUNDS), np.int64), 0.0
@@ -43,7 +45,7 @@ class Metrics(Collector):
         if scale not in self._labels and len(self._labels) < MAX_SCALE_LABELS:
             self._labels[scale] = scale
             # A series that starts at one would hide its first alert from `increase`.
-            self.alerts.update({(scale, "regression"): 0, (scale, "improvement"): 0})
+            self.alerts.update({(scale, kind): 0 for kind in ("regression", "improvement", "drift")})
         return self._labels.get(scale, OTHER_SCALES)
 
     def observe_latencies(self, arrivals: Array) -> None:
@@ -64,6 +66,11 @@ class Metrics(Collector):
             counter, "failures", "Times that a partition had to be claimed again.", [], {(): self.failures}
         )
         yield _family(counter, "alerts", "Alerts raised.", ["scale", "kind"], self.alerts)
+        about = "Requests with alerts that failed."
+        yield _family(counter, "delivery_failures", about, ["target"], self.delivery_failures)
+        yield _family(
+            gauge, "undelivered_alerts", "Alerts that wait for the webhook.", [], {(): self.undelivered()}
+        )
 
         bounds = [f"{bound:g}".replace("inf", "+Inf") for bound in _LATENCY_BOUNDS]
         buckets = list(zip(bounds, np.cumsum(self._latencies).tolist(), strict=True))

@@ -3,12 +3,13 @@
 import asyncio
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
 
 from ...state.loading import load_subjects
-from ...state.stores import Claim, Commit, Table
+from ...state.stores import Claim, Commit, FencedError, Table
 from ...state.subjects import Subjects, subject_field
 from ..alerts import AlertBook
 from ..events import Alert, InvalidResponseError, Response, parse_responses
@@ -37,11 +38,14 @@ class _Parsed(NamedTuple):
 
 class Partition:
     def __init__(
-        self, worker: "Worker", number: int, claim: Claim, book: AlertBook, stale: list[bytes]
+        self, worker: "Worker", number: int, claim: Claim, stored: dict[Table, dict[bytes, bytes]]
     ) -> None:
         self.number, self.offset, self.commits = number, claim.offset, claim.commits
-        self.subjects, self.book = Subjects(), book
-        self.stale = dict.fromkeys(stale)  # in the order they became so
+        self.subjects, self.book = Subjects(), AlertBook(map(decode_alert, stored[Table.ALERTS].values()))
+        self.undelivered = {
+            field: decode_alert(value) for field, value in sorted(stored[Table.UNDELIVERED].items())
+        }
+        self.stale = dict.fromkeys(stored[Table.STALE])  # in the order they became so
         self.smoothing: set[bytes] = set()  # whose posteriors are being computed
         self.lock = asyncio.Lock()
         self.is_lost = False
@@ -55,35 +59,33 @@ class Partition:
         claim = await store.claim(number)
         if claim.outbox:
             await worker.transport.publish(_decode_outbox(claim.outbox))
-        book = AlertBook(map(decode_alert, (await store.read_all(number, Table.ALERTS)).values()))
-        return cls(worker, number, claim, book, list(await store.read_all(number, Table.STALE)))
+        tables = Table.ALERTS, Table.UNDELIVERED, Table.STALE
+        return cls(worker, number, claim, {table: await store.read_all(number, table) for table in tables})
 
     async def take(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
         """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
         worker, number = self._worker, self.commits + 1
-        parsed = (
-            _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse)) if refuse else _parse(fetch)
-        )
 
-        # 1. Read the subjects and scales that are not in memory.
-        strays = await self._prepare(parsed)
+        # 1. Decode the records, and read the subjects and scales that are not in memory.
+        with _blaming_the_records():
+            parsed = _parse(fetch, refuse)
+            strays = await self._prepare(parsed)
 
         # 2. Compute, with no pause in which another partition could see half of it.
         work = Work(
             fetch, self.subjects, self.book, worker.settings.responses_topic, worker.settings.public_url
         )
-        try:
+        with _blaming_the_records(), worker.scales.changing():
             self._compute(work, parsed, strays)
             commit = work.commit(number, with_outbox=worker.transport.publishes)
-        except Exception as error:
-            worker.scales.distrust()
-            raise StepError from error
         worker.scales.keep(self.number, number, work.evidence)
         self._mark_stale(work, commit)
+        undelivered = self._queue_deliveries(work, commit, number)
 
         # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
         await self.commit(commit)
         self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, worker.transport.publishes
+        self.undelivered.update(undelivered)
         work.count(worker.metrics)
 
         # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
@@ -96,12 +98,19 @@ class Partition:
         self.commits += 1
 
     async def tidy(self) -> None:
-        """Drops an outbox that has been sent, so that the next owner does not send it again."""
+        """Drops an outbox that has been sent, so that the next owner does not send it again.
+
+        With none to drop it checks the claim: Redis may have restarted without the last commits.
+        """
         if self._outbox_is_stored:
             changes = Commit()
             changes.drops[Table.PROGRESS].append(b"outbox")
             await self.commit(changes)
             self._outbox_is_stored = False
+        else:
+            found = await self._worker.store.get(self.number, Table.PROGRESS, [b"epoch", b"commits"])
+            if [int(value or 0) for value in found] != [self._epoch, self.commits]:
+                raise FencedError(f"partition {self.number} is not in the store as this worker left it")
 
     async def _prepare(self, parsed: _Parsed) -> dict[str, int]:
         """Returns the subjects that belong to other partitions, with those partitions."""
@@ -156,8 +165,34 @@ class Partition:
             self.stale.update(dict.fromkeys(newly_stale))
             commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
 
+    def _queue_deliveries(self, work: Work, commit: Commit, number: int) -> dict[bytes, Alert]:
+        """Adds the webhook's news to a commit, and takes back what waited of subjects that it erases."""
+        for field, alert in list(self.undelivered.items()) if work.erased else ():
+            if subject_field(alert.scale, alert.name) in work.erased:
+                commit.drops[Table.UNDELIVERED].append(field)
+                del self.undelivered[field]
+        announced = work.announced if self._worker.settings.webhook else []
+        queued = {b"%016d.%08d" % (number, place): alert for place, alert in enumerate(announced)}
+        commit.puts[Table.UNDELIVERED] = {
+            field: msgspec.json.encode(alert) for field, alert in queued.items()
+        }
+        return queued
 
-def _parse(fetch: Fetch) -> _Parsed:
+
+@contextmanager
+def _blaming_the_records() -> Iterator[None]:
+    """Any failure but the machine's own would come again with the same records, and stall the partition."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise StepError from error
+
+
+def _parse(fetch: Fetch, refuse: InvalidResponseError | None) -> _Parsed:
+    if refuse:
+        return _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse))
     values, commands = fetch.values, {}
     for row, ticket in fetch.tickets.items():
         if ticket.is_command:

@@ -90,7 +90,9 @@ class Routes:
         records = [(response.subject, raw) for response, raw in zip(responses, raws, strict=True)]
         answers = await self._worker.exchange.ask(records) if records else []
         if failed := next((answer for answer in answers if answer.status != 200), None):
-            return _relay(failed)
+            problem = msgspec.json.decode(failed.body, type=Problem)
+            problem.index = failed.index if is_array else None
+            return refusal(failed.status, problem)
         return json_reply(
             Raw(b"[%b]" % b",".join([each.body for each in answers]) if is_array else answers[0].body)
         )

@@ -2,7 +2,8 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from typing import NamedTuple
@@ -89,9 +90,14 @@ class Scales:
         for name, parts in evidence.items():
             self._unmerged[name] += [_Unmerged(partition, commit, part) for part in parts]
 
-    def distrust(self) -> None:
-        """Has the next refresh reload every scale, since a step that failed may have changed any of them."""
-        self._revisions = dict.fromkeys(self._revisions, b"void")
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """If a step inside fails it may have changed any scale, so the next refresh reloads them all."""
+        try:
+            yield
+        except BaseException:
+            self._revisions = dict.fromkeys(self._revisions, b"void")
+            raise
 
     def disown(self, partition: int, commits: int) -> bool:
         """Takes back what was learned from a partition's commits after `commits`, which were never made.

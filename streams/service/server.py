@@ -3,18 +3,18 @@
 import asyncio
 import gc
 import logging
-from collections.abc import AsyncIterator, Awaitable, Callable
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
-from aiohttp import web
-from redis.exceptions import RedisError
+from aiohttp import ClientSession, web
 
 from ...state.stores import Store
-from ...state.stores.redis import RedisStore
 from ...state.stores.sqlite import SqliteStore
 from ..settings import Settings
 from ..warming import warm_up
 from .curator import Curator
+from .delivery import Alertmanager, Webhook
 from .embedded import EmbeddedTransport
 from .http import application
 from .messages import Transport
@@ -27,19 +27,22 @@ from .worker import Worker
 log = logging.getLogger("Ogive")
 
 _ROUND_SECONDS = 1.0
+_LONGEST_RETRY_SECONDS = 8.0
 _ROWS_PER_SECOND = 30_000  # of scales stored or loaded, which keeps that work to a few percent of a core
 _SMOOTHING_REST = 4  # seconds of rest for each second of smoothing, while responses are waiting
 
 
 @asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
-    """Runs the service inside a `with` block, from when it is ready. The task ends only if the service fails."""
+    """Runs the service in a `with` block, from when it is ready. The task ends only if the service fails."""
     async with AsyncExitStack() as stack:
         for name in ["", *settings.scales]:
             if file := settings.of_scale(name).bank:
                 bank_in(file)
         store, transport = await _open(settings, stack)
         worker = Worker(settings, store, transport)
+        listener = stack.enter_context(_bind(settings))  # before the slow steps, and before joining the group
+        session = await stack.enter_async_context(ClientSession())
         smoother = Smoother(worker)
         stack.callback(smoother.close)
         await asyncio.to_thread(warm_up)
@@ -47,8 +50,8 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         stack.push_async_callback(worker.release_all)
         reading = asyncio.create_task(transport.run(worker))
         stack.push_async_callback(_cancel, reading)
-        await _listen(settings, Routes(worker, Queries(worker, smoother)), stack)
-        for chore in _chores(worker, smoother):
+        await _listen(settings, listener, Routes(worker, Queries(worker, smoother)), stack)
+        for chore in [*_chores(worker, smoother), *_deliveries(worker, session)]:
             stack.push_async_callback(_cancel, asyncio.create_task(_repeat(chore)))
         while not transport.is_reading:
             if (await asyncio.wait([reading], timeout=0.01))[0]:
@@ -68,6 +71,7 @@ async def _open(settings: Settings, stack: AsyncExitStack) -> tuple[Store, Trans
         await file.open(EmbeddedTransport.partitions, "http")
         return file, EmbeddedTransport()
 
+    from ...state.stores.redis import RedisStore
     from ..kafka.transport import KafkaTransport
 
     store = RedisStore(settings.redis, settings.redis_prefix)
@@ -75,20 +79,27 @@ async def _open(settings: Settings, stack: AsyncExitStack) -> tuple[Store, Trans
     stack.push_async_callback(store.close)
     stack.push_async_callback(transport.close)
     await transport.open()
-    try:
-        await store.open(transport.partitions, settings.responses_topic)
-    except RedisError as error:
-        raise OSError(f"Redis cannot be used: {error}") from None
+    await store.open(transport.partitions, settings.responses_topic)
     return store, transport
 
 
-async def _listen(settings: Settings, routes: Routes, stack: AsyncExitStack) -> None:
+def _bind(settings: Settings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in settings.host else socket.AF_INET
+    try:
+        listener = socket.create_server((settings.host, settings.port), family=family)
+    except OSError as error:
+        problem = str(error.strerror).partition(" (while")[0]
+        raise OSError(f"port {settings.port} on {settings.host} cannot be used: {problem}") from None
+    settings.port = listener.getsockname()[1]  # port 0 asks for any free one
+    return listener
+
+
+async def _listen(settings: Settings, listener: socket.socket, routes: Routes, stack: AsyncExitStack) -> None:
     app = application(routes, routes.all, settings.host, settings.public_url)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=10, max_line_size=1 << 16)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
-    await web.TCPSite(runner, settings.host, settings.port, backlog=1024).start()
-    settings.port = runner.addresses[0][1]  # port 0 asks for any free one
+    await web.SockSite(runner, listener.dup(), backlog=1024).start()
 
 
 def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
@@ -112,18 +123,23 @@ def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[f
     return [merge, refresh, smooth, tidy]
 
 
-async def _repeat(chore: Callable[[], Awaitable[float]]) -> None:
-    rest = _ROUND_SECONDS / 4
+def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:
+    if url := worker.settings.webhook:
+        yield Webhook(worker, session, str(url)).deliver
+    if url := worker.settings.alertmanager:
+        yield Alertmanager(worker, session, str(url)).reconcile
+
+
+async def _repeat(chore: Callable[[], Awaitable[float | None]]) -> None:
+    rest, retry = _ROUND_SECONDS / 4, _ROUND_SECONDS
     while True:
         await asyncio.sleep(rest)
         try:
-            rest = await chore()
+            rest, retry = await chore() or _ROUND_SECONDS / 2, _ROUND_SECONDS
         except Exception as error:
-            is_plain = isinstance(error, OSError | RedisError)
-            log.warning(
-                "%s failed, and will be tried again: %r", chore.__name__, error, exc_info=not is_plain
-            )
-            rest = _ROUND_SECONDS
+            name, is_plain = chore.__qualname__.rpartition(">.")[2], isinstance(error, OSError)
+            log.warning("%s failed, and will be tried again: %s", name, error, exc_info=not is_plain)
+            rest, retry = retry, min(2 * retry, _LONGEST_RETRY_SECONDS)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

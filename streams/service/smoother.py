@@ -1,6 +1,7 @@
 """Keeps stored trajectory posteriors up to date, in a process of its own so that torch holds nothing up."""
 
 import asyncio
+import logging
 import multiprocessing
 import os
 import signal
@@ -22,6 +23,8 @@ from ...state.stores import Commit, Table
 from ...state.subjects import SITES, Subjects, names_of
 from .partition import Partition
 from .worker import Worker
+
+log = logging.getLogger("Ogive")
 
 _SUBJECTS_PER_ROUND = 1000
 
@@ -96,12 +99,27 @@ class Smoother:
             fields = await self._gather(partition) if is_held else {}
         for name, jobs in fields.items():
             dynamics = self._worker.scales.instruments[name].scale.fitted["dynamics"]
-            found, took = await self.smooth(list(jobs.values()), dynamics)
+            found, took = await self._smooth_each(list(jobs.values()), dynamics)
             seconds += took
             async with self._worker.holding(partition) as is_held:
                 if is_held:
                     await self._store(partition, jobs, found)
+        self._worker.limit_memory()
         return seconds
+
+    async def _smooth_each(self, jobs: list[Job], dynamics: Array) -> tuple[Sequence[bytes | None], float]:
+        """Like `smooth`, with None for a subject on which it fails, so that one cannot hold up the others."""
+        try:
+            return await self.smooth(jobs, dynamics)
+        except OSError:
+            raise
+        except Exception:
+            if len(jobs) == 1:
+                log.exception("a trajectory could not be computed")
+                return [None], 0.0
+        first, took = await self._smooth_each(jobs[: len(jobs) // 2], dynamics)
+        second, more = await self._smooth_each(jobs[len(jobs) // 2 :], dynamics)
+        return [*first, *second], took + more
 
     async def _gather(self, partition: Partition) -> dict[str, dict[bytes, Job]]:
         subjects, jobs = partition.subjects, defaultdict[str, dict[bytes, Job]](dict)
@@ -115,13 +133,16 @@ class Smoother:
         partition.smoothing = set(names)
         return jobs
 
-    async def _store(self, partition: Partition, jobs: dict[bytes, Job], found: list[bytes]) -> None:
+    async def _store(
+        self, partition: Partition, jobs: dict[bytes, Job], found: Sequence[bytes | None]
+    ) -> None:
         commit, subjects = Commit(), partition.subjects
         sequences = subjects.records.heads["sequence"]
         for (field, job), posterior in zip(jobs.items(), found, strict=True):
             if field not in partition.smoothing:
                 continue  # erased meanwhile
-            commit.puts[Table.POSTERIORS][field] = posterior
+            if posterior is not None:
+                commit.puts[Table.POSTERIORS][field] = posterior
             del partition.stale[field]
             slot = subjects.slot_of(*names_of(field))
             if slot is not None and sequences.item(slot) == job[0]:

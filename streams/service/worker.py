@@ -27,7 +27,9 @@ class Worker:
         self.exchange = Exchange(transport)
         self.metrics = Metrics()
         self._taken_at = 0.0
+        self._offsets: dict[Partition, int | None] = {}
         self.metrics.stale_posteriors = lambda: sum(len(each.stale) for each in self.partitions.values())
+        self.metrics.undelivered = lambda: sum(len(each.undelivered) for each in self.partitions.values())
         self.metrics.firing = self._firing_alerts
 
     async def claim(self, number: int) -> Partition:
@@ -64,17 +66,18 @@ class Worker:
                 if not isinstance(error, Exception) or isinstance(error, StepError):
                     raise
                 is_plain = isinstance(error, FencedError | OSError)
-                log.warning("giving up partition %d: %r", partition.number, error, exc_info=not is_plain)
+                log.warning("giving up partition %d: %s", partition.number, error, exc_info=not is_plain)
 
     async def take(self, fetch: Fetch) -> bool:
-        """Processes a fetch. False if the partition must be claimed, and read from its stored offset, again."""
+        """Processes a fetch. False if the partition must be claimed and read from its stored offset again."""
         try:
             taken = await self._take(fetch, None)
         except StepError:
-            log.exception("measuring failed on partition %d", fetch.partition)
+            if len(fetch.values) == 1:
+                log.exception("record %d of partition %d is rejected", fetch.offsets[0], fetch.partition)
             return await self._isolate(fetch)
         self._taken_at = time.monotonic()
-        self._limit_memory()
+        self.limit_memory()
         return taken
 
     async def _take(self, fetch: Fetch, refuse: InvalidResponseError | None) -> bool:
@@ -103,20 +106,21 @@ class Worker:
             del self.partitions[partition.number]
             self.metrics.lag.pop(partition.number, None)
 
-    def _limit_memory(self) -> None:
+    def limit_memory(self) -> None:
         """Empties the largest cache of subjects. They are read again as they come."""
         sizes = {each: each.subjects.bytes_used for each in self.partitions.values()}
-        if sum(sizes.values()) > self.settings.cache_megabytes << 20:
-            if idle := [each for each in sizes if not each.lock.locked()]:
-                max(idle, key=sizes.__getitem__).subjects = Subjects()
+        idle = [each for each in sizes if not each.lock.locked()]
+        if idle and sum(sizes.values()) > self.settings.cache_megabytes << 20:
+            max(idle, key=sizes.__getitem__).subjects = Subjects()
 
     def _firing_alerts(self) -> list[Alert]:
         books = (partition.book.alerts.values() for partition in self.partitions.values())
         return [alert for book in books for alert in book if alert.status == "firing"]
 
     async def tidy(self) -> None:
-        if not self.is_busy:
-            await asyncio.gather(*map(self._tidy, list(self.partitions.values())))
+        """Tidies the partitions that have taken nothing since the last call."""
+        before, self._offsets = self._offsets, {each: each.offset for each in self.partitions.values()}
+        await asyncio.gather(*(self._tidy(each) for each, _ in self._offsets.items() & before.items()))
 
     async def _tidy(self, partition: Partition) -> None:
         async with self.holding(partition) as is_held:

@@ -13,12 +13,12 @@ from ogive.streams import Client, KafkaClient, Response
 
 def test_the_stack_serves_at_the_addresses_it_prints_until_ctrl_c(tmp_path, monkeypatch):
     monkeypatch.chdir(Path(__file__).parents[2])
-    any_ports = ["--port=0", "--kafka-port=0", "--redis-port=0", "--prometheus-port=0"]
+    any_ports = [f"--{name}port=0" for name in ("", "kafka-", "redis-", "prometheus-", "alertmanager-")]
     command = [sys.executable, "-m", "deploy.stack", "--workers=1", f"--data={tmp_path}", *any_ports]
     log = tmp_path / "stack.log"
     with running(command, log, lambda: "Ctrl-C" in log.read_text()) as process:
         addresses = dict(re.findall(r"^(\w+) +(\S+:\d+)$", log.read_text(), re.MULTILINE))
-        assert addresses.keys() == {"Kafka", "Redis", "Prometheus", "Worker"}
+        assert addresses.keys() == {"Kafka", "Redis", "Prometheus", "Alertmanager", "Worker"}
         with KafkaClient(addresses["Kafka"]) as kafka, Client(addresses["Worker"]) as http:
             ids = kafka.send_many([Response("ada", score=1)] * 3)
             assert [decision.id for decision in islice(kafka.decisions(idle=60), 3)] == ids
