@@ -3,6 +3,7 @@
 import typer
 
 from .calibrate import calibrate
+from .compare import compare
 from .demo import demo
 from .replay import replay
 from .send import send
@@ -27,4 +28,5 @@ app.command()(serve)
 app.command()(send)
 app.command()(replay)
 app.command()(calibrate)
+app.command()(compare)
 app.command()(simulate)

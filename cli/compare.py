@@ -1,0 +1,138 @@
+"""`ogive compare`: the release gate."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+import typer
+
+from .terminal import Config, MaxScore, Metric, MinScore, overrides_of, reporting_bad_input
+
+if TYPE_CHECKING:
+    from ..streams.evals import Run
+
+EXIT_CODES = {"pass": 0, "regression": 1, "incomplete": 2}
+CRASHED = 3
+
+_choosing = partial(typer.Option, rich_help_panel="Choosing the runs")
+
+
+def compare(
+    old: Annotated[
+        str,
+        typer.Argument(help="A file of responses, an eval log or a folder of logs; or see --from, --url."),
+    ],
+    new: Annotated[str, typer.Argument(help="The run to judge, likewise.")],
+    margin: Annotated[
+        float, typer.Option(metavar="POINTS", help="Drops of up to this many points in 100 do not matter.")
+    ] = 0.0,
+    false_alarm_rate: Annotated[
+        float, typer.Option(help="The chance that an unchanged model fails, all tests together.")
+    ] = 0.05,
+    lower_is_better: Annotated[
+        bool | None,
+        typer.Option("--lower-is-better/--higher-is-better", help="In place of what settings or logs say."),
+    ] = None,
+    allow_incomplete: Annotated[
+        bool,
+        typer.Option("--allow-incomplete", help="Let a cancelled or incomplete run pass on what it has."),
+    ] = False,
+    bank: Annotated[Path | None, typer.Option(help="Links runs that were given different items.")] = None,
+    output: Annotated[
+        Literal["text", "json", "markdown"], typer.Option("--format", case_sensitive=False)
+    ] = "text",
+    config: Config = None,
+    files: Annotated[
+        list[Path] | None,
+        _choosing("--from", metavar="FILE", help="OLD and NEW are versions, steps or subjects in this file."),
+    ] = None,
+    url: Annotated[str | None, _choosing(help="OLD and NEW are versions or steps in this service.")] = None,
+    subject: Annotated[str | None, _choosing(help="Take only this subject.")] = None,
+    version: Annotated[str | None, _choosing(help="Take only this version.")] = None,
+    step: Annotated[int | None, _choosing(help="Take only this step.")] = None,
+    scale: Annotated[str | None, _choosing(help="Take only this scale.")] = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+) -> None:
+    """The release gate: is NEW worse than OLD, overall or in a skill or tag?
+
+    Exits with 1 on a regression, 0 if there is none, and 2 on bad input or an incomplete run.
+    """
+    with _never_a_verdict_by_accident(), reporting_bad_input():
+        import msgspec
+
+        from ..streams import evals
+        from ..streams.evals.wording import as_markdown, as_text
+
+        chosen: dict[str, Any] = overrides_of(scale=scale, subject=subject, version=version, step=step)
+        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        if url is not None:
+            if files or reading or chosen.keys() - {"scale", "subject"}:
+                raise ValueError(
+                    "with --url, only --subject and --scale choose the runs, and no file is read"
+                )
+            runs = _from_service(url, old, new, subject, scale or "default")
+        elif files:
+            runs = evals.find_runs(files, old, new, reading, **chosen)
+        else:
+            runs = [evals.read_run(path, reading, **chosen) for path in _existing(old, new)]
+        if lower_is_better is None and _settings_say_lower_is_better(config, runs[1].scale):
+            lower_is_better = True
+        result = evals.compare(
+            *runs,
+            bank=bank,
+            margin=margin,
+            false_alarm_rate=false_alarm_rate,
+            lower_is_better=lower_is_better,
+            allow_incomplete=allow_incomplete,
+        )
+        if output == "json":
+            typer.echo(msgspec.json.format(msgspec.json.encode(result)))
+        else:
+            typer.echo(as_text(result) if output == "text" else as_markdown(result))
+    raise typer.Exit(EXIT_CODES[result.verdict])
+
+
+@contextmanager
+def _never_a_verdict_by_accident() -> Iterator[None]:
+    """Python ends a crash with 1, which here would mean a regression."""
+    try:
+        yield
+    except (typer.Exit, KeyboardInterrupt):
+        raise
+    except BaseException:  # a panic in Polars is no Exception
+        with suppress(OSError):
+            traceback.print_exc()
+            print("error: the comparison failed, so there is no verdict", file=sys.stderr)
+        raise typer.Exit(CRASHED) from None
+
+
+def _existing(*names: str) -> list[Path]:
+    for name in names:
+        if not name or not Path(name).exists():
+            raise ValueError(f"there is no file or folder {name!r}; a version needs --from FILE or --url")
+    return [Path(name) for name in names]
+
+
+def _from_service(url: str, old: str, new: str, subject: str | None, scale: str) -> list["Run"]:
+    from ..streams.client import Client
+    from ..streams.evals import service_run
+
+    if subject is None:
+        raise ValueError("--url needs --subject, to say whose versions these are")
+    with Client(url) as client:
+        return [service_run(client, subject, version, scale) for version in (old, new)]
+
+
+def _settings_say_lower_is_better(config: Path | None, scale: str) -> bool:
+    if config is None and not any(name.upper().startswith("OGIVE_") for name in os.environ):
+        return False  # without waiting for Pydantic
+    from ..streams.settings import load_settings
+
+    return load_settings(config=config).of_scale(scale).lower_is_better
