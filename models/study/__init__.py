@@ -7,7 +7,7 @@
 >>> subjects = SimulatedSubjects.draw(model, 200, np.random.default_rng(1))
 >>> tests = run_tests(model, subjects, SELECTORS["fisher"], RAT(), length=20)
 >>> interval(measure(model, subjects, tests, steps=[1, 20])["mse"]).value.round(1).tolist()
-[0.5, 0.0]
+[0.6, 0.1]
 """
 
 from .estimators import (

@@ -101,9 +101,8 @@ def _episode(
 def _influences(situation: Situation, batch: LoggedSubjects) -> Array:
     """How much each candidate's answer would lower the meta loss, on a scale that is alike at every step."""
     model, theta, answers, _ = situation
-    meta_gradient = (
-        expand(model, theta, batch.meta).gradients.sum(axis=1) / batch.meta.weights.sum(axis=1)[:, None]
-    )
+    meta_gradient = expand(model, theta, batch.meta).gradient / batch.meta.weights.sum(axis=1)[:, None]
     direction = divide(meta_gradient, expand(model, theta, answers).root, 1.0)
-    influences = np.einsum("skd,sd->sk", expand(model, theta, batch.askable).gradients, direction)
+    offered = expand(model, theta, batch.askable)
+    influences = offered.residuals * (offered.slopes @ direction[..., None])[..., 0]
     return np.asarray(influences / (influences[situation.is_open()].std() + TINY))

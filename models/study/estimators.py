@@ -18,7 +18,7 @@ from .response import ResponseModel
 MAX_ESTIMATES = 100
 
 _GRID = np.linspace(-5, 5, 201)[:, None]
-_PAIRS_OF_DRAWS = 32
+_PAIRS_OF_DRAWS = 16
 _LEAST_ERROR = 1e-3  # AdaBoost would give a faultless estimate infinite weight
 
 
@@ -123,10 +123,13 @@ def _mean_on_grid(model: ResponseModel, answers: Answers) -> Array:
 
 
 def _sampled_mean(model: ResponseModel, answers: Answers, random: Generator) -> Array:
-    """Draws mirrored pairs from the Gaussian at the mode, and weighs them by the real posterior."""
+    """Draws mirrored pairs from the Gaussian at the mode, and weighs them by the real posterior.
+
+    The log posterior's gradient has the mean 0, so a Newton step from each draw cuts noise without bias.
+    """
     mode = mode_of(model, answers, prior=True)
     root = expand(model, mode, answers).root
-    draws, log_weights = [], []
+    draws, gradients, log_weights = [], [], []
     for _ in range(_PAIRS_OF_DRAWS):
         # With H = rootᵀ root + I, `noise` has the covariance H, so H⁻¹ noise has the covariance H⁻¹.
         noise = random.normal(size=mode.shape) + np.einsum(
@@ -135,9 +138,12 @@ def _sampled_mean(model: ResponseModel, answers: Answers, random: Generator) -> 
         offset = divide(noise, root, 1.0)
         for theta in mode + offset, mode - offset:
             log_ratio = (squared_distance(offset, root) - (theta**2).sum(axis=1)) / 2
+            here = expand(model, theta, answers)
             draws.append(theta)
-            log_weights.append(log_ratio - expand(model, theta, answers).loss)
-    return np.asarray(np.einsum("ns,nsd->sd", softmax(log_weights, axis=0), draws))
+            gradients.append(here.gradient + theta)
+            log_weights.append(log_ratio - here.loss)
+    mean, gradient = np.einsum("ns,knsd->ksd", softmax(log_weights, axis=0), [draws, gradients])
+    return np.asarray(mean - divide(gradient, root, 1.0))
 
 
 def named_estimators(estimates: int = 5, diversity: float = 0.1) -> dict[str, Estimator]:

@@ -35,8 +35,13 @@ class Expansion(NamedTuple):
     """The loss near one ability per subject. Its Fisher information matrix is rootᵀ root."""
 
     loss: Array  # (subjects,)
-    gradients: Array  # (subjects, answers, dimensions), one for each answer
+    residuals: Array  # (subjects, answers), the loss's derivative in each logit
+    slopes: Array  # (subjects, answers, dimensions), each logit's gradient
     root: Array  # (subjects, answers, dimensions)
+
+    @property
+    def gradient(self) -> Array:
+        return np.asarray((self.residuals[:, None] @ self.slopes)[:, 0])
 
 
 class Penalty(NamedTuple):
@@ -56,7 +61,8 @@ def expand(model: ResponseModel, theta: Array, answers: Answers) -> Expansion:
     rise, variance = span * known * (1 - known), right * (1 - right)
     return Expansion(
         -(weights * np.log(np.where(scores > 0, right, 1 - right))).sum(axis=1),
-        (weights * (right - scores) * rise / variance)[..., None] * gradient,
+        weights * (right - scores) * rise / variance,
+        gradient,
         (np.sqrt(weights / variance) * rise)[..., None] * gradient,
     )
 
@@ -80,13 +86,13 @@ def descend(model: ResponseModel, answers: Answers, start: Array, penalty: Penal
     """The minimum of loss + penalty that lies downhill from `start`, by Fisher scoring in a trust region."""
 
     def objective(rows: Array, theta: Array) -> tuple[Array, Array, Array]:
-        loss, gradients, root = expand(model, theta, answers.take(rows))
+        here = expand(model, theta, answers.take(rows))
         push, away = penalty.push[rows, None], theta - penalty.anchor[rows]
-        value = loss + (penalty.precision * theta**2 - push * away**2).sum(axis=1) / 2
-        gradient = gradients.sum(axis=1) + penalty.precision * theta - push * away
-        is_free = (np.abs(theta) < penalty.bound) | (theta * gradient > 0)
-        root *= is_free[:, None]
-        return value, gradient * is_free, root
+        value = here.loss + (penalty.precision * theta**2 - push * away**2).sum(axis=1) / 2
+        gradient = here.gradient + penalty.precision * theta - push * away
+        subjects, pinned = np.nonzero((np.abs(theta) >= penalty.bound) & (theta * gradient <= 0))
+        gradient[subjects, pinned] = here.root[subjects, :, pinned] = 0
+        return value, gradient, here.root
 
     theta, rows = start.copy(), np.arange(len(start))
     radius = np.full(len(rows), _FIRST_RADIUS)

@@ -67,11 +67,11 @@ def test_the_default_set_is_held_in_the_same_way_when_lambda_is_too_large():
 
 @pytest.mark.parametrize(("kind", "prior"), list(product(["irt", "mirt"], [True, False])))
 def test_each_rat_estimate_minimises_equation_6(kind, prior):
-    model, length, diversity = model_named(kind), 50, 0.02
+    model, length, diversity = model_named(kind), 50, 0.08 if kind == "irt" else 0.02
     truth, answers = random_answers(model, subjects=10, length=length)
     answers = answers.take(np.abs(truth).max(axis=1) < 1.5)  # where λ is below the information
     members = RAT(3, diversity, prior)(model, answers, None).members
-    assert members.std(axis=1).mean() > 0.02
+    assert members.std(axis=1).mean() > 0.04
     for subject, own in enumerate(members):
         for number, found in enumerate(own):
             anchor = own[:number].mean(axis=0) if number else 0
@@ -104,7 +104,7 @@ def test_the_mode_under_ncdm_is_that_of_a_general_optimiser():
         assert found == pytest.approx(minimize(objective, np.zeros(3), method="Powell").x, abs=0.03)
 
 
-@pytest.mark.parametrize(("dimensions", "tolerance"), [(1, 1e-4), (2, 0.04)])
+@pytest.mark.parametrize(("dimensions", "tolerance"), [(1, 1e-4), (2, 0.025)])
 def test_the_posterior_mean_is_the_integral(dimensions, tolerance):
     model = IRT.random(40, dimensions).with_noise(0.1, 0.02)
     _, answers = random_answers(model, subjects=20, length=6)
