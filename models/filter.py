@@ -11,7 +11,7 @@ Offsets and forms enter through loadings that the scale learns, so they fade whe
 import math
 from typing import NamedTuple
 
-from .compiled import F32, F64, I32, I64, U8, U16, Array, Record, kernel, subkernel
+from .compiled import F32, F64, I32, I64, U8, U16, U32, Array, Record, kernel, subkernel
 from .items import Item
 from .likelihood import Gaussian, Tilt
 
@@ -55,7 +55,7 @@ class ItemTerms(Record):
     responses: F64
 
 
-SCALE_PRIOR = ((0.0, 1.0), (0.0, 0.02), (0.0, 0.05), (1.0, 0.25), (1.0, 0.1), (1.0, 0.1), 0.0)
+SCALE_PRIOR = ((0.0, 1.0), (0.0, 0.02), (0.0, 0.05), (0.5, 0.25), (1.0, 0.1), (0.5, 0.15), 0.0)
 SKILL_PRIOR = ((0.0, 0.3), (0.0, 0.01), 0.0)
 ITEM_PRIOR = ((0.0, 1.0), (1.0, 0.06), 0.0)
 
@@ -71,6 +71,7 @@ class OwnSkill(Record):
     key: I64
     offset: Belief
     form: Belief
+    baseline: Belief  # its offset from the subject's baseline
     form_clock: F32  # when `form` last faded
     responses: I32
     attempts: U8  # responses that could teach, up to the practice limit
@@ -83,7 +84,7 @@ class OwnItem(Record):
 
     key: I64
     offset: Belief
-    last_sequence: U16  # its low bits
+    last_sequence: U32  # its low bits
     responses: U16
     attempts: U8
     first_share: U8  # the first score, from 0 to 255
@@ -98,6 +99,7 @@ class Terms(NamedTuple):
     item_terms: ItemTerms
     own_item: OwnItem
     has_item_offset: bool
+    has_form: bool
     skills: Array
     skill_rows: Array
     own_skills: Array
@@ -126,12 +128,16 @@ def _add_loaded(total: Gaussian, loading: SharedBelief, term: Belief, weight: fl
 
 
 @subkernel
-def _add_skill(
-    total: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, share: float, local: float, by: Tilt
+def _add_own_skill(total: Gaussian, scale: ScaleTerms, own: OwnSkill, weight: float, by: Tilt) -> Gaussian:
+    total = _add_loaded(total, scale.skill_offset_loading, own.offset, weight, by)
+    return _add_loaded(total, scale.skill_form_loading, own.form, weight, by)
+
+
+@subkernel
+def _add_practice(
+    total: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, share: float, by: Tilt
 ) -> Gaussian:
     practice = share * math.log1p(own.attempts)
-    total = _add_loaded(total, scale.skill_offset_loading, own.offset, share * local, by)
-    total = _add_loaded(total, scale.skill_form_loading, own.form, share * local, by)
     return _add(_add(total, scale.skill_gain, practice, by), skill.gain, practice, by)
 
 
@@ -147,39 +153,38 @@ def is_pooled(item: Item) -> bool:
 
 
 @subkernel
-def sum_terms(terms: Terms, by: Tilt) -> Gaussian:
-    """The logit's mean and variance. Each term is then moved by `by`, so a zero tilt only predicts."""
-    slope = terms.item_terms.slope.mean
+def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
+    """The logit, and the subject's own part of the bracket: its level, forms and skill offsets.
+
+    Each term is then moved by `by`, so a zero tilt only predicts.
+    """
+    slope, scale = terms.item_terms.slope.mean, terms.scale
     inner = Tilt(0.0, slope * by.gradient, slope * slope * by.curvature)
     skill_count, local, pooled = len(terms.skill_rows), local_loading(terms.item), is_pooled(terms.item)
 
-    total = _add(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
-    if skill_count > 0 or not terms.item.supplied:
-        total = _add_loaded(total, terms.scale.form_loading, terms.subject.form, local, inner)
-    if pooled:
-        total = _add(total, terms.scale.intercept, 1.0, inner)
+    own_part = _add(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
+    if terms.has_form:
+        own_part = _add_loaded(own_part, scale.form_loading, terms.subject.form, local, inner)
+    rest = _add(Gaussian(0.0, 0.0), scale.intercept, 1.0 if pooled else 0.0, inner)
     for k in range(skill_count):
         skill, own = terms.skills[terms.skill_rows[k]], terms.own_skills[terms.own_skill_rows[k]]
-        total = _add_skill(total, terms.scale, skill, own, 1.0 / skill_count, local, inner)
-        if pooled:
-            total = _add(total, skill.easiness, 1.0 / skill_count, inner)
+        own_part = _add_own_skill(own_part, scale, own, local / skill_count, inner)
+        rest = _add_practice(rest, scale, skill, own, 1.0 / skill_count, inner)
+        rest = _add(rest, skill.easiness, pooled / skill_count, inner)
 
-    logit = Gaussian(slope * total.mean, slope * slope * total.variance)
-    logit = _add_doubt(logit, terms.item_terms.slope, total.mean, by)
+    bracket = own_part.mean + rest.mean
+    logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
+    logit = _add_doubt(logit, terms.item_terms.slope, bracket, by)
     logit = _add(logit, terms.item_terms.easiness, 1.0, by)
     if terms.own_item.attempts > 0:
-        logit = _add(logit, terms.scale.item_gain, math.log1p(terms.own_item.attempts), by)
+        logit = _add(logit, scale.item_gain, math.log1p(terms.own_item.attempts), by)
     with_offset = _add(logit, terms.own_item.offset, 1.0, by)
-    return with_offset if terms.has_item_offset else logit
-
-
-@subkernel
-def practice_gain(scale: ScaleTerms, skill: SkillTerms, own: OwnSkill) -> float:
-    return (scale.skill_gain.mean + skill.gain.mean) * math.log1p(own.attempts)
+    return (with_offset if terms.has_item_offset else logit), own_part
 
 
 @kernel
 def skill_ability(
     level: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, local: float
 ) -> Gaussian:
-    return _add_skill(level, scale, skill, own, 1.0, local, Tilt(0.0, 0.0, 0.0))
+    still = Tilt(0.0, 0.0, 0.0)
+    return _add_practice(_add_own_skill(level, scale, own, local, still), scale, skill, own, 1.0, still)

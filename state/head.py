@@ -1,9 +1,11 @@
-"""The fixed part of a subject's record."""
+"""The fixed part of a subject's record, and the rows of its lists that are no model's own."""
 
 from ..models.adaptive.rat import Window
-from ..models.compiled import F32, F64, I32, I64, U8, U32, Flag, Record
-from ..models.dynamics.detector import Detector
-from ..models.filter import SubjectTerms
+from ..models.compiled import F32, F64, I32, I64, U8, U16, U32, Record
+from ..models.dynamics.mix import Mix, Repeats
+from ..models.filter import Belief, SubjectTerms
+
+WHOLE, ERRORS = 1, 2  # the keys of the watches that are not over a skill
 
 
 class Standing(Record):
@@ -14,13 +16,17 @@ class Standing(Record):
     bank_version: I32
 
 
-class Episode(Record):
-    """The subject's latest alarm, and the regression that it has not yet recovered from."""
+class Run(Record):
+    """Consecutive responses of one version, step and session: one pass over a set of items."""
 
-    sequence: I64
-    change: F32
-    regressed: Flag
-    recovery_level: F32
+    number: I32
+    start: I64  # its first sequence
+    start_time: F64
+    items: I32
+    pairs: I32  # items that an earlier run also had
+    returns: I32  # to an item of this same run, after others
+    longest: I32  # the most items that any run had
+    tests: I32  # runs that were compared with earlier ones
 
 
 class Head(Record):
@@ -31,6 +37,7 @@ class Head(Record):
     terms: SubjectTerms
     form_clock: F64  # time scales that the forms have lived through
     practice: F32  # the mean of log(1 + attempts at the skill) over its responses
+    repeats: Repeats
 
     axis: U8
     time: F64  # the latest so far; NaN before any
@@ -44,11 +51,29 @@ class Head(Record):
     session_length: I32
 
     window: Window
-    detector: Detector
-    episode: Episode
     standing: Standing
+
+    baseline: Belief  # the ability that the subject has had all along, unless a watch says otherwise
+    edition: I32  # of the scale that the baseline was learned on
+    error_baseline: Belief  # the log odds of no error
+    mix: Mix
+    run: Run
 
 
 class SeenId(Record):
     key: I64
     arrival: U32  # Unix seconds
+
+
+class Result(Record):
+    """How one version did on one item in one run."""
+
+    key: I64
+    item: I64
+    skill: I64  # the item's first; 0 for none
+    version: I64
+    step: F64
+    run: I32
+    score: F32  # the mean share over its samples
+    samples: U16
+    errors: U16

@@ -9,7 +9,8 @@ import numpy as np
 from ..models.dynamics.trajectory import Point, Posterior
 from .format import StoreError
 from .stores import Store, Table
-from .subjects import ALL_LISTS, StoredSubject, Subjects
+from .packing import ALL_LISTS, StoredSubject
+from .subjects import Subjects
 
 _POSTERIOR_HEAD = struct.Struct("<qf")
 
@@ -38,10 +39,14 @@ async def load_subjects(
     """Adds those of the subjects that are stored, with the given lists or their first rows. Returns their slots."""
     values, pages = await store.get(partition, Table.SUBJECTS, fields), dict[bytes, bytes]()
     while True:
-        stored = [StoredSubject(field, value) for field, value in zip(fields, values, strict=True) if value]
-        wanted = [page for subject in stored for page in subject.page_fields(lists, most_rows)]
+        stored = [
+            StoredSubject.of(field, value, lists, most_rows)
+            for field, value in zip(fields, values, strict=True)
+            if value
+        ]
+        wanted = [page for subject in stored for page in subject.page_fields]
         if all(page in pages for page in wanted):
-            return [into.restore(subject, pages, lists, most_rows) for subject in stored]
+            return into.restore(stored, pages)
         # The owner may commit meanwhile, so the heads are read again together with their pages.
         found = await store.read(partition, {Table.SUBJECTS: fields, Table.PAGES: wanted})
         pages = {field: page for field, page in zip(wanted, found[Table.PAGES], strict=True) if page}

@@ -15,6 +15,7 @@ SAMPLE_ITEMS = 32  # a subject's first ones, over which its ability moves least
 _SAMPLE_ANSWERS = 120_000
 _FIRST_REFIT = 2000
 _KNOWN_VARIANCE = 0.1
+_NOTICEABLE_RATE = 0.02
 _STILL_VARIANCE = 0.15
 
 
@@ -73,6 +74,8 @@ def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
 
 def adopt(scale: Scale, fit: NoiseFit) -> None:
     """Takes the new rates. Learned items bend back, so that abilities stay where they were."""
+    moved = np.abs(np.subtract(scale.fitted["noise"][0].item(), (fit.guess, fit.slip))).max()
+    scale.fitted["edition"] += moved > _NOTICEABLE_RATE
     scale.fitted["refitted_at"], scale.fitted["noise"] = scale.responses, (fit.guess, fit.slip)
     bends = _takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"]
     for term, shift in (("slope", 0.0), ("easiness", fit.shift)):

@@ -41,6 +41,7 @@ class Fitted(Record):
     dynamics: Dynamics
     noise: Noise
     refitted_at: I64  # responses
+    edition: I32  # counts the changes after which the same ability gives other answers
 
 
 class ScaleEvidence(Struct, array_like=True):
@@ -69,7 +70,7 @@ class _Snapshot(Struct):
 
 class Scale:
     def __init__(self) -> None:
-        self.fitted = np.array([(0, DEFAULT_DYNAMICS, (0.0, 0.0), 0)], Fitted.dtype)
+        self.fitted = np.array([(0, DEFAULT_DYNAMICS, (0.0, 0.0), 0, 0)], Fitted.dtype)
         self.census = Census.zeros(1)
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
         self.bank_digest = ""  # of the bank file that the settings last named
@@ -79,6 +80,9 @@ class Scale:
         self.skill_sets: list[tuple[str, ...]] = [()]
         self.skill_set_numbers: dict[Skills, int] = {None: 0, (): 0}
         self._skill_rows = SkillSet.zeros(1)
+        self._start_items()
+
+    def _start_items(self) -> None:
         self.items = Roster(ItemTerms, ITEM_PRIOR)
         self.fixed = Item.zeros(1)
         self.items.extend([""], [0])
@@ -168,7 +172,23 @@ class Scale:
         self.fixed["listed"] = False
         self.fixed[rows], self.items.terms[rows] = fixed, terms
         self.fitted["bank_version"] += 1
+        self.fitted["edition"] += 1
         self.fitted["refitted_at"] = 0
+
+    def prune(self, limit: int) -> bool:
+        """Past `limit` learned items that were never answered twice, forgets the older half of them."""
+        if len(self.items) <= limit:
+            return False
+        fixed, terms = self.fixed[: len(self.items)], self.items.terms[: len(self.items)]
+        unrepeated = np.flatnonzero((terms["responses"] <= 1) & ~fixed["listed"] & (fixed["key"] != 0))
+        if len(unrepeated) <= limit:
+            return False
+        kept = np.delete(np.arange(len(fixed)), unrepeated[: len(unrepeated) - limit // 2])
+        names = [self.items.names[row] for row in kept[ONE_OFF + 1 :].tolist()]
+        self._start_items()
+        self.items.extend(names, fixed["key"][kept[ONE_OFF + 1 :]].tolist())
+        self.fixed, self.items.terms[: len(kept)] = fixed[kept], terms[kept]
+        return True
 
     def pooled_easiness(self, rows: Array) -> Array:
         """What the intercept and their skills add to these items, in units of ability."""

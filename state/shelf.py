@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..models.compiled import I32, I64, Array, Record, kernel, subkernel
-from ..models.keyed import Keyed, enter
+from ..models.keyed import Keyed, enter, find
 
 PAGE_ROWS = 16
 _NONE_DIRTY = 2**31 - 1
@@ -44,8 +44,8 @@ class Shelf(NamedTuple):
         return Shelf(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
 
     @property
-    def bytes_used(self) -> int:
-        return int(self.used[0]) * (self.rows.itemsize + 2 * self.buckets.itemsize) + self.spans.nbytes
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self)
 
 
 def grown(array: Array, length: int) -> Array:
@@ -65,15 +65,18 @@ def keyed(shelf: Shelf, slot: int) -> Keyed:
 
 
 @subkernel
+def rows_for(size: int) -> int:
+    capacity = PAGE_ROWS if size else 0
+    while capacity < size:
+        capacity *= 2
+    return capacity
+
+
+@subkernel
 def rows_wanted(shelf: Shelf, slot: int, more: int) -> int:
     """The capacity that the subject must move to before it adds `more` rows; zero if they fit."""
     span = shelf.spans[slot]
-    if span.size + more <= span.capacity:
-        return 0
-    capacity = PAGE_ROWS
-    while capacity < span.size + more:
-        capacity *= 2
-    return capacity
+    return 0 if span.size + more <= span.capacity else rows_for(span.size + more)
 
 
 @subkernel
@@ -91,7 +94,7 @@ def move(shelf: Shelf, slot: int, capacity: int) -> bool:
     return True
 
 
-@kernel
+@subkernel
 def reindex(shelf: Shelf, slot: int) -> None:
     table = keyed(shelf, slot)
     for bucket in range(len(table.index)):
@@ -113,13 +116,34 @@ def reserve(shelf: Shelf, slot: int, more: int) -> bool:
 
 
 @subkernel
+def drop_older_half(shelf: Shelf, slot: int) -> None:
+    span, rows = shelf.spans[slot], keyed(shelf, slot).rows
+    span.size //= 2
+    for row in range(span.size):
+        rows[row] = rows[span.size + row]
+    freed = rows[span.size :].view(np.uint8)
+    for byte in range(len(freed)):
+        freed[byte] = 0
+    reindex(shelf, slot)
+    touch_from(shelf, slot, 0)
+
+
+@subkernel
+def reserve_within(shelf: Shelf, slot: int, limit: int) -> bool:
+    """Makes room for one row. A list that has reached `limit`, a power of two, forgets its older half."""
+    if shelf.spans[slot].size >= limit:
+        drop_older_half(shelf, slot)
+    return reserve(shelf, slot, 1)
+
+
+@subkernel
 def touch(shelf: Shelf, slot: int, row: int) -> None:
     span, page = shelf.spans[slot], row // PAGE_ROWS
     shelf.dirty[span.start // PAGE_ROWS + page] = True
     span.first_dirty_page = min(span.first_dirty_page, page)
 
 
-@subkernel
+@kernel
 def touch_from(shelf: Shelf, slot: int, row: int) -> None:
     for page in range(row // PAGE_ROWS, (shelf.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
         touch(shelf, slot, page * PAGE_ROWS)
@@ -135,6 +159,16 @@ def append(shelf: Shelf, slot: int, key: int) -> int:
     enter(table, row)
     touch(shelf, slot, row)
     return row
+
+
+@kernel
+def row_with_key(shelf: Shelf, slot: int, key: int) -> int:
+    """Finds or adds a row, and marks it as changed. Returns -1 if the shelf must grow first."""
+    row = find(keyed(shelf, slot), key)
+    if row >= 0:
+        touch(shelf, slot, row)
+        return row
+    return append(shelf, slot, key) if reserve(shelf, slot, 1) else -1
 
 
 @subkernel

@@ -8,51 +8,74 @@ from msgspec.structs import replace
 
 from ..state.format import key_of
 from .events import Alert, Response, iso_time
-from .step.columns import RECOVERY, REGRESSION
-from .step.instrument import Step
+from .review.case import Change, Finding, Party, Recovery
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
-_Z95 = 1.96
 
 
 def subject_url(base: str, scale: str, subject: str) -> str:
     return f"{base}/v1/scales/{quote(scale, safe='')}/subjects/{quote(subject, safe='')}"
 
 
-def _alert(alarm: Any, response: Response, sequence: int, base_url: str | None) -> Alert:
-    change, margin, fell = float(alarm["change"]), _Z95 * float(alarm["sd"]), alarm["kind"] == REGRESSION
-    low, high, lasted = change - margin, change + margin, max(round(float(alarm["responses"])), 1)
-    time, since = (iso_time(round(at, 3)) if at == at else None for at in alarm[["time", "since"]].item())
-    who = f"{response.subject} (version {response.version})" if response.version else response.subject
-    message = (
-        f"{who} {'got worse' if fell else 'improved'} on scale {response.scale}: {alarm['points']:+.0f} points of "
-        f"expected score, or {change:+.2f} logits (95% interval {low:+.2f} to {high:+.2f}), "
-        f"starting about {lasted:,} response{'s' if lasted > 1 else ''} ago."
+def _message(change: Change, lasted: int) -> str:
+    size, low, high = change.logits
+    release = [f"version {change.version}"] * bool(change.version) + [f"step {change.step:.15g}"] * (
+        change.step >= 0
     )
-    if alarm["unknown_share"] > 0.5:
-        message += " Most of those items had not been seen before, so the traffic may have changed instead."
+    who = change.subject + (f" ({', '.join(release)})" if release else "")
+    where = f"on scale {change.scale}" + (f", in {change.skill}" if change.skill else "")
+    began = f"starting about {lasted:,} response{'s' if lasted > 1 else ''} ago"
+    if change.basis == "errors":
+        return f"{who} returns more errors {where}, {began}. {change.remark}"
+    verb = {"regression": "got worse", "improvement": "improved"}.get(change.kind)
+    verb = verb or f"has been drifting {'down' if size < 0 else 'up'}"
+    return " ".join(
+        [
+            f"{who} {verb} {where}: {change.points:+.1f} points of expected score, or {size:+.2f} logits",
+            f"(95% interval {low:+.2f} to {high:+.2f})"
+            + (f", {began}." if change.basis == "stream" else "."),
+            *filter(None, [change.remark]),
+        ]
+    )
+
+
+def _alert(change: Change, base_url: str | None) -> Alert:
+    size, low, high = (round(value, 3) for value in change.logits)
+    time, since = (iso_time(round(at, 3)) if at == at else None for at in (change.time, change.since))
+    whose = key_of(repr((change.scale, change.subject, change.skill, change.basis, time)))
     return Alert(
-        id=f"{key_of(f'{len(response.scale)}:{response.scale}{response.subject}'):016x}-{sequence}",
-        scale=response.scale,
-        name=response.subject,
-        kind="regression" if fell else "improvement",
+        id=f"{whose:016x}-{change.sequence}",
+        scale=change.scale,
+        name=change.subject,
+        kind=change.kind,
+        skill=change.skill,
         time=time,
         since=since,
-        sequence=sequence,
-        since_sequence=max(sequence - lasted + 1, 1),
-        step=response.step,
-        change=round(change, 3),
-        low=round(low, 3),
-        high=round(high, 3),
-        version=response.version,
-        severity="warning" if fell else "info",
-        url=base_url and f"{subject_url(base_url, response.scale, response.subject)}/trajectory",
-        message=message,
+        sequence=change.sequence,
+        since_sequence=change.since_sequence,
+        step=change.step if change.step >= 0 else None,
+        change=size,
+        low=low,
+        high=high,
+        points=round(change.points, 2),
+        basis=change.basis,
+        items=change.items,
+        version=change.version,
+        severity="critical" if change.pages else "warning" if size < 0 else "info",
+        url=base_url and f"{subject_url(base_url, change.scale, change.subject)}/trajectory",
+        message=_message(change, change.sequence - change.since_sequence + 1),
     )
 
 
 def is_open_regression(alert: Alert) -> bool:
-    return alert.kind == "regression" and alert.status == "firing"
+    """A fall, sudden or slow, that is neither resolved nor accepted."""
+    return alert.change < 0 and alert.status == "firing"
+
+
+def _concerns(alert: Alert, party: Party) -> bool:
+    if party.basis == "canary":
+        return alert.basis == "canary" and alert.version == party.version
+    return alert.skill == party.skill and (alert.basis == "errors") == (party.basis == "errors")
 
 
 class AlertBook:
@@ -65,17 +88,22 @@ class AlertBook:
             self._file(alert)
         self._changed.clear()
 
-    def record(self, step: Step, base_url: str | None) -> list[Alert]:
-        """Files a step's alarms. Returns the alerts that are new, or whose status changed."""
+    def record(self, findings: Iterable[Finding], base_url: str | None) -> list[Alert]:
+        """Returns the alerts that are new, or whose status or severity changed."""
         news: list[Alert] = []
-        for alarm in step.alarms:
-            response = step.responses[alarm["row"]]
-            if alarm["kind"] == RECOVERY:
-                firing = filter(is_open_regression, self.of_subject(response.scale, response.subject))
-                news += [self._file(replace(alert, status="resolved")) for alert in firing]
-            else:
-                sequence = int(step.results.outcomes["sequence"][alarm["row"]])
-                news.append(self._file(_alert(alarm, response, sequence, base_url)))
+        for finding in findings:
+            if isinstance(finding, Change):
+                news.append(self._file(_alert(finding, base_url)))
+                continue
+            for alert in filter(is_open_regression, self.of_subject(finding.scale, finding.subject)):
+                if not _concerns(alert, finding):
+                    continue
+                if isinstance(finding, Recovery):
+                    news.append(self._file(replace(alert, status="resolved")))
+                elif (
+                    finding.is_live and alert.severity != "critical" and alert.points <= -finding.least_points
+                ):
+                    news.append(self._file(replace(alert, severity="critical")))
         if self._limit and len(self.alerts) > self._limit:
             for alert in sorted(self.alerts.values(), key=is_open_regression)[
                 : len(self.alerts) - self._limit * 9 // 10
@@ -86,9 +114,6 @@ class AlertBook:
     def of_subject(self, scale: str, subject: str) -> list[Alert]:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))
         return sorted(found, key=lambda alert: alert.sequence)
-
-    def has_open_regression(self, scale: str, subject: str) -> bool:
-        return any(map(is_open_regression, self.of_subject(scale, subject)))
 
     def accept(self, alert_id: str) -> Alert:
         return self._file(replace(self.alerts[alert_id], status="accepted"))

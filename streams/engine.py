@@ -13,7 +13,9 @@ from ..models.compiled import Array
 from ..models.dynamics.trajectory import posteriors
 from ..state import refit
 from ..state.scale import Scale
-from ..state.subjects import ITEMS, Subjects
+from ..state.subjects import Subjects, names_of
+from ..state.packing import ITEMS
+from .step.ledger import FEWEST_PAIRS
 from .alerts import AlertBook
 from .events import Alert, Decision, Response, SubjectSummary, Trajectory, parse_response
 from .files import read_bank
@@ -73,14 +75,23 @@ class Engine:
         """The batch step on one scale's checked responses, with its results left as arrays."""
         instrument = self.instrument(scale)
         step = instrument.step(self.subjects, responses, arrivals)
-        if len(step.alarms):
-            self._book.record(step, None)
+        if step.findings:
+            self._book.record(step.findings, None)
+        if instrument.scale.prune(instrument.settings.max_unrepeated_items):
+            instrument = self._set_up(scale, instrument.scale)
         if refit.is_due(instrument.scale):
             latest = list(self.subjects.slots[scale].values())[-refit.SAMPLE_SUBJECTS :]
             sample = refit.sample_of(instrument.scale, (self.subjects.rows(slot, ITEMS) for slot in latest))
             refit.adopt(instrument.scale, sample.fit())
             self._set_up(scale, instrument.scale)
         return step
+
+    def finish(self) -> list[Alert]:
+        """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far."""
+        for slot in np.flatnonzero(self.subjects.records.heads["run"]["pairs"] >= FEWEST_PAIRS).tolist():
+            instrument = self.instruments[names_of(self.subjects.fields[slot])[0]]
+            self._book.record(instrument.close_run(self.subjects, slot), None)
+        return self.alerts
 
     def next(
         self,
@@ -122,8 +133,9 @@ class Engine:
             self._set_up(scale, state)
         return self.instruments[scale]
 
-    def _set_up(self, name: str, scale: Scale) -> None:
+    def _set_up(self, name: str, scale: Scale) -> Instrument:
         self.instruments[name] = Instrument(name, scale, self.settings, selects=self._selects)
+        return self.instruments[name]
 
     def _slot(self, scale: str, subject: str) -> int:
         slot = self.subjects.slot_of(scale, subject)

@@ -94,8 +94,11 @@ class Decision(Struct, gc=False):
     bank_version: int
 
 
+Basis = Literal["stream", "rerun", "canary", "errors"]
+
+
 class Alert(Struct, kw_only=True):
-    """A change in one party. It is sent again, with the same `id`, when its status changes."""
+    """A change in one party. It is sent again, with the same `id`, when its status or severity changes."""
 
     id: str
     scale: str
@@ -111,11 +114,20 @@ class Alert(Struct, kw_only=True):
     change: float
     low: float
     high: float
+    points: float = 0.0  # of expected score, out of 100
+    basis: Basis = "stream"
+    items: list[str] = []  # those that moved most
     version: str | None
     status: Literal["firing", "resolved", "accepted"] = "firing"
     severity: Literal["info", "warning", "critical"]
     url: str | None
     message: str
+
+
+class VersionEstimate(Struct):
+    theta: float
+    se: float
+    responses: int
 
 
 class SubjectSummary(Struct):
@@ -127,6 +139,7 @@ class SubjectSummary(Struct):
     se: float
     estimates: list[float]
     skills: dict[str, SkillEstimate]
+    versions: dict[str, VersionEstimate] = {}
 
 
 class ItemResult(Struct):

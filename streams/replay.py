@@ -60,6 +60,7 @@ class Replay:
         if self._waiting:
             self._measure(self._waiting)
             self._waiting = []
+        self.engine.finish()
 
     def trajectories(self) -> Iterator[pl.DataFrame]:
         """Each subject's posterior in time order, a part of the subjects at a time."""
@@ -108,6 +109,8 @@ class Replay:
                 outcomes["theta"],
                 outcomes["se"],
             )
+            if self.engine.instruments[scale].settings.lower_is_better:
+                expected[places] = out_of - expected[places]
             is_scored = ~np.isnan(outcomes["expected"])
             self.scored += int(is_scored.sum())
             self.duplicates += int(outcomes["is_repeat"].sum())

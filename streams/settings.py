@@ -25,6 +25,9 @@ class ScaleSettings(BaseModel):
     diversity: Annotated[float, Field(ge=0)] = 0.1
     rat: Literal["posterior", "paper"] = "posterior"
     false_alarm_rate: Share = 0.05
+    page_points: Annotated[float, Field(ge=0, le=100)] = 3
+    lower_is_better: bool = False
+    max_unrepeated_items: Annotated[int, Field(ge=2, le=400_000)] = 100_000
     session_gap_minutes: Annotated[float, Field(gt=0)] = 60
 
     selector: Literal["fisher", "random", "kl", "maat"] = "fisher"
@@ -53,6 +56,7 @@ class Settings(BaseSettings):
     data: Path = Path("ogive-data")
     bank: Path | None = None
     id_retention_days: Annotated[float, Field(gt=0)] = 30
+    run_idle_seconds: Annotated[float, Field(gt=0)] = 600
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
     webhook: HttpUrl | None = None
     alertmanager: HttpUrl | None = None

@@ -2,16 +2,28 @@
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 
+from ..models.dynamics.mix import blur
 from ..models.dynamics.prior import AXES
 from ..models.dynamics.trajectory import History, Posterior, forecast
 from ..models.filter import skill_ability
 from ..models.likelihood import Gaussian
 from ..state.scale import Scale
-from ..state.subjects import SITES, SKILLS, Subjects
-from .events import Decision, SkillEstimate, SubjectSummary, Trajectory, TrajectoryPoint
+from ..state.subjects import Subjects
+from ..state.packing import RESULTS, SITES, SKILLS, VERSIONS
+from ..state.format import key_of
+from .events import (
+    Decision,
+    ItemResult,
+    SkillEstimate,
+    VersionEstimate,
+    SubjectSummary,
+    Trajectory,
+    TrajectoryPoint,
+)
 
 
 def history_of(subjects: Subjects, slot: int) -> History:
@@ -23,16 +35,53 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     head, terms = subjects.records.heads[slot], scale.own.terms[0]
     level = Gaussian(decision.theta - float(terms["skill_gain"]["mean"] * head["practice"]), decision.se**2)
     local = scale.local_loading
-    skills = {}
+    skills, repeats = {}, subjects.records.heads["repeats"].view(np.recarray)[slot]
     for own in subjects.rows(slot, SKILLS).copy():
         name = scale.skills.names_by_key[int(own["key"])]
         skill = scale.skills.terms[scale.skills.rows[name]]
         mean, variance = skill_ability(level, terms, skill, own, local)
         skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
+    versions = {}
+    for version in subjects.rows(slot, VERSIONS):
+        mean, variance = (head["terms"] if version["key"] == head["version"] else version)["level"].item()
+        theta, se = mean + decision.theta - level.mean, math.sqrt(variance + blur(repeats, variance))
+        versions[version["name"].decode(errors="ignore")] = VersionEstimate(
+            round(theta, 5), round(se, 5), int(version["responses"])
+        )
     counts = decision.sequence, int(head["errors"])
     return SubjectSummary(
-        decision.scale, decision.subject, *counts, decision.theta, decision.se, decision.estimates, skills
+        decision.scale,
+        decision.subject,
+        *counts,
+        decision.theta,
+        decision.se,
+        decision.estimates,
+        skills,
+        versions,
     )
+
+
+def results_of(subjects: Subjects, slot: int, scale: Scale, version: str) -> list[ItemResult]:
+    """How a version, or else the checkpoint at that step, did on each item over all its runs."""
+    results = subjects.rows(slot, RESULTS)
+    own = results[results["version"] == key_of(version)]
+    if not len(own):
+        with suppress(ValueError):
+            own = results[results["step"] == float(version)]
+    keys, first, item_of = np.unique(own["item"], return_index=True, return_inverse=True)
+    samples, errors, totals = (
+        np.bincount(item_of, values).tolist()
+        for values in (own["samples"], own["errors"], own["score"] * own["samples"])
+    )
+    items, skills = scale.items.names_by_key, scale.skills.names_by_key
+    return [
+        ItemResult(
+            items.get(key, f"{key:016x}"), skills.get(skill), total / n if n else None, int(n), int(failed)
+        )
+        for key, skill, total, n, failed in zip(
+            keys.tolist(), own["skill"][first].tolist(), totals, samples, errors, strict=True
+        )
+    ]
 
 
 def trajectory_of(

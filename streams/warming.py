@@ -3,7 +3,8 @@
 import numpy as np
 
 from ..state.scale import Scale
-from ..state.subjects import ALL_LISTS, StoredSubject, Subjects
+from ..state.subjects import Subjects
+from ..state.packing import ALL_LISTS, StoredSubject
 from .events import Response
 from .settings import Settings
 from .step.instrument import Instrument
@@ -18,4 +19,4 @@ def warm_up(*, with_storage: bool = True) -> None:
         Scale().absorb(step.evidence)
         summary_of(step.decisions()[0], subjects, 0, instrument.scale)
         for field, value in subjects.take_changes([0]).heads.items():
-            Subjects().restore(StoredSubject(field, value), {}, ALL_LISTS, None)
+            Subjects().restore([StoredSubject.of(field, value, ALL_LISTS, None)], {})

@@ -15,7 +15,7 @@ however many came before it.
 import math
 from typing import Annotated
 
-from ..compiled import F32, I32, Array, Record, subkernel, wide
+from ..compiled import F32, I32, Array, Record, kernel, subkernel, wide
 from ..likelihood import Gaussian, Trial, log_slope
 
 MAX_ESTIMATES = 10
@@ -44,6 +44,11 @@ def open_window(window: Window, prior: Gaussian, exact: bool) -> None:
     window.responses = 0
     for node in range(NODES):
         window.slopes[node] = -window.prior_precision * window.spacing * (node - _MIDDLE)
+
+
+@kernel
+def reopen_window(window: Window, mean: float, variance: float) -> None:
+    open_window(window, Gaussian(mean, variance), False)
 
 
 @subkernel

@@ -1,136 +1,141 @@
 """Detects a change in ability from the likelihood of each response, so the mix of items does not matter.
 
-A Shiryaev-Roberts mixture. A baseline belief says that nothing changed. Each suspicion says that ability
-moved by about its shift at some earlier response, and carries its own belief about the new ability:
+A Shiryaev-Roberts mixture. For each shift δ, up and down, a watch keeps the odds that ability has moved by
+δ from a baseline that is itself still being learned:
 
-    odds ← (odds + hazard) × P(response | suspicion) / P(response | baseline)
+    odds ← (odds + hazard) × P(response | baseline + δ) / P(response | baseline)
 
-The hazard at response n is 1 / ((n + n₀) ln 10), which sums to one each time the history grows tenfold. The
-odds less that sum are a martingale while nothing changes, so they reach 1 / α with a chance of about α
+The hazard at response n is 1 / (max(n, n₀) ln 10), which sums to at most one as the history grows tenfold.
+The odds less that sum are a martingale while nothing changes, so they reach 1 / α with a chance of at most α
 per tenfold growth, in each direction.
 """
 
 import math
-from typing import Annotated
+from typing import Annotated, NamedTuple
 
-from ..compiled import F32, F64, Array, Record, subkernel, wide
+import numpy as np
+
+from ..compiled import F32, I32, I64, U8, Array, Record, subkernel, wide
 from ..filter import Belief
-from ..likelihood import Gaussian, Trial, attenuation, logistic, tilt, updated
+from ..likelihood import Gaussian, Trial, attenuation, tilt
 
-SHIFTS = (-1.2, -0.5, 0.5, 1.2)
-_SHIFT_DOUBT = 0.25  # the standard deviation of a shift, as a share of its size
-_MIX_RESPONSES = 200.0
-_SETTLING_RESPONSES = 220.0  # n₀: the first 2,000 responses count as one tenfold growth
+SIZES = (0.25, 0.5, 1.0, 2.0, 4.0)  # each twice the last, so one exponential serves all
+WEIGHTS = (0.1, 0.38, 0.38, 0.11, 0.03)
+DOWN, UP = range(2)
+SHIFTS = 2 * len(SIZES)  # direction × len(SIZES) + size
+_SETTLING_RESPONSES = 550.0  # n₀: the first 2,000 responses count as one tenfold growth
+_RECOVERY_HAZARD = 4.0  # while a regression is open, a rise is that much more likely
 
-
-class Suspicion(Record):
-    odds: F32
-    ability: Belief
-    before: Belief  # the baseline at the onset
-    responses: F32  # since the onset
-    since: F64  # the onset's time
-    unknown_items: F32  # responses since the onset whose item's difficulty was not known
+CALM, REGRESSED, PAGED = range(3)
 
 
-class Mix(Record):
-    """Moving averages over recent trials, to put a change in points of expected score."""
+class Episode(Record):
+    """The latest change that a watch found."""
 
-    slope: F32
-    span: F32
-    intercept: Belief
-
-
-class Detector(Record):
-    baseline: Belief
-    mix: Mix
-    suspicions: Annotated[Array, Suspicion, len(SHIFTS)]
+    state: U8
+    sequence: I64
+    change: F32
+    drifts: U8
+    before: Belief  # the baseline before an open regression
+    score_before: F32  # or the mean score, if a rerun showed it; else NaN
 
 
-@subkernel
-def restart(detector: Detector, ability: Gaussian) -> None:
-    detector.baseline.mean, detector.baseline.variance = ability
-    for number in range(len(SHIFTS)):
-        detector.suspicions[number].odds = 0.0
+class Watch(Record):
+    """Over a subject as a whole, one of its skills, or its rate of errors."""
+
+    key: I64
+    responses: I64
+    last_sequence: I64
+    odds: Annotated[Array, F32, SHIFTS]
+    ages: Annotated[Array, F32, SHIFTS]  # the subject's responses since the onset
+    first_run: I32  # runs before this one belong to an earlier level
+    episode: Episode
 
 
-@subkernel
-def _blend(belief: Belief, other: Gaussian, share: float) -> None:
-    distance = other.mean - belief.mean
-    belief.mean += share * distance
-    belief.variance += share * (other.variance - belief.variance + (1.0 - share) * distance * distance)
+class Change(NamedTuple):
+    size: float
+    sd: float
+    age: float
+    odds: float
 
 
 @subkernel
-def _suspect_now(suspicion: Suspicion, baseline: Gaussian, shift: float, hazard: float, time: float) -> None:
-    """Mixes in the case that the change happens at this very response."""
-    suspicion.odds += hazard
-    share = hazard / suspicion.odds
-    fresh = Gaussian(baseline.mean + shift, baseline.variance + (_SHIFT_DOUBT * shift) ** 2)
-    _blend(suspicion.ability, fresh, share)
-    _blend(suspicion.before, baseline, share)
-    suspicion.responses *= 1.0 - share
-    suspicion.unknown_items *= 1.0 - share
-    known = suspicion.since == suspicion.since and share < 0.999
-    suspicion.since = suspicion.since + share * (time - suspicion.since) if known else time
+def _add_side(
+    ratios: Array, z: float, stride: float, floor: float, span: float, weight: float, first: int
+) -> None:
+    """Multiplies in the ratios of floor + span σ(z), as a bet of `weight` on this side of the trial."""
+    against = math.exp(-min(max(z, -30.0), 30.0))
+    here = floor + span / (1.0 + against)
+    step = math.exp(min(stride, 2.0))
+    for size in range(len(SIZES)):
+        ratios[first + size] += weight * (floor + span / (1.0 + against * step)) / here
+        ratios[len(SIZES) - first + size] += weight * (floor + span / (1.0 + against / step)) / here
+        step *= step
 
 
 @subkernel
-def _learn(belief: Belief, wander: float, trial: Trial) -> float:
-    prior = Gaussian(wide(belief.mean), belief.variance + wander)
-    found = tilt(trial, prior)
-    belief.mean, belief.variance = updated(prior, found)
-    return found.log_evidence
+def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float) -> None:
+    """Fills in each shift's likelihood ratio, to the power `weight` that allows for swings of form."""
+    if trial.passes + trial.fails > 1.0 + 1e-9:
+        unchanged = tilt(trial, baseline).log_evidence
+        for shift in range(SHIFTS):
+            size = SIZES[shift % len(SIZES)]
+            moved = Gaussian(baseline.mean + (size if shift >= len(SIZES) else -size), baseline.variance)
+            ratios[shift] = math.exp(min(weight * (tilt(trial, moved).log_evidence - unchanged), 30.0))
+        return
+    kappa = attenuation(trial.slope**2 * baseline.variance)
+    z, stride = kappa * (trial.slope * baseline.mean + trial.intercept), kappa * trial.slope * SIZES[0]
+    span = 1.0 - trial.guess - trial.slip
+    for shift in range(SHIFTS):
+        ratios[shift] = 1.0 - trial.passes - trial.fails
+    if trial.passes > 0.0:
+        _add_side(ratios, z, stride, trial.guess, span, trial.passes, 0)
+    if trial.fails > 0.0:
+        _add_side(ratios, trial.gap - z, stride, trial.slip, span, trial.fails, len(SIZES))
+    for shift in range(SHIFTS if weight < 0.97 else 0):
+        ratios[shift] = ratios[shift] ** weight
 
 
 @subkernel
-def _follow(mix: Mix, trial: Trial, share: float) -> None:
-    mix.slope += share * (trial.slope - mix.slope)
-    mix.span += share * (1.0 - trial.guess - trial.slip - mix.span)
-    _blend(mix.intercept, Gaussian(trial.intercept, 0.0), share)
+def _suspect(watch: Watch, shift: int, hazard: float, passed: float) -> None:
+    """Mixes in the case that the change happens now."""
+    odds = watch.odds[shift] + hazard * WEIGHTS[shift % len(SIZES)]
+    watch.ages[shift] = (watch.ages[shift] + passed) * watch.odds[shift] / odds
+    watch.odds[shift] = odds
 
 
 @subkernel
-def watch(
-    detector: Detector,
-    trial: Trial,
-    wander: float,
-    responses: float,
-    time: float,
-    unknown_item: bool,
-    false_alarm_rate: float,
-) -> int:
-    """Takes one response. Returns the number of the suspicion that raises an alarm, or -1."""
-    hazard = 2.0 / len(SHIFTS) / ((responses + _SETTLING_RESPONSES) * math.log(10.0))
-    baseline = Gaussian(wide(detector.baseline.mean), wide(detector.baseline.variance))
-    _follow(detector.mix, trial, 1.0 / min(responses + 1.0, _MIX_RESPONSES))
-    unchanged = _learn(detector.baseline, wander, trial)
-    down, up, strongest = 0.0, 0.0, 0
-    for number, shift in enumerate(SHIFTS):
-        suspicion = detector.suspicions[number]
-        _suspect_now(suspicion, baseline, shift, hazard, time)
-        suspicion.odds *= math.exp(min(_learn(suspicion.ability, wander, trial) - unchanged, 60.0))
-        suspicion.responses += 1.0
-        suspicion.unknown_items += unknown_item
-        down += suspicion.odds * (shift < 0.0)
-        up += suspicion.odds * (shift > 0.0)
-        if suspicion.odds > detector.suspicions[strongest].odds:
-            strongest = number
-    return strongest if max(down, up) * false_alarm_rate >= 1.0 else -1
+def expect_change(watch: Watch, hazard: float) -> None:
+    """For a moment at which a change is likely, such as a release."""
+    for shift in range(SHIFTS):
+        _suspect(watch, shift, hazard, 0.0)
 
 
 @subkernel
-def change_of(suspicion: Suspicion) -> Gaussian:
-    return Gaussian(
-        wide(suspicion.ability.mean - suspicion.before.mean),
-        wide(suspicion.ability.variance + suspicion.before.variance),
+def observe(watch: Watch, ratios: Array, sequence: int) -> float:
+    """Takes one response's ratios, and returns the odds of the likelier direction."""
+    hazard = 1.0 / (max(watch.responses, _SETTLING_RESPONSES) * math.log(10.0))
+    rising = hazard * (1.0 if watch.episode.state == CALM else _RECOVERY_HAZARD)
+    passed, down, up = wide(sequence - watch.last_sequence), 0.0, 0.0
+    for shift in range(len(SIZES)):
+        other = len(SIZES) + shift
+        _suspect(watch, shift, hazard, passed)
+        _suspect(watch, other, rising, passed)
+        watch.odds[shift] *= ratios[shift]
+        watch.odds[other] *= ratios[other]
+        down, up = down + watch.odds[shift], up + watch.odds[other]
+    watch.responses += 1
+    watch.last_sequence = sequence
+    return max(down, up)
+
+
+def change_in(odds: Array, ages: Array, direction: int) -> Change:
+    """The posterior over the shifts of one direction. Each stands for the sizes around it."""
+    own = slice(direction * len(SIZES), (direction + 1) * len(SIZES))
+    total = float(odds[own].sum(dtype=np.float64)) + 1e-300
+    weights, sizes = odds[own] / total, np.array(SIZES)
+    size = float(weights @ sizes)
+    variance = weights @ ((sizes - size) ** 2 + (0.2 * sizes) ** 2)
+    return Change(
+        size if direction == UP else -size, math.sqrt(variance), float(weights @ ages[own]) + 1, total
     )
-
-
-@subkernel
-def points_between(mix: Mix, before: float, after: float) -> float:
-    """The change in expected score, out of 100, on the recent mix of items."""
-    kappa, intercept = attenuation(mix.intercept.variance), mix.intercept.mean
-    gain = logistic(kappa * (mix.slope * after + intercept)) - logistic(
-        kappa * (mix.slope * before + intercept)
-    )
-    return 100.0 * mix.span * gain

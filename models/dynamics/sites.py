@@ -1,6 +1,6 @@
 """A subject's evidence over time, as a bounded list of Gaussian sites in order of position."""
 
-from ..compiled import F32, F64, Array, Record, subkernel
+from ..compiled import F32, F64, Array, Record, kernel, subkernel
 from .prior import ORDER, Dynamics, wander_along
 
 MAX_SITES = 48
@@ -17,12 +17,13 @@ class Site(Record):
     shift: F32
     jump: F32  # variance of a known break just before it: a new version, or a detected change
     practice: F32  # what practice had added to the level
+    blur: F32  # variance that repeated answers could not really remove
 
 
 @subkernel
 def _absorb(site: Site, other: Site) -> None:
     if other.position >= site.position:
-        site.position, site.practice = other.position, other.practice
+        site.position, site.practice, site.blur = other.position, other.practice, other.blur
     site.responses += other.responses
     site.precision += other.precision
     site.shift += other.shift
@@ -79,7 +80,7 @@ def add_site(
     return size, min(place, merged)
 
 
-@subkernel
+@kernel
 def place_of_break(sites: Array, responses_since: float) -> int:
     """The site that starts nearest to a point so many responses ago; `len(sites)` for one yet to come."""
     place = len(sites)

@@ -82,7 +82,7 @@ def posteriors(histories: Sequence[History], dynamics: Any) -> list[Posterior]:
         points["position"], points["mean"], points["sd"] = (
             sites["position"],
             mean + sites["practice"],
-            variance**0.5,
+            np.sqrt(variance + sites["blur"]),
         )
         is_last_there = is_real.copy()
         is_last_there[:, :-1] &= ~is_real[:, 1:] | (np.diff(sites["position"]) != 0)

@@ -15,7 +15,6 @@ from ...state.subjects import Subjects
 from ..events import Response
 
 ANY_ITEM = -1
-REGRESSION, IMPROVEMENT, RECOVERY = range(3)
 
 
 class Observation(Record):
@@ -44,18 +43,6 @@ class Outcome(Record):
     reason: U8
     next_item: I64
     chosen_before: I64  # for a repeat or a query: the item that the subject was already given
-
-
-class Alarm(Record):
-    row: I32
-    kind: U8
-    change: F32
-    sd: F32
-    points: F32
-    responses: F32  # since the onset
-    since: F64
-    time: F64
-    unknown_share: F32  # of those responses, on items of unknown difficulty
 
 
 class Batch(NamedTuple):
@@ -95,8 +82,8 @@ def _packed(
     slots: dict[str, int],
     items: dict[str | None, int],
     skill_sets: dict[str | tuple[str, ...] | None, int],
-) -> bytes:
-    return b"".join(
+) -> bytearray:
+    return bytearray().join(
         [
             _pack(
                 slots[r.subject],

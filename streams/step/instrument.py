@@ -18,8 +18,15 @@ from ...state.scale import Baseline, Scale, ScaleEvidence
 from ...state.subjects import Subjects
 from ..events import Decision, Response, SkillEstimate
 from ..settings import ScaleSettings, Settings
-from .columns import Alarm, Batch, Outcome, batch_of
-from .kernel import DONE, Desk, Results, Setting, run
+from .columns import Batch, Outcome, batch_of
+from . import watching
+from .desk import Desk, Results, Setting
+from .kernel import DONE, REVIEW, run
+from ..review.case import Case, Finding
+from ..review.reruns import review_run
+from ..review.versions import review_arrival, review_canary, review_canary_end
+from ..review.watches import review_change, review_confirmation, review_recovery
+from ...state.packing import WATCHES
 from .stock import Stock
 
 
@@ -32,7 +39,7 @@ class Step:
     responses: Sequence[Response]
     observations: Array
     results: Results
-    alarms: Array
+    findings: list[Finding]
     evidence: ScaleEvidence | None
 
     def decisions(self) -> list[Decision]:
@@ -91,7 +98,7 @@ class Instrument:
         self._desk = Desk.zeros(1)
         self._desk["rules"] = _rules(self.settings)
         self._desk["id_retention"], self._desk["selects"] = settings.id_retention_days * DAY, selects
-        self._place = self._desk[["row", "candidate", "alarms"]]
+        self._place = self._desk[["row", "candidate"]]
         self._stock = Stock(scale, self._desk["rules"][0], self.settings.skill_shares, is_needed=selects)
 
     def step(
@@ -104,6 +111,8 @@ class Instrument:
     ) -> Step:
         """Measures responses in order, changing their subjects' records and the scale's shared terms."""
         batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
+        if self.settings.lower_is_better:
+            batch.observations["points"] = batch.observations["out_of"] - batch.observations["points"]
         baseline = self._baseline(batch) if with_evidence else None
         step = self._run(subjects, responses, batch, is_query=False)
         step.evidence = baseline.evidence() if baseline else None
@@ -118,22 +127,45 @@ class Instrument:
         batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
         return self._run(subjects, query, batch, is_query=True).decisions()[0]
 
+    def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
+        """For a run that no further response will end."""
+        return review_run(self.case(subjects, slot))
+
+    def case(self, subjects: Subjects, slot: int) -> Case:
+        return Case(subjects, slot, self.scale, self.settings, time.time())
+
     def _run(
         self, subjects: Subjects, responses: Sequence[Response], batch: Batch, *, is_query: bool
     ) -> Step:
         count, scale, now = len(responses), self.scale, time.time()
         setting = Setting(self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count))
-        results = Results(
-            Outcome.zeros(count),
-            np.empty((count, self.settings.estimates)),
-            np.empty((count, MAX_SKILLS, 2)),
-            np.empty(count, Alarm.dtype),
-        )
-        self._place[0] = (0, 0, 0)
-        while (full := run(batch, subjects.records, setting, results, now, is_query)) != DONE:
-            subjects.make_room(len(subjects.records.shelves[full].rows), only=full)
-        alarms = results.alarms[: self._place.item(0)[2]]
-        return Step(self.name, scale, responses, batch.observations, results, alarms, None)
+        estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
+        results, findings = Results(Outcome.zeros(count), estimates, skills), []
+        self._place[0] = (0, 0)
+        while (stop := run(batch, subjects.records, setting, results, now, is_query)) != DONE:
+            if stop == REVIEW:
+                findings += self._review(subjects, responses, batch)
+            else:
+                subjects.double(stop)
+        return Step(self.name, scale, responses, batch.observations, results, findings, None)
+
+    def _review(self, subjects: Subjects, responses: Sequence[Response], batch: Batch) -> list[Finding]:
+        desk = self._desk[0]
+        case, (reason, row) = self.case(subjects, int(desk["slot"])), desk["call"][["reason", "row"]].item()
+        match reason:
+            case watching.RUN_ENDED:
+                return review_run(case)
+            case watching.VERSION_ARRIVED:
+                response = responses[desk["row"]]
+                return review_arrival(case, response, float(response.time or batch.arrivals[desk["row"]]))
+            case watching.CANARY_DIFFERS:
+                return review_canary(case, row)
+            case watching.CANARY_ENDED:
+                return review_canary_end(case, row)
+            case watching.CHANGED:
+                return review_change(case, row)
+        watch = subjects.edit(case.slot, WATCHES)[row]
+        return (review_recovery if reason == watching.RECOVERED else review_confirmation)(case, watch)
 
     def _baseline(self, batch: Batch) -> Baseline:
         answered = set(batch.observations["item"].tolist())

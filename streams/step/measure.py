@@ -1,29 +1,33 @@
-"""Takes one score into a subject's record: the filter, the RAT window and the sites."""
+"""Takes one score into a subject's filter, RAT window and sites."""
 
 import math
 from typing import NamedTuple
 
-from ...models.adaptive.catalog import Shared
 from ...models.adaptive.rat import WINDOW_RESPONSES, add_trial, covers, open_window
 from ...models.adaptive.rules import Rules
 from ...models.compiled import subkernel, wide
+from ...models.dynamics.mix import blur, follow
 from ...models.dynamics.prior import Dynamics, fade
 from ...models.dynamics.sites import Site, add_site
-from ...models.filter import PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, sum_terms
+from ...models.filter import ITEM_PRIOR, PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, sum_terms
 from ...models.items import Noise, expected_share, trial_of
 from ...models.keyed import find
-from ...models.likelihood import COUNT, Gaussian, Tilt, Trial, integrate_out, tilt
+from ...models.likelihood import Gaussian, Tilt, Trial, integrate_out, tilt
 from ...state.head import Head
 from ...state.shelf import Shelf, append, keyed, touch, touch_from
 from .columns import Observation
-from .passage import Passage, level_of
+from .ledger import is_release
+from .passage import level_of
+
+_EASINESS_VARIANCE = ITEM_PRIOR[0][1]
 
 
 class Measurement(NamedTuple):
     expected: float
     prior: Gaussian  # the level before the response
-    trial: Trial  # the response as a function of the level alone
     tilt: Tilt  # on the level
+    on_level: Trial  # the response as a function of the level alone
+    on_ability: Trial  # and of the level, forms and skill offsets together
 
 
 @subkernel
@@ -42,8 +46,8 @@ def own_item_of(items: Shelf, slot: int, key: int, spare: OwnItem, dynamics: Dyn
 
 
 @subkernel
-def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics) -> int:
-    """The row of the subject's terms for a skill, made on first sight and brought up to now."""
+def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics) -> tuple[int, float]:
+    """The row of the subject's terms for a skill, brought up to now, and how far its form had to fade."""
     row = find(keyed(skills, slot), key)
     is_new = row < 0
     if is_new:
@@ -51,15 +55,18 @@ def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dyna
     own: OwnSkill = keyed(skills, slot).rows[row]
     if is_new:
         own.offset.variance, own.form.variance = dynamics.skill_offset_variance, dynamics.skill_form_variance
-    fade(own.form, dynamics.skill_form_variance, head.form_clock - own.form_clock)
+        own.baseline.variance = dynamics.skill_offset_variance + dynamics.skill_form_variance
+    elapsed = head.form_clock - own.form_clock
+    fade(own.form, dynamics.skill_form_variance, elapsed)
     own.form_clock = head.form_clock
     touch(skills, slot, row)
-    return row
+    return row, elapsed
 
 
 @subkernel
-def score_type_of(observation: Observation, shared: Shared, rules: Rules) -> int:
-    return int(observation.score_type or shared.items[observation.item].score_type or rules.score_type)
+def _without(trial: Trial, logit: Gaussian, slope: float, part: Gaussian) -> Trial:
+    rest = Gaussian(logit.mean - slope * part.mean, max(logit.variance - slope * slope * part.variance, 0.0))
+    return integrate_out(trial, slope, rest)
 
 
 @subkernel
@@ -67,29 +74,44 @@ def update_terms(
     head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise
 ) -> Measurement:
     level, slope = level_of(head), terms.item_terms.slope.mean
-    logit = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
+    logit, own_part = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
     trial = trial_of(terms.item, noise, observation.points, observation.out_of, score_type)
     found = tilt(trial, logit)
     sum_terms(terms, found)
-    rest = Gaussian(
-        logit.mean - slope * level.mean, max(logit.variance - slope * slope * level.variance, 0.0)
-    )
-    on_level = Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature)
     return Measurement(
-        expected_share(terms.item, noise, logit), level, integrate_out(trial, slope, rest), on_level
+        expected_share(terms.item, noise, logit),
+        level,
+        Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature),
+        _without(trial, logit, slope, level),
+        _without(trial, logit, slope, own_part),
     )
 
 
 @subkernel
-def has_item_offset(own: OwnItem, supplied: bool, score_type: int) -> bool:
-    """A bank's curve is that of a first try, so it already allows for the subject's offset on the item."""
-    return own.responses > 0 or not supplied or score_type == COUNT
+def follow_mix(
+    head: Head, terms: Terms, share: float, easiness: Gaussian, measured: Measurement, noise: Noise
+) -> None:
+    """Notes what the item was like before this answer, and whether the answer repeated an earlier one."""
+    doubt = 1.0 if terms.item.key == 0 else easiness.variance / _EASINESS_VARIANCE
+    follow(head.mix, measured.on_ability, share, easiness.mean, doubt, wide(head.sequence - head.errors))
+    repeats, own = head.repeats, terms.own_item
+    if own.responses == 0:
+        repeats.information += measured.tilt.curvature / (
+            1.0 - measured.prior.variance * measured.tilt.curvature
+        )
+        return
+    spread = wide(head.mix.score.variance)
+    if terms.item.supplied and share * (1.0 - share) == 0.0:
+        logit = terms.item_terms.slope.mean * measured.prior.mean + easiness.mean
+        chance = expected_share(terms.item, noise, Gaussian(logit, 0.0))
+        spread = chance * (1.0 - chance)
+    repeats.squares += (share - own.first_share / 255) ** 2
+    repeats.chance_squares += 2.0 * spread + 1e-6
 
 
 @subkernel
 def count_response(head: Head, terms: Terms, observation: Observation) -> None:
-    # A release or a checkpoint learns nothing from being evaluated.
-    teaches = observation.feedback and observation.version == 0 and observation.step != observation.step
+    teaches = observation.feedback and not is_release(observation)
     head.session_length += 1
     terms.scale.responses += 1
     terms.item_terms.responses += 1
@@ -112,11 +134,11 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
 
 
 @subkernel
-def extend_window(head: Head, measured: Measurement, passage: Passage, rules: Rules) -> None:
+def extend_window(head: Head, measured: Measurement, starts_afresh: bool, rules: Rules) -> None:
     window = head.window
-    if passage.starts_afresh or (window.responses >= WINDOW_RESPONSES and not rules.exact_rat):
+    if starts_afresh or (window.responses >= WINDOW_RESPONSES and not rules.exact_rat):
         open_window(window, measured.prior, rules.exact_rat)
-    add_trial(window, measured.trial)
+    add_trial(window, measured.on_level)
     if not rules.exact_rat and not covers(window, head.terms.level.mean):
         open_window(window, level_of(head), False)
 
@@ -130,8 +152,7 @@ def leave_site(
     kept = 1.0 - prior.variance * found.curvature
     new.precision, new.shift = found.curvature / kept, (found.gradient + prior.mean * found.curvature) / kept
     new.responses, new.jump, head.jump = 1.0, head.jump, 0.0
-    span = sites.spans[slot]
-    span.size, changed = add_site(
-        keyed(sites, slot).rows, int(span.size), new, wide(head.sequence), int(head.axis), dynamics
-    )
+    new.blur = blur(head.repeats, head.terms.level.variance)
+    span, rows = sites.spans[slot], keyed(sites, slot).rows
+    span.size, changed = add_site(rows, int(span.size), new, wide(head.sequence), int(head.axis), dynamics)
     touch_from(sites, slot, changed)

@@ -1,4 +1,4 @@
-"""What happens to a subject between two responses: time passes, sessions end, versions change."""
+"""What happens to a subject between two responses: time passes, sessions end, versions take turns."""
 
 import math
 from typing import NamedTuple
@@ -6,18 +6,22 @@ from typing import NamedTuple
 from ...models.adaptive.rat import open_window
 from ...models.adaptive.rules import Rules
 from ...models.compiled import Array, subkernel, wide
-from ...models.dynamics.detector import restart
 from ...models.dynamics.prior import ORDER, STEP, TIME, Dynamics, fade, wander_along, wander_with_practice
+from ...models.keyed import find
 from ...models.likelihood import Gaussian
 from ...state.head import Head
+from ...state.shelf import Shelf, keyed, touch
 from .columns import Observation
+from .ledger import is_release
+
+FORM_PER_RELEASE = 2.0  # a model's forms last as long as its version or step does
 
 
 class Passage(NamedTuple):
     position: float  # of the response, on the subject's axis
-    ordinary_wander: float  # variance that even a stable subject gains
     starts_afresh: bool  # earlier responses no longer speak of the same ability
     is_late: bool
+    is_simultaneous: bool  # it states the same time as the one before
 
 
 @subkernel
@@ -26,12 +30,12 @@ def level_of(head: Head) -> Gaussian:
 
 
 @subkernel
-def begin(head: Head, dynamics: Dynamics, rules: Rules) -> None:
-    head.terms.level.variance = dynamics.level_variance
+def begin(head: Head, dynamics: Dynamics, rules: Rules, edition: int) -> None:
+    head.terms.level.variance = head.baseline.variance = dynamics.level_variance
     head.terms.form.variance = dynamics.form_variance
     head.time = head.step = head.last_step = math.nan
+    head.edition = edition
     open_window(head.window, level_of(head), rules.exact_rat)
-    restart(head.detector, level_of(head))
 
 
 @subkernel
@@ -41,6 +45,25 @@ def opens_session(head: Head, observation: Observation, time: float, rules: Rule
     if observation.session != 0:
         return observation.session != head.session_key
     return time - head.time > rules.session_gap
+
+
+@subkernel
+def changes_step(head: Head, observation: Observation) -> bool:
+    return abs(observation.step - head.last_step) > 0.0
+
+
+@subkernel
+def switch_version(head: Head, versions: Shelf, slot: int, key: int) -> bool:
+    """Each version has a level of its own. Puts away the last one's, and takes out this one's."""
+    if key == 0 or key == head.version:
+        return False
+    table = keyed(versions, slot)
+    last = find(table, head.version) if head.version != 0 else -1
+    if last >= 0:
+        table.rows[last].level = head.terms.level
+        touch(versions, slot, last)
+    head.terms.level, head.version = table.rows[find(table, key)].level, key
+    return True
 
 
 @subkernel
@@ -55,7 +78,7 @@ def _take_axis(head: Head, axis: int, position: float, sites: Array) -> None:
 def advance(
     head: Head, observation: Observation, time: float, sites: Array, dynamics: Dynamics, rules: Rules
 ) -> Passage:
-    """Brings a subject's beliefs up to the moment of a response. Comparisons with NaN are false throughout."""
+    """Brings a subject's beliefs up to the moment of a response. A comparison with NaN is false."""
     step = observation.step
     axis = STEP if step == step else TIME if time == time else ORDER
     if axis > head.axis:
@@ -65,28 +88,26 @@ def advance(
     if new_session:
         head.sessions, head.session_length, head.session_key = head.sessions + 1, 0, observation.session
 
-    waited = time - head.time if time > head.time else 0.0
+    waited, new_step = (time - head.time if time > head.time else 0.0), changes_step(head, observation)
     is_late = step < head.step or (head.axis == TIME and head.time - time > rules.session_gap)
-    by_time = wander_along(dynamics, TIME, 0.0, waited) if head.axis == TIME else 0.0
-    by_release = (
-        wander_along(dynamics, STEP, head.last_step, step) if abs(step - head.last_step) > 0.0 else 0.0
-    )
-    if observation.version != 0 and head.version not in (0, observation.version) and head.axis != STEP:
-        by_release = dynamics.wander_per_version
-        head.jump += by_release
-    head.version = observation.version or head.version
+    is_simultaneous = observation.time == head.time
+    wander = wander_with_practice(dynamics, max(head.sequence - 1, 0), head.sequence)
+    if is_release(observation):
+        wander += wander_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
+        elapsed = FORM_PER_RELEASE * new_step
+    else:
+        elapsed = 1.0 / dynamics.form_responses + waited / dynamics.form_seconds
+    if head.axis == TIME:
+        wander += wander_along(dynamics, TIME, 0.0, waited)
+    head.terms.level.variance += wander
+    head.form_clock += elapsed
+    fade(head.terms.form, dynamics.form_variance, elapsed)
+
     if time == time and not time < head.time:
         head.time = time
     if step == step:
         head.step, head.last_step = (head.step if step < head.step else step), step
-
-    ordinary = by_time + wander_with_practice(dynamics, max(head.sequence - 1, 0), head.sequence)
-    head.terms.level.variance += ordinary + by_release
-    elapsed = 1.0 / dynamics.form_responses + waited / dynamics.form_seconds
-    head.form_clock += elapsed
-    fade(head.terms.form, dynamics.form_variance, elapsed)
-
     position = wide(head.sequence + 1)
     if head.axis != ORDER:
         position = head.last_step if head.axis == STEP else time if time == time else head.time
-    return Passage(position, ordinary, new_session or by_release > 0.0, is_late)
+    return Passage(position, new_session or new_step, is_late, is_simultaneous)

@@ -1,0 +1,87 @@
+"""What a subject's recent items were like, and how far it repeats its own answers."""
+
+import math
+from typing import Any
+
+from ..compiled import F32, Record, subkernel
+from ..filter import Belief
+from ..likelihood import Trial, attenuation, logistic
+
+_RECENT_RESPONSES = 100.0
+
+
+class Mix(Record):
+    """Moving averages. The variances are those between responses."""
+
+    slope: F32
+    span: F32
+    intercept: Belief
+    score: Belief
+    doubt: F32  # the share of its prior variance that an item's easiness still had
+    easiness: F32  # as far as it was known
+    usual_easiness: F32  # over the whole history
+
+
+class Repeats(Record):
+    squares: F32  # of the differences between an item's first score and its later ones
+    chance_squares: F32  # what those would be if the subject drew each answer afresh
+    information: F32  # about the level, from first answers alone
+
+
+@subkernel
+def _blend(belief: Belief, value: float, share: float) -> None:
+    distance = value - belief.mean
+    belief.mean += share * distance
+    belief.variance += share * ((1.0 - share) * distance * distance - belief.variance)
+
+
+@subkernel
+def follow(mix: Mix, trial: Trial, score: float, easiness: float, doubt: float, responses: float) -> None:
+    share = 1.0 / min(responses, _RECENT_RESPONSES)
+    mix.slope += share * (trial.slope - mix.slope)
+    mix.span += share * (1.0 - trial.guess - trial.slip - mix.span)
+    mix.doubt += share * (doubt - mix.doubt)
+    mix.easiness += share * (easiness - mix.easiness)
+    mix.usual_easiness += (easiness - mix.usual_easiness) / responses
+    _blend(mix.intercept, trial.intercept, share)
+    _blend(mix.score, score, share)
+
+
+@subkernel
+def consistency(repeats: Repeats) -> float:
+    """The correlation between a subject's answers to one item. It is taken as one until shown otherwise."""
+    return max(1.0 - repeats.squares / (repeats.chance_squares + 1.0), 0.0)
+
+
+@subkernel
+def repeats_itself(repeats: Repeats) -> bool:
+    return consistency(repeats) > 0.5
+
+
+@subkernel
+def blur(repeats: Repeats, variance: float) -> float:
+    """The variance to add back to a level that has counted repeated answers as if they were new."""
+    if repeats.chance_squares == 0.0:
+        return 0.0
+    return consistency(repeats) * max(1.0 / (1.0 + max(repeats.information, 0.0)) - variance, 0.0)
+
+
+def _flattened(mix: Any) -> tuple[float, float]:
+    """The slope of the mean score's logit in ability, and the span of scores."""
+    slope = attenuation(float(mix["intercept"]["variance"])) * abs(float(mix["slope"]))
+    return max(slope, 0.05), float(mix["span"])
+
+
+def points_between(mix: Any, before: float, change: float) -> float:
+    """The change in expected score, out of 100, on the recent items."""
+    slope, span = _flattened(mix)
+    logit = slope * before + attenuation(float(mix["intercept"]["variance"])) * float(
+        mix["intercept"]["mean"]
+    )
+    return 100 * span * (logistic(max(logit + slope * change, -30)) - logistic(max(logit, -30)))
+
+
+def logits_between(mix: Any, before: float, after: float, items: int) -> float:
+    """The change in ability that takes the mean score over so many items from `before` to `after`."""
+    old, new = ((min(max(score, 0), 1) * items + 0.5) / (items + 1) for score in (before, after))
+    return (math.log(new / (1 - new)) - math.log(old / (1 - old))) / _flattened(mix)[0]

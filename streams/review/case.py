@@ -1,0 +1,114 @@
+"""The subject under review, and what a review can find."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import numpy as np
+
+from ...models.compiled import Array
+from ...models.dynamics.prior import DAY, TIME
+from ...state.packing import SITES, VERSIONS
+from ...state.scale import Scale
+from ...state.subjects import Subjects, names_of
+from ..events import Basis
+from ..settings import ScaleSettings
+
+Z95 = 1.96
+ITEMS_NAMED = 5
+_BACKFILL_SECONDS = DAY
+
+
+@dataclass(kw_only=True)
+class Party:
+    """Whose alerts a finding concerns."""
+
+    scale: str
+    subject: str
+    basis: Basis
+    skill: str | None = None
+    version: str | None = None
+
+
+@dataclass(kw_only=True)
+class Change(Party):
+    kind: Literal["regression", "improvement", "drift"]
+    logits: tuple[float, float, float]  # the estimate, then its interval
+    points: float
+    pages: bool
+    sequence: int
+    since_sequence: int
+    time: float  # NaN in a file without times
+    since: float
+    step: float
+    items: list[str] = field(default_factory=list)
+    remark: str = ""
+
+
+@dataclass(kw_only=True)
+class Recovery(Party):
+    pass
+
+
+@dataclass(kw_only=True)
+class Confirmation(Party):
+    """A regression now stands out among all the subjects of its scale."""
+
+    is_live: bool
+    least_points: float
+
+
+Finding = Change | Recovery | Confirmation
+
+
+@dataclass
+class Case:
+    subjects: Subjects
+    slot: int
+    scale: Scale
+    settings: ScaleSettings
+    now: float
+
+    @property
+    def head(self) -> Any:
+        return self.subjects.records.heads[self.slot]
+
+    def party(self, basis: Basis, skill: str | None = None, version: int | None = None) -> dict[str, Any]:
+        scale, subject = names_of(self.subjects.fields[self.slot])
+        name = self.version_name(self.head["version"] if version is None else version)
+        return {"scale": scale, "subject": subject, "basis": basis, "skill": skill, "version": name}
+
+    def moment(self, since_sequence: int, since: float) -> dict[str, Any]:
+        sequence, time, step = self.head[["sequence", "time", "last_step"]].item()
+        first = min(max(since_sequence, 1), sequence)
+        return {"sequence": sequence, "since_sequence": first, "time": time, "since": since, "step": step}
+
+    def version_name(self, key: int) -> str | None:
+        versions = self.subjects.rows(self.slot, VERSIONS)
+        return next((name.decode(errors="ignore") for name in versions["name"][versions["key"] == key]), None)
+
+    def item_names(self, keys: Array) -> list[str]:
+        return [name for key in keys.tolist() if (name := self.scale.items.names_by_key.get(key))]
+
+    def time_ago(self, responses: float) -> float:
+        """When the subject gave the response that was so many before its last, as far as its sites tell."""
+        sites = self.subjects.rows(self.slot, SITES)
+        if self.head["axis"] != TIME or not len(sites):
+            return float(self.head["time"])
+        counts = np.cumsum(sites["responses"], dtype=np.float64)
+        return float(np.interp(counts[-1] - responses + 1, counts, sites["position"]))
+
+    @property
+    def is_live(self) -> bool:
+        """False for history that is being filled in."""
+        return not self.now - self.head["time"] > _BACKFILL_SECONDS
+
+    def pages(self, points: float, log_odds: float) -> bool:
+        """Whether a change is a regression that matters, and is still rare among all the scale's subjects."""
+        subjects = max(int(self.scale.census["subjects"].sum()), 1)
+        stands_out = subjects == 1 or log_odds >= math.log(subjects / self.settings.false_alarm_rate)
+        return self.is_live and stands_out and points <= -self.settings.page_points
+
+
+def interval(estimate: float, sd: float) -> tuple[float, float, float]:
+    return estimate, estimate - Z95 * sd, estimate + Z95 * sd

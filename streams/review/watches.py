@@ -1,0 +1,173 @@
+"""Reviews a watch that has sounded: who changed, by how much, and whether it is news."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from ...models.adaptive.rat import reopen_window
+from ...models.dynamics import detector
+from ...models.dynamics.detector import CALM, DOWN, PAGED, REGRESSED, UP, change_in
+from ...models.dynamics.mix import points_between
+from ...models.dynamics.sites import place_of_break
+from ...models.likelihood import logistic
+from ...state.format import key_of
+from ...state.head import ERRORS, WHOLE
+from ...state.packing import ITEMS, SITES, SKILLS, WATCHES
+from .case import ITEMS_NAMED, Z95, Case, Change, Confirmation, Finding, Recovery
+
+# An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
+_OPENNESS = 0.3
+_SAME_CHANGE_RESPONSES = 30  # a second alarm whose onset is this close to the first is the same change
+_DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older than these is a drift
+_TYPICAL_INFORMATION = 0.2
+
+
+def party_of(case: Case, key: int) -> dict[str, Any]:
+    return case.party("errors" if key == ERRORS else "stream", case.scale.skills.names_by_key.get(key))
+
+
+def baseline_of(case: Case, key: int) -> Any:
+    if key in (WHOLE, ERRORS):
+        return case.head["baseline" if key == WHOLE else "error_baseline"]
+    return case.subjects.row(case.slot, SKILLS, key)["baseline"]
+
+
+def review_change(case: Case, row: int) -> list[Finding]:
+    watches = case.subjects.edit(case.slot, WATCHES)
+    direction = (
+        DOWN if watches["odds"][row, : len(detector.SIZES)].sum() * 2 > watches["odds"][row].sum() else UP
+    )
+    watch = _likeliest(watches, row, direction)
+    key, episode = int(watch["key"]), watch["episode"]
+    found, baseline = change_in(watch["odds"], watch["ages"], direction), baseline_of(case, key)
+    before = baseline.copy()
+    age = min(found.age, int(case.head["sequence"]))
+    onset = int(case.head["sequence"]) - round(age) + 1
+    drifts = key != ERRORS and abs(found.size) < _DRIFT_SIZE and age > _DRIFT_RESPONSES
+    same_way = found.size * episode["change"] > 0
+    drifts_on = drifts or (episode["drifts"] and abs(found.size) < 1.5 * _DRIFT_SIZE)
+    goes_on = same_way and (drifts_on or onset < episode["sequence"] + _SAME_CHANGE_RESPONSES)
+
+    shift_baseline(case, key, found.size, found.sd)
+    if key != ERRORS and _is_the_mix(case, found.size):
+        return []
+    _move_filter(case, key, found)
+    if episode["state"] != CALM and direction == UP:
+        return []  # the regression is resolved once the baseline is surely back
+    if episode["state"] == CALM and not goes_on:
+        episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
+    episode["sequence"], episode["drifts"] = case.head["sequence"], drifts_on if goes_on else drifts
+    if goes_on or (key == ERRORS and direction == UP):
+        return []
+
+    points, remark = _in_points(case, key, float(before["mean"]), found.size)
+    pages = case.pages(points, math.log(found.odds))
+    if direction == DOWN:
+        episode["state"] = PAGED if pages else REGRESSED
+    return [
+        Change(
+            **party_of(case, key),
+            **case.moment(onset, case.time_ago(age)),
+            kind="drift" if drifts else "regression" if direction == DOWN else "improvement",
+            logits=_one_sided(found),
+            points=points,
+            pages=pages,
+            items=_surprising_items(case, age, found.size) if key != ERRORS else [],
+            remark=remark,
+        )
+    ]
+
+
+def review_recovery(case: Case, watch: Any) -> list[Finding]:
+    episode = watch["episode"]
+    episode["state"], episode["sequence"], episode["change"] = CALM, case.head["sequence"], -episode["change"]
+    episode["drifts"], watch["odds"] = True, 0  # so the rest of the way back is no news either
+    return [Recovery(**party_of(case, int(watch["key"])))]
+
+
+def review_confirmation(case: Case, watch: Any) -> list[Finding]:
+    watch["episode"]["state"] = PAGED
+    party = party_of(case, int(watch["key"]))
+    return [Confirmation(**party, is_live=case.is_live, least_points=case.settings.page_points)]
+
+
+def shift_baseline(case: Case, key: int, size: float, sd: float) -> None:
+    """Takes the new level as the baseline. The watches that saw the same responses start again."""
+    baseline = baseline_of(case, key)
+    baseline["mean"] += size
+    baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
+    watches = case.subjects.edit(case.slot, WATCHES)
+    keys = watches["key"]
+    watches["odds"][
+        (keys != ERRORS) if key == WHOLE else (keys == key) | ((keys == WHOLE) & (key != ERRORS))
+    ] = 0
+
+
+def _one_sided(found: detector.Change) -> tuple[float, float, float]:
+    """The direction is no longer in doubt, so the interval is a log-normal's."""
+    factor = math.exp(Z95 * math.sqrt(math.log1p((found.sd / found.size) ** 2)))
+    low, high = sorted((found.size / factor, found.size * factor))
+    return found.size, low, high
+
+
+def _likeliest(watches: Any, row: int, direction: int) -> Any:
+    """A change in one skill also shows in the whole, and the other way round. The higher odds decide."""
+    if watches["key"][row] == ERRORS:
+        return watches[row]
+    odds = watches["odds"].reshape(len(watches), 2, -1)[:, direction].sum(axis=1, dtype=np.float64)
+    is_skill = ~np.isin(watches["key"], (WHOLE, ERRORS))
+    prior = np.where(is_skill, 1 / max(is_skill.sum(), 1) ** 0.5, watches["key"] == WHOLE)
+    return watches[np.argmax(odds * prior)]
+
+
+def accept(case: Case, skill: str | None, basis: str) -> None:
+    """The baseline took the new level with the alert, so only the wait for a recovery ends."""
+    key = ERRORS if basis == "errors" else key_of(skill) if skill else WHOLE
+    episode = case.subjects.row(case.slot, WATCHES, key)["episode"]
+    episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
+
+
+def _is_the_mix(case: Case, size: float) -> bool:
+    """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
+    mix = case.head["mix"]
+    doubt = min(float(mix["doubt"]), 0.9)
+    hidden = doubt / (1 - doubt) * float(mix["easiness"] - mix["usual_easiness"])
+    return hidden / size > 0.3
+
+
+def _move_filter(case: Case, key: int, found: detector.Change) -> None:
+    """Moves the filter by the part of the change that it has not yet followed, and breaks the trajectory."""
+    if key == ERRORS:
+        return
+    head = case.head
+    term = head["terms"]["level"] if key == WHOLE else case.subjects.row(case.slot, SKILLS, key)["offset"]
+    responses = found.age if key == WHOLE else found.age / len(case.subjects.rows(case.slot, SKILLS))
+    term["mean"] += found.size / (1 + 2 * responses * _TYPICAL_INFORMATION * term["variance"])
+    term["variance"] += found.sd**2
+    if key == WHOLE:
+        if case.settings.rat == "posterior":
+            reopen_window(head["window"], float(term["mean"]), float(term["variance"]))
+        sites = case.subjects.edit(case.slot, SITES)
+        place = place_of_break(sites, found.age)
+        (sites[place] if place < len(sites) else head)["jump"] += found.size**2
+
+
+def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float, str]:
+    if key == ERRORS:
+        old, new = logistic(-before), logistic(-before - size)
+        return 100 * (old - new), f"Its share of errors rose from about {old:.1%} to about {new:.0%} or more."
+    mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
+    unknown = "Its items were new or little known, so the traffic may have changed instead."
+    return points_between(mix, level, size), unknown if mix["doubt"] > 0.5 else ""
+
+
+def _surprising_items(case: Case, age: float, size: float) -> list[str]:
+    """The items since the onset on which the subject departed most from what was expected."""
+    own = case.subjects.rows(case.slot, ITEMS)
+    recent = np.flatnonzero(
+        (int(case.head["sequence"]) - own["last_sequence"].astype(np.int64)) % 2**32 < age
+    )
+    departures = own["offset"]["mean"][recent] * np.sign(size)
+    ranked = np.argsort(-departures, kind="stable")[:ITEMS_NAMED]
+    return case.item_names(own["key"][recent[ranked[departures[ranked] > 0]]])

@@ -1,0 +1,46 @@
+"""What the kernel works with, besides the batch and the subjects."""
+
+from typing import Annotated, NamedTuple
+
+from ...models.adaptive.catalog import Catalog, Shared
+from ...models.adaptive.rules import Rules
+from ...models.adaptive.selection import Shortlist
+from ...models.bank import MAX_SKILLS
+from ...models.compiled import F64, I32, Array, Flag, Record
+from ...models.dynamics.sites import Site
+from ...models.filter import OwnItem
+from .watching import Call
+
+
+class Desk(Record):
+    """The settings, the place in the batch, and the scratch records that a kernel cannot allocate."""
+
+    rules: Rules
+    id_retention: F64
+    selects: Flag
+
+    row: I32
+    candidate: I32
+    slot: I32  # of the subject that a review is about
+    call: Call
+
+    shortlist: Shortlist
+    one_off: OwnItem
+    site: Site
+    own_skill_rows: Annotated[Array, I32, MAX_SKILLS]
+
+
+class Setting(NamedTuple):
+    """A scale as the kernel sees it. `desk`, `fitted` and `census` hold one record each."""
+
+    desk: Array
+    fitted: Array
+    census: Array
+    shared: Shared
+    catalog: Catalog
+
+
+class Results(NamedTuple):
+    outcomes: Array
+    estimates: Array  # (responses, RAT estimates)
+    skills: Array  # (responses, MAX_SKILLS, theta and se)

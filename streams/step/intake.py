@@ -1,0 +1,212 @@
+"""Takes one new response into its subject's record."""
+
+from ...models.adaptive.catalog import Shared
+from ...models.compiled import subkernel, wide
+from ...models.dynamics.mix import repeats_itself
+from ...models.dynamics.prior import Dynamics
+from ...models.dynamics.versions import Version
+from ...models.filter import Terms, local_loading
+from ...models.keyed import find
+from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ...state.head import Head
+from ...state.scale import Fitted
+from ...state.shelf import Shelf, keyed, touch, touch_from
+from ...state.subjects import Records
+from .columns import Observation, Outcome
+from .desk import Desk, Setting
+from .ledger import (
+    count_in_run,
+    is_pair,
+    is_release,
+    keep_result,
+    keeps_results,
+    predecessor_beside,
+    run_is_complete,
+    withdrawn_canary,
+)
+from .measure import (
+    count_response,
+    extend_window,
+    follow_mix,
+    leave_site,
+    own_item_of,
+    own_skill_row,
+    update_terms,
+)
+from .passage import Passage, advance, switch_version
+from .watching import (
+    CANARY_ENDED,
+    RUN_ENDED,
+    Lookout,
+    ask_for,
+    baseline_of,
+    learn_baseline,
+    watch_ability,
+    watch_canary,
+    watch_errors,
+)
+
+_EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
+_KNOWN_VARIANCE = 0.15
+_TYPICAL_INFORMATION = 0.2
+# While repeated items are being learned the scale still stretches, and the baseline must be free to follow.
+_SETTLING_VARIANCE, _UNKNOWN_DOUBT = 1e-3, 0.8
+_RECALIBRATION_VARIANCE = 0.5
+
+
+@subkernel
+def practice_of(head: Head, shared: Shared) -> float:
+    return wide(shared.scale_terms[0].skill_gain.mean * head.practice)
+
+
+@subkernel
+def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -> bool:
+    """Whether a response can speak of a change at this moment, and is not left to the test of reruns."""
+    if passage.is_late or (terms.own_item.responses > 0 and repeats_itself(head.repeats)):
+        return False
+    if terms.item.key == 0:
+        return True
+    if in_eval_run:
+        return terms.item.supplied and not is_pair(head, terms.own_item)
+    return not passage.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
+
+
+@subkernel
+def _weight_for_form(terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
+    """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
+    scale, swing = terms.scale, 0.0
+    if terms.has_form:
+        swing = scale.form_loading.mean**2 * dynamics.form_variance * dynamics.form_responses
+    if skill_elapsed > 0.0:
+        lasts = min(1.0 / skill_elapsed, dynamics.form_responses)
+        swing += scale.skill_form_loading.mean**2 * dynamics.skill_form_variance * lasts
+    return 1.0 / (1.0 + 2.0 * _TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
+
+
+@subkernel
+def _count_for_version(lookout: Lookout, versions: Shelf, row: int, residual: Tilt) -> bool:
+    """Returns whether the version is a canary, whose responses the subject's own watches pass over."""
+    table, sequence = keyed(versions, lookout.slot), lookout.head.sequence
+    version: Version = table.rows[row]
+    version.residuals.gradient += residual.gradient
+    version.residuals.curvature += residual.curvature
+    beside = predecessor_beside(version, table, sequence)
+    if beside >= 0:
+        watch_canary(lookout, version, row, table.rows[beside])
+    elif version.alerted_change != 0.0:
+        ask_for(lookout.call, CANARY_ENDED, row)
+    elif sequence % 64 == 0:
+        gone = withdrawn_canary(table, int(versions.spans[lookout.slot].size), sequence)
+        if gone >= 0:
+            ask_for(lookout.call, CANARY_ENDED, gone)
+    return beside >= 0
+
+
+@subkernel
+def _note_version(head: Head, versions: Shelf, slot: int, key: int) -> int:
+    if key == 0:
+        return -1
+    row = find(keyed(versions, slot), key)
+    version: Version = keyed(versions, slot).rows[row]
+    version.responses, version.stint_responses = version.responses + 1, version.stint_responses + 1
+    version.last_sequence = head.sequence
+    touch(versions, slot, row)
+    return row
+
+
+@subkernel
+def _follow_edition(head: Head, watches: Shelf, slot: int, edition: int) -> None:
+    """A new bank, or new guess and slip rates, may put the same subject elsewhere on the scale."""
+    if edition > head.edition:
+        head.edition = edition
+        head.baseline.variance += _RECALIBRATION_VARIANCE
+        for watch in keyed(watches, slot).rows[: watches.spans[slot].size]:
+            for shift in range(len(watch.odds)):
+                watch.odds[shift] = 0.0
+        touch_from(watches, slot, 0)
+
+
+@subkernel
+def take(observation: Observation, time: float, outcome: Outcome, records: Records, setting: Setting) -> None:
+    desk: Desk = setting.desk[0]
+    fitted: Fitted = setting.fitted[0]
+    slot, shared, rules, dynamics = int(observation.slot), setting.shared, desk.rules, fitted.dynamics
+    head: Head = records.heads[slot]
+    lookout = Lookout(head, records.watches, slot, rules.false_alarm_rate, desk.call)
+    item, skills = shared.items[observation.item], shared.skill_sets[outcome.skill_set]
+
+    # Time passes.
+    axis, sessions, sites = head.axis, head.sessions, keyed(records.sites, slot).rows
+    switched = switch_version(head, records.versions, slot, observation.version)
+    passage = advance(head, observation, time, sites[: records.sites.spans[slot].size], dynamics, rules)
+    if head.axis != axis:
+        touch_from(records.sites, slot, 0)
+    _follow_edition(head, records.watches, slot, int(fitted.edition))
+    setting.census[0].tests += head.sessions - sessions
+
+    # The response is counted, even if it is an error.
+    head.sequence += 1
+    version_row = _note_version(head, records.versions, slot, observation.version)
+    own_item = own_item_of(records.items, slot, item.key, desk.one_off, dynamics)
+    is_error, is_kept = observation.points != observation.points, keeps_results(head, observation, own_item)
+    count_in_run(head, own_item, is_kept, time)
+    if is_kept:
+        first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
+        keep_result(records.results, slot, head, observation, item.key, first_skill)
+        if run_is_complete(head):
+            ask_for(desk.call, RUN_ENDED, 0)
+    head.errors += is_error
+    watch_errors(lookout, is_error)
+    if is_error:
+        own_item.last_sequence = head.sequence & 0xFFFFFFFF
+        return
+
+    # Its terms are gathered and updated.
+    skill_elapsed = 0.0
+    for k in range(skills.size):
+        key = shared.skill_keys[skills.rows[k]]
+        desk.own_skill_rows[k], skill_elapsed = own_skill_row(records.skills, slot, key, head, dynamics)
+    score_type = int(observation.score_type or item.score_type or rules.score_type)
+    terms = Terms(
+        head.terms,
+        shared.scale_terms[0],
+        item,
+        shared.item_terms[observation.item],
+        own_item,
+        # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
+        own_item.responses > 0 or not item.supplied or score_type == COUNT,
+        (skills.size > 0 or not item.supplied) and not is_release(observation),
+        shared.skill_terms,
+        skills.rows[: skills.size],
+        keyed(records.skills, slot).rows,
+        desk.own_skill_rows[: skills.size],
+    )
+    first_time = keyed(records.versions, slot).rows[version_row].first_time if version_row >= 0 else time
+    in_eval_run = is_release(observation) and (
+        head.step == head.step or not time - first_time > _EVAL_SECONDS
+    )
+    is_watched = _is_watched(head, terms, passage, in_eval_run)
+    easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
+    measured = update_terms(head, terms, observation, score_type, fitted.noise)
+    outcome.expected = measured.expected
+    follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
+    count_response(head, terms, observation)
+    own_item.last_sequence = head.sequence & 0xFFFFFFFF
+    extend_window(head, measured, passage.starts_afresh or switched, rules)
+    desk.site.position, desk.site.practice = passage.position, practice_of(head, shared)
+    leave_site(head, records.sites, slot, desk.site, measured, dynamics)
+
+    # It is held against the subject's baseline.
+    if 0.0 < head.mix.doubt < _UNKNOWN_DOUBT:
+        head.baseline.variance += _SETTLING_VARIANCE * head.mix.doubt**2
+    baseline = baseline_of(head, terms)
+    residual = tilt(measured.on_ability, baseline)
+    if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual):
+        return
+    weight = _weight_for_form(terms, dynamics, skill_elapsed)
+    if is_watched:
+        watch_ability(
+            lookout, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
+        )
+    if not passage.is_late:
+        learn_baseline(head, terms, Tilt(0.0, weight * residual.gradient, weight * residual.curvature))

@@ -1,0 +1,135 @@
+"""Feeds a subject's watches, and says when one needs a review."""
+
+import math
+from typing import Annotated, NamedTuple
+
+from ...models.compiled import F64, I32, Array, Record, subkernel, wide
+from ...models.dynamics.detector import CALM, REGRESSED, SHIFTS, Watch, find_ratios, observe
+from ...models.dynamics.versions import Version, difference, log_odds_of
+from ...models.filter import Belief, Terms
+from ...models.keyed import find
+from ...models.likelihood import Gaussian, Tilt, Trial, tilt, updated
+from ...state.head import ERRORS, WHOLE, Head
+from ...state.shelf import Shelf, append, keyed, touch
+
+NOTHING, CHANGED, RECOVERED, CONFIRMED, RUN_ENDED, VERSION_ARRIVED, CANARY_DIFFERS, CANARY_ENDED = range(8)
+
+SETTLED_RESPONSES = 24  # before these a baseline is too vague to depart from, and no watch is kept
+RECOVERED_SHARE = 0.65
+# Shares of the false-alarm rate. The subject as a whole has all that is left.
+SKILLS_SHARE, ERRORS_SHARE = 0.25, 0.1
+_LOG_ONSETS = 8.0  # the number of moments at which a regression could have begun
+
+
+class Call(Record):
+    """Why the kernel stopped for a review, and what it needs at hand."""
+
+    reason: I32
+    row: I32  # of the watch or the version
+    ratios: Annotated[Array, F64, SHIFTS]
+    subjects: F64  # on the scale
+
+
+class Lookout(NamedTuple):
+    head: Head
+    watches: Shelf
+    slot: int
+    false_alarm_rate: float
+    call: Call
+
+
+@subkernel
+def ask_for(call: Call, reason: int, row: int) -> None:
+    if call.reason == NOTHING:
+        call.reason, call.row = reason, row
+
+
+@subkernel
+def _follow_episode(lookout: Lookout, watch: Watch, row: int, baseline: Belief) -> None:
+    """An open regression ends when the baseline is back, and pages once it stands out over the whole scale."""
+    episode = watch.episode
+    if episode.state == CALM or episode.score_before == episode.score_before:
+        return
+    depth = episode.before.mean - baseline.mean
+    if depth + math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
+        ask_for(lookout.call, RECOVERED, row)
+    elif episode.state == REGRESSED and depth > 0.0:
+        needed = math.log(lookout.call.subjects / lookout.false_alarm_rate) + _LOG_ONSETS
+        if depth * depth > 2.0 * needed * (baseline.variance + episode.before.variance):
+            ask_for(lookout.call, CONFIRMED, row)
+
+
+@subkernel
+def _watch(lookout: Lookout, key: int, share: float, baseline: Belief) -> None:
+    row = find(keyed(lookout.watches, lookout.slot), key)
+    if row < 0:
+        row = append(lookout.watches, lookout.slot, key)
+    touch(lookout.watches, lookout.slot, row)
+    watch: Watch = keyed(lookout.watches, lookout.slot).rows[row]
+    if observe(watch, lookout.call.ratios, lookout.head.sequence) * share * lookout.false_alarm_rate >= 1.0:
+        ask_for(lookout.call, CHANGED, row)
+    _follow_episode(lookout, watch, row, baseline)
+
+
+@subkernel
+def _move(belief: Belief, weight: float, by: Tilt) -> None:
+    share = Tilt(0.0, weight * by.gradient, weight * weight * by.curvature)
+    belief.mean, belief.variance = updated(Gaussian(wide(belief.mean), wide(belief.variance)), share)
+
+
+@subkernel
+def baseline_of(head: Head, terms: Terms) -> Gaussian:
+    mean, variance, skills = wide(head.baseline.mean), wide(head.baseline.variance), len(terms.own_skill_rows)
+    for row in terms.own_skill_rows:
+        mean += terms.own_skills[row].baseline.mean / skills
+        variance += terms.own_skills[row].baseline.variance / skills**2
+    return Gaussian(mean, variance)
+
+
+@subkernel
+def learn_baseline(head: Head, terms: Terms, by: Tilt) -> None:
+    _move(head.baseline, 1.0, by)
+    for row in terms.own_skill_rows:
+        _move(terms.own_skills[row].baseline, 1.0 / len(terms.own_skill_rows), by)
+
+
+@subkernel
+def watch_ability(
+    lookout: Lookout, terms: Terms, trial: Trial, baseline: Gaussian, weight: float, skills: int
+) -> None:
+    """`skills` is the number that the subject has, among which their share of false alarms is split."""
+    head = lookout.head
+    if head.sequence - head.errors <= SETTLED_RESPONSES:
+        return
+    find_ratios(lookout.call.ratios, trial, baseline, weight)
+    _watch(
+        lookout, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
+    )
+    for row in terms.own_skill_rows:
+        own = terms.own_skills[row]
+        if skills > 1 and own.responses > SETTLED_RESPONSES:
+            _watch(lookout, own.key, SKILLS_SHARE / skills, own.baseline)
+
+
+@subkernel
+def watch_errors(lookout: Lookout, is_error: bool) -> None:
+    """The same watch, over the log odds that a response is no error. It starts with the first error."""
+    head, belief = lookout.head, lookout.head.error_baseline
+    if head.errors == 0:
+        return
+    if belief.variance == 0.0:
+        belief.mean, belief.variance = math.log(head.sequence + 1.0) + 0.5, 1.0
+    trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
+    baseline = Gaussian(wide(belief.mean), wide(belief.variance))
+    if head.sequence > SETTLED_RESPONSES:
+        find_ratios(lookout.call.ratios, trial, baseline, 1.0)
+        _watch(lookout, ERRORS, ERRORS_SHARE, belief)
+    _move(belief, 1.0, tilt(trial, baseline))
+
+
+@subkernel
+def watch_canary(lookout: Lookout, version: Version, row: int, predecessor: Version) -> None:
+    if not version.is_compared and log_odds_of(difference(version, predecessor)) >= -math.log(
+        lookout.false_alarm_rate
+    ):
+        ask_for(lookout.call, CANARY_DIFFERS, row)
