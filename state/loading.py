@@ -8,8 +8,8 @@ import numpy as np
 
 from ..models.dynamics.trajectory import Point, Posterior
 from .format import StoreError
-from .stores import Store, Table
 from .packing import ALL_LISTS, StoredSubject
+from .stores import Store, Table
 from .subjects import Subjects
 
 _POSTERIOR_HEAD = struct.Struct("<qf")

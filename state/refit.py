@@ -16,6 +16,7 @@ _SAMPLE_ANSWERS = 120_000
 _FIRST_REFIT = 2000
 _KNOWN_VARIANCE = 0.1
 _NOTICEABLE_RATE = 0.02
+_LOADING_VARIANCE = 0.05
 _STILL_VARIANCE = 0.15
 
 
@@ -77,6 +78,10 @@ def adopt(scale: Scale, fit: NoiseFit) -> None:
     moved = np.abs(np.subtract(scale.fitted["noise"][0].item(), (fit.guess, fit.slip))).max()
     scale.fitted["edition"] += moved > _NOTICEABLE_RATE
     scale.fitted["refitted_at"], scale.fitted["noise"] = scale.responses, (fit.guess, fit.slip)
+    # Forms also stand in for items that are not known yet, so what was learned of them early must not bind.
+    for name in ("form_loading", "skill_form_loading", "skill_offset_loading"):
+        variance = scale.own.terms[name]["variance"]
+        variance[:] = np.maximum(variance, _LOADING_VARIANCE)
     bends = _takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"]
     for term, shift in (("slope", 0.0), ("easiness", fit.shift)):
         means = scale.items.terms[term]["mean"]

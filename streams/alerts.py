@@ -1,13 +1,12 @@
 """Alerts: their wording, and the book of those raised for one set of subjects."""
 
 from collections.abc import Iterable
-from typing import Any
 from urllib.parse import quote
 
 from msgspec.structs import replace
 
 from ..state.format import key_of
-from .events import Alert, Response, iso_time
+from .events import Alert, iso_time
 from .review.case import Change, Finding, Party, Recovery
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
@@ -114,6 +113,13 @@ class AlertBook:
     def of_subject(self, scale: str, subject: str) -> list[Alert]:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))
         return sorted(found, key=lambda alert: alert.sequence)
+
+    def has_open_regression_like(self, alert: Alert) -> bool:
+        party = Party(scale=alert.scale, subject=alert.name, basis=alert.basis, skill=alert.skill)
+        return any(
+            is_open_regression(other) and _concerns(other, party)
+            for other in self.of_subject(alert.scale, alert.name)
+        )
 
     def accept(self, alert_id: str) -> Alert:
         return self._file(replace(self.alerts[alert_id], status="accepted"))

@@ -12,15 +12,15 @@ from ..models.bank import Bank
 from ..models.compiled import Array
 from ..models.dynamics.trajectory import posteriors
 from ..state import refit
+from ..state.packing import ITEMS
 from ..state.scale import Scale
 from ..state.subjects import Subjects, names_of
-from ..state.packing import ITEMS
-from .step.ledger import FEWEST_PAIRS
 from .alerts import AlertBook
 from .events import Alert, Decision, Response, SubjectSummary, Trajectory, parse_response
 from .files import read_bank
 from .settings import Settings, load_settings
 from .step.instrument import Instrument, Step, by_scale
+from .step.ledger import FEWEST_PAIRS
 from .views import history_of, summary_of, trajectory_of
 
 _encode = msgspec.json.Encoder().encode

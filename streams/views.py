@@ -11,18 +11,18 @@ from ..models.dynamics.prior import AXES
 from ..models.dynamics.trajectory import History, Posterior, forecast
 from ..models.filter import skill_ability
 from ..models.likelihood import Gaussian
+from ..state.format import key_of
+from ..state.packing import RESULTS, SITES, SKILLS, VERSIONS
 from ..state.scale import Scale
 from ..state.subjects import Subjects
-from ..state.packing import RESULTS, SITES, SKILLS, VERSIONS
-from ..state.format import key_of
 from .events import (
     Decision,
     ItemResult,
     SkillEstimate,
-    VersionEstimate,
     SubjectSummary,
     Trajectory,
     TrajectoryPoint,
+    VersionEstimate,
 )
 
 

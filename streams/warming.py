@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from ..state.packing import ALL_LISTS, StoredSubject
 from ..state.scale import Scale
 from ..state.subjects import Subjects
-from ..state.packing import ALL_LISTS, StoredSubject
 from .events import Response
 from .settings import Settings
 from .step.instrument import Instrument

@@ -26,7 +26,7 @@ SHIFTS = 2 * len(SIZES)  # direction × len(SIZES) + size
 _SETTLING_RESPONSES = 550.0  # n₀: the first 2,000 responses count as one tenfold growth
 _RECOVERY_HAZARD = 4.0  # while a regression is open, a rise is that much more likely
 
-CALM, REGRESSED, PAGED = range(3)
+CALM, REGRESSED, SETTLED = range(3)  # the last is a regression too, whose severity will not rise
 
 
 class Episode(Record):

@@ -3,7 +3,7 @@
 import math
 from typing import Annotated
 
-from ..compiled import F32, F64, I64, Flag, Record, subkernel
+from ..compiled import F32, F64, I64, U8, Record, subkernel
 from ..filter import Belief
 from ..likelihood import Gaussian
 
@@ -35,7 +35,7 @@ class Version(Record):
     residuals: Residuals
     predecessor_at_start: Residuals
     alerted_change: F32
-    is_compared: Flag  # its comparison with the predecessor has raised an alert
+    state: U8  # of its comparison with the predecessor: CALM, REGRESSED or SETTLED
 
 
 @subkernel

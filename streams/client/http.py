@@ -12,6 +12,7 @@ from ..events import (
     MAX_RESPONSES_PER_REQUEST,
     Alert,
     Decision,
+    ItemResult,
     Problem,
     Response,
     SubjectSummary,
@@ -103,6 +104,11 @@ class Client:
         return decode(
             self._request("GET", f"{_subject_path(scale, subject)}/trajectory{query}"), type=Trajectory
         )
+
+    def results(self, subject: str, scale: str = "default", *, version: str) -> list[ItemResult]:
+        """How a version, or else the checkpoint at that step, did on each item."""
+        path = f"{_subject_path(scale, subject)}/results{_query([('version', version)])}"
+        return decode(self._request("GET", path), type=list[ItemResult])
 
     def erase(self, subject: str, scale: str = "default") -> None:
         self._request("DELETE", _subject_path(scale, subject))

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...models.compiled import Array
-from ...models.dynamics.detector import CALM, PAGED, REGRESSED
+from ...models.dynamics.detector import CALM, REGRESSED, SETTLED
 from ...models.dynamics.mix import logits_between
 from ...models.dynamics.reruns import Earlier, PairedChange, paired_change
 from ...state.head import WHOLE
@@ -18,8 +18,9 @@ from .watches import shift_baseline
 
 _RUNS_COMPARED = 8
 _SKILLS_NAMED = 5
+_FEWEST_UNMARKED_PAIRS = 30  # with no version or step, fewer could be a learner on a good day
 # Shares of the false-alarm rate for a subject's first comparisons. Later ones follow the tenfold rule.
-_FIRST_SHARES = (0.3, 0.22, 0.22, 0.22)
+_FIRST_SHARES = (0.28, 0.18, 0.18, 0.18)
 
 
 class _Pairs(NamedTuple):
@@ -39,9 +40,14 @@ def review_run(case: Case) -> list[Finding]:
     """Tests the subject's open run, and starts the next."""
     run = case.head["run"]
     pairs = _pairs(case) if run["pairs"] >= FEWEST_PAIRS else None
-    findings = _weigh(case, pairs) if pairs and len(pairs.rows) >= FEWEST_PAIRS else []
+    fewest = FEWEST_PAIRS if _is_release(case) else _FEWEST_UNMARKED_PAIRS
+    findings = _weigh(case, pairs) if pairs and len(pairs.rows) >= fewest else []
     start_run(case.head)
     return findings
+
+
+def _is_release(case: Case) -> bool:
+    return bool(case.head["version"]) or not math.isnan(case.head["step"])
 
 
 def _pairs(case: Case) -> _Pairs | None:
@@ -67,7 +73,7 @@ def _pairs(case: Case) -> _Pairs | None:
     )
     old = old[old["run"] >= from_run[skill_of]]
     items, scores = old["item"], old["score"].astype(np.float64)
-    if not case.head["run"]["tests"] and not case.head["version"] and math.isnan(case.head["step"]):
+    if not case.head["run"]["tests"] and not _is_release(case):
         # Nothing marked the first pass as a model's, so only its first scores were kept.
         own = case.subjects.rows(case.slot, ITEMS)
         own = own[own["responses"] > 1]
@@ -107,9 +113,9 @@ def _weigh(case: Case, pairs: _Pairs) -> list[Finding]:
     findings = _recoveries(case, pairs, changes)
     if findings:  # a return to the old level is no improvement, but a fall elsewhere is still news
         moved = [key for key in moved if changes[key].change < 0]
-    if changes[WHOLE].p_value < levels[WHOLE] and not (findings and changes[WHOLE].change > 0):
-        if _is_general(pairs, changes, moved):
-            return [*findings, _change(case, pairs, WHOLE, levels[WHOLE], _where_most(case, changes, moved))]
+    is_news = changes[WHOLE].p_value < levels[WHOLE] and not (findings and changes[WHOLE].change > 0)
+    if is_news and _is_general(pairs, changes, moved):
+        return [*findings, _change(case, pairs, WHOLE, levels[WHOLE], _where_most(case, changes, moved))]
     for key in moved[_SKILLS_NAMED:]:
         _start_level(case, key)
     return [
@@ -171,12 +177,13 @@ def _change(case: Case, pairs: _Pairs, key: int, level: float, remark: str) -> C
     if found.change < 0:
         if episode["state"] == CALM:
             episode["score_before"], episode["change"] = found.before, found.change
-        episode["state"] = PAGED if pages else REGRESSED
+        episode["state"] = SETTLED if pages else REGRESSED
     shift_baseline(case, WHOLE, 0.0, abs(size))
 
     moves = (pairs.rows["score"] - pairs.earlier.mean) * np.sign(found.change)
     most = np.lexsort((-pairs.earlier.runs, -moves))[: min(ITEMS_NAMED, int((moves > 0).sum()))]
-    scores = f"On {found.items:,} rerun items the mean score went from {found.before:.1%} to {found.before + found.change:.1%}."
+    after = found.before + found.change
+    scores = f"On {found.items:,} rerun items the mean score went from {found.before:.1%} to {after:.1%}."
     return Change(
         **_party(case, pairs, key),
         **case.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),

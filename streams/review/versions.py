@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from ...models.compiled import Array, kernel
-from ...models.dynamics.detector import REGRESSED, expect_change
+from ...models.dynamics.detector import CALM, REGRESSED, SETTLED, expect_change
 from ...models.dynamics.mix import points_between
 from ...models.dynamics.prior import STEP
 from ...models.dynamics.versions import NAME_BYTES, Version, difference, is_beside, is_live, log_odds_of
@@ -13,10 +13,10 @@ from ...state.head import ERRORS, WHOLE
 from ...state.packing import VERSIONS, WATCHES
 from ..events import Response
 from ..step.passage import FORM_PER_RELEASE
-from .case import Case, Change, Finding, Recovery, interval
+from .case import Case, Change, Confirmation, Finding, Recovery, interval
 from .watches import shift_baseline
 
-_RELEASE_HAZARD = 0.2  # for the second version; later ones get less, so that all of them stay in the budget
+_RELEASE_HAZARD = 0.1  # for the second version; later ones get less, so that all of them stay in the budget
 
 
 @kernel
@@ -63,27 +63,32 @@ def review_arrival(case: Case, response: Response, time: float) -> list[Finding]
         releases = len(case.subjects.rows(case.slot, VERSIONS)) - 1
         _expect_change(case.subjects.edit(case.slot, WATCHES), _RELEASE_HAZARD / releases)
     version["stint_start"] = version["last_sequence"] = sequence + 1
-    version["stint_responses"], version["residuals"], version["is_compared"] = 0, (0, 0), False
+    version["stint_responses"], version["residuals"], version["state"] = 0, (0, 0), CALM
     return []
 
 
 def review_canary(case: Case, row: int) -> list[Finding]:
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     gap, sd, log_odds, _, _ = _standing(version, _find(case, version["predecessor"]), int(head["sequence"]))
-    version["is_compared"], version["alerted_change"] = True, gap
+    party = case.party("canary", None, version["key"])
+    if version["state"] == REGRESSED:
+        version["state"] = SETTLED
+        return [Confirmation(**party, is_live=case.is_live, least_points=case.settings.page_points)]
+    version["state"], version["alerted_change"] = REGRESSED if gap < 0 else SETTLED, gap
     points, start = (
         points_between(head["mix"], float(head["baseline"]["mean"]), gap),
         int(version["stint_start"]),
     )
+    other = case.version_name(version["predecessor"])
     return [
         Change(
-            **case.party("canary", None, version["key"]),
+            **party,
             **case.moment(start, case.time_ago(head["sequence"] - start + 1)),
             kind="regression" if gap < 0 else "improvement",
             logits=interval(gap, math.hypot(sd, 0.15 * gap)),  # the estimate is one Newton step
             points=points,
             pages=case.pages(points, log_odds),
-            remark=f"It is compared with version {case.version_name(version['predecessor'])} on the same traffic.",
+            remark=f"It is compared with version {other} on the same traffic.",
         )
     ]
 
@@ -91,12 +96,14 @@ def review_canary(case: Case, row: int) -> list[Finding]:
 def review_canary_end(case: Case, row: int) -> list[Finding]:
     """One that was withdrawn resolves its alert. One that took over is the new baseline, and no second change."""
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
-    change, version["alerted_change"] = float(version["alerted_change"]), 0.0
+    version["alerted_change"] = 0.0
     if version["key"] != head["version"]:
         return [Recovery(**case.party("canary", None, version["key"]))]
+    predecessor = _find(case, version["predecessor"])
+    change = 0.0 if predecessor is None else _standing(version, predecessor, int(head["sequence"]))[0]
     episode = case.subjects.row(case.slot, WATCHES, WHOLE)["episode"]
     episode["sequence"], episode["change"] = head["sequence"], change
     if change < 0:
         episode["state"], episode["before"], episode["score_before"] = REGRESSED, head["baseline"], math.nan
-    shift_baseline(case, WHOLE, change, abs(change) / 2)
+    shift_baseline(case, WHOLE, change, 0.0)
     return []

@@ -7,20 +7,21 @@ import numpy as np
 
 from ...models.adaptive.rat import reopen_window
 from ...models.dynamics import detector
-from ...models.dynamics.detector import CALM, DOWN, PAGED, REGRESSED, UP, change_in
+from ...models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, UP, change_in
 from ...models.dynamics.mix import points_between
 from ...models.dynamics.sites import place_of_break
 from ...models.likelihood import logistic
 from ...state.format import key_of
 from ...state.head import ERRORS, WHOLE
 from ...state.packing import ITEMS, SITES, SKILLS, WATCHES
+from ..step.intake import EVAL_SECONDS, TYPICAL_INFORMATION
 from .case import ITEMS_NAMED, Z95, Case, Change, Confirmation, Finding, Recovery
 
 # An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
 _OPENNESS = 0.3
 _SAME_CHANGE_RESPONSES = 30  # a second alarm whose onset is this close to the first is the same change
 _DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older than these is a drift
-_TYPICAL_INFORMATION = 0.2
+_UNKNOWN = 0.5  # the share of their prior doubt beyond which items count as unknown
 
 
 def party_of(case: Case, key: int) -> dict[str, Any]:
@@ -62,9 +63,10 @@ def review_change(case: Case, row: int) -> list[Finding]:
         return []
 
     points, remark = _in_points(case, key, float(before["mean"]), found.size)
-    pages = case.pages(points, math.log(found.odds))
+    may_page = key == ERRORS or not _may_be_a_first_run(case)
+    pages = may_page and case.pages(points, math.log(found.odds))
     if direction == DOWN:
-        episode["state"] = PAGED if pages else REGRESSED
+        episode["state"] = SETTLED if pages or not may_page else REGRESSED
     return [
         Change(
             **party_of(case, key),
@@ -87,7 +89,7 @@ def review_recovery(case: Case, watch: Any) -> list[Finding]:
 
 
 def review_confirmation(case: Case, watch: Any) -> list[Finding]:
-    watch["episode"]["state"] = PAGED
+    watch["episode"]["state"] = SETTLED
     party = party_of(case, int(watch["key"]))
     return [Confirmation(**party, is_live=case.is_live, least_points=case.settings.page_points)]
 
@@ -128,6 +130,12 @@ def accept(case: Case, skill: str | None, basis: str) -> None:
     episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
 
 
+def _may_be_a_first_run(case: Case) -> bool:
+    """Hours of named items that nobody knows could be a benchmark in order of topic."""
+    is_brief = not case.head["time"] - case.time_ago(case.head["sequence"]) > EVAL_SECONDS
+    return is_brief and case.head["mix"]["doubt"] > _UNKNOWN and len(case.subjects.rows(case.slot, ITEMS)) > 0
+
+
 def _is_the_mix(case: Case, size: float) -> bool:
     """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
     mix = case.head["mix"]
@@ -143,7 +151,7 @@ def _move_filter(case: Case, key: int, found: detector.Change) -> None:
     head = case.head
     term = head["terms"]["level"] if key == WHOLE else case.subjects.row(case.slot, SKILLS, key)["offset"]
     responses = found.age if key == WHOLE else found.age / len(case.subjects.rows(case.slot, SKILLS))
-    term["mean"] += found.size / (1 + 2 * responses * _TYPICAL_INFORMATION * term["variance"])
+    term["mean"] += found.size / (1 + 2 * responses * TYPICAL_INFORMATION * term["variance"])
     term["variance"] += found.sd**2
     if key == WHOLE:
         if case.settings.rat == "posterior":
@@ -159,7 +167,7 @@ def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float,
         return 100 * (old - new), f"Its share of errors rose from about {old:.1%} to about {new:.0%} or more."
     mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
     unknown = "Its items were new or little known, so the traffic may have changed instead."
-    return points_between(mix, level, size), unknown if mix["doubt"] > 0.5 else ""
+    return points_between(mix, level, size), unknown if mix["doubt"] > _UNKNOWN else ""
 
 
 def _surprising_items(case: Case, age: float, size: float) -> list[str]:

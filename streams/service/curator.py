@@ -15,9 +15,10 @@ from ...models.adaptive.noise import NoiseFit
 from ...models.compiled import Array
 from ...state import refit
 from ...state.loading import load_subjects
+from ...state.packing import ITEMS
 from ...state.scale import Scale
 from ...state.stores import HOME, Commit, Table
-from ...state.subjects import ITEMS, Subjects, subject_field
+from ...state.subjects import Subjects, subject_field
 from ..files import parse_bank
 from .partition import Partition
 from .scales import load_scale, merge, read_evidence, rows_in
@@ -67,6 +68,7 @@ class Curator:
             return 0
 
         for name in changed:
+            self._scales[name].prune(self._worker.settings.of_scale(name).max_unrepeated_items)
             commit.puts[Table.SCALES][name.encode()] = self._scales[name].to_bytes()
             commit.puts[Table.REVISIONS][name.encode()] = secrets.token_bytes(8)
         async with self._worker.holding(home) as is_held:

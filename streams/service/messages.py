@@ -25,10 +25,16 @@ class Ticket(Struct, array_like=True, gc=False):
 class Command(Struct):
     """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
 
-    action: Literal["erase", "accept"]
+    action: Literal["erase", "accept", "close"]
     scale: str
     subject: str
-    alert: str = ""
+    alert: str = ""  # to accept
+    sequence: int = 0  # at which to close the subject's run; a later response calls that off
+
+
+class OpenRun(Struct, array_like=True):
+    sequence: int
+    last_heard: float
 
 
 class Answer(Struct, array_like=True, gc=False):

@@ -11,13 +11,14 @@ import msgspec
 from ...state.census import ability_quantiles
 from ...state.format import key_of
 from ...state.loading import StoredPosterior, load_subjects
+from ...state.packing import ITEMS, RESULTS, SITES, SKILLS, VERSIONS
 from ...state.stores import HOME, Table
-from ...state.subjects import ITEMS, SITES, SKILLS, Subjects, subject_field
-from ..events import Alert, Decision, SubjectSummary, Trajectory
+from ...state.subjects import Subjects, subject_field
+from ..events import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..files import format_bank
 from ..settings import MAX_SCALES
 from ..step.instrument import Instrument
-from ..views import summary_of, trajectory_of
+from ..views import results_of, summary_of, trajectory_of
 from .curator import BankOrder
 from .exchange import ANSWER_SECONDS
 from .partition import decode_alert
@@ -61,7 +62,7 @@ class Queries:
         return instrument.current_decision(subjects, subject, session, candidates)
 
     async def subject(self, scale: str, subject: str) -> SubjectSummary:
-        subjects, slot = await self._load_known(scale, subject, [SKILLS])
+        subjects, slot = await self._load_known(scale, subject, [SKILLS, VERSIONS])
         instrument = await self._instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
             subjects.rows(slot, SKILLS)["key"].tolist()
@@ -70,6 +71,12 @@ class Queries:
         return summary_of(
             instrument.current_decision(subjects, subject, None, ()), subjects, slot, instrument.scale
         )
+
+    async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
+        subjects, slot = await self._load_known(scale, subject, [RESULTS])
+        if found := results_of(subjects, slot, await self._worker.scales.complete(scale), version):
+            return found
+        raise NotFoundError(f"subject {subject!r} has no results for a version or step {version!r}")
 
     async def trajectory(self, scale: str, subject: str, ahead: Sequence[float]) -> Trajectory:
         """The stored posterior if it has seen the subject's last response, and else a fresh one."""

@@ -1,8 +1,10 @@
 """Everything that one fetch leads to, gathered so that it can be committed at once."""
 
 import math
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import compress
 
 import msgspec
 
@@ -12,8 +14,11 @@ from ...state.stores import Commit, Table
 from ...state.subjects import Subjects
 from ..alerts import AlertBook
 from ..events import Alert, InvalidResponseError, Problem, Response
+from ..review.case import Change, Finding
+from ..review.watches import accept
 from ..step.instrument import Instrument
-from .messages import Answer, Command, Fetch, Letters, Topic
+from ..step.ledger import FEWEST_PAIRS
+from .messages import Answer, Command, Fetch, Letters, OpenRun, Topic
 from .metrics import Metrics
 
 _json = msgspec.json.Encoder()
@@ -32,7 +37,7 @@ class Work:
         self._letters: dict[tuple[Topic, int], Letters] = {}
         self._commit = Commit()
         self._counts: list[tuple[str, int, int, int]] = []
-        self._raised: list[Alert] = []
+        self._raised: list[Change] = []
         self._rejected: Counter[tuple[str, ...]] = Counter()
         self._forwarded = 0
 
@@ -49,10 +54,8 @@ class Work:
         if fetch.tickets:
             for row, decision in zip(rows, decisions, strict=True):
                 self._answer(row, 200, decision)
-        if len(step.alarms):
-            news = self._book.record(step, self._base_url)
-            self._announce(news)
-            self._raised += [alert for alert in news if alert.status == "firing"]
+        if step.findings:
+            self._report(step.findings)
 
         is_new = ~step.results.outcomes["is_repeat"]
         taken = step.observations["points"][is_new].tolist()
@@ -84,8 +87,11 @@ class Work:
         elif command.action == "erase":
             self._erase(command, slot, instrument)
             self._answer(row, 204, b"")
+        elif command.action == "close":
+            self._close(command, slot, instrument)
+            self._answer(row, 204, b"")
         elif command.alert in self._book.alerts:
-            self._answer(row, 200, _json.encode(self._accept(command, slot)))
+            self._answer(row, 200, _json.encode(self._accept(command, slot, instrument)))
         else:
             self._answer(row, 404, _json.encode(Problem(f"there is no alert {command.alert!r}")))
 
@@ -99,22 +105,33 @@ class Work:
         self.touched.discard(slot)
         self.erased.add(subjects.fields[slot])
         self._commit.drops[Table.PAGES] += subjects.forget(slot)
-        for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE):
+        for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE, Table.OPEN_RUNS):
             self._commit.drops[table].append(subjects.fields[slot])
 
-    def _accept(self, command: Command, slot: int) -> Alert:
-        """The filter took the new level when the alert was raised, so only the wait for a recovery ends."""
+    def _close(self, command: Command, slot: int, instrument: Instrument) -> None:
+        head = self._subjects.records.heads[slot]
+        if head["sequence"] == command.sequence:
+            self._commit.drops[Table.OPEN_RUNS].append(self._subjects.fields[slot])
+            if head["run"]["pairs"] >= FEWEST_PAIRS:
+                self._report(instrument.close_run(self._subjects, slot))
+                self.touched.add(slot)
+
+    def _accept(self, command: Command, slot: int, instrument: Instrument) -> Alert:
         alert = self._book.alerts[command.alert]
         if alert.status == "firing":
             self._announce([alert := self._book.accept(command.alert)])
-            if not self._book.has_open_regression(command.scale, command.subject):
-                self._subjects.records.heads["episode"]["regressed"][slot] = False
+            if alert.basis != "canary" and not self._book.has_open_regression_like(alert):
+                accept(instrument.case(self._subjects, slot), alert.skill, alert.basis)
                 self.touched.add(slot)
         return alert
 
     def commit(self, number: int, *, with_outbox: bool) -> Commit:
         commit = self._commit
-        changes = self._subjects.take_changes(list(self.touched))
+        slots, heads = list(self.touched), self._subjects.records.heads
+        changes = self._subjects.take_changes(slots)
+        for slot in compress(slots, (heads["run"]["pairs"][slots] >= FEWEST_PAIRS).tolist()):
+            run = OpenRun(heads["sequence"].item(slot), time.time())
+            commit.puts[Table.OPEN_RUNS][self._subjects.fields[slot]] = _pack(run)
         commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
         commit.drops[Table.PAGES] += changes.dropped_pages
         for alert_id, alert in self._book.take_changes().items():
@@ -135,13 +152,17 @@ class Work:
             metrics.responses[label] += responses
             metrics.errors[label] += errors
             metrics.duplicates[label] += duplicates
-        for alert in self._raised:
-            metrics.alerts[metrics.label(alert.scale), alert.kind] += 1
+        for change in self._raised:
+            metrics.alerts[metrics.label(change.scale), change.kind] += 1
         metrics.rejected.update(self._rejected)
         metrics.forwarded += self._forwarded
 
     def _place(self, row: int) -> str:
         return f"{self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
+
+    def _report(self, findings: list[Finding]) -> None:
+        self._announce(self._book.record(findings, self._base_url))
+        self._raised += [finding for finding in findings if isinstance(finding, Change)]
 
     def _announce(self, alerts: list[Alert]) -> None:
         if alerts:

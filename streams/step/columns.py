@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...models.compiled import F32, F64, I32, I64, U8, Array, Flag, Record
+from ...models.compiled import F64, I32, I64, U8, Array, Flag, Record
 from ...models.likelihood import SCORE_TYPES
 from ...state.format import key_of
 from ...state.scale import ONE_OFF, Scale

@@ -14,19 +14,19 @@ from ...models.bank import MAX_SKILLS
 from ...models.compiled import Array
 from ...models.dynamics.prior import DAY
 from ...models.likelihood import SCORE_TYPES
+from ...state.packing import WATCHES
 from ...state.scale import Baseline, Scale, ScaleEvidence
 from ...state.subjects import Subjects
 from ..events import Decision, Response, SkillEstimate
-from ..settings import ScaleSettings, Settings
-from .columns import Batch, Outcome, batch_of
-from . import watching
-from .desk import Desk, Results, Setting
-from .kernel import DONE, REVIEW, run
 from ..review.case import Case, Finding
 from ..review.reruns import review_run
 from ..review.versions import review_arrival, review_canary, review_canary_end
 from ..review.watches import review_change, review_confirmation, review_recovery
-from ...state.packing import WATCHES
+from ..settings import ScaleSettings, Settings
+from . import watching
+from .columns import Batch, Outcome, batch_of
+from .desk import Desk, Results, Setting
+from .kernel import DONE, REVIEW, run
 from .stock import Stock
 
 

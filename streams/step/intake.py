@@ -46,9 +46,9 @@ from .watching import (
     watch_errors,
 )
 
-_EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
+EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
 _KNOWN_VARIANCE = 0.15
-_TYPICAL_INFORMATION = 0.2
+TYPICAL_INFORMATION = 0.2
 # While repeated items are being learned the scale still stretches, and the baseline must be free to follow.
 _SETTLING_VARIANCE, _UNKNOWN_DOUBT = 1e-3, 0.8
 _RECALIBRATION_VARIANCE = 0.5
@@ -80,7 +80,7 @@ def _weight_for_form(terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> 
     if skill_elapsed > 0.0:
         lasts = min(1.0 / skill_elapsed, dynamics.form_responses)
         swing += scale.skill_form_loading.mean**2 * dynamics.skill_form_variance * lasts
-    return 1.0 / (1.0 + 2.0 * _TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
+    return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
 
 
 @subkernel
@@ -182,9 +182,7 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
         desk.own_skill_rows[: skills.size],
     )
     first_time = keyed(records.versions, slot).rows[version_row].first_time if version_row >= 0 else time
-    in_eval_run = is_release(observation) and (
-        head.step == head.step or not time - first_time > _EVAL_SECONDS
-    )
+    in_eval_run = is_release(observation) and (head.step == head.step or not time - first_time > EVAL_SECONDS)
     is_watched = _is_watched(head, terms, passage, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     measured = update_terms(head, terms, observation, score_type, fitted.noise)

@@ -2,7 +2,6 @@
 
 import math
 
-from ...models.bank import MAX_SKILLS
 from ...models.compiled import kernel, subkernel
 from ...models.keyed import find
 from ...models.likelihood import Gaussian
@@ -17,7 +16,7 @@ from .desk import Desk, Results, Setting
 from .intake import practice_of, take
 from .ledger import FEWEST_PAIRS, is_release, start_run, version_arrives
 from .passage import begin, changes_step, opens_session
-from .watching import NOTHING, RUN_ENDED, SETTLED_RESPONSES, VERSION_ARRIVED
+from .watching import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
 
 DONE, REVIEW = -1, -2
 
@@ -45,7 +44,7 @@ def _full_list(records: Records, observation: Observation, item: int, skills: in
         return SKILLS
     if observation.id != 0 and not _room_for_id(records.ids, slot, expiry):
         return IDS
-    if head.sequence >= SETTLED_RESPONSES and not reserve(records.watches, slot, skills + 2):
+    if head.sequence >= FIRST_RESPONSES and not reserve(records.watches, slot, skills + 2):
         return WATCHES
     if observation.version not in (0, head.version) and not reserve_within(
         records.versions, slot, MAX_VERSIONS

@@ -4,7 +4,7 @@ import math
 from typing import Annotated, NamedTuple
 
 from ...models.compiled import F64, I32, Array, Record, subkernel, wide
-from ...models.dynamics.detector import CALM, REGRESSED, SHIFTS, Watch, find_ratios, observe
+from ...models.dynamics.detector import CALM, REGRESSED, SETTLED, SHIFTS, Watch, find_ratios, observe
 from ...models.dynamics.versions import Version, difference, log_odds_of
 from ...models.filter import Belief, Terms
 from ...models.keyed import find
@@ -14,7 +14,7 @@ from ...state.shelf import Shelf, append, keyed, touch
 
 NOTHING, CHANGED, RECOVERED, CONFIRMED, RUN_ENDED, VERSION_ARRIVED, CANARY_DIFFERS, CANARY_ENDED = range(8)
 
-SETTLED_RESPONSES = 24  # before these a baseline is too vague to depart from, and no watch is kept
+FIRST_RESPONSES = 24  # before these a baseline is too vague to depart from, and no watch is kept
 RECOVERED_SHARE = 0.65
 # Shares of the false-alarm rate. The subject as a whole has all that is left.
 SKILLS_SHARE, ERRORS_SHARE = 0.25, 0.1
@@ -99,7 +99,7 @@ def watch_ability(
 ) -> None:
     """`skills` is the number that the subject has, among which their share of false alarms is split."""
     head = lookout.head
-    if head.sequence - head.errors <= SETTLED_RESPONSES:
+    if head.sequence - head.errors <= FIRST_RESPONSES:
         return
     find_ratios(lookout.call.ratios, trial, baseline, weight)
     _watch(
@@ -107,7 +107,7 @@ def watch_ability(
     )
     for row in terms.own_skill_rows:
         own = terms.own_skills[row]
-        if skills > 1 and own.responses > SETTLED_RESPONSES:
+        if skills > 1 and own.responses > FIRST_RESPONSES:
             _watch(lookout, own.key, SKILLS_SHARE / skills, own.baseline)
 
 
@@ -121,7 +121,7 @@ def watch_errors(lookout: Lookout, is_error: bool) -> None:
         belief.mean, belief.variance = math.log(head.sequence + 1.0) + 0.5, 1.0
     trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
     baseline = Gaussian(wide(belief.mean), wide(belief.variance))
-    if head.sequence > SETTLED_RESPONSES:
+    if head.sequence > FIRST_RESPONSES:
         find_ratios(lookout.call.ratios, trial, baseline, 1.0)
         _watch(lookout, ERRORS, ERRORS_SHARE, belief)
     _move(belief, 1.0, tilt(trial, baseline))
@@ -129,7 +129,6 @@ def watch_errors(lookout: Lookout, is_error: bool) -> None:
 
 @subkernel
 def watch_canary(lookout: Lookout, version: Version, row: int, predecessor: Version) -> None:
-    if not version.is_compared and log_odds_of(difference(version, predecessor)) >= -math.log(
-        lookout.false_alarm_rate
-    ):
+    needed = (lookout.call.subjects if version.state == REGRESSED else 1.0) / lookout.false_alarm_rate
+    if version.state != SETTLED and log_odds_of(difference(version, predecessor)) >= math.log(needed):
         ask_for(lookout.call, CANARY_DIFFERS, row)
