@@ -18,7 +18,7 @@ def demo(
     ),
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another world.")] = 0,
 ) -> None:
-    """Start the embedded service, stream a simulated school and judged models into it, and show what it finds."""
+    """Stream a simulated school and judged models into the embedded service, and show what it finds."""
     with reporting_bad_input():
         run_async(_demo(folder, seed))
 
@@ -69,9 +69,8 @@ def _show_school(world: "World", client: "Client") -> None:
     found = [client.subject(name, "school") for name in world.learners]
     errors = np.array([summary.theta for summary in found]) - world.learner_abilities(world.WEEKS - 1)
     covered = np.mean(np.abs(errors) < 1.96 * np.array([summary.se for summary in found]))
-    out.print(
-        f"\nSchool: {len(found)} learners took a {world.TEST_LENGTH}-item adaptive test for {world.WEEKS} weeks."
-    )
+    tests = f"a {world.TEST_LENGTH}-item adaptive test in each of {world.WEEKS} weeks"
+    out.print(f"\nSchool: {len(found)} learners took {tests}.")
     table = Table("learner", "true ability", "measured", "next item")
     for summary, error in list(zip(found, errors, strict=True))[:4]:
         measured = f"{summary.theta:+.2f} ± {1.96 * summary.se:.2f}"
@@ -82,9 +81,8 @@ def _show_school(world: "World", client: "Client") -> None:
             client.next(summary.subject, "school").next_item,
         )
     out.print(table)
-    out.print(
-        f"Typical error: {np.sqrt(np.mean(errors**2)):.2f} logits. The interval holds the truth for {covered:.0%}."
-    )
+    typical = np.sqrt(np.mean(errors**2))
+    out.print(f"Typical error: {typical:.2f} logits. The interval holds the truth for {covered:.0%}.")
 
 
 def _show_models(world: "World", client: "Client") -> None:

@@ -10,7 +10,7 @@ from ..models.bank import Bank
 from ..models.compiled import Array
 from ..models.dynamics.prior import DAY
 from ..streams.client import Client
-from ..streams.events import Response
+from ..streams.events import Response, iso_time
 
 _SKILLS = ("fractions", "equations", "geometry")
 _START = datetime(2026, 3, 1, 9, tzinfo=UTC).timestamp()
@@ -34,7 +34,7 @@ class World:
             names, a=random.uniform(0.6, 2.2, 600), b=random.normal(0, 1.2, 600), skills=skills
         )
         self.learners = [f"learner-{number:03}" for number in range(120)]
-        self._first_abilities, self._weekly_gains = random.normal(-0.3, 0.9, 120), random.gamma(2, 0.025, 120)
+        self._first_abilities, self._weekly_gains = random.normal(-0.3, 0.9, 120), random.gamma(2, 0.02, 120)
         self._prompt_difficulties = np.sort(random.normal(0, 1, 300))
         self._sent: list[Response] = []
 
@@ -42,12 +42,11 @@ class World:
         return self._first_abilities + week * self._weekly_gains
 
     def stories(self) -> dict[str, str]:
-        return {
-            model: f"really moved by {size:+.1f} logits on {datetime.fromtimestamp(_START + day * DAY, UTC):%Y-%m-%d}"
-            if size
-            else "never changed"
-            for model, (_, day, size) in _MODELS.items()
-        }
+        stories = {}
+        for model, (_, day, size) in _MODELS.items():
+            date = iso_time(_START + day * DAY)[:10]
+            stories[model] = f"really moved by {size:+.1f} logits on {date}" if size else "never changed"
+        return stories
 
     def sit_test(self, client: Client, week: int) -> None:
         """Every learner answers whatever the service asks next."""
@@ -62,7 +61,7 @@ class World:
             self._sent += responses
 
     def serve_traffic(self, client: Client, day: int) -> None:
-        """After ten days the prompts come from the harder part of the pool, which no model is to blame for."""
+        """After ten days the prompts come from the harder part of the pool, through no fault of a model."""
         pool, responses = np.arange(0 if day < 10 else 130, len(self._prompt_difficulties)), []
         for second in range(0, 36_000, 240):
             prompts = self._random.choice(pool, len(_MODELS))

@@ -6,17 +6,17 @@ from .compiled import Array, subkernel
 
 
 class Keyed(NamedTuple):
-    """`index` is an open-addressed table of row numbers plus one. Its length is a power of two, or zero."""
+    """`buckets` is an open-addressed table of row numbers plus one. Its length is a power of two, or zero."""
 
     rows: Array
-    index: Array
+    buckets: Array
 
 
 @subkernel
 def _probe(table: Keyed, key: int) -> int:
-    mask = len(table.index) - 1
+    mask = len(table.buckets) - 1
     bucket = key & mask
-    while table.index[bucket] != 0 and table.rows[table.index[bucket] - 1].key != key:
+    while table.buckets[bucket] != 0 and table.rows[table.buckets[bucket] - 1].key != key:
         bucket = (bucket + 1) & mask
     return bucket
 
@@ -24,12 +24,12 @@ def _probe(table: Keyed, key: int) -> int:
 @subkernel
 def find(table: Keyed, key: int) -> int:
     """The row that has this key, or -1."""
-    return table.index[_probe(table, key)] - 1 if len(table.index) else -1
+    return table.buckets[_probe(table, key)] - 1 if len(table.buckets) else -1
 
 
 @subkernel
 def enter(table: Keyed, row: int) -> None:
-    table.index[_probe(table, table.rows[row].key)] = row + 1
+    table.buckets[_probe(table, table.rows[row].key)] = row + 1
 
 
 @subkernel

@@ -3,10 +3,11 @@
 import math
 from typing import NamedTuple
 
+from .bank import ScoreType
 from .compiled import subkernel
 
 GRADE, FRACTION, COUNT = 1, 2, 3
-SCORE_TYPES = {None: 0, "grade": GRADE, "fraction": FRACTION, "count": COUNT}
+SCORE_TYPES: dict[ScoreType | None, int] = {None: 0, "grade": GRADE, "fraction": FRACTION, "count": COUNT}
 
 TINY = 1e-12
 

@@ -36,7 +36,7 @@ async def load_subjects(
     lists: Sequence[int] = ALL_LISTS,
     most_rows: int | None = None,
 ) -> list[int]:
-    """Adds those of the subjects that are stored, with the given lists or their first rows. Returns their slots."""
+    """Adds the subjects that are stored, with the given lists or their first rows. Returns their slots."""
     values, pages = await store.get(partition, Table.SUBJECTS, fields), dict[bytes, bytes]()
     while True:
         stored = [

@@ -97,8 +97,8 @@ def move(shelf: Shelf, slot: int, capacity: int) -> bool:
 @subkernel
 def reindex(shelf: Shelf, slot: int) -> None:
     table = keyed(shelf, slot)
-    for bucket in range(len(table.index)):
-        table.index[bucket] = 0
+    for bucket in range(len(table.buckets)):
+        table.buckets[bucket] = 0
     for row in range(shelf.spans[slot].size):
         enter(table, row)
 

@@ -1,4 +1,4 @@
-"""Runs the engine over files. It goes by the count of responses alone, so a replay can be repeated exactly."""
+"""Runs the engine over files. It goes by the count of responses alone, so it can be repeated exactly."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence

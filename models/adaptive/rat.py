@@ -60,7 +60,7 @@ def covers(window: Window, theta: float) -> bool:
 def _add_side(
     window: Window, slope: float, intercept: float, floor: float, span: float, weight: float
 ) -> None:
-    """Adds the slope of weight log(floor + span σ(slope θ + intercept)), with one exponential for all nodes."""
+    """Adds the slope of weight log(floor + span σ(slope θ + intercept))."""
     first = slope * (window.centre - _MIDDLE * window.spacing) + intercept
     odds_against, ratio = math.exp(-min(max(first, -300.0), 300.0)), math.exp(-slope * window.spacing)
     for node in range(NODES):

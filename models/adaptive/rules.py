@@ -35,7 +35,7 @@ class Rules(Record):
 
 @subkernel
 def stop_reason(rules: Rules, length: int, theta: float, se: float) -> int:
-    """Why a test is over after `length` items, or GO_ON. Reliability is 1 - se², as abilities have variance 1."""
+    """Why a test is over after `length` items, or GO_ON. Reliability is 1 - se², on a unit scale."""
     at_limit = 0 < rules.max_items <= length
     if length < rules.min_items and not at_limit:
         return GO_ON

@@ -17,6 +17,7 @@ class Table(StrEnum):
     PAGES = "pages"
     POSTERIORS = "posteriors"
     STALE = "stale"  # subjects whose posterior is older than their last response
+    OPEN_RUNS = "open-runs"  # subjects in the middle of a rerun
     ALERTS = "alerts"
     UNDELIVERED = "undelivered"  # alerts and their changes, until the webhook has taken them
     EVIDENCE = "evidence"  # by commit, until it is merged

@@ -125,7 +125,7 @@ def _weigh(case: Case, pairs: _Pairs) -> list[Finding]:
 
 
 def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int]) -> bool:
-    """Whether a change belongs to the subject as a whole: no skill went the other way, and the rest went along."""
+    """Whether a change is the whole subject's: no skill went the other way, and the rest went along."""
     whole = changes[WHOLE].change
     if any(changes[key].change * whole < 0 for key in moved):
         return False

@@ -94,7 +94,7 @@ def review_canary(case: Case, row: int) -> list[Finding]:
 
 
 def review_canary_end(case: Case, row: int) -> list[Finding]:
-    """One that was withdrawn resolves its alert. One that took over is the new baseline, and no second change."""
+    """One that was withdrawn resolves its alert. One that took over sets the baseline, with no new alert."""
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     version["alerted_change"] = 0.0
     if version["key"] != head["version"]:

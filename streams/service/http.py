@@ -176,7 +176,12 @@ def openapi(routes: list[Route]) -> dict[str, Any]:
             "operationId": each.handler.__name__,
             "summary": each.summary,
             "parameters": [
-                {"name": name, "in": "path" if required else "query", "required": required, "schema": schema}
+                {
+                    "name": name,
+                    "in": "path" if f"{{{name}}}" in each.path else "query",
+                    "required": required,
+                    "schema": schema,
+                }
                 for name, schema, required in _parameters(each)
             ],
             **({"requestBody": content(each.body)} if each.body else {}),

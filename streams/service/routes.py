@@ -17,6 +17,7 @@ from ..events import (
     Alert,
     Decision,
     InvalidResponseError,
+    ItemResult,
     Name,
     Problem,
     Response,
@@ -50,6 +51,10 @@ class NextQuery(OfSubject):
 
 class TrajectoryQuery(OfSubject):
     forecast: Annotated[list[float], Meta(max_length=1000)] = []
+
+
+class ResultsQuery(OfSubject):
+    version: Name
 
 
 class AlertsQuery(Struct):
@@ -118,6 +123,11 @@ class Routes:
     async def trajectory(self, _: web.Request, query: TrajectoryQuery) -> web.Response:
         """The posterior of ability over time, with a forecast at each `forecast` position on its axis."""
         return json_reply(await self._queries.trajectory(query.scale, query.subject, query.forecast))
+
+    @route("GET", f"{_SUBJECT}/results", query=ResultsQuery, result=list[ItemResult])
+    async def results(self, _: web.Request, query: ResultsQuery) -> web.Response:
+        """How one version, or else the checkpoint at that step, did on each item."""
+        return json_reply(await self._queries.results(query.scale, query.subject, query.version))
 
     @route("GET", "/v1/alerts", query=AlertsQuery, result=list[Alert])
     async def alerts(self, _: web.Request, query: AlertsQuery) -> web.Response:

@@ -17,6 +17,7 @@ from .curator import Curator
 from .delivery import Alertmanager, Webhook
 from .embedded import EmbeddedTransport
 from .http import application
+from .idle import close_idle_runs
 from .messages import Transport
 from .queries import Queries
 from .routes import Routes
@@ -116,11 +117,14 @@ def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[f
         seconds = await smoother.catch_up()
         return _ROUND_SECONDS if seconds is None else max(_SMOOTHING_REST * seconds * worker.is_busy, 0.05)
 
+    async def close_runs() -> float:
+        return await close_idle_runs(worker)
+
     async def tidy() -> float:
         await worker.tidy()
         return _ROUND_SECONDS
 
-    return [merge, refresh, smooth, tidy]
+    return [merge, refresh, smooth, close_runs, tidy]
 
 
 def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:

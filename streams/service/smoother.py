@@ -19,8 +19,9 @@ from ...models.compiled import Array
 from ...models.dynamics.sites import Site
 from ...models.dynamics.trajectory import History, posteriors
 from ...state.loading import StoredPosterior, load_subjects
+from ...state.packing import SITES
 from ...state.stores import Commit, Table
-from ...state.subjects import SITES, Subjects, names_of
+from ...state.subjects import Subjects, names_of
 from .partition import Partition
 from .worker import Worker
 

@@ -121,7 +121,7 @@ class Instrument:
     def current_decision(
         self, subjects: Subjects, subject: str, session: str | None, candidates: Sequence[str] | None
     ) -> Decision:
-        """What the subject should be asked now. After a long gap, or in another session, that is a new test."""
+        """What to ask the subject now. After a long gap, or in another session, that starts a new test."""
         offered = None if candidates is None else tuple(candidates)
         query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
         batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)

@@ -75,7 +75,7 @@ def is_pair(head: Head, own: OwnItem) -> bool:
 
 @subkernel
 def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
-    """A learner's repeats are practice. Only a model's, or those of a subject as steady as one, are reruns."""
+    """A learner's repeats are practice. Those of a model, or of a subject as steady, are reruns."""
     return own.key != 0 and (is_release(observation) or (own.responses > 0 and repeats_itself(head.repeats)))
 
 

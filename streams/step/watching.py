@@ -46,7 +46,7 @@ def ask_for(call: Call, reason: int, row: int) -> None:
 
 @subkernel
 def _follow_episode(lookout: Lookout, watch: Watch, row: int, baseline: Belief) -> None:
-    """An open regression ends when the baseline is back, and pages once it stands out over the whole scale."""
+    """An open regression ends when the baseline is back, and pages once it stands out on its scale."""
     episode = watch.episode
     if episode.state == CALM or episode.score_before == episode.score_before:
         return
