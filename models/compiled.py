@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
-from numba import njit
+from numba import njit, typeof
 from numba.extending import is_jitted, register_jitable
 from numpy.typing import NDArray
 
@@ -67,12 +67,25 @@ def kernel(function: Function) -> Function:
 def subkernel(function: Function) -> Function:
     """Lets kernels call a function that allocates nothing. It compiles faster, and in Python stays Python."""
     _subkernels.add(id(function))
-    return cast(Function, register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function))
+    options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
+    return cast(Function, register_jitable(**options)(function))
 
 
 def allocating_kernel(function: Function) -> Function:
     """Compiles a function that creates arrays."""
     return _compile(function)
+
+
+def with_fixed_types(compiled: Function) -> Function:
+    """For a kernel whose many arguments never change type: working those out costs more than a short call."""
+    entry: Any = None
+
+    def call(*arguments: Any) -> Any:
+        nonlocal entry
+        entry = entry or compiled.compile(tuple(map(typeof, arguments)))  # type: ignore[attr-defined]
+        return entry(*arguments)
+
+    return cast(Function, call)
 
 
 def _compile(function: Function, **options: bool) -> Function:
@@ -93,5 +106,7 @@ def _checksum_of_callees(module: dict[str, Any]) -> int:
         compiled = [value for value in module.values() if is_jitted(value) or id(value) in _subkernels]
         imported = [getattr(function, "py_func", function).__globals__ for function in compiled]
         callees = sorted({_checksum_of_callees(other) for other in imported if other is not module})
-        _checksums[file] = zlib.crc32(Path(file).read_bytes() + repr(callees).encode())
+        _checksums[file] = zlib.crc32(
+            Path(file).read_bytes() + Path(__file__).read_bytes() + repr(callees).encode()
+        )
     return _checksums[file]

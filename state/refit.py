@@ -46,9 +46,8 @@ def is_worthwhile(scale: Scale) -> bool:
 
 
 def _takes_scale_rates(fixed: Array) -> Array:
-    return (
-        np.isnan(fixed["guess"]) & np.isnan(fixed["slip"]) & (fixed["cut_count"] == 0) & (fixed["key"] != 0)
-    )
+    states_none = np.isnan(fixed["guess"]) & np.isnan(fixed["slip"])
+    return np.asarray(states_none & (fixed["cut_count"] == 0) & (fixed["key"] != 0))
 
 
 def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:

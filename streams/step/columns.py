@@ -74,7 +74,11 @@ def batch_of(
             items,
             {s: scale.skill_set(s) for s in dict.fromkeys(r.skill for r in responses)},
         )
-    return Batch(np.frombuffer(packed, Observation.dtype), _candidate_rows(responses, scale), arrivals)
+    return Batch(
+        np.frombuffer(packed, Observation.dtype),
+        _candidate_rows(responses, scale),
+        np.array(arrivals, np.float64),
+    )
 
 
 def _packed(

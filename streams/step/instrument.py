@@ -11,7 +11,7 @@ import numpy as np
 
 from ...models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
 from ...models.bank import MAX_SKILLS
-from ...models.compiled import Array
+from ...models.compiled import Array, with_fixed_types
 from ...models.dynamics.prior import DAY
 from ...models.likelihood import SCORE_TYPES
 from ...state.packing import WATCHES
@@ -28,6 +28,8 @@ from .columns import Batch, Outcome, batch_of
 from .desk import Desk, Results, Setting
 from .kernel import DONE, REVIEW, run
 from .stock import Stock
+
+_run_kernel = with_fixed_types(run)
 
 
 @dataclass(slots=True)
@@ -142,7 +144,7 @@ class Instrument:
         estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
         results, findings = Results(Outcome.zeros(count), estimates, skills), []
         self._place[0] = (0, 0)
-        while (stop := run(batch, subjects.records, setting, results, now, is_query)) != DONE:
+        while (stop := _run_kernel(batch, subjects.records, setting, results, now, is_query)) != DONE:
             if stop == REVIEW:
                 findings += self._review(subjects, responses, batch)
             else:
