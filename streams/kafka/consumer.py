@@ -28,8 +28,8 @@ class Link:
 
     @property
     def generation(self) -> int | None:
-        """Changes at each rebalance, and is None during one."""
-        return self._consumer.settled_rebalances if self._consumer.flow_active else None
+        """Changes at each rebalance, and is None during one and before the first."""
+        return (self._consumer.settled_rebalances or None) if self._consumer.flow_active else None
 
     @property
     def assignment(self) -> list[int]:
@@ -46,8 +46,8 @@ class _NoTables(TableManager):
         """Faust waits a second at the start for tables to be declared, and Ogive has none."""
 
 
-def kafka_app(settings: Settings, read: Callable[[Link], Awaitable[None]]) -> App:
-    """An app that joins the group, and runs `read` from its first assignment on."""
+def kafka_app(settings: Settings) -> App:
+    """An app that joins the group and reads nothing."""
 
     class Thread(driver.AIOKafkaConsumerThread):
         def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
@@ -65,7 +65,12 @@ def kafka_app(settings: Settings, read: Callable[[Link], Awaitable[None]]) -> Ap
             )
 
     class Consumer(driver.Consumer):
-        settled_rebalances = 0
+        def __init__(self, *arguments: Any, **options: Any) -> None:
+            self.settled_rebalances, self.is_connected = 0, asyncio.Event()
+            super().__init__(*arguments, **options)
+
+        async def on_started(self) -> None:
+            self.is_connected.set()
 
         def _new_consumer_thread(self) -> Thread:
             return Thread(self, loop=self.loop, beacon=self.beacon)
@@ -81,7 +86,7 @@ def kafka_app(settings: Settings, read: Callable[[Link], Awaitable[None]]) -> Ap
             """Faust would take the offsets that it does not commit itself for a stall."""
 
         async def _drain_messages(self, fetcher: Any) -> None:
-            await read(Link(self))
+            """Faust's own loop over records."""
 
     class Transport(driver.Transport):
         pass
@@ -93,11 +98,25 @@ def kafka_app(settings: Settings, read: Callable[[Link], Awaitable[None]]) -> Ap
     return app
 
 
-async def run_until_crash(app: App) -> None:
-    """Runs the app until cancelled. Faust only notes a crash, so this raises it."""
-    try:
+async def run_reading(app: App, read: Callable[[Link], Awaitable[None]]) -> None:
+    """Runs the app, and `read` beside it, until cancelled or until either fails."""
+    consumer: Any = app.consumer
+
+    async def keep_membership() -> None:
         await app.start()
-        await app.wait_first(app._crashed, app._stopped)
+        await app.wait_first(app._crashed, app._stopped)  # Faust only notes a crash
         raise app._crash_reason or OSError("the Kafka consumer stopped")
+
+    async def keep_reading() -> None:
+        # Faust would wait for an assignment, and so never hear that the group has refused this worker.
+        await consumer.is_connected.wait()
+        await read(Link(consumer))
+
+    tasks = [asyncio.create_task(keep_membership()), asyncio.create_task(keep_reading())]
+    try:
+        await next(asyncio.as_completed(tasks))
     finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
         await app.stop()

@@ -19,7 +19,7 @@ from ..service.agents import Agents
 from ..service.messages import Answer, Letters, Submission, Topic
 from ..service.worker import Worker
 from ..settings import Settings
-from .consumer import Link, kafka_app, run_until_crash
+from .consumer import Link, kafka_app, run_reading
 from .reader import TICKET_HEADER, Reader
 from .topics import ensure_topics, topic_names
 
@@ -71,11 +71,11 @@ class KafkaTransport:
             self._reader = Reader(worker, agents, link)
             await self._reader.run()
 
-        app = kafka_app(self._settings, read)
+        app = kafka_app(self._settings)
         agents = Agents(app, worker)
         listening = asyncio.create_task(self._listen(worker))
         try:
-            await run_until_crash(app)
+            await run_reading(app, read)
         except KafkaError as error:
             raise OSError(f"Kafka does not let group {self._settings.group} read: {error!r}") from error
         finally:

@@ -13,7 +13,7 @@ from ...state.scale import Baseline, ScaleEvidence
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects
 from ..alerts import AlertBook
-from ..events import Alert, InvalidResponseError, Problem, Response
+from ..events import MAX_RESPONSE_BYTES, Alert, InvalidResponseError, Problem, Response
 from ..review.case import Change, Finding
 from ..review.watches import accept
 from ..step.instrument import Instrument
@@ -76,8 +76,11 @@ class Work:
         """Moves a record to its subject's partition. It may get there twice, so it needs an id."""
         response.id = response.id or self._place(row)
         response.time = float(self._fetch.arrivals[row]) if response.time is None else response.time
-        self._post("responses", [response.subject.encode()], [_json.encode(response)], partition)
-        self._forwarded += 1
+        if len(value := _json.encode(response)) > MAX_RESPONSE_BYTES:
+            self.reject(row, InvalidResponseError("too_large", None, "is too large to move to its partition"))
+        else:
+            self._post("responses", [response.subject.encode()], [value], partition)
+            self._forwarded += 1
 
     def obey(self, row: int, command: Command, instrument: Instrument | None) -> None:
         slot = self._subjects.slot_of(command.scale, command.subject)

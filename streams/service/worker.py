@@ -62,6 +62,8 @@ class Worker:
                 yield not partition.is_lost
             except BaseException as error:
                 self._drop(partition)
+                if isinstance(error, FencedError) and not self.transport.is_reading:
+                    return  # in a rebalance the next owner may be quicker than this one
                 self.metrics.failures += 1
                 if not isinstance(error, Exception) or isinstance(error, StepError):
                     raise
