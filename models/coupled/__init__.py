@@ -1,0 +1,1 @@
+"""Parties that are measured through each other: subjects, judges, tutors and opponents."""
