@@ -1,0 +1,17 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.service.harness")
+
+from tests.service.harness import Service  # noqa: E402
+
+
+@pytest.fixture
+def service(tmp_path, kafka_hosts, redis_url):
+    with Service(tmp_path, kafka_hosts, redis_url) as service:
+        yield service
+
+
+@pytest.fixture
+def embedded(tmp_path):
+    with Service(tmp_path) as service:
+        yield service

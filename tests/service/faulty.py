@@ -1,0 +1,48 @@
+"""`ogive` with faults that a test can set off at an exact moment.
+
+Usage: python faulty.py FILE ARGUMENTS. Once FILE holds a fault such as `SIGKILL after subjects`, the next
+commit that writes to that table has the worker signal itself. Measuring the subject `poison` always fails.
+"""
+
+import os
+import signal
+import sys
+from pathlib import Path
+
+
+def add_faults(order):
+    from ogive.state.stores.redis import RedisStore
+    from ogive.state.stores.sqlite import SqliteStore
+    from ogive.streams.service import delivery
+    from ogive.streams.step.instrument import Instrument
+
+    def strike(moment, changes):
+        name, when, table = order.read_text().split() if order.exists() else (None, None, None)
+        if when == moment and changes.puts.get(table):
+            order.unlink()
+            os.kill(os.getpid(), signal.Signals[name])
+
+    def with_faults(commit):
+        async def faulty_commit(store, partition, epoch, number, changes):
+            strike("before", changes)
+            await commit(store, partition, epoch, number, changes)
+            strike("after", changes)
+
+        return faulty_commit
+
+    def poisoned_step(instrument, subjects, responses, *more, step=Instrument.step, **options):
+        done = step(instrument, subjects, responses, *more, **options)  # so that memory has been changed
+        if any(response.subject == "poison" for response in responses):
+            raise ZeroDivisionError
+        return done
+
+    RedisStore.commit, SqliteStore.commit = with_faults(RedisStore.commit), with_faults(SqliteStore.commit)
+    Instrument.step = poisoned_step
+    delivery.REPLY_SECONDS, delivery.RESEND_SECONDS = 2.0, 2.0
+
+
+if __name__ == "__main__":
+    from ogive.cli.main import app
+
+    add_faults(Path(sys.argv.pop(1)))
+    app()

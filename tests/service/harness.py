@@ -1,0 +1,159 @@
+"""A service of a test's own, and the events to feed it."""
+
+import csv
+import io
+import json
+import secrets
+import signal
+import sys
+import time
+from collections import defaultdict
+from contextlib import ExitStack
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+import urllib3
+from prometheus_client.parser import text_string_to_metric_families
+from redis import Redis
+
+from deploy.worker import worker
+from ogive.streams import Client, Engine, KafkaClient
+
+PATIENCE = 40  # seconds; only a test that fails waits this long
+TOPICS = ("responses", "decisions", "alerts", "rejected")
+DIFFICULTIES = np.linspace(-2, 2, 60)
+# Stated guess and slip rates leave nothing to learn, so the order between subjects does not matter.
+BANK = "item,a,b,guess,slip\n" + "".join(f"q{n},1.2,{b:.3f},0,0\n" for n, b in enumerate(DIFFICULTIES))
+
+
+def until(found):
+    """Waits for a true value, and returns it."""
+    deadline = time.monotonic() + PATIENCE
+    while not (value := found()):
+        assert time.monotonic() < deadline, "it did not happen in time"
+        time.sleep(0.1)
+    return value
+
+
+class Worker:
+    def __init__(self, served, order):
+        self.url, self.process, self.log = served
+        self.client, self._order = Client(self.url), order
+
+    def arm(self, fault):
+        """Sets off a fault of faulty.py at the next commit that it fits."""
+        draft = self._order.with_suffix(".draft")
+        draft.write_text(fault)
+        draft.rename(self._order)
+
+    def wait_for_fault(self):
+        until(lambda: not self._order.exists())
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(PATIENCE)
+
+    def request(self, method, path, body=None, headers=None):
+        body = json.dumps(body) if isinstance(body, dict | list) else body
+        return urllib3.request(
+            method, self.url + path, body=body, headers=headers, retries=False, timeout=PATIENCE
+        )
+
+    def samples(self, name):
+        families = text_string_to_metric_families(self.request("GET", "/metrics").data.decode())
+        return [sample for family in families for sample in family.samples if sample.name == name]
+
+    def metric(self, name):
+        return sum(sample.value for sample in self.samples(name))
+
+    def partitions(self):
+        return {int(sample.labels["partition"]) for sample in self.samples("ogive_consumer_lag")}
+
+    def responses_by_item(self, scale="default"):
+        rows = csv.DictReader(io.StringIO(self.client.export_bank(scale).decode()))
+        return {row["item"]: int(row["responses"]) for row in rows}
+
+
+class Service(ExitStack):
+    """Embedded, unless it is given Kafka and Redis. There it has topics, a group and a prefix of its own."""
+
+    def __init__(self, folder, kafka=None, redis=None, **settings):
+        super().__init__()
+        self.folder, self.name, self.bank = folder, f"t{secrets.token_hex(4)}", folder / "bank.csv"
+        self.bank.write_text(BANK)
+        self.topics = {f"{topic}_topic": f"{self.name}.{topic}" for topic in TOPICS}
+        self.settings, self.hosts = {"data": folder / "data", **settings}, kafka
+        if kafka:
+            own = {"group": self.name, "redis_prefix": self.name, "partitions": 4, "session_timeout": 3}
+            self.settings = {"kafka": kafka, "redis": redis, **own, **self.topics, **self.settings}
+            self.kafka = self.enter_context(KafkaClient(kafka, **self.topics))
+            self.redis = self.enter_context(Redis.from_url(redis))
+
+    def start(self, **settings):
+        order = self.folder / f"fault-{secrets.token_hex(4)}"
+        command = [sys.executable, str(Path(__file__).with_name("faulty.py")), str(order)]
+        served = self.enter_context(worker(self.folder, self.settings | settings, command=command))
+        self.callback(served.process.send_signal, signal.SIGKILL)  # quicker, and also ends a frozen one
+        return Worker(served, order)
+
+    def start_two(self, **settings):
+        first, second = self.start(**settings), self.start(**settings)
+        until(lambda: len(first.partitions()) == len(second.partitions()) == 2)
+        return first, second
+
+    def send(self, events):
+        """Through Kafka, with no ids added that would hide a response counted twice."""
+        self.kafka.send_encoded((event["subject"], json.dumps(event).encode()) for event in events)
+
+    def decisions(self, count):
+        return list(islice(self.kafka.decisions(idle=PATIENCE), count))
+
+    def stored(self):
+        """Every byte that the store holds."""
+        if not self.hosts:
+            return b"".join(file.read_bytes() for file in self.settings["data"].iterdir())
+        tables = [self.redis.hgetall(key) for key in self.redis.scan_iter(f"{self.name}:*")]
+        return b"".join(field + value for table in tables for field, value in table.items())
+
+
+def answers(rounds, subjects=40, seed=0, **fields):
+    """In each round every subject answers one item. There is no feedback, whose effect would be learned."""
+    random = np.random.default_rng(seed)
+    abilities, events = random.normal(size=subjects), []
+    for turn in range(rounds):
+        for subject, item in enumerate(random.integers(len(DIFFICULTIES), size=subjects)):
+            score = int(random.logistic() < 1.2 * (abilities[subject] - DIFFICULTIES[item]))
+            event = {"subject": f"s{subject}", "item": f"q{item}", "score": score, "time": 1.7e9 + 20 * turn}
+            events.append(event | {"feedback": False} | fields)
+    return events
+
+
+def spell(subject, share_right, count=400, **fields):
+    """One-off prompts at a steady rate of success, so that a change between two spells raises an alert."""
+    scores = np.diff(np.floor(share_right * np.arange(count + 1)))
+    return [{"subject": subject, "score": score, **fields} for score in scores.tolist()]
+
+
+def collapse(subject, **fields):
+    return spell(subject, 0.85, **fields) + spell(subject, 0.2, 200, **fields)
+
+
+def by_subject(decisions):
+    grouped = defaultdict(list)
+    for decision in decisions:
+        grouped[decision.subject].append(decision)
+    return grouped
+
+
+def assert_exact(service, reader, events):
+    """Each response has had its one decision, in order, and the state is that of a single engine."""
+    engine = Engine(service.bank)
+    expected = by_subject(engine.respond_many(events))
+    assert by_subject(service.decisions(len(events))) == expected
+    for subject in expected:
+        assert reader.client.subject(subject) == engine.subject(subject)

@@ -1,0 +1,154 @@
+"""One contract for both stores."""
+
+import asyncio
+import secrets
+
+import pytest
+from redis import Redis
+
+from deploy.services import redis
+from ogive.state.format import StoreError
+from ogive.state.stores import HOME, Claim, Commit, FencedError, Table
+from ogive.state.stores.redis import RedisStore
+from ogive.state.stores.sqlite import SqliteStore
+
+
+class Blocking:
+    """Calls a store's coroutines from plain code."""
+
+    def __init__(self, make, run):
+        self._make, self._run, self.store = make, run, make()
+
+    def __getattr__(self, name):
+        return lambda *arguments: self._run(getattr(self.store, name)(*arguments))
+
+    def reopen(self):
+        self.close()
+        self.store = self._make()
+
+
+@pytest.fixture
+def run():
+    with asyncio.Runner() as runner:
+        yield runner.run
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store(request, tmp_path, run):
+    if request.param == "redis":
+        url, prefix = request.getfixturevalue("redis_url"), secrets.token_hex(4)
+        store = Blocking(lambda: RedisStore(url, prefix), run)
+    else:
+        store = Blocking(lambda: SqliteStore(tmp_path / "new" / "store.sqlite"), run)
+    yield store
+    store.close()
+
+
+def changes(puts=(), drops=(), table=Table.SUBJECTS):
+    commit = Commit()
+    commit.puts[table].update(puts)
+    commit.drops[table] += drops
+    return commit
+
+
+def test_a_claim_finds_what_the_last_commit_left(store):
+    assert store.claim(3) == Claim(epoch=1, commits=0, offset=None, outbox=None)
+    commit = changes({b"a\xff\x00": b"\x00\xfe", b"empty": b""})
+    commit.puts[Table.PROGRESS] = {b"offset": b"0", b"outbox": b"letters"}
+    store.commit(3, 1, 1, commit)
+    store.reopen()
+    assert store.claim(3) == Claim(epoch=2, commits=1, offset=0, outbox=b"letters")
+    assert store.get(3, Table.SUBJECTS, [b"empty", b"absent", b"a\xff\x00"]) == [b"", None, b"\x00\xfe"]
+    assert store.read_all(2, Table.SUBJECTS) == store.read_all(3, Table.PAGES) == {}
+
+
+def test_a_later_claim_fences_an_earlier_one(store):
+    stale, _ = store.claim(0), store.claim(1)
+    store.claim(0)
+    with pytest.raises(FencedError):
+        store.commit(0, stale.epoch, 1, changes({b"a": b"stale"}))
+    store.commit(1, 1, 1, changes({b"a": b"kept"}))
+    assert [store.get(each, Table.SUBJECTS, [b"a"]) for each in (0, 1)] == [[None], [b"kept"]]
+
+
+def test_a_commit_may_be_repeated_but_not_skipped_or_made_late(store):
+    epoch = store.claim(0).epoch
+    store.commit(0, epoch, 1, changes({b"a": b"1"}))
+    store.commit(0, epoch, 2, changes({b"a": b"2"}))
+    store.drop(0, Table.SUBJECTS, [b"a"])
+    store.commit(0, epoch, 2, changes({b"a": b"2"}))
+    for number in (1, 4):
+        with pytest.raises(FencedError):
+            store.commit(0, epoch, number, changes({b"a": b"wrong"}))
+    assert (store.read_all(0, Table.SUBJECTS), store.claim(0).commits) == ({}, 2)
+
+
+def test_a_large_commit_drops_before_it_puts(store):
+    epoch, entries = store.claim(0).epoch, {b"%d" % n: b"v%d" % n for n in range(20_001)}
+    store.commit(0, epoch, 1, changes(entries))
+    assert store.read_all(0, Table.SUBJECTS) == entries
+    commit = changes({b"7": b"again"}, drops=list(entries))
+    commit.puts[Table.PAGES] = {b"p": b"page"}
+    store.commit(0, epoch, 2, commit)
+    assert store.read_all(0, Table.SUBJECTS) == {b"7": b"again"}
+    found = store.read(0, {Table.SUBJECTS: [b"7", b"8"], Table.STALE: [], Table.PAGES: [b"p"]})
+    assert found == {Table.SUBJECTS: [b"again", None], Table.STALE: [], Table.PAGES: [b"page"]}
+
+
+def test_nothing_asked_is_nothing_done(store):
+    store.commit(0, store.claim(0).epoch, 1, Commit())
+    store.drop(0, Table.BANKS, [])
+    store.put_missing(0, Table.BANKS, {})
+    assert (store.get(0, Table.BANKS, []), store.read(0, {Table.BANKS: []})) == ([], {Table.BANKS: []})
+
+
+def test_put_missing_keeps_what_is_there(store):
+    store.put_missing(0, Table.BANKS, {b"a": b"first"})
+    store.put_missing(0, Table.BANKS, {b"a": b"second", b"b": b"second"})
+    assert store.read_all(0, Table.BANKS) == {b"a": b"first", b"b": b"second"}
+
+
+@pytest.mark.parametrize("scale", [b"a", b"a*", b"?", b"[a]", b"\\", "é".encode()])
+def test_a_sample_holds_one_prefix_only(store, scale):
+    scales = {scale, b"a", b"ab", b"b"}
+    store.put_missing(
+        0, Table.SUBJECTS, {b"%b\xff%d" % (each, n): each for each in scales for n in range(30)}
+    )
+    assert list(store.sample(0, Table.SUBJECTS, scale + b"\xff", 10).values()) == [scale] * 10
+    assert list(store.sample(0, Table.SUBJECTS, scale + b"\xff", 99).values()) == [scale] * 30
+
+
+def test_a_store_keeps_its_identity_and_refuses_another_layout(store):
+    store.open(4, "answers")
+    identity = store.store.identity
+    store.reopen()
+    store.open(4, "answers")
+    assert store.store.identity == identity != ""
+    with pytest.raises(StoreError, match=r"made for 4 partitions.*now have 8"):
+        store.open(8, "answers")
+    with pytest.raises(StoreError, match="offsets in answers, not grades"):
+        store.open(4, "grades")
+    store.commit(HOME, store.claim(HOME).epoch, 1, changes({b"format": b"999"}, table=Table.LAYOUT))
+    with pytest.raises(StoreError, match="format 999"):
+        store.open(4, "answers")
+
+
+def test_a_file_serves_one_service_at_a_time(tmp_path, run):
+    first = SqliteStore(tmp_path / "store.sqlite")
+    with pytest.raises(StoreError, match="another service is using it"):
+        SqliteStore(tmp_path / "store.sqlite")
+    run(first.close())
+
+
+def test_a_full_redis_refuses_a_commit_whole_and_one_that_evicts_is_refused(tmp_path, run):
+    with redis(tmp_path) as url, Redis.from_url(url) as admin:
+        store = Blocking(lambda: RedisStore(url, "full"), run)
+        store.commit(0, store.claim(0).epoch, 1, changes({b"a": b"1"}))
+        admin.config_set("maxmemory", 1)
+        with pytest.raises(OSError, match="maxmemory"):
+            store.commit(0, 1, 2, changes({b"b": b"2"}, drops=[b"a"]))
+        admin.config_set("maxmemory", 10**9, "maxmemory-policy", "allkeys-lru")
+        assert (store.read_all(0, Table.SUBJECTS), store.claim(0).commits) == ({b"a": b"1"}, 1)
+        with pytest.raises(StoreError, match="noeviction"):
+            store.open(1, "answers")
+        store.close()
