@@ -82,7 +82,7 @@ def compare(
             runs = evals.find_runs(files, old, new, reading, **chosen)
         else:
             runs = [evals.read_run(path, reading, **chosen) for path in _existing(old, new)]
-        if lower_is_better is None and _settings_say_lower_is_better(config, runs[1].scale):
+        if lower_is_better is None and url is None and _settings_say_lower_is_better(config, runs[1].scale):
             lower_is_better = True
         result = evals.compare(
             *runs,

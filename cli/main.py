@@ -9,6 +9,7 @@ from .replay import replay
 from .send import send
 from .serve import serve
 from .simulate import simulate
+from .subset import estimate, subset
 
 app = typer.Typer(
     help="Measure the ability of people and AI models while their answers are still arriving.",
@@ -29,4 +30,6 @@ app.command()(send)
 app.command()(replay)
 app.command()(calibrate)
 app.command()(compare)
+app.command()(subset)
+app.command()(estimate)
 app.command()(simulate)

@@ -36,7 +36,8 @@ class Curves(NamedTuple):
         """(thetas, items)"""
         rises = np.tanh(self.a[:, None] / 2 * (thetas[:, None, None] - self.cuts))
         mean_rise = rises[..., 0] if self.cuts.shape[1] == 1 else np.nanmean(rises, axis=2)
-        return np.clip(self.guess + self.span * (1 + mean_rise) / 2, _NEARLY_CERTAIN, 1 - _NEARLY_CERTAIN)
+        expected: Vector = self.guess + self.span * (1 + mean_rise) / 2
+        return expected.clip(_NEARLY_CERTAIN, 1 - _NEARLY_CERTAIN)
 
 
 class Ability(NamedTuple):

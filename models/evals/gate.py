@@ -45,7 +45,7 @@ def paired(old: Vector, new: Vector) -> Evidence:
     0.125
     """
     found, moves = paired_change(Earlier.of_one_run(old), new), new - old
-    moved, items = np.count_nonzero(moves), len(moves)
+    moved, items = int(np.count_nonzero(moves)), len(moves)
     # The normal tail is too thin for a handful of flips, which all go one way once in 2^moved times.
     p_value = max(found.p_value, 0.5 ** max(moved, 1))
     against_the_trend = min(np.sum(moves[moves > 0] ** 2), np.sum(moves[moves < 0] ** 2))

@@ -103,13 +103,17 @@ def compare(
     bank = bank if bank is None or isinstance(bank, Bank) else read_bank(bank)
     _require_one_metric(old, new)
     lower = _logs_say_lower_is_better(old, new) if lower_is_better is None else lower_is_better
+    if lower and (old.oriented or new.oriented):
+        raise ValueError(
+            "a service turns its scores itself: set `lower_is_better` on its scale, and not here"
+        )
     table = old.items.join(
         new.items, "item", how="full", coalesce=True, suffix="_new", maintain_order="left_right"
     )
     before, after = _coverage(old, table, ""), _coverage(new, table, "_new")
     bank = bank if before.missing and after.missing else None
     notes = [*old.notes, *new.notes, *_remarks(old, new)]
-    measure = _paired(lower) if bank is None else _linked(bank, table["item"], lower, notes)
+    measure = _paired if bank is None else _linked(bank, table["item"], notes)
     parts = _parts(table)
 
     def changes(old_scores: pl.Expr, new_scores: pl.Expr) -> list[Change]:
@@ -151,18 +155,14 @@ def compare(
 Measure = Callable[[Vector, Vector], gate.Evidence | None]
 
 
-def _paired(lower_is_better: bool) -> Measure:
-    def measure(scores: Vector, rows: Vector) -> gate.Evidence | None:
-        old, new = 1 - scores[:, rows] if lower_is_better else scores[:, rows]
-        both = ~np.isnan(old + new)
-        # Means of the same samples in another order differ in their last bits, which is no flip.
-        return gate.paired(old[both].round(12), new[both].round(12)) if both.any() else None
-
-    return measure
+def _paired(scores: Vector, rows: Vector) -> gate.Evidence | None:
+    old, new = scores[:, rows]
+    both = ~np.isnan(old + new)
+    return gate.paired(old[both], new[both]) if both.any() else None
 
 
-def _linked(bank: Bank, items: pl.Series, lower_is_better: bool, notes: list[str]) -> Measure:
-    place = {bank.items[at]: at for at in np.flatnonzero(np.isfinite(bank.b))}
+def _linked(bank: Bank, items: pl.Series, notes: list[str]) -> Measure:
+    place = {item: at for at, item in enumerate(bank.items) if np.isfinite(bank.b[at])}
     places = np.array([place.get(item, -1) for item in items])
     if unknown := items.filter(places < 0).to_list():
         notes.append(
@@ -174,8 +174,7 @@ def _linked(bank: Bank, items: pl.Series, lower_is_better: bool, notes: list[str
         rows = rows[places[rows] >= 0]
         if np.isnan(scores[:, rows]).all(axis=1).any():
             return None
-        found = gate.linked(curves.of_items(places[rows]), *scores[:, rows])
-        return found._replace(before=1 - found.before, change=-found.change) if lower_is_better else found
+        return gate.linked(curves.of_items(places[rows]), *scores[:, rows])
 
     return measure
 
@@ -203,6 +202,8 @@ def _parts(table: pl.DataFrame) -> list[Part]:
 def _changes(
     parts: list[Part], measure: Measure, scores: Vector, rate: float, margin: float, lower_is_better: bool
 ) -> list[Change]:
+    # Means of the same samples in another order differ in their last bits, which is no flip.
+    scores = (1 - scores if lower_is_better else scores).round(12)
     measured = [(kind, name, evidence) for kind, name, rows in parts if (evidence := measure(scores, rows))]
     if not measured:
         return []

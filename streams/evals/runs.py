@@ -45,6 +45,7 @@ class Run:
     items: pl.DataFrame
     logs: Sequence[RunInfo] = ()
     notes: list[str] = field(default_factory=list)
+    oriented: bool = False  # a service has already turned the scores so that higher is better
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Results:
             ):
                 raise
             rows = read_table(files, {**(overrides or {}), "subject": subject})
-        optional = {"version": pl.String, "step": pl.Float64, "skill": _NAMES, "tags": _NAMES}
+        optional: dict[str, Any] = {"version": pl.String, "step": pl.Float64, "skill": _NAMES, "tags": _NAMES}
         optional |= dict.fromkeys(("error", "group", "id"), pl.String)
         rows = rows.with_columns(
             pl.lit(None, kind).alias(name) for name, kind in optional.items() if name not in rows
@@ -159,9 +160,15 @@ def find_runs(
 def service_run(client: "Client", subject: str, version: str, scale: str = "default") -> Run:
     """What a running service holds of one version or step."""
     rows = [
-        (one.item, one.score, one.samples, one.errors, 0, [one.skill] if one.skill else None, None)
+        (
+            one.item,
+            one.score,
+            one.samples + one.errors,
+            one.errors,
+            0,
+            [one.skill] if one.skill else None,
+            None,
+        )
         for one in client.results(subject, scale, version=version)
     ]
-    if not rows:
-        raise ValueError(f"{client.url} has no results of {subject!r} at the version or step {version!r}")
-    return Run(version, scale, pl.DataFrame(rows, _COLUMNS, orient="row"))
+    return Run(version, scale, pl.DataFrame(rows, _COLUMNS, orient="row"), oriented=True)

@@ -1,0 +1,103 @@
+"""`ogive subset` picks the items worth running, and `ogive estimate` gives the full score from their run."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from .calibrate import _check_targets
+from .terminal import (
+    BankFile,
+    MaxScore,
+    Metric,
+    MinScore,
+    err,
+    out,
+    overrides_of,
+    reporting_bad_input,
+    waiting,
+)
+
+if TYPE_CHECKING:
+    from ..streams.evals import Benchmark
+    from ..streams.files.columns import Overrides
+
+_EARLIER = "Earlier runs of the whole benchmark: files of responses, eval logs or folders of logs."
+OneScale = Annotated[str | None, typer.Option(help="Take only this scale.")]
+
+
+def subset(
+    earlier: Annotated[list[Path] | None, typer.Argument(help=_EARLIER)] = None,
+    size: Annotated[int, typer.Option("--size", "-k", min=1, help="How many items to pick.")] = 50,
+    bank: BankFile = None,
+    target: Annotated[
+        Path | None, typer.Option("--out", metavar="FILE.csv", help="Write here, and not to the terminal.")
+    ] = None,
+    scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+) -> None:
+    """Pick the fixed items that best predict the full score, from earlier runs or a bank."""
+    import polars as pl
+
+    from ..streams.files import write_csv
+
+    with reporting_bad_input(), waiting():
+        _check_targets([target], [*(earlier or []), bank])
+        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        benchmark = _benchmark(earlier, bank, reading, scale)
+        write_csv(pl.DataFrame({"item": benchmark.subset(size)}), target or typer.get_binary_stream("stdout"))
+        err.print(f"picked {size:,} of {len(benchmark.items):,} items")
+        if accuracy := benchmark.accuracy(size):
+            err.print(
+                f"on {accuracy.runs} held-out runs the full score was missed by {100 * accuracy.error:.1f}"
+                f" points on average; {size:,} random items miss it by {100 * accuracy.random_error:.1f}"
+            )
+
+
+def estimate(
+    run: Annotated[Path, typer.Argument(help="A run of some of the benchmark's items.")],
+    earlier: Annotated[list[Path] | None, typer.Option("--from", metavar="FILE", help=_EARLIER)] = None,
+    bank: BankFile = None,
+    output: Annotated[Literal["text", "json"], typer.Option("--format", case_sensitive=False)] = "text",
+    subject: Annotated[str | None, typer.Option(help="Take only this subject of the run's file.")] = None,
+    version: Annotated[str | None, typer.Option(help="Take only this version of it.")] = None,
+    step: Annotated[int | None, typer.Option(help="Take only this step of it.")] = None,
+    scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+) -> None:
+    """Estimate the score on a whole benchmark from a run of some of its items."""
+    import msgspec
+
+    from ..streams.evals import read_run
+
+    with reporting_bad_input(), waiting():
+        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        found = read_run(run, reading, scale=scale, subject=subject, version=version, step=step)
+        benchmark = _benchmark(earlier, bank, reading, scale)
+        result = benchmark.estimate(dict(found.items["item", "score"].rows()))
+    for remark in dict.fromkeys([*found.notes, *(line for log in found.logs for line in log.remarks())]):
+        err.print(remark)
+    if output == "json":
+        typer.echo(msgspec.json.format(msgspec.json.encode(result)))
+        return
+    out.print(f"full score: {result.score:.1f} points (95% interval {result.low:.1f} to {result.high:.1f})")
+    out.print(f"ability: {result.theta:z.2f} (se {result.se:.2f})")
+    out.print(
+        f"from {result.items:,} of {len(benchmark.items):,} items; {len(result.errors):,} gave no score"
+    )
+
+
+def _benchmark(
+    earlier: list[Path] | None, bank: Path | None, reading: "Overrides", scale: str | None
+) -> "Benchmark":
+    from ..streams.evals import Benchmark
+
+    if earlier and not bank:
+        return Benchmark.from_results(earlier, reading, scale)
+    if bank and not earlier:
+        return Benchmark.from_bank(bank)
+    raise ValueError("give either earlier runs or --bank")
