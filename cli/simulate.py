@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 _METHODS, _SUBJECTS = "Methods", "Subjects"
 _SHOWN_STEPS = (5, 10, 20)
+_FEW_SUBJECTS = 30
 
 
 def simulate(
@@ -132,6 +133,8 @@ def simulate(
 
         table = pl.concat(outcome.table() for outcome in outcomes)
         summary = [_describe(study, model, guess, slip, known_noise), *study.notes]
+        if len(study.subjects) < _FEW_SUBJECTS:
+            summary.append(f"with under {_FEW_SUBJECTS} subjects tested, the intervals are too narrow")
         summary += [
             "with {}, the live engine learned a guess rate of {:.1%} and a slip rate of {:.1%}".format(
                 outcome.method.selector, *outcome.learned_noise

@@ -142,6 +142,11 @@ def test_the_seed_decides_the_result():
     assert not first.equals(other)
 
 
+def test_few_subjects_come_with_a_warning():
+    assert "intervals are too narrow" in steps_of("--subjects 29 --length 1 --estimator ml")[1]
+    assert "intervals are too narrow" not in steps_of("--subjects 30 --length 1 --estimator ml")[1]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
