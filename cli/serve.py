@@ -12,6 +12,25 @@ from .terminal import BankFile, Config, Kafka, out, reporting_bad_input, run_asy
 if TYPE_CHECKING:
     from ..streams.settings import Settings
 
+_REPEAT_SECONDS = 10
+
+
+class _NoRepeats(logging.Filter):
+    """While a broker is down, aiokafka says so some seventy times a second."""
+
+    def __init__(self) -> None:
+        self._last_at: dict[tuple[str, int], float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        place = record.pathname, record.lineno
+        if (
+            record.name.startswith("aiokafka")
+            and record.created < self._last_at.get(place, 0) + _REPEAT_SECONDS
+        ):
+            return False
+        self._last_at[place] = record.created
+        return True
+
 
 def serve(
     port: Annotated[int | None, typer.Option(help="The HTTP port.", show_default="8000")] = None,
@@ -29,7 +48,9 @@ def serve(
     """Run the service: on Kafka and Redis if both are given, and else embedded, on a SQLite file."""
     from ..streams.settings import load_settings
 
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s")
+    handler = logging.StreamHandler()
+    handler.addFilter(_NoRepeats())
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(name)s: %(message)s", handlers=[handler])
     logging.getLogger("Ogive").setLevel(logging.INFO)
     logging.getLogger("aiokafka").setLevel(logging.CRITICAL)  # until Kafka is reached: one line says why not
     with reporting_bad_input():

@@ -18,6 +18,7 @@ from ..settings import Settings
 Result = TypeVar("Result")
 
 _FETCH_BYTES = 2 * 1024 * 1024  # for each partition
+_STOP_SECONDS = 5
 
 
 class Link:
@@ -30,6 +31,10 @@ class Link:
     def generation(self) -> int | None:
         """Changes at each rebalance, and is None during one and before the first."""
         return (self._consumer.settled_rebalances or None) if self._consumer.flow_active else None
+
+    @property
+    def reaches_group(self) -> bool:
+        return self._consumer._thread._ensure_consumer()._coordinator.coordinator_id is not None
 
     @property
     def assignment(self) -> list[int]:
@@ -63,6 +68,10 @@ def kafka_app(settings: Settings) -> App:
                 heartbeat_interval_ms=int(settings.session_timeout * 100),
                 metadata_max_age_ms=30_000,
             )
+
+        async def on_thread_stop(self) -> None:
+            """With no broker, aiokafka's `stop` hangs or is cancelled, and the thread would never end."""
+            await asyncio.wait([asyncio.create_task(super().on_thread_stop())], timeout=_STOP_SECONDS)
 
     class Consumer(driver.Consumer):
         def __init__(self, *arguments: Any, **options: Any) -> None:

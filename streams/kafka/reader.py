@@ -58,15 +58,19 @@ class Reader:
 
     @property
     def is_reading(self) -> bool:
+        return self._is_positioned and self._link.reaches_group
+
+    @property
+    def _is_positioned(self) -> bool:
         return self._generation is not None and self._generation == self._link.generation
 
     async def run(self) -> None:
         while True:
-            if not self.is_reading or any(each.is_lost for each in self._positioned.values()):
+            if not self._is_positioned or any(each.is_lost for each in self._positioned.values()):
                 await self._position()
             # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
             fetched = await self._link.call(lambda consumer: consumer.getmany(timeout_ms=_POLL_MILLISECONDS))
-            if self.is_reading:
+            if self._is_positioned:
                 await self._process(fetched)
                 self._report_progress()
 

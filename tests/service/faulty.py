@@ -1,7 +1,8 @@
 """`ogive` with faults that a test can set off at an exact moment.
 
 Usage: python faulty.py FILE ARGUMENTS. Once FILE holds a fault such as `SIGKILL after subjects`, the next
-commit that writes to that table has the worker signal itself. Measuring the subject `poison` always fails.
+commit that writes to that table (with `-subjects`, that drops from it) has the worker signal itself.
+Measuring the subject `poison` always fails, and so does the trajectory of one that has reached step 666.
 """
 
 import os
@@ -18,7 +19,7 @@ def add_faults(order):
 
     def strike(moment, changes):
         name, when, table = order.read_text().split() if order.exists() else (None, None, None)
-        if when == moment and changes.puts.get(table):
+        if when == moment and (changes.drops if table[0] == "-" else changes.puts).get(table.lstrip("-")):
             order.unlink()
             os.kill(os.getpid(), signal.Signals[name])
 
@@ -41,7 +42,20 @@ def add_faults(order):
     delivery.REPLY_SECONDS, delivery.RESEND_SECONDS = 2.0, 2.0
 
 
-if __name__ == "__main__":
+def poison_trajectories():
+    from ogive.streams.service import smoother
+
+    def poisoned(histories, dynamics, posteriors=smoother.posteriors):
+        if any(666 in history.sites["position"] for history in histories):
+            raise ZeroDivisionError
+        return posteriors(histories, dynamics)
+
+    smoother.posteriors = poisoned
+
+
+if __name__ == "__mp_main__":
+    poison_trajectories()
+elif __name__ == "__main__":
     from ogive.cli.main import app
 
     add_faults(Path(sys.argv.pop(1)))

@@ -94,8 +94,10 @@ class Service(ExitStack):
             self.kafka = self.enter_context(KafkaClient(kafka, **self.topics))
             self.redis = self.enter_context(Redis.from_url(redis))
 
-    def start(self, **settings):
+    def start(self, fault=None, **settings):
         order = self.folder / f"fault-{secrets.token_hex(4)}"
+        if fault:
+            order.write_text(fault)
         command = [sys.executable, str(Path(__file__).with_name("faulty.py")), str(order)]
         served = self.enter_context(worker(self.folder, self.settings | settings, command=command))
         self.callback(served.process.send_signal, signal.SIGKILL)  # quicker, and also ends a frozen one

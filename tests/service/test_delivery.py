@@ -11,7 +11,7 @@ import urllib3
 
 from deploy.processes import free_ports
 from deploy.services import alertmanager
-from ogive.streams import Engine, Response
+from ogive.streams import Response
 from tests.service.harness import PATIENCE, collapse, spell, until
 
 
@@ -20,8 +20,8 @@ class Webhook(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.url = f"http://127.0.0.1:{self.server_port}/hooks/hunter2?key=a%2Fb"
-        self.status_for, self.taken, self.paths = lambda alert: 200, [], []
+        self.url = f"http://me:hunter2@127.0.0.1:{self.server_port}/hooks/hunter2?key=a%2Fb"
+        self.status_for, self.taken, self.requests = lambda alert: 200, [], []
 
     def statuses(self, name):
         """In the order that they first came."""
@@ -31,7 +31,7 @@ class Webhook(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         alert = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self.server.paths.append(self.path)
+        self.server.requests.append((self.path, self.headers["Authorization"]))
         if status := self.server.status_for(alert):
             self.server.taken += [alert] * (status == 200)
             self.send_response(status)
@@ -91,7 +91,7 @@ def test_the_webhook_gets_every_change_despite_crashes_and_outages(either, webho
     ]
     assert worker.request("GET", "/v1/alerts?name=accepted").json()[0] in webhook.taken
     assert accepted.id in {alert["id"] for alert in webhook.taken}
-    assert set(webhook.paths) == {"/hooks/hunter2?key=a%2Fb"}
+    assert set(webhook.requests) == {("/hooks/hunter2?key=a%2Fb", "Basic bWU6aHVudGVyMg==")}
 
 
 def test_a_slow_or_choosy_webhook_holds_nothing_else_up(embedded, webhook):
@@ -99,7 +99,7 @@ def test_a_slow_or_choosy_webhook_holds_nothing_else_up(embedded, webhook):
     webhook.status_for = lambda alert: is_awake.wait(PATIENCE) and None
     worker = embedded.start(webhook=webhook.url)
     send(worker, [event for number in range(10) for event in collapse(f"refused {number}")])
-    until(lambda: webhook.paths)
+    until(lambda: webhook.requests)
     assert send(worker, collapse("taken"))[-1].sequence == 600
     until(lambda: "did not answer: TimeoutError" in worker.log.read_text())
 
@@ -149,13 +149,19 @@ def test_alertmanager_shows_exactly_what_is_firing(either):
 
 
 def test_a_rise_in_severity_replaces_the_alert(embedded, webhook):
-    [port], engine, events = free_ports(1), Engine(), iter(spell("gpt", 0.85) + spell("gpt", 0.6, 1000))
+    [port] = free_ports(1)
     with watching(embedded.folder, port) as firing:
         worker = embedded.start(alertmanager=f"http://127.0.0.1:{port}", webhook=webhook.url)
+
+        def answer_until(severity):
+            send(worker, spell("gpt", 0.5, 10))
+            return [alert.severity for alert in worker.client.alerts()] == [severity]
+
+        # Among many subjects, a regression needs more evidence to page than to be raised.
+        send(worker, [{"subject": f"s{number}", "score": number % 2} for number in range(2000)])
+        send(worker, spell("gpt", 0.85))
         for severity in ("warning", "critical"):
-            while [alert.severity for alert in engine.alerts] != [severity]:
-                engine.respond(event := next(events))
-                send(worker, [event])
+            assert any(answer_until(severity) for _ in range(200))
             until(lambda wanted=severity: [each["labels"]["severity"] for each in firing()] == [wanted])
     until(lambda: [alert["severity"] for alert in webhook.taken] == ["warning", "critical"])
 

@@ -200,6 +200,13 @@ def test_a_trajectory_is_never_older_than_the_last_response(running, client, sca
     assert client.trajectory("ada", scale, forecast=[86400.0 * 400]) == trajectory
 
 
+def test_a_trajectory_that_fails_holds_up_no_other(worker, client, scale):
+    client.send_many(Response(f"s{step}", 1, scale=scale, step=step) for step in range(664, 669))
+    reply = worker.request("GET", f"/v1/scales/{scale}/subjects/s666/trajectory")
+    assert (reply.status, reply.json()["error"]) == (500, "the service failed; its log has the cause")
+    until(lambda: worker.metric("ogive_stale_posteriors") == 0)
+
+
 def test_alerts_are_listed_accepted_and_shown(running, worker, client, scale):
     name = "<b>gpt</b>"
     client.send_many(responses(collapse(name), scale=scale))
@@ -296,4 +303,3 @@ def test_it_describes_itself(worker):
     validate(description)
     assert description["paths"]["/v1/scales/{scale}/subjects/{subject}"].keys() == {"get", "delete"}
     assert all(operation["summary"] for path in description["paths"].values() for operation in path.values())
-    assert "Traceback" not in worker.log.read_text()

@@ -6,19 +6,21 @@ import json
 from itertools import islice
 
 import pytest
+from aiokafka import AIOKafkaConsumer
+from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust import App
 from faust.tables import TableManager
 from faust.transport.consumer import Fetcher
 from faust.transport.drivers import aiokafka as driver
 from kafka import KafkaAdminClient, KafkaProducer
 
-from deploy.processes import StartError
+from deploy.processes import StartError, free_ports
 from deploy.services import deny_topic_creation, kafka
-from ogive.streams import Engine, RefusedError, Response
+from ogive.streams import RefusedError, Response
 from ogive.streams.events import MAX_RESPONSE_BYTES
 from ogive.streams.kafka.consumer import kafka_app
 from ogive.streams.settings import Settings
-from tests.service.harness import PATIENCE, Service, answers, assert_exact, by_subject, until
+from tests.service.harness import PATIENCE, Service, answers, assert_exact, until
 
 BAD_RECORDS = [
     (b"{oops", "not_json", None),
@@ -91,17 +93,17 @@ def test_records_on_any_partition_reach_one_state_once(service):
     # As text, this list is four times as long, and too long for Kafka.
     swelling = b'{"subject": "big", "error": [%b]}' % b",".join([b"1e15"] * 100_000)
     scattered = [(number // 10 % 4, json.dumps(event).encode()) for number, event in enumerate(events)]
-    doomed = service.start()
-    doomed.arm("SIGKILL after progress")  # so that what it has forwarded may be forwarded again
-    produce(service, [*((partition, swelling) for partition in range(4)), *scattered])
+    produce(service, scattered)
+    doomed = service.start(
+        fault="SIGKILL before -progress"
+    )  # its outbox has been published, and will be again
     doomed.process.wait(PATIENCE)
 
     worker = service.start()
-    until(lambda: sum(decision.subject != "big" for decision in service.kafka.decisions(idle=0.5)) >= 120)
-    until(lambda: worker.metric("ogive_consumer_lag") == 0)
+    produce(service, [(partition, swelling) for partition in range(4)])
+    assert [each.cause for each in islice(service.kafka.rejections(idle=PATIENCE), 3)] == ["too_large"] * 3
+    until(lambda: worker.metric("ogive_duplicates_total") and worker.metric("ogive_consumer_lag") == 0)
     assert {worker.client.subject(f"s{number}").responses for number in range(10)} == {12}
-    assert 0 < worker.metric("ogive_forwarded_total") < len(events)
-    assert [each.cause for each in service.kafka.rejections(idle=1)] == ["too_large"] * 3
 
 
 def test_aborted_transactions_do_not_count(service):
@@ -155,15 +157,25 @@ def test_a_topic_that_no_longer_fits_the_store_is_refused(service):
         service.start()
 
 
-def test_it_needs_no_right_to_create_topics_that_exist(tmp_path, redis_url):
-    with kafka(tmp_path, authorizer=True) as hosts, Service(tmp_path, hosts, redis_url) as service:
-        create(service, responses=3, decisions=1, alerts=1, rejected=1)
-        deny_topic_creation(hosts)
-        with pytest.raises(StartError, match="error: topic absent does not exist and could not be created"):
-            service.start(alerts_topic="absent")
-        service.start(bank=service.bank)
-        service.send(events := answers(3))
-        assert by_subject(service.decisions(120)) == by_subject(Engine(service.bank).respond_many(events))
+def test_a_broker_that_creates_no_topics_and_then_goes_away(tmp_path, redis_url):
+    [port], events = free_ports(1), answers(3)
+    with Service(tmp_path, f"127.0.0.1:{port}", redis_url) as service:
+        with kafka(tmp_path, port, authorizer=True) as hosts:
+            create(service, responses=3, decisions=1, alerts=1, rejected=1)
+            deny_topic_creation(hosts)
+            with pytest.raises(
+                StartError, match="error: topic absent does not exist and could not be created"
+            ):
+                service.start(alerts_topic="absent")
+            worker = service.start(bank=service.bank)
+            service.send(events)
+            assert_exact(service, worker, events)
+            service.kafka.close()
+
+        until(lambda: worker.request("GET", "/readyz").status == 503)
+        assert worker.client.subject("s0").responses == 3
+        assert worker.stop() == 0
+        assert worker.log.read_text().count("Unable connect") <= 3
 
 
 @pytest.mark.parametrize(
@@ -176,6 +188,7 @@ def test_it_needs_no_right_to_create_topics_that_exist(tmp_path, redis_url):
         (driver.Consumer, "perform_seek", "faust.tables.recovery"),
         (driver.Consumer, "resume_flow", "faust.tables.recovery"),
         (driver.Consumer, "verify_all_partitions_active", "faust.transport.consumer"),
+        (driver.AIOKafkaConsumerThread, "on_thread_stop", "mode.threads"),
         (TableManager, "sleep", TableManager),
         (App, "FlowControlQueue", "faust.channels"),
         (App, "on_first_start", "mode.services"),
@@ -195,3 +208,5 @@ def test_faust_still_has_what_the_consumer_reads():
         assert isinstance(app.consumer._thread.thread_loop, asyncio.AbstractEventLoop)
 
     asyncio.run(look())
+    assert "self._coordinator = " in inspect.getsource(AIOKafkaConsumer)
+    assert "self.coordinator_id = None" in inspect.getsource(GroupCoordinator)
