@@ -5,6 +5,7 @@ import typer
 from .calibrate import calibrate
 from .compare import compare
 from .demo import demo
+from .leaderboard import leaderboard
 from .replay import replay
 from .send import send
 from .serve import serve
@@ -30,6 +31,7 @@ app.command()(send)
 app.command()(replay)
 app.command()(calibrate)
 app.command()(compare)
+app.command()(leaderboard)
 app.command()(subset)
 app.command()(estimate)
 app.command()(simulate)

@@ -1,0 +1,116 @@
+"""`ogive leaderboard`: ranks subjects from pairwise comparisons."""
+
+import io
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from .calibrate import _check_targets
+from .terminal import MaxScore, MinScore, err, out, overrides_of, progress_bar, reporting_bad_input
+
+if TYPE_CHECKING:
+    from ..streams.leaderboard import Leaderboard
+
+_JUDGES_SHOWN = 5  # of each kind of bias
+
+
+def leaderboard(
+    files: Annotated[
+        list[Path],
+        typer.Argument(help="Rows of `subject`, `opponent` and `score` in CSV, TSV, JSON Lines or Parquet."),
+    ],
+    over_time: Annotated[
+        bool, typer.Option("--over-time", help="Let abilities change, and rank by the latest.")
+    ] = False,
+    folder: Annotated[
+        Path | None, typer.Option("--out", metavar="DIR", help="Also write tables and a page here.")
+    ] = None,
+    output: Annotated[
+        Literal["text", "json", "csv"], typer.Option("--format", case_sensitive=False)
+    ] = "text",
+    prior: Annotated[bool, typer.Option(help="A weak prior, which keeps the unbeaten finite.")] = True,
+    biases: Annotated[bool, typer.Option(help="Measure and remove position and length bias.")] = True,
+    scale: Annotated[str | None, typer.Option(help="The scale to rank, if the files hold several.")] = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+) -> None:
+    """Rank subjects from pairwise comparisons, with intervals on abilities and ranks.
+
+    A score is 1 for a win, 0.5 for a tie, 0 for a loss, or a probability.
+    """
+    import msgspec
+
+    from ..streams.files import read_table, write_csv
+    from ..streams.leaderboard import leaderboard as rank
+
+    with reporting_bad_input():
+        with progress_bar() as bar:
+            bar.add_task("Ranking", total=None)
+            table = read_table(files, overrides_of(min_score=min_score, max_score=max_score))
+            board = rank(table, over_time=over_time, prior=prior, biases=biases, scale=scale)
+        if folder:
+            _write(board, folder, files)
+    if output == "json":
+        typer.echo(msgspec.json.format(msgspec.json.encode(board.as_dict())))
+    elif output == "csv":
+        write_csv(board.standings, text := io.BytesIO(), decimals=6)
+        typer.echo(text.getvalue(), nl=False)
+    else:
+        _print_standings(board)
+        _print_biases(board)
+    for note in board.notes:
+        (out if output == "text" else err).print(f"note: {note}")
+    if folder:
+        err.print(f"wrote {folder / 'leaderboard.html'} and its tables")
+
+
+def _write(board: "Leaderboard", folder: Path, sources: list[Path]) -> None:
+    from ..streams.files import write_csv
+    from .report.leaderboard import write_leaderboard
+
+    if folder.is_file():
+        raise ValueError(f"{folder} is a file; --out names a folder")
+    folder.mkdir(parents=True, exist_ok=True)
+    tables = {"leaderboard": board.standings, "biases": board.biases, "trajectories": board.trajectories}
+    targets = {folder / f"{name}.csv": table for name, table in tables.items() if table is not None}
+    _check_targets([*targets], [*sources])
+    for path, table in targets.items():
+        write_csv(table, path, decimals=6)
+    write_leaderboard(folder / "leaderboard.html", board, ", ".join(path.name for path in sources))
+
+
+def _printable(name: str) -> str:
+    return name if name.isprintable() else repr(name)
+
+
+def _print_standings(board: "Leaderboard") -> None:
+    latest = "" if board.trajectories is None else "latest "
+    out.print(
+        f"subjects: {len(board.standings):,}; comparisons: {board.comparisons:,}; {latest}ability in logits"
+    )
+    groups = board.standings.partition_by("group")
+    for number, group in enumerate(groups, 1):
+        out.print(f"\ngroup {number}, not comparable with any other group" if len(groups) > 1 else "")
+        lines = [f"{'rank':>4}  {'95% ranks':<11} {'ability':>7}  {'95% interval':<16} {'games':>9}  subject"]
+        lines += [
+            f"{row['rank']:>4}  {'{best_rank} to {worst_rank}'.format(**row):<11} {row['ability']:>z7.2f}"
+            f"  {row['low']:>z6.2f} to {row['high']:>z6.2f} {row['games']:>9,}  {_printable(row['subject'])}"
+            for row in group.iter_rows(named=True)
+        ]
+        out.print("\n".join(lines))
+
+
+def _print_biases(board: "Leaderboard") -> None:
+    from ..streams.leaderboard import BIAS_MEANINGS
+
+    for (kind,), rows in board.biases.group_by("kind", maintain_order=True):
+        out.print(f"\n{BIAS_MEANINGS[kind]}")
+        shown = rows.head(_JUDGES_SHOWN + rows["judge"].null_count())
+        for row in shown.iter_rows(named=True):
+            judge = "mean over judges" if row["judge"] is None else _printable(row["judge"])
+            out.print(f"  {row['value']:+z6.2f}  {row['low']:+z6.2f} to {row['high']:+z6.2f}  {judge}")
+        if len(rows) > len(shown):
+            out.print(f"  {len(rows) - len(shown):,} more with --format json or --out")
+    if board.notes:
+        out.print()

@@ -1,0 +1,50 @@
+"""leaderboard.html: the standings, the judges' biases and the leaders' trajectories."""
+
+from pathlib import Path
+
+import polars as pl
+from markupsafe import Markup
+
+from ...streams.leaderboard import BIAS_MEANINGS, Leaderboard
+from .page import write_page
+from .plots import Z95, trajectory_plot
+
+_ROWS_SHOWN, _JUDGES_SHOWN, _DRAWN = 200, 10, 18
+
+
+def write_leaderboard(path: Path, board: Leaderboard, source: str) -> None:
+    # Every group's leaders come before any group's tail.
+    by_rank = board.standings.sort("rank", "group")
+    low, high = pl.col("low").min().over("group"), pl.col("high").max().over("group")
+    bars = {
+        f"{name}_at": (100 * (pl.col(name) - low) / (high - low)).round(1)
+        for name in ("low", "ability", "high")
+    }
+    shown = by_rank.head(_ROWS_SHOWN).with_columns(**bars).sort("group", "rank", "subject")
+    write_page(
+        path,
+        "leaderboard.html",
+        title=f"Leaderboard of {source}",
+        board=board,
+        hidden=len(by_rank) - len(shown),
+        groups=[group.to_dicts() for group in shown.partition_by("group")],
+        biases=[
+            (BIAS_MEANINGS[kind], rows.head(_JUDGES_SHOWN).to_dicts(), max(len(rows) - _JUDGES_SHOWN, 0))
+            for (kind,), rows in board.biases.group_by("kind", maintain_order=True)
+        ],
+        plots=[] if board.trajectories is None else _plots(board.trajectories, by_rank.head(_DRAWN)),
+    )
+
+
+def _plots(trajectories: pl.DataFrame, leaders: pl.DataFrame) -> list[tuple[str, int, Markup]]:
+    """The plots of one group share their scale."""
+    plots = []
+    for (group,), members in leaders.sort("group", "rank").group_by("group", maintain_order=True):
+        points = trajectories.filter(pl.col("name").is_in(members["subject"].to_list()))
+        mean, reach = pl.col("mean"), Z95 * pl.col("sd")
+        limits = points.select(low=(mean - reach).min(), high=(mean + reach).max()).row(0)
+        for name in members["subject"]:
+            own = points.filter(name=name)
+            columns = (own[column].to_numpy() for column in ("time", "mean", "sd"))
+            plots.append((name, group, trajectory_plot(*columns, axis=own["axis"][0], limits=limits)))
+    return plots

@@ -1,0 +1,78 @@
+"""Pairwise comparisons as columns."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy.sparse import csr_array
+
+from ..compiled import Array
+
+_ROWS_AT_ONCE = 1 << 16
+
+
+@dataclass(frozen=True)
+class Games:
+    """One row for each grade of `first` against `second`. Parties, judges and links are numbered from 0."""
+
+    parties: int
+    first: Array
+    second: Array
+    score: Array  # the first party's, from 0 to 1
+    count: Array | None = None  # how many games the score is the mean of; else one
+    spread: Array | None = None  # the variance of those games' scores
+    link: Array | None = None  # equal for grades of one output
+    judge: Array | None = None  # -1 where there is none
+    doublings: Array | None = None  # log2 of the first answer's length over the second's
+
+    @cached_property
+    def share(self) -> Array:
+        """Linked grades share one game between them."""
+        return np.ones(len(self.score)) if self.link is None else 1 / np.bincount(self.link)[self.link]
+
+    @cached_property
+    def weight(self) -> Array:
+        """How many games each row counts for."""
+        return self.share if self.count is None else self.share * self.count
+
+    @cached_property
+    def contrasts(self) -> csr_array:
+        """(rows, parties): +1 for the first party and -1 for the second."""
+        rows = len(self.score)
+        columns = np.column_stack([self.first, self.second]).ravel()
+        cells = np.tile([1.0, -1.0], rows), columns, np.arange(0, 2 * rows + 1, 2)
+        return csr_array(cells, (rows, self.parties))
+
+    def by_party(self, values: Array) -> Array:
+        """Each party's sum over its rows, on either side."""
+        totals: Array = sum(np.bincount(side, values, self.parties) for side in (self.first, self.second))  # type: ignore[assignment]
+        return totals
+
+    def tallied(self) -> "Games":
+        """One row for each pair that met, where that loses nothing and saves work."""
+        size = self.parties
+        details = self.count, self.link, self.judge, self.doublings
+        if any(column is not None for column in details) or size**2 > len(self.score):
+            return self
+        moments = np.zeros((3, size * size))
+        stride = max(_ROWS_AT_ONCE, size * size)  # so that temporaries stay in the cache
+        for start in range(0, len(self.score), stride):
+            part = slice(start, start + stride)
+            cell, score = self.first[part].astype(np.intp) * size + self.second[part], self.score[part]
+            for total, values in zip(moments, (None, score, score * score), strict=True):
+                total += np.bincount(cell, values, size * size)
+        first, second = np.triu_indices(size, 1)
+        played, won, squared = moments[:, first * size + second]
+        returns, lost, squared_lost = moments[:, second * size + first]
+        count = played + returns
+        met = count > 0
+        mean = (won + returns - lost)[met] / count[met]
+        square = (squared + returns - 2 * lost + squared_lost)[met] / count[met]
+        return Games(size, first[met], second[met], mean, count[met], np.maximum(square - mean**2, 0))
+
+
+def gram(design: csr_array, weight: Array) -> Array:
+    """X' diag(weight) X, dense."""
+    weighted = design.data * np.repeat(weight, np.diff(design.indptr))
+    product: Array = (design.T @ csr_array((weighted, design.indices, design.indptr), design.shape)).toarray()
+    return product

@@ -1,0 +1,141 @@
+"""Static Bradley-Terry, by Newton's method, with intervals that allow for ties and linked grades.
+
+    E[score] = logistic(ability[first] - ability[second] + position[judge] + length[judge] x doublings)
+
+A tie is half a win. Only this mean is assumed; the scores' variance is read from the residuals.
+"""
+
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+from scipy.linalg import block_diag, cho_factor, cho_solve
+from scipy.sparse import csr_array, hstack
+from scipy.sparse.csgraph import connected_components
+from scipy.special import expit
+
+from ..compiled import Array
+from ..coupled.ranks import comparable_groups
+from .biases import Bias, Obstacle, Term, bias_terms
+from .games import Games, gram
+
+ABILITY_SD = 3.0  # the prior, in logits
+_MOST_ROUNDS = 100
+_LONGEST_STEP = 3.0  # in any game's logit
+_TOLERANCE = 1e-4  # Newton's next step would be about its square
+_TRUSTED_INFORMATION = 2.0  # a party's residuals get half the say when it has this much: eight even games
+
+
+class UnboundedError(ValueError):
+    """Without a prior some abilities are infinite: `parties` never dropped a point to the rest."""
+
+    def __init__(self, parties: Array) -> None:
+        super().__init__(f"parties {parties.tolist()} never dropped a point to the rest; keep the prior")
+        self.parties = parties
+
+
+@dataclass(frozen=True)
+class Standings:
+    ability: Array  # (parties,), with a mean of zero in each group
+    covariance: Array  # (parties, parties)
+    group: Array  # (parties,); only abilities of one group can be compared
+    games: Array  # (parties,), where linked grades count once
+    biases: list[Bias]
+    obstacles: list[Obstacle]
+    offset: Array | float  # what the biases add to each row's logit
+    converged: bool
+
+
+def fit_standings(games: Games, *, prior: bool = True) -> Standings:
+    """Abilities net of the biases that the games reveal. `prior=False` gives maximum likelihood.
+
+    >>> chain = Games(3, first=np.array([0, 0, 1]), second=np.array([1, 2, 2]), score=np.ones(3))
+    >>> fit_standings(chain).ability.round(1) + 0
+    array([ 1.8,  0. , -1.8])
+    """
+    games, size = games.tallied(), games.parties
+    group = comparable_groups(size, games.first, games.second)
+    if not prior:
+        _check_bounded(games, group)
+    terms, obstacles = bias_terms(games)
+    design = hstack([games.contrasts, *(term.design for term in terms)], "csr") if terms else games.contrasts
+    edges = np.cumsum([size, *(term.design.shape[1] for term in terms)])
+    parts = [(term, slice(*ends)) for term, ends in zip(terms, pairwise(edges), strict=True)]
+    group_mean = (group[:, None] == group) / np.bincount(group)[group]
+    # The games say nothing about a group's mean, so a prior on that alone changes no difference.
+    belief = np.eye(size) / ABILITY_SD**2 if prior else group_mean
+
+    values, converged = _maximise(games, design, belief, parts)
+    covariance = _sandwich(games, design, values, belief, terms)
+    return Standings(
+        ability=values[:size],
+        covariance=covariance[:size, :size] - group_mean * (ABILITY_SD**2 if prior else 1),
+        group=group,
+        games=games.by_party(games.weight),
+        biases=[bias for term, part in parts for bias in term.biases(values[part], covariance[part, part])],
+        obstacles=obstacles,
+        offset=sum(term.design @ values[part] for term, part in parts),
+        converged=converged,
+    )
+
+
+def _maximise(
+    games: Games, design: csr_array, belief: Array, parts: list[tuple[Term, slice]]
+) -> tuple[Array, bool]:
+    values, logit = np.zeros(design.shape[1]), np.zeros(design.shape[0])
+    for _ in range(_MOST_ROUNDS):
+        precision = block_diag(belief, *(term.precision() for term, _ in parts))
+        expected = expit(logit)
+        factor = cho_factor(gram(design, games.weight * expected * (1 - expected)) + precision)
+        step = cho_solve(factor, design.T @ (games.weight * (games.score - expected)) - precision @ values)
+        shift = design @ step
+        change = np.abs(shift).max()
+        length = _LONGEST_STEP / max(change, _LONGEST_STEP)
+        values += length * step
+        logit += length * shift
+        for term, part in parts:
+            units = np.eye(len(values), part.stop - part.start, -part.start)
+            change = max(change, term.learn_spread(values[part], np.diag(cho_solve(factor, units)[part])))
+        if change < _TOLERANCE:
+            return values, True
+    return values, False
+
+
+def _sandwich(games: Games, design: csr_array, values: Array, belief: Array, terms: list[Term]) -> Array:
+    """H^-1 V H^-1, for the Hessian H of the log posterior and the variance V of its gradient.
+
+    V comes from the residuals, summed over linked grades. A few residuals can be small by luck, so where a
+    party has little information V leans on p (1 - p), the largest variance that a score can have.
+    """
+    expected = expit(design @ values)
+    information, residual = games.weight * expected * (1 - expected), games.score - expected
+    known = games.by_party(information)
+    doubt = _TRUSTED_INFORMATION / (
+        _TRUSTED_INFORMATION + np.minimum(known[games.first], known[games.second])
+    )
+    if games.link is None:
+        squares = games.weight * (residual**2 + (0 if games.spread is None else games.spread))
+        noise = gram(design, doubt * information + (1 - doubt) * squares)
+    else:
+        by_link = csr_array((np.sqrt(1 - doubt) * games.weight * residual, (games.link, range(len(doubt)))))
+        gradients = by_link @ design
+        noise = gram(design, doubt * information) + (gradients.T @ gradients).toarray()
+    precision, prior_noise = (
+        block_diag(belief, *(term.precision(power) for term in terms)) for power in (1, 2)
+    )
+    inverse = cho_solve(cho_factor(gram(design, information) + precision), np.eye(len(values)))
+    covariance: Array = inverse @ (noise + prior_noise) @ inverse
+    return covariance
+
+
+def _check_bounded(games: Games, group: Array) -> None:
+    """Ford's condition: within a group, a chain of wins or ties leads from everyone to everyone."""
+    scored, conceded = games.score > 0, games.score < 1
+    taker = np.concatenate([games.first[scored], games.second[conceded]])
+    giver = np.concatenate([games.second[scored], games.first[conceded]])
+    graph = csr_array((np.ones(len(taker)), (taker, giver)), (games.parties, games.parties))
+    count, circle = connected_components(graph, connection="strong")
+    if count > group.max() + 1:
+        across = circle[taker] != circle[giver]
+        unbeaten = np.setdiff1d(circle[taker[across]], circle[giver[across]])
+        raise UnboundedError(np.flatnonzero(circle == unbeaten[0]))
