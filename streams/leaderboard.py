@@ -88,7 +88,9 @@ def leaderboard(
         fit = fit_standings(games, prior=prior)
     except UnboundedError as error:
         unbeaten = some_of(names.gather(error.parties).to_list())
-        raise ValueError(f"without a prior there is no finite answer: {unbeaten} won every game") from None
+        raise ValueError(
+            f"{unbeaten} never dropped a point to the rest, so only the prior keeps them finite"
+        ) from None
     notes += [_OBSTACLES[obstacle] for obstacle in fit.obstacles] + _one_sided(games, fit, judges)
     if groups := fit.group.max():
         notes.append(f"{groups + 1:,} groups never met and are not comparable; each is ranked on its own")

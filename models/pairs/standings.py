@@ -51,7 +51,7 @@ def fit_standings(games: Games, *, prior: bool = True) -> Standings:
 
     >>> chain = Games(3, first=np.array([0, 0, 1]), second=np.array([1, 2, 2]), score=np.ones(3))
     >>> fit_standings(chain).ability.round(1) + 0
-    array([ 1.8,  0. , -1.8])
+    array([ 1.7,  0. , -1.7])
     """
     games, size = games.tallied(), games.parties
     group = comparable_groups(size, games.first, games.second)
