@@ -100,6 +100,7 @@ class Terms(NamedTuple):
     own_item: OwnItem
     has_item_offset: bool
     has_form: bool
+    is_joint: bool  # then the joint solve sets the zero and the unit of the scale
     skills: Array
     skill_rows: Array
     own_skills: Array
@@ -107,7 +108,7 @@ class Terms(NamedTuple):
 
 
 @subkernel
-def _add(total: Gaussian, term: Belief | SharedBelief, weight: float, by: Tilt) -> Gaussian:
+def add_term(total: Gaussian, term: Belief | SharedBelief, weight: float, by: Tilt) -> Gaussian:
     """Adds weight × term to a sum, then moves the term by its share of the sum's tilt."""
     mean, spread = term.mean, weight * term.variance
     term.mean += spread * by.gradient
@@ -116,15 +117,15 @@ def _add(total: Gaussian, term: Belief | SharedBelief, weight: float, by: Tilt) 
 
 
 @subkernel
-def _add_doubt(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> Gaussian:
+def add_doubt(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> Gaussian:
     """For a product whose mean the sum already holds, adds the doubt about one factor."""
-    return Gaussian(total.mean, _add(total, factor, other, by).variance)
+    return Gaussian(total.mean, add_term(total, factor, other, by).variance)
 
 
 @subkernel
 def _add_loaded(total: Gaussian, loading: SharedBelief, term: Belief, weight: float, by: Tilt) -> Gaussian:
     mean = term.mean
-    return _add_doubt(_add(total, term, weight * loading.mean, by), loading, weight * mean, by)
+    return add_doubt(add_term(total, term, weight * loading.mean, by), loading, weight * mean, by)
 
 
 @subkernel
@@ -138,7 +139,7 @@ def _add_practice(
     total: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, share: float, by: Tilt
 ) -> Gaussian:
     practice = share * math.log1p(own.attempts)
-    return _add(_add(total, scale.skill_gain, practice, by), skill.gain, practice, by)
+    return add_term(add_term(total, scale.skill_gain, practice, by), skill.gain, practice, by)
 
 
 @subkernel
@@ -162,23 +163,23 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
     inner = Tilt(0.0, slope * by.gradient, slope * slope * by.curvature)
     skill_count, local, pooled = len(terms.skill_rows), local_loading(terms.item), is_pooled(terms.item)
 
-    own_part = _add(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
+    own_part = add_term(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
     if terms.has_form:
         own_part = _add_loaded(own_part, scale.form_loading, terms.subject.form, local, inner)
-    rest = _add(Gaussian(0.0, 0.0), scale.intercept, 1.0 if pooled else 0.0, inner)
+    rest = add_term(Gaussian(0.0, 0.0), scale.intercept, 1.0 if pooled and not terms.is_joint else 0.0, inner)
     for k in range(skill_count):
         skill, own = terms.skills[terms.skill_rows[k]], terms.own_skills[terms.own_skill_rows[k]]
         own_part = _add_own_skill(own_part, scale, own, local / skill_count, inner)
         rest = _add_practice(rest, scale, skill, own, 1.0 / skill_count, inner)
-        rest = _add(rest, skill.easiness, pooled / skill_count, inner)
+        rest = add_term(rest, skill.easiness, pooled / skill_count, inner)
 
     bracket = own_part.mean + rest.mean
     logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
-    logit = _add_doubt(logit, terms.item_terms.slope, bracket, by)
-    logit = _add(logit, terms.item_terms.easiness, 1.0, by)
+    logit = add_doubt(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
+    logit = add_term(logit, terms.item_terms.easiness, 1.0, by)
     if terms.own_item.attempts > 0:
-        logit = _add(logit, scale.item_gain, math.log1p(terms.own_item.attempts), by)
-    with_offset = _add(logit, terms.own_item.offset, 1.0, by)
+        logit = add_term(logit, scale.item_gain, math.log1p(terms.own_item.attempts), by)
+    with_offset = add_term(logit, terms.own_item.offset, 1.0, by)
     return (with_offset if terms.has_item_offset else logit), own_part
 
 

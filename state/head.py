@@ -50,6 +50,10 @@ class Head(Record):
     sessions: I32
     session_length: I32
 
+    tutor: I64  # the latest
+    pace_leverage: F32
+    aided_streak: U8
+
     window: Window
     standing: Standing
 
@@ -77,3 +81,16 @@ class Result(Record):
     score: F32  # the mean share over its samples
     samples: U16
     errors: U16
+
+
+class Output(Record):
+    """One of the subject's outputs, as its judges have seen it so far."""
+
+    key: I64
+    judge: I64  # the first
+    position: F64
+    information: F32
+    first_value: F32
+    net_value: F32  # the mean over its grades, net of each judge's severity
+    error: F32  # their mean standardised error
+    grades: U8

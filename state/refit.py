@@ -42,7 +42,9 @@ def is_worthwhile(scale: Scale) -> bool:
     swing = terms["form_loading"]["mean"] ** 2 * dynamics["form_variance"]
     if len(scale.skills):
         swing += terms["skill_form_loading"]["mean"] ** 2 * dynamics["skill_form_variance"]
-    return bool(_takes_scale_rates(scale.fixed).any() and swing * scale.local_loading**2 < _STILL_VARIANCE)
+    return not scale.panel.is_used and bool(
+        _takes_scale_rates(scale.fixed).any() and swing * scale.local_loading**2 < _STILL_VARIANCE
+    )
 
 
 def _takes_scale_rates(fixed: Array) -> Array:

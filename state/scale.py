@@ -22,6 +22,7 @@ from ..models.filter import (
 from ..models.items import Item, Noise
 from ..models.likelihood import SCORE_TYPES
 from .census import Census
+from .panel import Panel, PanelEvidence, StoredPanel
 from .roster import Evidence, Roster
 from .shelf import grown
 
@@ -52,6 +53,7 @@ class ScaleEvidence(Struct, array_like=True):
     items: Evidence
     skills_of_new_items: dict[str, tuple[str, ...]]
     census: bytes
+    panel: PanelEvidence | None = None
 
 
 class _Snapshot(Struct):
@@ -66,6 +68,7 @@ class _Snapshot(Struct):
     item_names: list[str]
     items: bytes
     item_terms: bytes
+    panel: StoredPanel
 
 
 class Scale:
@@ -74,6 +77,7 @@ class Scale:
         self.census = Census.zeros(1)
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
         self.bank_digest = ""  # of the bank file that the settings last named
+        self.panel = Panel()
         self.own = Roster(ScaleTerms, SCALE_PRIOR)
         self.own.extend([""])
         self.skills = Roster(SkillTerms, SKILL_PRIOR)
@@ -236,6 +240,8 @@ class Scale:
         self.skills.absorb(evidence.skills)
         self.items.absorb(evidence.items)
         self.census.view(np.int64)[:] += np.frombuffer(evidence.census, np.int32)
+        if evidence.panel:
+            self.panel.absorb(evidence.panel)
 
     def to_bytes(self) -> bytes:
         items, skills = len(self.items), len(self.skills)
@@ -251,6 +257,7 @@ class Scale:
             item_names=self.items.names,
             items=self.fixed[:items].tobytes(),
             item_terms=self.items.terms[:items].tobytes(),
+            panel=self.panel.stored(),
         )
         return msgspec.msgpack.encode(snapshot)
 
@@ -261,6 +268,7 @@ class Scale:
             return scale
         snapshot = msgspec.msgpack.decode(data, type=_Snapshot)
         scale.merged, scale.bank_digest = snapshot.merged, snapshot.bank_digest
+        scale.panel = Panel.restored(snapshot.panel)
         scale.skills.extend(snapshot.skill_names)
         for skills in snapshot.skill_sets:
             scale.skill_set(skills)

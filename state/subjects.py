@@ -25,6 +25,7 @@ class Records(NamedTuple):
     watches: Shelf
     versions: Shelf
     results: Shelf
+    outputs: Shelf
 
     @property
     def shelves(self) -> tuple[Shelf, ...]:

@@ -6,7 +6,7 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from ..state.format import key_of
-from .events import Alert, iso_time
+from .events import Alert, Verdict, iso_time
 from .review.case import Change, Finding, Party, Recovery
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
@@ -14,6 +14,12 @@ MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions 
 
 def subject_url(base: str, scale: str, subject: str) -> str:
     return f"{base}/v1/scales/{quote(scale, safe='')}/subjects/{quote(subject, safe='')}"
+
+
+def _party_url(base: str, verdict: Verdict) -> str:
+    if verdict.role == "subject":
+        return f"{subject_url(base, verdict.scale, verdict.name)}/trajectory"
+    return f"{base}/v1/scales/{quote(verdict.scale, safe='')}/{verdict.role}s"
 
 
 def _message(change: Change, lasted: int) -> str:
@@ -72,6 +78,8 @@ def is_open_regression(alert: Alert) -> bool:
 
 
 def _concerns(alert: Alert, party: Party) -> bool:
+    if alert.role != "subject":
+        return False
     if party.basis == "canary":
         return alert.basis == "canary" and alert.version == party.version
     return alert.skill == party.skill and (alert.basis == "errors") == (party.basis == "errors")
@@ -109,6 +117,31 @@ class AlertBook:
             ]:
                 self._drop(alert)
         return news
+
+    def reconcile(self, verdict: Verdict, base_url: str | None) -> list[Alert]:
+        """Brings a party's alerts in line with a verdict, which may come twice. Returns those that are news."""
+        unclaimed = [
+            alert
+            for alert in self.of_subject(verdict.scale, verdict.name)
+            if alert.role == verdict.role and alert.basis in ("joint", "ambiguous")
+        ]
+        news = []
+        for claim in sorted(verdict.claims, key=lambda claim: not claim.is_sure):
+            new = replace(claim.alert, url=base_url and _party_url(base_url, verdict))
+            alike = [old for old in unclaimed if old.basis == new.basis and old.change * new.change > 0]
+            if old := min(alike, key=lambda old: abs(old.since_sequence - new.since_sequence), default=None):
+                unclaimed.remove(old)
+                if claim.is_sure:
+                    status = "accepted" if old.status == "accepted" else new.status
+                    raised = {"id": old.id, "time": old.time, "sequence": old.sequence, "step": old.step}
+                    severity = "critical" if "critical" in (old.severity, new.severity) else old.severity
+                    new = self._file(replace(new, **raised, status=status, severity=severity))
+                    news += [new] * ((old.status, old.severity) != (status, severity))
+            elif claim.is_sure:
+                news.append(self._file(new))
+        return news + [
+            self._file(replace(old, status="resolved")) for old in unclaimed if old.status == "firing"
+        ]
 
     def of_subject(self, scale: str, subject: str) -> list[Alert]:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))

@@ -13,10 +13,24 @@ from ..models.compiled import Array
 from ..models.dynamics.trajectory import posteriors
 from ..state import refit
 from ..state.packing import ITEMS
+from ..state.panel import Panel
 from ..state.scale import Scale
 from ..state.subjects import Subjects, names_of
 from .alerts import AlertBook
-from .events import Alert, Decision, Response, SubjectSummary, Trajectory, parse_response
+from .coupled.solving import responses_between_solves, solver_for
+from .coupled.verdicts import verdicts_of
+from .coupled.views import joint_posterior, judges_in, leaderboard_of, tutors_in
+from .events import (
+    Alert,
+    Decision,
+    JudgeSummary,
+    Ranked,
+    Response,
+    SubjectSummary,
+    Trajectory,
+    TutorSummary,
+    parse_response,
+)
 from .files import read_bank
 from .settings import Settings, load_settings
 from .step.instrument import Instrument, Step, by_scale
@@ -84,14 +98,37 @@ class Engine:
             sample = refit.sample_of(instrument.scale, (self.subjects.rows(slot, ITEMS) for slot in latest))
             refit.adopt(instrument.scale, sample.fit())
             self._set_up(scale, instrument.scale)
+        panel = instrument.scale.panel
+        if (
+            panel.responses > panel.solved_at
+            and panel.responses - panel.solved_at >= responses_between_solves(panel)
+        ):
+            self._solved(scale)
         return step
+
+    def batch_size(self, most: int) -> int:
+        """The responses that one step should take, so that no joint solve comes late."""
+        panels = [each.scale.panel for each in self.instruments.values() if each.scale.panel.is_used]
+        return min([most, *map(responses_between_solves, panels)])
 
     def finish(self) -> list[Alert]:
         """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far."""
         for slot in np.flatnonzero(self.subjects.records.heads["run"]["pairs"] >= FEWEST_PAIRS).tolist():
             instrument = self.instruments[names_of(self.subjects.fields[slot])[0]]
             self._book.record(instrument.close_run(self.subjects, slot), None)
+        for scale in self.instruments:
+            self._solved(scale)
         return self.alerts
+
+    def judges(self, scale: str = "default") -> list[JudgeSummary]:
+        return judges_in(self._solved(scale))
+
+    def tutors(self, scale: str = "default") -> list[TutorSummary]:
+        return tutors_in(self._solved(scale))
+
+    def leaderboard(self, scale: str = "default") -> list[Ranked]:
+        """The subjects that are measured through judges or opponents."""
+        return leaderboard_of(self._solved(scale))
 
     def next(
         self,
@@ -108,7 +145,12 @@ class Engine:
         return summary_of(self.next(subject, scale), self.subjects, slot, self.instrument(scale).scale)
 
     def trajectory(self, subject: str, scale: str = "default", forecast: Sequence[float] = ()) -> Trajectory:
-        slot, state = self._slot(scale, subject), self.instrument(scale).scale
+        state = self.instrument(scale).scale
+        if joint := joint_posterior(panel := self._solved(scale), subject):
+            return trajectory_of(
+                scale, subject, self.next(subject, scale).sequence, panel.axis, joint, state, forecast
+            )
+        slot = self._slot(scale, subject)
         history, sequence = (
             history_of(self.subjects, slot),
             int(self.subjects.records.heads["sequence"][slot]),
@@ -132,6 +174,15 @@ class Engine:
                 state.load_bank(bank)
             self._set_up(scale, state)
         return self.instruments[scale]
+
+    def _solved(self, scale: str) -> Panel:
+        instrument = self.instrument(scale)
+        panel = instrument.scale.panel
+        if panel.responses > panel.solved_at:
+            panel.adopt(solver_for(panel, instrument.settings)())
+            for verdict in verdicts_of(scale, panel, instrument.settings).values():
+                self._book.reconcile(verdict, None)
+        return panel
 
     def _set_up(self, name: str, scale: Scale) -> Instrument:
         self.instruments[name] = Instrument(name, scale, self.settings, selects=self._selects)

@@ -47,6 +47,13 @@ class Response(Struct, omit_defaults=True, gc=False):
     session: Name | None = None
     feedback: bool | Name = True
     candidates: Annotated[tuple[Name, ...], Meta(max_length=MAX_CANDIDATES)] | None = None
+    judge: Name | None = None
+    judge_version: Name | None = None
+    output: Name | None = None
+    opponent: Name | None = None
+    tutor: Name | None = None
+    family: Name | None = None
+    judge_family: Name | None = None
     length: Length | None = None
     opponent_length: Length | None = None
 
@@ -55,6 +62,8 @@ class Response(Struct, omit_defaults=True, gc=False):
             self.score is not None and self.min_score <= self.score <= self.max_score != self.min_score
         ):
             raise self._score_fault()
+        if self.opponent == self.subject:
+            raise InvalidResponseError("invalid_field", "opponent", "is the subject itself")
         if self.time is not None:
             self.time = _unix_seconds(self.time)
 
@@ -74,7 +83,7 @@ class SkillEstimate(Struct, gc=False):
     se: float
 
 
-class Decision(Struct, gc=False):
+class Decision(Struct, omit_defaults=True, gc=False):
     """What is known about a subject after a response, and what to ask next.
 
     (`scale`, `subject`, `sequence`) identifies it, so a consumer can drop one that is delivered twice.
@@ -92,9 +101,14 @@ class Decision(Struct, gc=False):
     done: bool
     reason: str | None
     bank_version: int
+    # Only on a scale with judges, pairs or tutors:
+    next_judge: str | None = None
+    second_grade: bool | None = None
+    next_opponent: str | None = None
+    probe: bool | None = None
 
 
-Basis = Literal["stream", "rerun", "canary", "errors"]
+Basis = Literal["stream", "rerun", "canary", "errors", "joint", "ambiguous"]
 
 
 class Alert(Struct, kw_only=True):
@@ -122,6 +136,20 @@ class Alert(Struct, kw_only=True):
     severity: Literal["info", "warning", "critical"]
     url: str | None
     message: str
+
+
+class Claim(Struct):
+    alert: Alert
+    is_sure: bool  # one that is not keeps its alert firing, but raises none
+
+
+class Verdict(Struct):
+    """Every change that the joint solve now sees in one party."""
+
+    scale: str
+    role: str
+    name: str
+    claims: list[Claim]
 
 
 class VersionEstimate(Struct):
@@ -167,6 +195,47 @@ class Trajectory(Struct):
     axis: Literal["time", "step", "order"]
     points: list[TrajectoryPoint]
     forecast: list[TrajectoryPoint]
+
+
+class Estimate(Struct):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class JudgeSummary(Struct, kw_only=True):
+    name: str
+    version: str | None
+    responses: int
+    severity: Estimate | None
+    position_bias: Estimate | None  # in pairs, towards the subject over the opponent
+    scale_use: Estimate  # 1 is typical; below it, the judge's grades lie closer together
+    reliability: float | None  # how its view of an output correlates with other judges'
+    length_bias: Estimate | None  # logits per factor e of length
+    self_preference: Estimate | None
+    axis: Literal["time", "step", "order"]
+    trajectory: list[TrajectoryPoint]  # of its severity or its position bias
+
+
+class TutorSummary(Struct, kw_only=True):
+    name: str
+    responses: int
+    help: Estimate  # logits on the item at hand
+    pace: Estimate  # lasting logits per 100 aided responses
+    axis: Literal["time", "step", "order"]
+    trajectory: list[TrajectoryPoint]  # of its help
+
+
+class Ranked(Struct):
+    subject: str
+    group: int
+    rank: int
+    best_rank: int
+    worst_rank: int
+    ability: Estimate
+    responses: int
 
 
 Cause = Literal[
@@ -228,6 +297,7 @@ def iso_time(seconds: float) -> str:
 _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][+-]?\d+)?")
 _FIELD_IN_MESSAGE = re.compile(r"(?: - at `\$\.|missing required field `)(\w+)[^`]*`$")
 _TEXT_FIELDS = {"subject", "item", "scale", "id", "skill", "version", "session", "candidates"}
+_TEXT_FIELDS |= {"judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family"}
 _decode_exact = msgspec.json.Decoder(Response).decode
 
 

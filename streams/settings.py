@@ -28,6 +28,8 @@ class ScaleSettings(BaseModel):
     page_points: Annotated[float, Field(ge=0, le=100)] = 3
     lower_is_better: bool = False
     max_unrepeated_items: Annotated[int, Field(ge=2, le=400_000)] = 100_000
+    reference_judge: str | None = None
+    anchors: list[str] = []
     session_gap_minutes: Annotated[float, Field(gt=0)] = 60
 
     selector: Literal["fisher", "random", "kl", "maat"] = "fisher"

@@ -31,6 +31,7 @@ class Observation(Record):
     session: I64
     feedback: Flag
     candidate_count: I32  # or ANY_ITEM
+    is_joint: Flag  # measured through a judge or an opponent, or on a scale where others are
 
 
 class Outcome(Record):
@@ -41,6 +42,7 @@ class Outcome(Record):
     se: F64
     skill_set: I32
     reason: U8
+    aided_streak: U8
     next_item: I64
     chosen_before: I64  # for a repeat or a query: the item that the subject was already given
 
@@ -51,7 +53,7 @@ class Batch(NamedTuple):
     arrivals: Array  # Unix seconds, or NaN for a file
 
 
-_pack = struct.Struct("<iiiddBddqqq?i").pack
+_pack = struct.Struct("<iiiddBddqqq?ix").pack
 _NO_CANDIDATES = np.zeros(0, np.int64)
 
 

@@ -9,6 +9,8 @@ from ...models.bank import MAX_SKILLS
 from ...models.compiled import F64, I32, Array, Flag, Record
 from ...models.dynamics.sites import Site
 from ...models.filter import OwnItem
+from ...state.head import Output
+from .company import Company
 from .watching import Call
 
 
@@ -18,6 +20,8 @@ class Desk(Record):
     rules: Rules
     id_retention: F64
     selects: Flag
+    agreement: F64
+    panel_is_timed: Flag
 
     row: I32
     candidate: I32
@@ -27,6 +31,7 @@ class Desk(Record):
     shortlist: Shortlist
     one_off: OwnItem
     site: Site
+    output: Output
     own_skill_rows: Annotated[Array, I32, MAX_SKILLS]
 
 
@@ -38,6 +43,7 @@ class Setting(NamedTuple):
     census: Array
     shared: Shared
     catalog: Catalog
+    company: Company
 
 
 class Results(NamedTuple):

@@ -12,11 +12,12 @@ import numpy as np
 from ...models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
 from ...models.bank import MAX_SKILLS
 from ...models.compiled import Array, with_fixed_types
-from ...models.dynamics.prior import DAY
+from ...models.dynamics.prior import DAY, TIME
 from ...models.likelihood import SCORE_TYPES
 from ...state.packing import WATCHES
 from ...state.scale import Baseline, Scale, ScaleEvidence
 from ...state.subjects import Subjects
+from ..coupled.advice import advise
 from ..events import Decision, Response, SkillEstimate
 from ..review.case import Case, Finding
 from ..review.reruns import review_run
@@ -25,6 +26,7 @@ from ..review.watches import review_change, review_confirmation, review_recovery
 from ..settings import ScaleSettings, Settings
 from . import watching
 from .columns import Batch, Outcome, batch_of
+from .company import ALONE, Company, Gathering, has_company
 from .desk import Desk, Results, Setting
 from .kernel import DONE, REVIEW, run
 from .stock import Stock
@@ -51,7 +53,7 @@ class Step:
         for row in outcomes["chosen_before"].nonzero()[0].tolist():
             if earlier := names.get(int(outcomes["chosen_before"][row])):
                 next_items[row], reasons[row] = earlier, GO_ON
-        return list(
+        decisions = list(
             map(
                 Decision,
                 repeat(self.name),
@@ -68,6 +70,9 @@ class Step:
                 repeat(self.scale.bank_version),
             )
         )
+        if self.scale.panel.is_used:
+            advise(decisions, self.responses, outcomes["aided_streak"], self.scale.panel)
+        return decisions
 
     def _skills(self) -> list[dict[str, SkillEstimate]]:
         numbers, sets = self.results.outcomes["skill_set"].tolist(), self.scale.skill_sets
@@ -115,9 +120,18 @@ class Instrument:
         batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
         if self.settings.lower_is_better:
             batch.observations["points"] = batch.observations["out_of"] - batch.observations["points"]
+        panel, gathering = self.scale.panel, None
+        if panel.is_used or has_company(responses):
+            gathering = Gathering(panel, responses, batch)
+            self._desk["agreement"], self._desk["panel_is_timed"] = panel.agreement, panel.axis == TIME
         baseline = self._baseline(batch) if with_evidence else None
-        step = self._run(subjects, responses, batch, is_query=False)
-        step.evidence = baseline.evidence() if baseline else None
+        step = self._run(
+            subjects, responses, batch, gathering.company if gathering else ALONE, is_query=False
+        )
+        from_company = gathering and gathering.finish()
+        if baseline:
+            step.evidence = baseline.evidence()
+            step.evidence.panel = from_company
         return step
 
     def current_decision(
@@ -127,7 +141,7 @@ class Instrument:
         offered = None if candidates is None else tuple(candidates)
         query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
         batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
-        return self._run(subjects, query, batch, is_query=True).decisions()[0]
+        return self._run(subjects, query, batch, ALONE, is_query=True).decisions()[0]
 
     def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
         """For a run that no further response will end."""
@@ -137,10 +151,18 @@ class Instrument:
         return Case(subjects, slot, self.scale, self.settings, time.time())
 
     def _run(
-        self, subjects: Subjects, responses: Sequence[Response], batch: Batch, *, is_query: bool
+        self,
+        subjects: Subjects,
+        responses: Sequence[Response],
+        batch: Batch,
+        company: Company,
+        *,
+        is_query: bool,
     ) -> Step:
         count, scale, now = len(responses), self.scale, time.time()
-        setting = Setting(self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count))
+        setting = Setting(
+            self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count), company
+        )
         estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
         results, findings = Results(Outcome.zeros(count), estimates, skills), []
         self._place[0] = (0, 0)

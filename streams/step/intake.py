@@ -2,6 +2,7 @@
 
 from ...models.adaptive.catalog import Shared
 from ...models.compiled import subkernel, wide
+from ...models.coupled.terms import Lens
 from ...models.dynamics.mix import repeats_itself
 from ...models.dynamics.prior import Dynamics
 from ...models.dynamics.versions import Version
@@ -13,6 +14,7 @@ from ...state.scale import Fitted
 from ...state.shelf import Shelf, keyed, touch, touch_from
 from ...state.subjects import Records
 from .columns import Observation, Outcome
+from .coupling import measure_in_company, take_shared_level
 from .desk import Desk, Setting
 from .ledger import (
     count_in_run,
@@ -138,6 +140,7 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     # Time passes.
     axis, sessions, sites = head.axis, head.sessions, keyed(records.sites, slot).rows
     switched = switch_version(head, records.versions, slot, observation.version)
+    switched |= take_shared_level(head, setting.company, int(desk.row))
     passage = advance(head, observation, time, sites[: records.sites.spans[slot].size], dynamics, rules)
     if head.axis != axis:
         touch_from(records.sites, slot, 0)
@@ -174,8 +177,9 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
         shared.item_terms[observation.item],
         own_item,
         # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
-        own_item.responses > 0 or not item.supplied or score_type == COUNT,
+        (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
         (skills.size > 0 or not item.supplied) and not is_release(observation),
+        observation.is_joint,
         shared.skill_terms,
         skills.rows[: skills.size],
         keyed(records.skills, slot).rows,
@@ -185,7 +189,12 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     in_eval_run = is_release(observation) and (head.step == head.step or not time - first_time > EVAL_SECONDS)
     is_watched = _is_watched(head, terms, passage, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
-    measured = update_terms(head, terms, observation, score_type, fitted.noise)
+    if len(setting.company.contexts) > 0:
+        measured = measure_in_company(head, terms, observation, score_type, records.outputs, setting)
+    else:
+        measured = update_terms(
+            head, terms, observation, score_type, fitted.noise, Lens(1.0, Gaussian(0.0, 0.0), 1.0)
+        )
     outcome.expected = measured.expected
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
@@ -193,6 +202,9 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     extend_window(head, measured, passage.starts_afresh or switched, rules)
     desk.site.position, desk.site.practice = passage.position, practice_of(head, shared)
     leave_site(head, records.sites, slot, desk.site, measured, dynamics)
+
+    if observation.is_joint or head.aided_streak > 0:
+        return  # a worker would blame the subject before the other party is seen to move
 
     # It is held against the subject's baseline.
     if 0.0 < head.mix.doubt < _UNKNOWN_DOUBT:

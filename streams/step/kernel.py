@@ -6,7 +6,7 @@ from ...models.compiled import kernel, subkernel
 from ...models.keyed import find
 from ...models.likelihood import Gaussian
 from ...state.head import Head
-from ...state.packing import IDS, ITEMS, RESULTS, SITES, SKILLS, VERSIONS, WATCHES
+from ...state.packing import IDS, ITEMS, OUTPUTS, RESULTS, SITES, SKILLS, VERSIONS, WATCHES
 from ...state.scale import ONE_OFF
 from ...state.shelf import Shelf, append, drop_older_half, keyed, move, reserve, reserve_within, rows_wanted
 from ...state.subjects import Records
@@ -22,6 +22,7 @@ DONE, REVIEW = -1, -2
 
 # A subject's list that reaches its limit forgets its older half.
 MAX_IDS, MAX_OWN_ITEMS, MAX_RESULTS, MAX_VERSIONS = 1 << 21, 1 << 18, 1 << 19, 1 << 10
+MAX_OUTPUTS = 1 << 17
 
 
 @subkernel
@@ -50,9 +51,13 @@ def _full_list(records: Records, observation: Observation, item: int, skills: in
         records.versions, slot, MAX_VERSIONS
     ):
         return VERSIONS
-    may_repeat = is_release(observation) or find(keyed(records.items, slot), item) >= 0
+    may_repeat = not observation.is_joint and (
+        is_release(observation) or find(keyed(records.items, slot), item) >= 0
+    )
     if item != 0 and may_repeat and not reserve_within(records.results, slot, MAX_RESULTS):
         return RESULTS
+    if observation.is_joint and not reserve_within(records.outputs, slot, MAX_OUTPUTS):
+        return OUTPUTS
     wanted = rows_wanted(records.sites, slot, 1)
     return DONE if wanted == 0 or move(records.sites, slot, wanted) else SITES
 
@@ -111,7 +116,7 @@ def run(
             take(observation, time, outcome, records, setting)
 
         practice = practice_of(head, shared)
-        outcome.sequence = head.sequence
+        outcome.sequence, outcome.aided_streak = head.sequence, head.aided_streak
         estimate(head, practice, desk.rules, outcome, results.estimates[row])
         level = Gaussian(outcome.theta - practice, outcome.se**2)
         estimate_skills(observation, level, int(outcome.skill_set), records, shared, results.skills[row])

@@ -20,7 +20,7 @@ _LATEST_VERSIONS = 8
 @subkernel
 def is_release(observation: Observation) -> bool:
     """Whether the response is a model's, which learns nothing from being evaluated."""
-    return observation.version != 0 or observation.step == observation.step
+    return observation.version != 0 or observation.step == observation.step or observation.is_joint
 
 
 @subkernel
@@ -76,7 +76,11 @@ def is_pair(head: Head, own: OwnItem) -> bool:
 @subkernel
 def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
     """A learner's repeats are practice. Those of a model, or of a subject as steady, are reruns."""
-    return own.key != 0 and (is_release(observation) or (own.responses > 0 and repeats_itself(head.repeats)))
+    return (
+        own.key != 0
+        and not observation.is_joint
+        and (is_release(observation) or (own.responses > 0 and repeats_itself(head.repeats)))
+    )
 
 
 @subkernel

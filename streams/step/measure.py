@@ -6,6 +6,7 @@ from typing import NamedTuple
 from ...models.adaptive.rat import WINDOW_RESPONSES, add_trial, covers, open_window
 from ...models.adaptive.rules import Rules
 from ...models.compiled import subkernel, wide
+from ...models.coupled.terms import Lens
 from ...models.dynamics.mix import blur, follow
 from ...models.dynamics.prior import Dynamics, fade
 from ...models.dynamics.sites import Site, add_site
@@ -26,6 +27,8 @@ class Measurement(NamedTuple):
     expected: float
     prior: Gaussian  # the level before the response
     tilt: Tilt  # on the level
+    logit: float  # before the judge's slope
+    on_logit: Tilt
     on_level: Trial  # the response as a function of the level alone
     on_ability: Trial  # and of the level, forms and skill offsets together
 
@@ -70,18 +73,41 @@ def _without(trial: Trial, logit: Gaussian, slope: float, part: Gaussian) -> Tri
 
 
 @subkernel
+def _through(lens: Lens, trial: Trial, offset: Gaussian) -> Trial:
+    weighted = Trial(
+        trial.slope,
+        trial.intercept,
+        trial.gap,
+        trial.guess,
+        trial.slip,
+        lens.weight * trial.passes,
+        lens.weight * trial.fails,
+    )
+    return integrate_out(
+        weighted, lens.slope, Gaussian(lens.slope * offset.mean, lens.slope**2 * offset.variance)
+    )
+
+
+@subkernel
 def update_terms(
-    head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise
+    head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise, lens: Lens
 ) -> Measurement:
     level, slope = level_of(head), terms.item_terms.slope.mean
     logit, own_part = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
     trial = trial_of(terms.item, noise, observation.points, observation.out_of, score_type)
+    offset = Gaussian(slope * lens.offset.mean, slope * slope * lens.offset.variance)
+    seen = Gaussian(
+        lens.slope * (logit.mean + offset.mean), lens.slope**2 * (logit.variance + offset.variance)
+    )
+    trial = _through(lens, trial, offset)
     found = tilt(trial, logit)
     sum_terms(terms, found)
     return Measurement(
-        expected_share(terms.item, noise, logit),
+        expected_share(terms.item, noise, seen),
         level,
         Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature),
+        logit.mean + offset.mean,
+        found,
         _without(trial, logit, slope, level),
         _without(trial, logit, slope, own_part),
     )

@@ -1,0 +1,142 @@
+"""Decides who changed: adds the likeliest change while one is likelier than none, then questions each.
+
+The suspects are each party alone, and all subjects at once. They share one prior mass, and so one budget
+of false alarms. A change is sure when it is far likelier than no change and than any other suspect.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiled import Array
+from .joint import Change, Fit, Frame
+from .verdicts import JUDGE, SUBJECT
+
+MAX_CHANGES = 32
+_EVERYONE_SHARE = 0.15
+_SCREENED = 4  # subjects, and as many others, that get the exact test
+_LOG_CLEAR = math.log(20)
+_INSEPARABLE = 0.02  # the share of a rival's information that is left once the change is allowed for
+_SMALLEST_SIZE = 0.2
+
+
+class Shift(NamedTuple):
+    """What one change means for one party."""
+
+    party: int
+    size: float
+    sd: float
+    onset: int  # a bin
+    end: int
+    log_odds: float
+    is_sure: bool
+    is_shared: bool  # by every subject
+    is_ambiguous: bool  # it could as well be every subject as this judge
+
+
+class Attribution(NamedTuple):
+    fit: Fit
+    shifts: list[Shift]
+
+
+def _suspects(fit: Fit) -> list[tuple[Array, float]]:
+    """The sets of parties worth an exact test, each with its log prior share."""
+    design, free = fit.frame.design, ~fit.frame.is_fixed
+    later = np.cumsum(design.weights[:, ::-1], axis=1)[:, ::-1]
+    information = later * (1 - later / np.maximum(later[:, :1], 1e-9))
+    strain = (np.cumsum(fit.residuals[:, ::-1], axis=1)[:, ::-1] ** 2 / (information + 2)).max(axis=1)
+    is_subject, share = design.roles == SUBJECT, math.log((1 - _EVERYONE_SHARE) / max(free.sum(), 1))
+    suspects = []
+    for kind in (free & is_subject, free & ~is_subject):
+        parties = np.flatnonzero(kind)
+        suspects += [(parties[[n]], share) for n in np.argsort(-strain[parties], kind="stable")[:_SCREENED]]
+    if len(everyone := np.flatnonzero(free & is_subject)) > 1:
+        suspects.append((everyone, math.log(_EVERYONE_SHARE)))
+    return suspects
+
+
+def _ranked(fit: Fit) -> list[Change]:
+    return sorted(
+        (fit.try_change(*suspect) for suspect in _suspects(fit)), key=lambda change: -change.log_odds
+    )
+
+
+def _is_inseparable(without: Fit, with_it: Fit, change: Change, rival: Change) -> bool:
+    roles = without.frame.design.roles
+    if {roles[change.members[0]], roles[rival.members[0]]} != {SUBJECT, JUDGE}:
+        return False
+    shape = change.shape[:, None]
+    before, after = (fit.evidence(rival.members, shape)[1][0] for fit in (without, with_it))
+    return bool(after < _INSEPARABLE * before + 2.5)  # the prior on the change's size alone leaves up to 2
+
+
+def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
+    changes: list[Change] = []
+    fit = Fit(frame, changes)
+    while frame.shapes[1].size and len(changes) < MAX_CHANGES:
+        if not (ranked := _ranked(fit)) or ranked[0].log_odds < 0:
+            break
+        fit = Fit(frame, changes := [*changes, ranked[0]])
+
+    verdicts: list[tuple[Change, bool, bool]] = []
+    for place in range(len(changes)):
+        others = [*(each for each, _, _ in verdicts), *changes[place + 1 :]]
+        without = Fit(frame, others)
+        best, *rivals = _ranked(without)
+        if best.log_odds < 0:
+            continue
+        is_certain = best.log_odds >= -math.log(false_alarm_rate)
+        close = [rival for rival in rivals if rival.log_odds > best.log_odds - _LOG_CLEAR]
+        with_it = Fit(frame, [*others, best]) if close else without
+        twins = [
+            rival._replace(shape=best.shape)
+            for rival in close
+            if _is_inseparable(without, with_it, best, rival)
+        ]
+        verdicts += [
+            (each, is_certain and len(close) == len(twins), bool(twins)) for each in (best, *twins[:1])
+        ]
+    fit = Fit(frame, [change for change, _, _ in verdicts])
+    shifts = [shift for number, verdict in enumerate(verdicts) for shift in _shifts(fit, number, *verdict)]
+    return Attribution(fit, shifts + _new_versions(fit, false_alarm_rate))
+
+
+def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: bool) -> list[Shift]:
+    roles, size, sd = fit.frame.design.roles, float(fit.sizes[number]), math.sqrt(fit.size_variances[number])
+    onset, end = (int(np.argmax(change.shape >= level)) for level in (0.1, 0.9))
+    if is_ambiguous:  # one verdict, filed under the judge, for the whole of the move
+        is_judge = roles[change.members[0]] == JUDGE
+        return [
+            Shift(int(change.members[0]), change.size, sd, onset, end, change.log_odds, is_sure, False, True)
+        ] * int(is_judge)
+    shifts, is_shared = [], len(change.members) > 1
+    for party in change.members.tolist():
+        own, is_own = size, True
+        if is_shared:  # each subject must show the move itself, net of any change of its own at that time
+            (score,), (information,) = fit.evidence(np.array([party]), change.shape[:, None])
+            alone = float(
+                fit.curves[party, min(end + 1, len(change.shape) - 1)] - fit.curves[party, max(onset - 2, 0)]
+            )
+            own = size if abs(alone - size) < abs(size) / 2 else alone
+            is_own = own * size > 0 and (own + score / (information + 2)) / size > 0.4
+        if is_own and abs(own) >= _SMALLEST_SIZE:
+            shifts.append(Shift(party, own, sd, onset, end, change.log_odds, is_sure, is_shared, False))
+    return shifts
+
+
+def _new_versions(fit: Fit, false_alarm_rate: float) -> list[Shift]:
+    """A judge's new version is a party of its own, so the change is known to be there and only its size is not."""
+    design, shifts = fit.frame.design, []
+    judges = {int(key): party for party, key in enumerate(design.keys) if design.roles[party] == JUDGE}
+    for key, earlier in fit.frame.cast.predecessors.items():
+        if key in judges and earlier in judges:
+            parties = np.array([judges[earlier], judges[key]])
+            onset = int(np.argmax(design.responses[parties[1]] > 0))
+            (old, both), (_, new) = fit.covariance_at(parties, np.array([onset, onset]))
+            size, sd = float(np.diff(fit.curves[parties, onset])[0]), math.sqrt(old + new - 2 * both)
+            log_odds = 0.5 * (math.log(sd**2 / (sd**2 + 0.5)) + (size / sd) ** 2 * 0.5 / (sd**2 + 0.5))
+            if log_odds > 0 and abs(size) >= _SMALLEST_SIZE:
+                is_sure = log_odds >= -math.log(false_alarm_rate)
+                shifts.append(Shift(int(parties[1]), size, sd, onset, onset, log_odds, is_sure, False, False))
+    return shifts

@@ -1,0 +1,80 @@
+"""Solves a scale's cells for every party's trajectory, rank and changes."""
+
+import math
+
+import numpy as np
+
+from ..compiled import Array
+from .attribution import Shift, attribute
+from .design import Cast, Design, design_of
+from .joint import Frame
+from .ranks import comparable_groups, rank_intervals
+from .verdicts import SUBJECT, UNNAMED, Episode, JointPoint, Party
+from .wander import smooth_residuals
+
+_SAME_EPISODE = 0.2  # two moves one way are one, unless this share of all responses lies between them
+
+
+def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
+    episodes: list[Episode] = []
+    shares, ended = np.cumsum(design.counts) / design.counts.sum(), 0
+    for shift in sorted(shifts, key=lambda shift: shift.onset):
+        new = Episode(
+            shift.size,
+            shift.sd,
+            float(design.starts[shift.onset]),
+            int(design.counts[: shift.onset].sum()),
+            *shift[5:],
+        )
+        last = episodes[-1] if episodes else None
+        goes_on = last and last.size * new.size > 0 and last.is_ambiguous == new.is_ambiguous
+        if last and goes_on and shares[shift.onset] - shares[ended] < _SAME_EPISODE:
+            stronger = max(last, new, key=lambda episode: (episode.is_sure, episode.log_odds))
+            episodes[-1] = stronger._replace(
+                size=last.size + new.size,
+                sd=math.hypot(last.sd, new.sd),
+                since=last.since,
+                since_count=last.since_count,
+            )
+        else:
+            episodes.append(new)
+        ended = max(ended, shift.end)
+    return episodes
+
+
+def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
+    design = design_of(cells)
+    fit, shifts = attribute(Frame(design, cast), false_alarm_rate)
+    is_free = ~fit.frame.is_fixed[:, None]
+    wander, doubt = smooth_residuals(design.weights / fit.dispersion, fit.residuals / fit.dispersion)
+    points = np.empty(design.shape, JointPoint.dtype)
+    points["position"], points["responses"] = design.times, design.responses
+    points["mean"], points["sd"] = fit.curves + wander * is_free, np.sqrt(fit.variances() + doubt * is_free)
+    points["score"] = design.points / np.maximum(design.responses, 1)
+
+    subjects, is_active = np.flatnonzero(design.roles == SUBJECT), design.responses > 0
+    last = design.shape[1] - 1 - np.argmax(is_active[subjects, ::-1], axis=1)
+    groups, ranks = np.zeros(design.shape[0], int), np.zeros((design.shape[0], 3), int)
+    groups[subjects] = np.unique(
+        comparable_groups(design.shape[0] + 1, *design.meetings)[subjects], return_inverse=True
+    )[1]
+    covariance = fit.covariance_at(subjects, last) + np.diag(doubt[subjects, last])
+    ranks[subjects] = np.transpose(
+        rank_intervals(points["mean"][subjects, last], covariance, groups[subjects])
+    )
+
+    by_party: dict[int, list[Shift]] = {}
+    for shift in shifts:
+        by_party.setdefault(shift.party, []).append(shift)
+    return [
+        Party(
+            int(design.roles[party]),
+            int(design.keys[party]),
+            points[party][is_active[party]].tobytes(),
+            _episodes(by_party[party], design) if party in by_party else [],
+            float(design.agreement[party]),
+            int(groups[party]),
+            tuple(ranks[party].tolist()),
+        )
+        for party in np.flatnonzero((design.roles != UNNAMED) & is_active.any(axis=1)).tolist()
+    ]

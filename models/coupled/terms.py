@@ -1,0 +1,103 @@
+"""Judges, tutors and opponents as further terms of the filter.
+
+    logit = judge's slope × (item's logit + a (- severity + length bias + self-preference + help - opponent))
+
+In a pair, a judge's severity is its bias against whoever is named first.
+"""
+
+from typing import NamedTuple
+
+from ..compiled import F64, Record, subkernel
+from ..filter import SharedBelief, add_doubt, add_term
+from ..likelihood import Gaussian, Tilt
+
+LESSONS = 100.0  # a tutor's pace is in logits per so many aided responses
+
+
+class JudgeTerms(Record):
+    severity: SharedBelief
+    slope: SharedBelief  # how much of the grade scale it uses
+    length_bias: SharedBelief  # logits per factor e of length
+    self_preference: SharedBelief
+    # Running means, kept as beliefs of unit noise so that workers can pool them:
+    usual_log_length: SharedBelief
+    squared_miss: SharedBelief
+    coin_variance: SharedBelief  # what that would be for right or wrong answers
+    responses: F64
+
+
+class TutorTerms(Record):
+    help: SharedBelief  # on the item at hand
+    pace: SharedBelief  # of lasting gain
+    responses: F64
+
+
+class ContenderTerms(Record):
+    """A subject whose level is shared, since the joint posterior and its opponents' workers need it."""
+
+    level: SharedBelief
+    responses: F64
+
+
+JUDGE_PRIOR = ((0.0, 0.5), (1.0, 0.06), (0.0, 0.25), (0.0, 0.25), (0.0, 1e3), (0.2, 0.2), (0.2, 0.2), 0.0)
+TUTOR_PRIOR = ((0.0, 1.0), (0.0, 0.25), 0.0)
+CONTENDER_PRIOR = ((0.0, 1.0), 0.0)
+_MOST_WEIGHT = 16.0
+
+
+class Others(NamedTuple):
+    """The other parties of one response. One that is absent has a weight of zero."""
+
+    judge: JudgeTerms
+    judged: float
+    length: float
+    kinship: float
+    tutor: TutorTerms
+    aided: float
+    pace_leverage: float  # how far the subject's level would differ, had the pace been one higher
+    opponent: ContenderTerms
+    opposed: float
+
+
+class Lens(NamedTuple):
+    """What the other parties do to an item's logit x: it becomes slope (x + a offset)."""
+
+    slope: float
+    offset: Gaussian
+    weight: float  # the observations that the score is worth
+
+
+@subkernel
+def sum_others(others: Others, by: Tilt) -> Gaussian:
+    """Their sum, in units of ability. Each term is then moved by `by`."""
+    total = add_term(Gaussian(0.0, 0.0), others.judge.severity, -others.judged, by)
+    total = add_term(total, others.judge.length_bias, others.length, by)
+    total = add_term(total, others.judge.self_preference, others.kinship, by)
+    total = add_term(total, others.tutor.help, others.aided, by)
+    total = add_doubt(total, others.tutor.pace, others.pace_leverage, by)
+    return add_term(total, others.opponent.level, -others.opposed, by)
+
+
+@subkernel
+def average_in(mean: SharedBelief, value: float) -> None:
+    mean.variance /= 1.0 + mean.variance
+    mean.mean += mean.variance * (value - mean.mean)
+
+
+@subkernel
+def precision_of(judge: JudgeTerms) -> float:
+    """Graded scores miss their expectation by less than right or wrong ones, so one is worth several of those."""
+    ratio = judge.coin_variance.mean / judge.squared_miss.mean
+    return min(ratio, _MOST_WEIGHT) if ratio > 1.25 else 1.0
+
+
+@subkernel
+def carry_of(agreement: float, earlier: int) -> float:
+    """The regression of a grade's error on the mean error of so many earlier grades of the same output."""
+    return earlier * agreement / (1.0 + (earlier - 1) * agreement)
+
+
+@subkernel
+def novelty_of(agreement: float, earlier: int) -> float:
+    """What one more grade of an output adds to its effective number of independent grades."""
+    return (earlier + 1) / (1.0 + earlier * agreement) - earlier / (1.0 + (earlier - 1) * agreement)

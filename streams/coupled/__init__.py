@@ -1,0 +1,1 @@
+"""Judges, tutors and opponents in the stream: solving, alerts, advice and what users read."""

@@ -1,0 +1,220 @@
+"""A response's judge, tutor or opponent in the filter, and the reading that it leaves for the joint solve."""
+
+import math
+from typing import NamedTuple
+
+from ...models.compiled import Array, subkernel, wide
+from ...models.coupled.cells import CROWD, SEVERAL, Cell
+from ...models.coupled.terms import (
+    JUDGE_PRIOR,
+    LESSONS,
+    JudgeTerms,
+    Lens,
+    Others,
+    TutorTerms,
+    average_in,
+    carry_of,
+    novelty_of,
+    precision_of,
+    sum_others,
+)
+from ...models.dynamics.prior import DAY
+from ...models.filter import Terms, add_doubt
+from ...models.keyed import find
+from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ...state.head import Head, Output
+from ...state.panel import NOBODY
+from ...state.shelf import Shelf, append, keyed, touch
+from .columns import Observation
+from .company import Company, Context
+from .desk import Desk, Setting
+from .measure import Measurement, update_terms
+
+_SLOPE_VARIANCE = JUDGE_PRIOR[1][1]
+_MOST_CARRY = 0.95
+
+
+class Meeting(NamedTuple):
+    context: Context
+    others: Others
+    output: Output  # with no grades so far, unless this one is linked
+    agreement: float
+
+
+@subkernel
+def take_shared_level(head: Head, company: Company, row: int) -> bool:
+    """A contender's level is the shared one, which the joint solve and its opponents also move."""
+    if len(company.contexts) == 0 or company.contexts[row].subject == NOBODY:
+        return False
+    contender = company.contenders[company.contexts[row].subject]
+    if contender.responses > 0 or head.sequence == 0:
+        head.terms.level.mean, head.terms.level.variance = contender.level.mean, contender.level.variance
+    return True
+
+
+@subkernel
+def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spare: Output) -> Output:
+    """An output with no id is known by its item, but not across days, nor to the judge who first graded it."""
+    spare.grades = 0
+    if context.output == 0:
+        return spare
+    row = find(keyed(outputs, slot), context.output)
+    if row < 0:
+        row = append(outputs, slot, context.output)
+    touch(outputs, slot, row)
+    output: Output = keyed(outputs, slot).rows[row]
+    is_stale = is_timed and abs(context.position - output.position) > DAY
+    if not context.names_output and (output.judge == context.judge_key or is_stale):
+        output.grades = 0
+    return output
+
+
+@subkernel
+def _take_lesson(head: Head, context: Context, tutor: TutorTerms) -> None:
+    if context.tutor != NOBODY:
+        if head.tutor != context.tutor_key:
+            head.tutor, head.pace_leverage = context.tutor_key, 0.0
+        head.terms.level.mean += tutor.pace.mean / LESSONS
+        head.pace_leverage += 1.0 / LESSONS
+    head.aided_streak = min(head.aided_streak + 1, 0xFF) if context.is_aided else 0
+
+
+@subkernel
+def _unusual_length(context: Context, judge: JudgeTerms) -> float:
+    if context.judge == NOBODY or context.log_length != context.log_length:
+        return 0.0
+    average_in(judge.usual_log_length, 0.0 if context.is_pair else context.log_length)
+    return context.log_length - judge.usual_log_length.mean
+
+
+@subkernel
+def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
+    """A further grade of one output adds only what its error does not share with the earlier grades'."""
+    others, novelty = meeting.others, novelty_of(meeting.agreement, int(meeting.output.grades))
+    precision = precision_of(others.judge) if others.judged and is_share else 1.0
+    offset = sum_others(others, Tilt(0.0, 0.0, 0.0))
+    # An opponent past the limit of contenders is a stranger each time.
+    offset = Gaussian(offset.mean, offset.variance + (meeting.context.is_pair and not others.opposed))
+    return Lens(others.judge.slope.mean if others.judged else 1.0, offset, precision * novelty)
+
+
+@subkernel
+def _link(
+    reading: Cell, meeting: Meeting, value: float, information: float, error: float, severity: float
+) -> float:
+    """Takes out of a reading what it shares with earlier grades of its output. Returns the value that is left."""
+    output, context, agreement = meeting.output, meeting.context, meeting.agreement
+    earlier, carry, left = int(output.grades), 0.0, value
+    reading.start = reading.link_start = context.position
+    reading.weight = information
+    if earlier == 0:
+        output.judge, output.position, output.information = context.judge_key, context.position, information
+        output.first_value, output.net_value, output.error = value, 0.0, 0.0
+    else:
+        carry = min(carry_of(agreement, earlier) * math.sqrt(output.information / information), _MOST_CARRY)
+        is_second = earlier == 1 and output.judge != 0
+        reading.link, reading.agreement = (output.judge if is_second else SEVERAL), error * output.error
+        reading.link_start = output.position if context.names_output else context.position
+        reading.weight = information / (1.0 - carry_of(agreement, earlier) * agreement)
+        left = value - carry * (output.first_value if is_second else output.net_value)
+    output.grades = min(earlier + 1, 0xFF)
+    output.net_value += (value + severity - output.net_value) / (earlier + 1)
+    output.error += (error - output.error) / (earlier + 1)
+    reading.carry = carry
+    return left
+
+
+@subkernel
+def _leave_reading(
+    reading: Cell, meeting: Meeting, measured: Measurement, share: float, doubt: float
+) -> None:
+    """One Newton step from where the filter stood gives a value of subject - opponent + tutor - judge."""
+    others, context, level = meeting.others, meeting.context, measured.prior.mean
+    found = tilt(measured.on_level, Gaussian(level, 0.0))
+    novelty = novelty_of(meeting.agreement, int(meeting.output.grades))
+    information, gradient = max(found.curvature / novelty, 1e-3), found.gradient / novelty
+    severity = others.judged * others.judge.severity.mean
+    here = (
+        level + others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean - severity
+    )
+    left = _link(
+        reading,
+        meeting,
+        here + gradient / information,
+        information,
+        gradient / math.sqrt(information),
+        severity,
+    )
+    if context.subject == NOBODY:
+        reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
+    # What was read while the item or the judge's habits were unknown counts for less, as it is never read again.
+    habits = others.judged * others.judge.slope.variance / _SLOPE_VARIANCE
+    reading.weight *= max((1.0 - habits) * (1.0 - doubt), 0.05)
+    reading.judge, reading.moment, reading.carry = (
+        context.judge_key,
+        reading.weight * left,
+        reading.weight * reading.carry,
+    )
+    reading.responses, reading.points, reading.positions = 1.0, share, context.position
+
+
+@subkernel
+def _part(
+    head: Head,
+    meeting: Meeting,
+    lens: Lens,
+    measured: Measurement,
+    share: float,
+    doubt: float,
+    reading: Cell,
+    contenders: Array,
+) -> None:
+    """Leaves the reading, then moves the other parties as the filter has moved the subject."""
+    others, context = meeting.others, meeting.context
+    _leave_reading(reading, meeting, measured, share, doubt)
+    sum_others(others, measured.tilt)
+    head.pace_leverage *= 1.0 - measured.prior.variance * measured.tilt.curvature
+    if others.judged:
+        judge = others.judge
+        add_doubt(Gaussian(0.0, 0.0), judge.slope, measured.logit / lens.slope, measured.on_logit)
+        judge.slope.mean = max(judge.slope.mean, 0.2)
+        average_in(judge.squared_miss, (share - measured.expected) ** 2)
+        average_in(judge.coin_variance, measured.expected * (1.0 - measured.expected))
+        judge.responses += 1
+    others.tutor.responses += others.aided
+    others.opponent.responses += others.opposed
+    if context.subject != NOBODY:
+        contender = contenders[context.subject]
+        contender.level.mean, contender.level.variance = head.terms.level.mean, head.terms.level.variance
+        contender.responses += 1
+
+
+@subkernel
+def measure_in_company(
+    head: Head, terms: Terms, observation: Observation, score_type: int, outputs: Shelf, setting: Setting
+) -> Measurement:
+    desk: Desk = setting.desk[0]
+    company = setting.company
+    context: Context = company.contexts[desk.row]
+    judge, tutor = company.judges[context.judge], company.tutors[context.tutor]
+    _take_lesson(head, context, tutor)
+    judged, aided = wide(context.judge != NOBODY), wide(context.tutor != NOBODY)
+    others = Others(
+        judge,
+        judged,
+        _unusual_length(context, judge),
+        judged * context.is_kin,
+        tutor,
+        aided,
+        aided * head.pace_leverage,
+        company.contenders[context.opponent],
+        wide(context.opponent != NOBODY),
+    )
+    output = _output_of(outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
+    meeting = Meeting(context, others, output, desk.agreement)
+    lens = _lens_of(meeting, score_type != COUNT and terms.item.cut_count == 0)
+    doubt = terms.item_terms.easiness.variance / 2.0
+    measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
+    share = observation.points / observation.out_of
+    _part(head, meeting, lens, measured, share, doubt, company.readings[desk.row], company.contenders)
+    return measured
