@@ -17,7 +17,7 @@ from ..state.panel import Panel
 from ..state.scale import Scale
 from ..state.subjects import Subjects, names_of
 from .alerts import AlertBook
-from .coupled.solving import responses_between_solves, solver_for
+from .coupled.solving import adopt, responses_between_solves, solver_for
 from .coupled.verdicts import verdicts_of
 from .coupled.views import joint_posterior, judges_in, leaderboard_of, tutors_in
 from .events import (
@@ -33,6 +33,7 @@ from .events import (
 )
 from .files import read_bank
 from .settings import Settings, load_settings
+from .step.company import has_company
 from .step.instrument import Instrument, Step, by_scale
 from .step.ledger import FEWEST_PAIRS
 from .views import history_of, summary_of, trajectory_of
@@ -106,10 +107,12 @@ class Engine:
             self._solved(scale)
         return step
 
-    def batch_size(self, most: int) -> int:
-        """The responses that one step should take, so that no joint solve comes late."""
+    def batch_size(self, upcoming: Sequence[Response]) -> int:
+        """How many of these responses the next step should take, so that no joint solve comes late."""
         panels = [each.scale.panel for each in self.instruments.values() if each.scale.panel.is_used]
-        return min([most, *map(responses_between_solves, panels)])
+        if not panels and has_company(upcoming):
+            panels = [Panel()]
+        return min([len(upcoming), *map(responses_between_solves, panels)])
 
     def finish(self) -> list[Alert]:
         """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far."""
@@ -179,7 +182,7 @@ class Engine:
         instrument = self.instrument(scale)
         panel = instrument.scale.panel
         if panel.responses > panel.solved_at:
-            panel.adopt(solver_for(panel, instrument.settings)())
+            adopt(instrument.scale, solver_for(panel, instrument.settings)())
             for verdict in verdicts_of(scale, panel, instrument.settings).values():
                 self._book.reconcile(verdict, None)
         return panel

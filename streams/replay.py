@@ -8,9 +8,13 @@ import msgspec
 import numpy as np
 import polars as pl
 
+from ..models.coupled.verdicts import SUBJECT
 from ..models.dynamics.prior import AXES
 from ..models.dynamics.trajectory import Point, posteriors
 from ..models.scoring import PredictionScore
+from ..state.format import key_of
+from ..state.panel import Panel
+from .coupled.verdicts import who_is
 from .engine import Engine
 from .events import InvalidResponseError, Rejection, Response, parse_responses
 from .files import Chunk, write_csv
@@ -21,6 +25,27 @@ from .views import history_of
 _BATCH = 8192
 _SUBJECTS_PER_FRAME = 20_000
 _REJECTIONS_KEPT = 20
+
+
+def _joint_trajectories(scale: str, panel: Panel) -> pl.DataFrame:
+    """Subjects' abilities, judges' severities and tutors' help, each beside its mean raw `score`."""
+    own = [party.trajectory for party in panel.parties]
+    points, whose = np.concatenate(own), np.repeat(np.arange(len(own)), list(map(len, own)))
+    roles, names, _ = zip(*(who_is(panel, party) for party in panel.parties), strict=True)
+    frame = pl.DataFrame(
+        {"role": pl.Series(roles).gather(whose), "name": pl.Series(names).gather(whose)}
+    ).select(
+        scale=pl.lit(scale),
+        role="role",
+        name="name",
+        time=points["position"].copy(),
+        mean=points["mean"].astype(float),
+        sd=points["sd"].astype(float),
+        axis=pl.lit(AXES[panel.axis]),
+        responses=np.array([each["responses"].sum() for each in own], np.int64)[whose],
+        score=points["score"].astype(float),
+    )
+    return frame.sort("time", maintain_order=True)
 
 
 class Replay:
@@ -53,20 +78,31 @@ class Replay:
             )
         self._waiting += responses
         while len(self._waiting) >= _BATCH:
-            self._measure(self._waiting[:_BATCH])
-            del self._waiting[:_BATCH]
+            self._measure_next()
 
     def finish(self) -> None:
-        if self._waiting:
-            self._measure(self._waiting)
-            self._waiting = []
+        while self._waiting:
+            self._measure_next()
         self.engine.finish()
+
+    def _measure_next(self) -> None:
+        size = self.engine.batch_size(self._waiting[:_BATCH])
+        self._measure(self._waiting[:size])
+        del self._waiting[:size]
 
     def trajectories(self) -> Iterator[pl.DataFrame]:
         """Each subject's posterior in time order, a part of the subjects at a time."""
         subjects = self.engine.subjects
         for scale, instrument in self.engine.instruments.items():
-            everyone = list(subjects.slots[scale].items())
+            panel = instrument.scale.panel
+            if panel.parties:
+                yield _joint_trajectories(scale, panel)
+            followed = {party.key for party in panel.parties if party.role == SUBJECT}
+            everyone = [
+                (name, slot)
+                for name, slot in subjects.slots[scale].items()
+                if not followed or key_of(name) not in followed
+            ]
             for start in range(0, len(everyone), _SUBJECTS_PER_FRAME):
                 names, slots = zip(*everyone[start : start + _SUBJECTS_PER_FRAME], strict=True)
                 found = posteriors(
@@ -84,6 +120,7 @@ class Replay:
                     sd=points["sd"].astype(float),
                     axis=pl.Series(AXES).gather(heads["axis"][list(slots)][whose]),
                     responses=heads["sequence"][list(slots)][whose],
+                    score=pl.lit(None, pl.Float64),
                 )
 
     def _reject(self, fault: InvalidResponseError, place: str, line: bytes) -> None:

@@ -86,7 +86,7 @@ def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
         best, *rivals = _ranked(without)
         if best.log_odds < 0:
             continue
-        is_certain = best.log_odds >= -math.log(false_alarm_rate)
+        is_certain = best.log_odds >= -math.log(2 * false_alarm_rate)  # the odds cover both directions
         close = [rival for rival in rivals if rival.log_odds > best.log_odds - _LOG_CLEAR]
         with_it = Fit(frame, [*others, best]) if close else without
         twins = [

@@ -13,10 +13,13 @@ from ..events import (
     Alert,
     Decision,
     ItemResult,
+    JudgeSummary,
     Problem,
+    Ranked,
     Response,
     SubjectSummary,
     Trajectory,
+    TutorSummary,
 )
 from .encoding import encode, with_id
 
@@ -120,6 +123,15 @@ class Client:
     def accept(self, alert_id: str) -> Alert:
         """Takes the level that raised the alert as the new baseline."""
         return decode(self._request("POST", f"/v1/alerts/{_segment(alert_id)}/accept"), type=Alert)
+
+    def judges(self, scale: str = "default") -> list[JudgeSummary]:
+        return decode(self._request("GET", f"/v1/scales/{_segment(scale)}/judges"), type=list[JudgeSummary])
+
+    def tutors(self, scale: str = "default") -> list[TutorSummary]:
+        return decode(self._request("GET", f"/v1/scales/{_segment(scale)}/tutors"), type=list[TutorSummary])
+
+    def leaderboard(self, scale: str = "default") -> list[Ranked]:
+        return decode(self._request("GET", f"/v1/scales/{_segment(scale)}/leaderboard"), type=list[Ranked])
 
     def load_bank(self, file: bytes, scale: str = "default") -> int:
         """Loads or replaces a scale's bank from the bytes of a file, and returns its `bank_version`."""

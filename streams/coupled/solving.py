@@ -4,10 +4,13 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ...models.compiled import Array
 from ...models.coupled.verdicts import Party
 from ...state.format import key_of
 from ...state.panel import NOBODY, JudgeName, Panel
+from ...state.scale import Scale
 from ..settings import ScaleSettings
 
 _FEWEST_BETWEEN_SOLVES = 128
@@ -38,6 +41,15 @@ def solver_for(panel: Panel, settings: ScaleSettings) -> Callable[[], list[Party
     panel.solved_at = panel.responses
     pairs = {key for key, name in judges.items() if name.on_pairs}
     return partial(_solve, panel.cells(), (*known, pairs, predecessors), settings.false_alarm_rate)
+
+
+def adopt(scale: Scale, parties: list[Party]) -> None:
+    """Where no bank fixes the unit of the scale, the typical judge does."""
+    panel = scale.panel
+    panel.adopt(parties)
+    judges = panel.judges.terms[NOBODY + 1 : len(panel.judges)]
+    if judges["responses"].any() and not scale.fixed["supplied"].any():
+        judges["slope"]["mean"] /= np.average(judges["slope"]["mean"], weights=judges["responses"])
 
 
 def _solve(cells: Array, cast: tuple[Any, ...], false_alarm_rate: float) -> list[Party]:

@@ -12,7 +12,6 @@ from collections import defaultdict
 import msgspec
 
 from ...models.adaptive.noise import NoiseFit
-from ...models.compiled import Array
 from ...state import refit
 from ...state.loading import load_subjects
 from ...state.packing import ITEMS
@@ -39,7 +38,16 @@ class Curator:
         self._scales: dict[str, Scale] = {}
         self._refits: dict[str, asyncio.Task[NoiseFit]] = {}
         self._rested_at = 0.0
-        worker.metrics.abilities = self._abilities
+        self._marked: set[str] = set()
+        worker.metrics.scales = lambda: self.owned
+
+    @property
+    def owned(self) -> dict[str, Scale]:
+        return self._scales if self._home and not self._home.is_lost else {}
+
+    def mark_changed(self, name: str) -> None:
+        """Has the next round store a scale that was changed from outside."""
+        self._marked.add(name)
 
     async def merge(self) -> int:
         """One round. Returns the rows that it stored."""
@@ -55,7 +63,8 @@ class Curator:
         if home is None:
             return 0
         waiting = await read_evidence(self._store, self._worker.transport.partitions)
-        changed, commit = self._adopt_refits(), Commit()
+        changed, commit = self._adopt_refits() | (self._marked & self._scales.keys()), Commit()
+        self._marked = set()
         for partition, number, evidence in waiting:
             for name, parts in evidence.items():
                 merge(await self._scale(name), partition, number, parts)
@@ -129,7 +138,3 @@ class Curator:
         for name in finished:
             refit.adopt(self._scales[name], self._refits.pop(name).result())
         return finished
-
-    def _abilities(self) -> dict[str, Array]:
-        owned = self._scales if self._home and not self._home.is_lost else {}
-        return {name: scale.census["subjects"][0] for name, scale in owned.items()}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from ...models.compiled import Array
+from ..events import Verdict
 
 if TYPE_CHECKING:
     from .worker import Worker
@@ -25,11 +26,12 @@ class Ticket(Struct, array_like=True, gc=False):
 class Command(Struct):
     """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
 
-    action: Literal["erase", "accept", "close"]
+    action: Literal["erase", "accept", "close", "verdict"]
     scale: str
     subject: str
     alert: str = ""  # to accept
     sequence: int = 0  # at which to close the subject's run; a later response calls that off
+    verdict: Verdict | None = None  # on the party that `subject` names
 
 
 class OpenRun(Struct, array_like=True):

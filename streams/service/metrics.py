@@ -11,10 +11,15 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Histo
 from prometheus_client.registry import Collector
 
 from ...models.compiled import Array
+from ...models.coupled.verdicts import JUDGE, TUTOR
 from ...state.census import ability_quantiles, mean_ability
+from ...state.panel import Panel
+from ...state.scale import Scale
+from ..coupled.verdicts import who_is
 from ..events import Alert, Cause
 
 MAX_SCALE_LABELS = 100
+MAX_PARTY_LABELS = 20  # judges, and tutors, on each scale
 OTHER_SCALES = "__other__"
 QUANTILES = (0.1, 0.25, 0.5, 0.75, 0.9)
 _LATENCY_BOUNDS = np.array([0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, np.inf])
@@ -34,7 +39,7 @@ class Metrics(Collector):
         self.stale_posteriors: Callable[[], int] = int
         self.undelivered: Callable[[], int] = int
         self.firing: Callable[[], list[Alert]] = list
-        self.abilities: Callable[[], dict[str, Array]] = dict  # each scale's census of subjects
+        self.scales: Callable[[], dict[str, Scale]] = dict  # those that this worker owns
         self._latencies, self._latency_sum = np.zeros(len(_LATENCY_BOUNDS), np.int64), 0.0
         self._labels: dict[str, str] = {}
         self.registry = CollectorRegistry()
@@ -90,8 +95,10 @@ class Metrics(Collector):
         yield from self._abilities()
 
     def _abilities(self) -> Iterator[Metric]:
-        counts = {name: subjects for name, subjects in self.abilities().items() if subjects.sum() > 0}
-        counts = {name: subjects for name, subjects in counts.items() if self.label(name) != OTHER_SCALES}
+        scales = {name: scale for name, scale in self.scales().items() if self.label(name) != OTHER_SCALES}
+        yield from _parties({name: scale.panel for name, scale in scales.items()})
+        counts = {name: scale.census["subjects"][0] for name, scale in scales.items()}
+        counts = {name: subjects for name, subjects in counts.items() if subjects.sum() > 0}
         sizes: Series = {(name,): int(subjects.sum()) for name, subjects in counts.items()}
         means: Series = {(name,): mean_ability(subjects) for name, subjects in counts.items()}
         quantiles: Series = {
@@ -105,6 +112,23 @@ class Metrics(Collector):
         yield _family(
             gauge, "ability_quantile", "Current ability, in logits.", ["scale", "quantile"], quantiles
         )
+
+
+def _parties(panels: Mapping[str, Panel]) -> Iterator[Metric]:
+    for role, name, about in (
+        (JUDGE, "judge_severity", "A judge's current severity, in logits."),
+        (TUTOR, "tutor_help", "A tutor's current help on the item at hand, in logits."),
+    ):
+        series: dict[tuple[str, ...], float] = {}
+        for scale, panel in panels.items():
+            own = [(party.trajectory, who_is(panel, party)) for party in panel.parties if party.role == role]
+            busiest = sorted(own, key=lambda each: -each[0]["responses"].sum())[:MAX_PARTY_LABELS]
+            for points, who in sorted(
+                busiest, key=lambda each: each[0]["position"][-1]
+            ):  # its latest version last
+                if not (who.judge and who.judge.on_pairs):
+                    series[scale, who.name] = float(points["mean"][-1])
+        yield _family(GaugeMetricFamily, name, about, ["scale", "name"], series)
 
 
 def _family(

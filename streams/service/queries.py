@@ -12,8 +12,11 @@ from ...state.census import ability_quantiles
 from ...state.format import key_of
 from ...state.loading import StoredPosterior, load_subjects
 from ...state.packing import ITEMS, RESULTS, SITES, SKILLS, VERSIONS
+from ...state.panel import Panel
 from ...state.stores import HOME, Table
 from ...state.subjects import Subjects, subject_field
+from ..coupled.solving import adopt, solver_for
+from ..coupled.views import joint_posterior
 from ..events import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..files import format_bank
 from ..settings import MAX_SCALES
@@ -43,6 +46,7 @@ class ScaleOverview(NamedTuple):
 class Queries:
     def __init__(self, worker: Worker, smoother: Smoother) -> None:
         self._worker, self._store, self._smoother = worker, worker.store, smoother
+        self._solving = asyncio.Lock()  # one at a time, so that reads cannot crowd out decisions
 
     async def next(
         self, scale: str, subject: str, session: str | None, candidates: Sequence[str] | None
@@ -80,15 +84,31 @@ class Queries:
 
     async def trajectory(self, scale: str, subject: str, ahead: Sequence[float]) -> Trajectory:
         """The stored posterior if it has seen the subject's last response, and else a fresh one."""
-        partition = self._worker.transport.partition_of(subject)
+        partition, state = self._worker.transport.partition_of(subject), (await self._instrument(scale)).scale
+        is_joint = state.panel.is_joint or not state.responses  # a scale this new may have judges unheard of
+        if is_joint and (joint := joint_posterior(panel := await self.panel(scale), subject)):
+            subjects, slot = await self._load(scale, subject, [])
+            sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
+            return trajectory_of(scale, subject, sequence, panel.axis, joint, state, ahead)
         subjects, slot = await self._load_known(scale, subject, [SITES])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
-        state, (sequence, axis, _) = (await self._instrument(scale)).scale, (job := job_of(subjects, slot))
+        sequence, axis, _ = job = job_of(subjects, slot)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
             (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
         return trajectory_of(
             scale, subject, sequence, axis, StoredPosterior.from_bytes(stored).posterior, state, ahead
         )
+
+    async def panel(self, scale: str) -> Panel:
+        """A scale's parties, solved on every response that is committed."""
+        state = await self._worker.scales.complete(scale)
+        if state.panel.responses > state.panel.solved_at:
+            async with self._solving:
+                adopt(
+                    state,
+                    await asyncio.to_thread(solver_for(state.panel, self._worker.settings.of_scale(scale))),
+                )
+        return state.panel
 
     async def alerts(self) -> list[Alert]:
         """The newest first."""

@@ -11,6 +11,7 @@ from msgspec import Meta, Raw, Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ...state.stores import HOME, Table
+from ..coupled.views import judges_in, leaderboard_of, tutors_in
 from ..events import (
     MAX_CANDIDATES,
     MAX_RESPONSES_PER_REQUEST,
@@ -18,11 +19,14 @@ from ..events import (
     Decision,
     InvalidResponseError,
     ItemResult,
+    JudgeSummary,
     Name,
     Problem,
+    Ranked,
     Response,
     SubjectSummary,
     Trajectory,
+    TutorSummary,
     explain_malformed,
     parse_responses,
 )
@@ -143,6 +147,21 @@ class Routes:
         """Takes the level that raised the alert as the baseline."""
         alert = await self._queries.alert(query.id)
         return await self._command(Command("accept", alert.scale, alert.name, alert.id))
+
+    @route("GET", "/v1/scales/{scale}/judges", query=OfScale, result=list[JudgeSummary])
+    async def judges(self, _: web.Request, query: OfScale) -> web.Response:
+        """Each judge's severity over time, its reliability and its biases."""
+        return json_reply(judges_in(await self._queries.panel(query.scale)))
+
+    @route("GET", "/v1/scales/{scale}/tutors", query=OfScale, result=list[TutorSummary])
+    async def tutors(self, _: web.Request, query: OfScale) -> web.Response:
+        """Each tutor's help over time, and the pace at which its students learn."""
+        return json_reply(tutors_in(await self._queries.panel(query.scale)))
+
+    @route("GET", "/v1/scales/{scale}/leaderboard", query=OfScale, result=list[Ranked])
+    async def leaderboard(self, _: web.Request, query: OfScale) -> web.Response:
+        """Judged and paired subjects, with intervals on their ranks within each comparable group."""
+        return json_reply(leaderboard_of(await self._queries.panel(query.scale)))
 
     @route("GET", "/v1/scales/{scale}/bank", query=OfScale, result="text/csv")
     async def export_bank(self, _: web.Request, query: OfScale) -> web.Response:

@@ -68,7 +68,7 @@ def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEviden
 
 def rows_in(scales: Iterable[Scale]) -> int:
     """A measure of the work that it takes to store or load these scales."""
-    return sum(len(scale.items) + 1000 for scale in scales)
+    return sum(len(scale.items) + 20 * len(scale.panel.parties) + 1000 for scale in scales)
 
 
 class Scales:

@@ -13,6 +13,7 @@ from ...state.stores import Store
 from ...state.stores.sqlite import SqliteStore
 from ..settings import Settings
 from ..warming import warm_up
+from .arbiter import Arbiter
 from .curator import Curator
 from .delivery import Alertmanager, Webhook
 from .embedded import EmbeddedTransport
@@ -124,7 +125,7 @@ def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[f
         await worker.tidy()
         return _ROUND_SECONDS
 
-    return [merge, refresh, smooth, close_runs, tidy]
+    return [merge, Arbiter(worker, curator).solve, refresh, smooth, close_runs, tidy]
 
 
 def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:

@@ -9,11 +9,12 @@ from itertools import compress
 import msgspec
 
 from ...state.census import count_subject
+from ...state.panel import PanelEvidence
 from ...state.scale import Baseline, ScaleEvidence
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects
 from ..alerts import AlertBook
-from ..events import MAX_RESPONSE_BYTES, Alert, InvalidResponseError, Problem, Response
+from ..events import MAX_RESPONSE_BYTES, Alert, InvalidResponseError, Problem, Response, Verdict
 from ..review.case import Change, Finding
 from ..review.watches import accept
 from ..step.instrument import Instrument
@@ -37,7 +38,7 @@ class Work:
         self._letters: dict[tuple[Topic, int], Letters] = {}
         self._commit = Commit()
         self._counts: list[tuple[str, int, int, int]] = []
-        self._raised: list[Change] = []
+        self._raised: list[Change | Alert] = []
         self._rejected: Counter[tuple[str, ...]] = Counter()
         self._forwarded = 0
 
@@ -84,27 +85,43 @@ class Work:
 
     def obey(self, row: int, command: Command, instrument: Instrument | None) -> None:
         slot = self._subjects.slot_of(command.scale, command.subject)
-        if slot is None or instrument is None:
+        # A subject that was only ever an opponent has no record, and neither has a judge or a tutor.
+        is_known = instrument and (
+            slot is not None or command.subject in instrument.scale.panel.contenders.rows
+        )
+        if command.action == "accept":
+            self._accept(row, command.alert, slot, instrument)
+            return
+        if command.verdict and (is_known or command.verdict.role != "subject"):
+            self._reconcile(command.verdict)
+        elif not instrument or not is_known:
             problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
             self._answer(row, 404, _json.encode(problem))
+            return
         elif command.action == "erase":
             self._erase(command, slot, instrument)
-            self._answer(row, 204, b"")
-        elif command.action == "close":
+        elif slot is not None:
             self._close(command, slot, instrument)
-            self._answer(row, 204, b"")
-        elif command.alert in self._book.alerts:
-            self._answer(row, 200, _json.encode(self._accept(command, slot, instrument)))
-        else:
-            self._answer(row, 404, _json.encode(Problem(f"there is no alert {command.alert!r}")))
+        self._answer(row, 204, b"")
 
-    def _erase(self, command: Command, slot: int, instrument: Instrument) -> None:
-        subjects, baseline = self._subjects, Baseline.of_census(instrument.scale)
-        count_subject(instrument.scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
-        self.evidence[command.scale].append(baseline.evidence())
+    def _reconcile(self, verdict: Verdict) -> None:
+        known = {alert.id for alert in self._book.of_subject(verdict.scale, verdict.name)}
+        self._announce(news := self._book.reconcile(verdict, self._base_url))
+        self._raised += [alert for alert in news if alert.id not in known]
+
+    def _erase(self, command: Command, slot: int | None, instrument: Instrument) -> None:
+        subjects, scale, baseline = self._subjects, instrument.scale, Baseline.of_census(instrument.scale)
+        if slot is not None:
+            count_subject(scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
+        self.evidence[command.scale].append(evidence := baseline.evidence())
+        if scale.panel.is_joint:
+            evidence.panel = PanelEvidence(erased=[command.subject])
+            scale.panel.absorb(evidence.panel)
         self._book.erase(command.scale, command.subject)
         erased = command.scale, command.subject
         self.announced = [alert for alert in self.announced if (alert.scale, alert.name) != erased]
+        if slot is None:
+            return
         self.touched.discard(slot)
         self.erased.add(subjects.fields[slot])
         self._commit.drops[Table.PAGES] += subjects.forget(slot)
@@ -119,14 +136,21 @@ class Work:
                 self._report(instrument.close_run(self._subjects, slot))
                 self.touched.add(slot)
 
-    def _accept(self, command: Command, slot: int, instrument: Instrument) -> Alert:
-        alert = self._book.alerts[command.alert]
+    def _accept(self, row: int, alert_id: str, slot: int | None, instrument: Instrument | None) -> None:
+        if (alert := self._book.alerts.get(alert_id)) is None:
+            self._answer(row, 404, _json.encode(Problem(f"there is no alert {alert_id!r}")))
+            return
         if alert.status == "firing":
-            self._announce([alert := self._book.accept(command.alert)])
-            if alert.basis != "canary" and not self._book.has_open_regression_like(alert):
+            self._announce([alert := self._book.accept(alert_id)])
+            is_watched = alert.basis in (
+                "stream",
+                "rerun",
+                "errors",
+            ) and not self._book.has_open_regression_like(alert)
+            if is_watched and instrument and slot is not None:
                 accept(instrument.case(self._subjects, slot), alert.skill, alert.basis)
                 self.touched.add(slot)
-        return alert
+        self._answer(row, 200, _json.encode(alert))
 
     def commit(self, number: int, *, with_outbox: bool) -> Commit:
         commit = self._commit

@@ -1,0 +1,67 @@
+"""Solves the joint posterior of each scale with judges, tutors or pairs, in the worker that owns the scales.
+
+A verdict goes as a command to the partition that keeps its party's alerts. Taking one twice changes nothing,
+so a new owner simply sends them all again.
+"""
+
+import asyncio
+import time
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from ...state.panel import Panel
+from ..coupled.solving import adopt, solver_for
+from ..coupled.verdicts import verdicts_of
+from ..events import Verdict
+from .curator import Curator
+from .messages import Command
+from .worker import Worker
+
+_REST = 8  # seconds for each second of solving
+
+Gist = tuple[tuple[object, ...], ...]
+
+
+def _gist(verdict: Verdict) -> Gist:
+    alerts = [(claim.is_sure, claim.alert) for claim in verdict.claims]
+    return tuple((sure, a.basis, a.status, a.severity, round(a.change, 1)) for sure, a in alerts)
+
+
+class Arbiter:
+    def __init__(self, worker: Worker, curator: Curator) -> None:
+        self._worker, self._curator = worker, curator
+        self._delivered: WeakKeyDictionary[Panel, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
+        self._settled_at: WeakKeyDictionary[Panel, int] = WeakKeyDictionary()
+
+    async def solve(self) -> float:
+        """One round. Returns the seconds to rest before the next."""
+        working = 0.0
+        for name, scale in list(self._curator.owned.items()):
+            panel = scale.panel
+            if panel.responses > panel.solved_at:
+                started = time.monotonic()
+                adopt(scale, await asyncio.to_thread(solver_for(panel, self._worker.settings.of_scale(name))))
+                working += time.monotonic() - started
+                self._curator.mark_changed(name)
+            if (
+                panel.parties
+                and self._settled_at.get(panel) != panel.solved_at
+                and await self._deliver(name, panel)
+            ):
+                self._settled_at[panel] = panel.solved_at
+        return max(_REST * working, 0.5)
+
+    async def _deliver(self, name: str, panel: Panel) -> bool:
+        delivered = self._delivered.setdefault(panel, {})
+        verdicts = verdicts_of(name, panel, self._worker.settings.of_scale(name))
+        news = {
+            party: verdict for party, verdict in verdicts.items() if delivered.get(party) != _gist(verdict)
+        }
+        commands = [Command("verdict", name, verdict.name, verdict=verdict) for verdict in news.values()]
+        records = [(command.subject, msgspec.json.encode(command)) for command in commands]
+        answers = await self._worker.exchange.ask(records, is_command=True) if records else []
+        for (party, verdict), answer in zip(news.items(), answers, strict=True):
+            if answer.status == 204:
+                delivered[party] = _gist(verdict)
+        return all(answer.status == 204 for answer in answers)
