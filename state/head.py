@@ -51,6 +51,7 @@ class Head(Record):
     session_length: I32
 
     tutor: I64  # the latest
+    pace: F32  # that tutor's, as last believed
     pace_leverage: F32
     aided_streak: U8
 

@@ -71,11 +71,14 @@ def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spar
 
 @subkernel
 def _take_lesson(head: Head, context: Context, tutor: TutorTerms) -> None:
+    """Adds what a lesson teaches, and what earlier ones taught beyond the pace that was believed then."""
     if context.tutor != NOBODY:
         if head.tutor != context.tutor_key:
             head.tutor, head.pace_leverage = context.tutor_key, 0.0
-        head.terms.level.mean += tutor.pace.mean / LESSONS
-        head.pace_leverage += 1.0 / LESSONS
+        gain = tutor.pace.mean / LESSONS + head.pace_leverage * (tutor.pace.mean - head.pace)
+        head.terms.level.mean += gain
+        head.window.centre += gain
+        head.pace, head.pace_leverage = tutor.pace.mean, head.pace_leverage + 1.0 / LESSONS
     head.aided_streak = min(head.aided_streak + 1, 0xFF) if context.is_aided else 0
 
 
