@@ -90,7 +90,7 @@ class Panel:
 
     @property
     def is_joint(self) -> bool:
-        """Whether subjects are measured through judges or opponents, so that only the joint solve may alert."""
+        """Whether subjects are measured through judges or opponents. Then only the joint solve alerts."""
         return len(self.judges.names) > 1 or len(self.contenders.names) > 1
 
     @property

@@ -119,7 +119,7 @@ class AlertBook:
         return news
 
     def reconcile(self, verdict: Verdict, base_url: str | None) -> list[Alert]:
-        """Brings a party's alerts in line with a verdict, which may come twice. Returns those that are news."""
+        """Brings a party's alerts in line with a verdict, which may come twice. Returns the news."""
         unclaimed = [
             alert
             for alert in self.of_subject(verdict.scale, verdict.name)

@@ -126,7 +126,7 @@ def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: 
 
 
 def _new_versions(fit: Fit, false_alarm_rate: float) -> list[Shift]:
-    """A judge's new version is a party of its own, so the change is known to be there and only its size is not."""
+    """A judge's new version is a party of its own: the change's place is known, and only its size is not."""
     design, shifts = fit.frame.design, []
     judges = {int(key): party for party, key in enumerate(design.keys) if design.roles[party] == JUDGE}
     for key, earlier in fit.frame.cast.predecessors.items():

@@ -71,7 +71,7 @@ class Frame:
 
     @cached_property
     def level_precision(self) -> Array:
-        """The prior, and the zero of the scale: a reference, or the first judges' mean, or the mean contender."""
+        """The prior, and the scale's zero: a reference, the first judges' mean, or the mean contender."""
         design, parties = self.design, self.design.shape[0]
         roles = np.pad(design.roles, (0, self.levels.shape[1] - parties), constant_values=UNNAMED)
         precision = np.diag(1 / _LEVEL_VARIANCES[roles])

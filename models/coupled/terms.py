@@ -86,7 +86,7 @@ def average_in(mean: SharedBelief, value: float) -> None:
 
 @subkernel
 def precision_of(judge: JudgeTerms) -> float:
-    """Graded scores miss their expectation by less than right or wrong ones, so one is worth several of those."""
+    """Graded scores miss their expectation by less than right or wrong ones, so each is worth several."""
     ratio = judge.coin_variance.mean / judge.squared_miss.mean
     return min(ratio, _MOST_WEIGHT) if ratio > 1.25 else 1.0
 

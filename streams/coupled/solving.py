@@ -17,7 +17,7 @@ _FEWEST_BETWEEN_SOLVES = 128
 
 
 def responses_between_solves(panel: Panel) -> int:
-    """For a replay, which goes by count. More parties cost more to solve, and learn less from each response."""
+    """For a replay, which goes by count. More parties cost more to solve, and each gets fewer responses."""
     parties = sum(map(len, panel.rosters.values()))
     return max(_FEWEST_BETWEEN_SOLVES, int(panel.solved_at * min(0.04 + parties / 500, 0.5)))
 

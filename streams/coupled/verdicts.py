@@ -55,22 +55,22 @@ def _message(
     )
     if episode.is_ambiguous:
         return (
-            f"Scores on scale {scale} {'fell' if up else 'rose'} by {abs(points):.1f} points, and the data cannot tell "
-            f"whether judge {who.name} changed or what it grades did. To settle it, have it grade again some 50 outputs "
-            "from before the change, such as those in `items`, and send the grades with their `output` ids."
+            f"Scores on scale {scale} {'fell' if up else 'rose'} by {abs(points):.1f} points, and the data "
+            f"cannot tell whether judge {who.name} changed or what it grades did. To settle it, have it "
+            "grade again some 50 outputs from before the change, such as those in `items`, and send the "
+            "grades with their `output` ids."
         )
     if who.judge:
-        version = f" (version {who.judge.version})" if who.judge.version else ""
-        harsher, kinder = (
-            ("leans more to the second of a pair", "leans more to the first of a pair")
-            if who.judge.on_pairs
-            else ("became harsher", "became more lenient")
-        )
-        return f"Judge {who.name}{version} {harsher if up else kinder} on scale {scale}: {size}. Abilities are reported net of it."
+        name = who.name + (f" (version {who.judge.version})" if who.judge.version else "")
+        moved = "became harsher" if up else "became more lenient"
+        if who.judge.on_pairs:
+            moved = f"leans more to the {'second' if up else 'first'} of a pair"
+        return f"Judge {name} {moved} on scale {scale}: {size}. Abilities are reported net of it."
     if who.role == "tutor":
-        gives = "gives away more" if up else "helps less"
-        return f"Tutor {who.name} {gives} on the item at hand, on scale {scale}: {size}. That is not counted as learning."
-    message = f"{who.name} {'improved' if up else 'got worse'} on scale {scale}, net of its judges and opponents: {size}."
+        moved = "gives more away" if up else "helps less"
+        return f"Tutor {who.name} {moved} on scale {scale}: {size}. That is not counted as learning."
+    moved = "improved" if up else "got worse"
+    message = f"{who.name} {moved} on scale {scale}, net of its judges and opponents: {size}."
     if episode.is_shared:
         message += " Every subject moved at once."
         if not settings.reference_judge and not settings.anchors:

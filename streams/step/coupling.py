@@ -54,7 +54,7 @@ def take_shared_level(head: Head, company: Company, row: int) -> bool:
 
 @subkernel
 def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spare: Output) -> Output:
-    """An output with no id is known by its item, but not across days, nor to the judge who first graded it."""
+    """An output with no id is known by its item, but not across days, nor to its first judge."""
     spare.grades = 0
     if context.output == 0:
         return spare
@@ -105,7 +105,7 @@ def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
 def _link(
     reading: Cell, meeting: Meeting, value: float, information: float, error: float, severity: float
 ) -> float:
-    """Takes out of a reading what it shares with earlier grades of its output. Returns the value that is left."""
+    """Takes out of a reading what it shares with earlier grades of its output. Returns the value left."""
     output, context, agreement = meeting.output, meeting.context, meeting.agreement
     earlier, carry, left = int(output.grades), 0.0, value
     reading.start = reading.link_start = context.position
@@ -150,7 +150,7 @@ def _leave_reading(
     )
     if context.subject == NOBODY:
         reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
-    # What was read while the item or the judge's habits were unknown counts for less, as it is never read again.
+    # A reading is never taken again, so it counts for less while the item or the judge's habits are unknown.
     habits = others.judged * others.judge.slope.variance / _SLOPE_VARIANCE
     reading.weight *= max((1.0 - habits) * (1.0 - doubt), 0.05)
     reading.judge, reading.moment, reading.carry = (

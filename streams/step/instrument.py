@@ -128,7 +128,7 @@ class Instrument:
         step = self._run(
             subjects, responses, batch, gathering.company if gathering else ALONE, is_query=False
         )
-        from_company = gathering and gathering.finish()
+        from_company = gathering.finish() if gathering else None
         if baseline:
             step.evidence = baseline.evidence()
             step.evidence.panel = from_company
