@@ -13,6 +13,7 @@ from .terminal import (
     Step,
     Subject,
     Version,
+    check_targets,
     err,
     out,
     overrides_of,
@@ -86,7 +87,7 @@ def calibrate(
             min_score=min_score,
             max_score=max_score,
         )
-        _check_targets([bank_file, abilities], [*files, anchors, items])
+        check_targets([bank_file, abilities], [*files, anchors, items])
         with progress_bar() as bar:
             bar.add_task("Calibrating", total=None)
             result = fit(
@@ -108,21 +109,8 @@ def calibrate(
     out.print(f"wrote {bank_file}" + (f" and {abilities}" if abilities else ""))
 
 
-def _check_targets(targets: list[Path | None], sources: list[Path | None]) -> None:
-    """Refuses before the fit, which can be long."""
-    taken = {path.resolve() for path in sources if path}
-    for path in filter(None, targets):
-        if path.resolve() in taken:
-            raise ValueError(f"{path} is already an input or an output; write to another file")
-        if path.is_dir():
-            raise ValueError(f"{path} is a folder; name a CSV file")
-        if not path.parent.is_dir():
-            raise ValueError(f"{path} cannot be written: there is no folder {path.parent}")
-        taken.add(path.resolve())
-
-
 def _report(result: "CalibratedBank", model: str) -> None:
-    from ..streams.calibrate import some_of
+    from ..streams.whole_tables import some_of
 
     fit, names = result.fit, result.bank.items
     out.print(f"{model}: {len(names):,} items, {len(fit.theta):,} subjects, {result.responses:,} responses")

@@ -6,8 +6,16 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .calibrate import _check_targets
-from .terminal import MaxScore, MinScore, err, out, overrides_of, progress_bar, reporting_bad_input
+from .terminal import (
+    MaxScore,
+    MinScore,
+    check_targets,
+    err,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+)
 
 if TYPE_CHECKING:
     from ..streams.leaderboard import Leaderboard
@@ -74,7 +82,7 @@ def _write(board: "Leaderboard", folder: Path, sources: list[Path]) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     tables = {"leaderboard": board.standings, "biases": board.biases, "trajectories": board.trajectories}
     targets = {folder / f"{name}.csv": table for name, table in tables.items() if table is not None}
-    _check_targets([*targets], [*sources])
+    check_targets([*targets], [*sources])
     for path, table in targets.items():
         write_csv(table, path, decimals=6)
     write_leaderboard(folder / "leaderboard.html", board, ", ".join(path.name for path in sources))

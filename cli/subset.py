@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from .calibrate import _check_targets
 from .terminal import (
     BankFile,
     MaxScore,
     Metric,
     MinScore,
+    check_targets,
     err,
     out,
     overrides_of,
@@ -44,7 +44,7 @@ def subset(
     from ..streams.files import write_csv
 
     with reporting_bad_input(), waiting():
-        _check_targets([target], [*(earlier or []), bank])
+        check_targets([target], [*(earlier or []), bank])
         reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
         benchmark = _benchmark(earlier, bank, reading, scale)
         write_csv(pl.DataFrame({"item": benchmark.subset(size)}), target or typer.get_binary_stream("stdout"))

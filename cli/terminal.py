@@ -92,3 +92,16 @@ def run_async(main: Coroutine[Any, Any, None]) -> None:
     else:
         from uvloop import run
     run(main)
+
+
+def check_targets(targets: list[Path | None], sources: list[Path | None]) -> None:
+    """Refuses files that cannot or must not be written, before work that can be long."""
+    taken = {path.resolve() for path in sources if path}
+    for path in filter(None, targets):
+        if path.resolve() in taken:
+            raise ValueError(f"{path} is already an input or an output; write to another file")
+        if path.is_dir():
+            raise ValueError(f"{path} is a folder; name a CSV file")
+        if not path.parent.is_dir():
+            raise ValueError(f"{path} cannot be written: there is no folder {path.parent}")
+        taken.add(path.resolve())

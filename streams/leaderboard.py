@@ -9,7 +9,7 @@ import polars as pl
 from ..models.compiled import Array
 from ..models.coupled.ranks import rank_intervals
 from ..models.pairs import Games, Ratings, Standings, UnboundedError, fit_ratings, fit_standings
-from .calibrate import some_of
+from .whole_tables import some_of
 
 MAX_SUBJECTS = 5_000
 MAX_JUDGES = 2_000

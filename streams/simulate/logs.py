@@ -11,7 +11,7 @@ from ...models.bank import Bank
 from ...models.calibration import Responses
 from ...models.compiled import Array
 from ...models.study import split_subjects
-from ..calibrate import _SHARE, _aligned, _numbered, _on_one_scale, _skills, _usable, some_of
+from ..whole_tables import SHARE, aligned, numbered, on_one_scale, skills_of_items, some_of, usable
 
 
 class Log(NamedTuple):
@@ -31,18 +31,20 @@ def divided_log(
     only_calibrated: bool,
 ) -> Log:
     """`table` is as `read_table` gives it. An item's skills come from the bank, or else from its rows."""
-    table = _usable(_on_one_scale(table, scale), notes)
-    table, sittings, names = _numbered(
+    table = usable(on_one_scale(table, scale), notes)
+    table, sittings, names = numbered(
         _on_calibrated(table, bank, notes) if bank and only_calibrated else table
     )
-    listed = _aligned(bank or Bank.of([]), names)
-    skills = [given or own for given, own in zip(listed.skills, _skills(table, names, []), strict=True)]
+    listed = aligned(bank or Bank.of([]), names)
+    skills = [
+        given or own for given, own in zip(listed.skills, skills_of_items(table, names, []), strict=True)
+    ]
 
     table = table.sort("time", maintain_order=True, nulls_last=True) if "time" in table else table
     firsts = table.unique(["subject", "item"], keep="first", maintain_order=True)
     if repeats := len(table) - len(firsts):
         notes.append(f"rows left out for repeating a subject and item: {repeats:,}")
-    subject, item, share = (column.to_numpy() for column in firsts.select("subject", "item", _SHARE))
+    subject, item, share = (column.to_numpy() for column in firsts.select("subject", "item", SHARE))
     if partial := np.count_nonzero((share > 0) & (share < 1)):
         notes.append(f"partial scores, taken as right from half marks up: {partial:,}")
 
