@@ -9,10 +9,10 @@ FOLDER has responses.csv.gz, every subject on every item. One batch of the whole
 """
 
 import argparse
+import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
@@ -102,13 +102,15 @@ def measure_speed():
                 ).write_csv(path)
             seconds = []
             for _ in range(3):
-                start = time.perf_counter()
+                start = os.times()
                 done = subprocess.run(
                     [sys.executable, "-m", "ogive.cli", "compare", *paths], capture_output=True
                 )
-                seconds.append(time.perf_counter() - start)
+                spent = np.subtract(os.times(), start)
+                seconds.append((spent[4], spent[2] + spent[3]))
                 assert done.returncode in (0, 1), done.stderr
-            print(f"{items:,} items a run: {np.median(seconds):.2f} s")
+            elapsed, processor = np.median(seconds, axis=0)
+            print(f"{items:,} items a run: {elapsed:.2f} s, and {processor:.2f} s of processor time")
 
 
 def measure_cheaper(folder, splits, size, batches, bank_only):

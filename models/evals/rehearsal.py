@@ -56,7 +56,8 @@ def cross_validate(scores: Vector, size: int, batch: int) -> Accuracy | None:
     ]
     errors = np.array([one.score for one in predictions]) - np.nanmean(scores[held_out], axis=1)
     in_se = errors / np.maximum([one.se for one in predictions], 1e-9)
-    reach = stdtrit(len(errors), 0.975) * np.sqrt(np.mean(in_se**2))
+    # Never narrower than the model's own: the next run may be less like the others than these were.
+    reach = stdtrit(len(errors), 0.975) * max(float(np.sqrt(np.mean(in_se**2))), 1.0)
     sampling = np.nanvar(scores[held_out], axis=1) * max(1 / size - 1 / scores.shape[1], 0)
     random_error = np.sqrt(2 / np.pi * sampling).mean()
     return Accuracy(len(errors), float(np.abs(errors).mean()), float(random_error), float(reach))

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 MOST_CELLS = 50_000_000  # earlier runs × items
 # A bank cannot show its own errors, or which items go together. See docs/cheaper-evals.md for the coverage.
 _UNCHECKED_REACH = 3.0
+_LONGEST_REHEARSAL = 200  # items; a longer eval's interval is widened as much as such a one's
 
 
 class Estimate(Struct):
@@ -95,6 +96,8 @@ class Benchmark:
         scores = np.asarray(scores, np.float64)
         if scores.ndim != 2 or not scores.shape[1] == len(items) == len(set(items)):
             raise ValueError("the scores need a column for each item, and each item a name of its own")
+        for run, item in np.argwhere((scores < 0) | (scores > 1)):
+            raise ValueError(f"run {run} has {scores[run, item]:g} on {items[item]!r}, outside 0 to 1")
         if len(scores) < FEWEST_RUNS:
             raise ValueError(f"{len(scores)} earlier runs are too few: at least {FEWEST_RUNS} are needed")
         return cls(items, fit(scores), scores)
@@ -117,7 +120,7 @@ class Benchmark:
         if not (count := int(np.isfinite(spread).sum())):
             raise ValueError("no item has a score")
         (theta, se), score, score_se = self.predictor.predict(spread)
-        accuracy = self.accuracy(count, batch) if count < len(spread) else None
+        accuracy = self.accuracy(min(count, _LONGEST_REHEARSAL), batch) if count < len(spread) else None
         reach = score_se * (accuracy.reach if accuracy else _UNCHECKED_REACH)
         least = float(np.nansum(spread)) / len(spread)
         low, high = max(score - reach, least), min(score + reach, least + 1 - count / len(spread))

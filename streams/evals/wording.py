@@ -110,7 +110,7 @@ def _details(result: Comparison, quote: Quote) -> Iterator[str]:
 def _coverage(run: Coverage, quote: Quote) -> str:
     faults = {"errored": run.errored, "unscored": run.unscored, "missing": run.missing}
     counts = ", ".join(f"{fault} {_items(items, quote)}" for fault, items in faults.items())
-    return f"{run.items:,} items in {run.samples:,} samples; {counts}"
+    return f"items {run.items:,}, samples {run.samples:,}, {counts}"
 
 
 def _items(items: list[str], quote: Quote) -> str:

@@ -64,6 +64,13 @@ def test_a_model_beyond_every_item_stays_finite(benchmark, score):
     assert 2 < abs(result.theta) < 10
 
 
+def test_earlier_runs_that_all_agree_give_no_false_certainty():
+    estimate = Benchmark.from_scores(ITEMS, np.ones((6, 200))).estimate({"q0": 0, "q1": 1})
+    assert estimate.high - estimate.low > 20
+    with pytest.raises(ValueError, match="run 0 has 100 on 'q0'"):
+        Benchmark.from_scores(ITEMS, np.full((6, 200), 100))
+
+
 def test_a_failure_loses_no_score(benchmark):
     evaluation, model = AdaptiveEval(benchmark), Model(crash_at=13)
     with pytest.raises(TimeoutError):
@@ -129,7 +136,8 @@ def test_a_subset_is_picked_run_and_turned_into_a_full_score(source, tmp_path, m
     assert few["item"].n_unique() == 30
     few.with_columns(subject=pl.lit("m"), score=pl.Series(Model()(few["item"]))).write_csv("run.csv")
     result = json.loads(CliRunner().invoke(app, ["estimate", "run.csv", *known, "--format", "json"]).stdout)
-    assert result["low"] < 100 * LATER[0].mean() < result["high"] < result["low"] + 25
+    assert result["low"] < 100 * LATER[0].mean() < result["high"]
+    assert result["high"] - result["low"] < 2 * 196 * LATER[0].std() / 30**0.5  # that of random items
 
 
 @pytest.mark.parametrize(
