@@ -57,7 +57,7 @@ def static(arguments):
     names = np.array([f"model-{number:03}" for number in range(200)])
     table = pl.DataFrame({"subject": names[first], "opponent": names[second], "score": score})
     winners = [(evalica.Winner.Y, evalica.Winner.Draw, evalica.Winner.X)[int(2 * each)] for each in score]
-    sides = names[first].tolist(), names[second].tolist()
+    sides = [names.astype(object)[side].tolist() for side in (first, second)]  # shared strings hash once
     forms = {"lists": sides, "Series": [pd.Series(side) for side in sides]}
     for form, columns in forms.items():
         theirs, seconds = timed(lambda columns=columns: evalica.bradley_terry(*columns, winners), 5)
@@ -95,8 +95,8 @@ def league(seed, players, games):
         return first, second, outcomes(random, truth(first, when) - truth(second, when), ties=0), when
 
     held_out = {
-        "within": play(random.random(games // 2)),
-        "ahead": play(1 + 0.05 * random.random(games // 2)),
+        "within": play(random.random(games // 4)),
+        "ahead": play(1 + 0.05 * random.random(games // 4)),
     }
     return play(np.sort(random.random(games))), held_out, truth
 
@@ -155,6 +155,7 @@ def ratings(arguments):
     ours = losses(fit.at, held_out)
     print(f"ogive, learning its pace: {seconds:.2f} s, {fit.pace}, converged: {fit.converged}", flush=True)
     error = fit.mean - truth(fit.party, fit.time)
+    # Games cannot show what all players share, so the truth is taken from the league's mean at that time.
     everyone = np.arange(arguments.players)
     error += np.array([truth(everyone, when).mean() for when in np.unique(fit.time)])[
         np.unique(fit.time, return_inverse=True)[1]
@@ -165,9 +166,8 @@ def ratings(arguments):
     for name, theirs in losses(at, held_out).items():
         gap = ours[name] - theirs
         margin = 1.96 * gap.std() / np.sqrt(len(gap))
-        print(
-            f"log loss {name}: {ours[name].mean():.5f} against {theirs.mean():.5f}, {gap.mean():+.5f} ± {margin:.5f}"
-        )
+        both = f"{ours[name].mean():.5f} against {theirs.mean():.5f}"
+        print(f"log loss {name}: {both}, {gap.mean():+.5f} ± {margin:.5f}")
 
 
 def coverage(arguments):
@@ -229,6 +229,6 @@ if __name__ == "__main__":
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--pairs", type=int, default=1_000_000)
     parser.add_argument("--players", type=int, default=200)
-    parser.add_argument("--kernel", type=float, nargs=3, default=[1.0, 0.3, 0.3])
+    parser.add_argument("--kernel", type=float, nargs=3, default=[1.0, 0.3, 0.6])
     arguments = parser.parse_args()
     jobs[arguments.job](arguments)

@@ -5,7 +5,7 @@ import math
 from ..compiled import F64, I32, Array, Record, kernel, subkernel
 from .smoother import Node
 
-_SUREST_LOGIT = 12.0
+_SUREST_LOGIT = 25.0
 
 
 class Message(Record):

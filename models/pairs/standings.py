@@ -5,6 +5,7 @@
 A tie is half a win. Only this mean is assumed; the scores' variance is read from the residuals.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -19,7 +20,7 @@ from ..coupled.ranks import comparable_groups
 from .biases import Bias, Obstacle, Term, bias_terms
 from .games import Games, gram
 
-ABILITY_SD = 3.0  # the prior, in logits
+_LEAST_PRIOR_SD = 3.0  # of abilities, in logits
 _MOST_ROUNDS = 100
 _LONGEST_STEP = 3.0  # in any game's logit
 _TOLERANCE = 1e-4  # Newton's next step would be about its square
@@ -62,14 +63,16 @@ def fit_standings(games: Games, *, prior: bool = True) -> Standings:
     edges = np.cumsum([size, *(term.design.shape[1] for term in terms)])
     parts = [(term, slice(*ends)) for term, ends in zip(terms, pairwise(edges), strict=True)]
     group_mean = (group[:, None] == group) / np.bincount(group)[group]
-    # The games say nothing about a group's mean, so a prior on that alone changes no difference.
-    belief = np.eye(size) / ABILITY_SD**2 if prior else group_mean
+
+    def belief(values: Array) -> Array:
+        # The games say nothing about a group's mean, so a prior on that alone changes no difference.
+        return np.eye(size) / _prior_variance(values[:size]) if prior else group_mean
 
     values, converged = _maximise(games, design, belief, parts)
-    covariance = _sandwich(games, design, values, belief, terms)
+    covariance = _sandwich(games, design, values, belief(values), terms)
     return Standings(
         ability=values[:size],
-        covariance=covariance[:size, :size] - group_mean * (ABILITY_SD**2 if prior else 1),
+        covariance=covariance[:size, :size] - group_mean * (_prior_variance(values[:size]) if prior else 1),
         group=group,
         games=games.by_party(games.weight),
         biases=[bias for term, part in parts for bias in term.biases(values[part], covariance[part, part])],
@@ -79,12 +82,17 @@ def fit_standings(games: Games, *, prior: bool = True) -> Standings:
     )
 
 
+def _prior_variance(ability: Array) -> float:
+    """It widens with the field, or it would squeeze a long ladder whose rungs only meet their neighbours."""
+    return max(_LEAST_PRIOR_SD, 2 * float(ability.std())) ** 2
+
+
 def _maximise(
-    games: Games, design: csr_array, belief: Array, parts: list[tuple[Term, slice]]
+    games: Games, design: csr_array, belief: Callable[[Array], Array], parts: list[tuple[Term, slice]]
 ) -> tuple[Array, bool]:
     values, logit = np.zeros(design.shape[1]), np.zeros(design.shape[0])
     for _ in range(_MOST_ROUNDS):
-        precision = block_diag(belief, *(term.precision() for term, _ in parts))
+        precision = block_diag(belief(values), *(term.precision() for term, _ in parts))
         expected = expit(logit)
         factor = cho_factor(gram(design, games.weight * expected * (1 - expected)) + precision)
         step = cho_solve(factor, design.T @ (games.weight * (games.score - expected)) - precision @ values)

@@ -145,3 +145,9 @@ def test_a_weak_link_between_two_crowds_keeps_its_doubt_over_time():
     )
     ratings = fit_ratings(games, np.arange(3001.0), fit_standings(games))
     assert ratings.sd.min() > 0.5
+
+
+def test_the_prior_does_not_squeeze_a_long_ladder():
+    upper = np.repeat(np.arange(1, 30), 200)
+    fit = fit_standings(Games(30, upper, upper - 1, (np.arange(len(upper)) % 4 > 0) * 1.0))
+    assert fit.ability[-1] == pytest.approx(14.5 * logit(0.75), abs=errors(fit)[-1] / 2)
