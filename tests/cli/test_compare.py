@@ -10,9 +10,9 @@ import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from deploy.processes import answers_ok, free_ports, running
 from ogive.cli.main import app
-from ogive.streams import Client, Response
+from ogive.streams import Response
+from tests.service.harness import Service
 from tests.streams.test_files_evals import FAILED, UNSCORED, inspect_json, lm_eval, lm_eval_line
 
 STEADY = [1] * 160 + [0] * 40
@@ -232,23 +232,10 @@ def test_it_starts_without_the_heavy_libraries():
 
 
 def test_versions_in_a_service_compare_as_their_files_do(tmp_path):
-    [port], versions = free_ports(1), {"a": STEADY, "b": [None, *fallen(20)[1:]]}
-    Path("ogive.toml").write_text("[scales.harm]\nlower_is_better = true\n")
-    command = [
-        sys.executable,
-        "-m",
-        "ogive.cli",
-        "serve",
-        "--port",
-        str(port),
-        "--data",
-        str(tmp_path / "data"),
-    ]
-    command += ["--config", str(tmp_path / "ogive.toml")]
-    with (
-        running(command, tmp_path / "serve.log", lambda: answers_ok(port, "/readyz")),
-        Client(f"http://127.0.0.1:{port}") as client,
-    ):
+    versions = {"a": STEADY, "b": [None, *fallen(20)[1:]]}
+    (config := tmp_path / "ogive.toml").write_text("[scales.harm]\nlower_is_better = true\n")
+    with Service(tmp_path, config=config) as served:
+        client = served.start().client
         for scale in "default", "harm":
             for version, scores in versions.items():
                 client.send_many(

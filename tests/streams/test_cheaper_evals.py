@@ -1,19 +1,18 @@
 """Adaptive evals and fixed subsets, against simulated models whose full scores are known."""
 
 import json
-import sys
+from unittest.mock import Mock
 
 import numpy as np
 import polars as pl
 import pytest
 from typer.testing import CliRunner
 
-from deploy.processes import answers_ok, free_ports, running
 from ogive.cli.main import app
 from ogive.models.bank import Bank
-from ogive.streams import Client
 from ogive.streams.evals import AdaptiveEval, Benchmark
 from ogive.streams.files import format_bank, write_bank
+from tests.service.harness import Service
 
 ITEMS = [f"q{number}" for number in range(200)]
 _random = np.random.default_rng(0)
@@ -106,13 +105,24 @@ def test_bad_scores_are_refused_and_good_ones_kept(benchmark, scores, kept):
     assert len(evaluation.scores) == kept
 
 
+def test_what_a_service_missed_is_sent_again(benchmark):
+    sent, model = [], Model()
+
+    def send_many(responses):
+        sent.append([response.id for response in responses])
+        if len(sent) == 1:
+            raise ConnectionError
+
+    evaluation = AdaptiveEval(benchmark, subject="m", client=Mock(send_many=send_many))
+    with pytest.raises(ConnectionError):
+        evaluation.run(model, 10)
+    assert evaluation.run(model, 10).items == len(model.asked) == 10
+    assert len(sent) == 3 and sent[0] == sent[1] != sent[2]
+
+
 def test_a_service_gives_the_bank_and_gets_each_score_once(benchmark, tmp_path):
-    [port] = free_ports(1)
-    command = [sys.executable, "-m", "ogive.cli", "serve", "--port", str(port), "--data", str(tmp_path / "d")]
-    with (
-        running(command, tmp_path / "serve.log", lambda: answers_ok(port, "/readyz")),
-        Client(f"http://127.0.0.1:{port}") as client,
-    ):
+    with Service(tmp_path) as service:
+        client = service.start().client
         client.load_bank(format_bank(BANK))
         served, model = Benchmark.from_service(client), Model(crash_at=12)
         options = {"subject": "m", "version": "1", "client": client, "log": tmp_path / "run.jsonl"}
