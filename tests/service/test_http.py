@@ -239,6 +239,19 @@ def test_a_versions_results_are_listed_by_item(worker, scale):
     assert worker.request("GET", path).json()["field"] == "version"
 
 
+def test_judges_tutors_and_ranks_are_listed(worker, client, scale):
+    judged = [*spell("strong", 0.9, 60, judge="gpt"), *spell("weak", 0.2, 60, judge="gpt")]
+    client.send_many(responses(judged, scale=scale))
+    client.send_many(responses(spell("ada", 0.7, 60, tutor="bo"), scale=f"{scale} helped"))
+
+    def listed(scale, what):
+        return json.dumps(worker.request("GET", f"/v1/scales/{quote(scale)}/{what}").json())
+
+    assert '"gpt"' in listed(scale, "judges")
+    assert (listed(scale, "tutors"), '"bo"' in listed(f"{scale} helped", "tutors")) == ("[]", True)
+    assert listed(scale, "leaderboard").index('"strong"') < listed(scale, "leaderboard").index('"weak"')
+
+
 def test_erasure_leaves_nothing_in_the_store(running, client, scale):
     service, name = running[0], "Zebulon"
     runs = [answers(100, subjects=1, subject=name, skill="sums", version=version) for version in ("a", "b")]
