@@ -67,6 +67,9 @@ def calibrate(
         Literal["mean", "first", "all"],
         typer.Option(case_sensitive=False, help="What counts when a subject answers an item again."),
     ] = "mean",
+    lower_is_better: Annotated[
+        bool, typer.Option("--lower-is-better", help="Fit the scores turned around, as such a scale does.")
+    ] = False,
     abilities: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Also write the subjects' abilities.")
     ] = None,
@@ -101,6 +104,7 @@ def calibrate(
                 scale=scale,
                 score_type=score_type,
                 repeats=repeats,
+                lower_is_better=lower_is_better,
             )
         result.write(bank_file)
         if abilities:

@@ -70,6 +70,7 @@ def calibrate(
     scale: str | None = None,
     score_type: ScoreType | None = None,
     repeats: Repeats = "mean",
+    lower_is_better: bool = False,
     standard_errors: bool = True,
 ) -> CalibratedBank:
     """Fits a bank to long or wide files, or to a long table with the columns of a response.
@@ -90,6 +91,8 @@ def calibrate(
     notes: list[str] = []
     table = completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
     table = usable(on_one_scale(table, scale), notes)
+    if lower_is_better:
+        table = table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
     table, sittings, names = numbered(table)
     known = [aligned(bank, names) for bank in (items, anchors) if bank is not None]
     skills = skills_of_items(table, names, known)

@@ -185,3 +185,9 @@ def test_a_table_in_memory(run):
     assert_same(calibrate(table).bank, run(table)[1])
     with pytest.raises(ValueError, match="row 0 of the table"):
         calibrate(table.with_columns(score=float("nan")))
+
+
+def test_a_scale_where_lower_is_better_gets_the_bank_of_the_turned_scores():
+    scores = scores_of()
+    turned, plain = calibrate(long(1 - scores), lower_is_better=True), calibrate(long(scores))
+    np.testing.assert_allclose(turned.bank.b, plain.bank.b)
