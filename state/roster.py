@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..models.compiled import Array, Record, kernel
+from ..models.coupled.terms import ContenderTerms
 from .format import key_of
 from .shelf import grown
 
@@ -18,6 +19,7 @@ class Evidence(Struct, array_like=True):
 
     names: list[str]
     gains: bytes
+    starts: bytes = b""  # for terms that move: the numbers that the gains were made from
 
 
 class Roster:
@@ -30,6 +32,7 @@ class Roster:
         self.keys = np.zeros(1, np.int64)
         self.terms = record.zeros(1)
         self._prior = np.array([prior], record.dtype).view(np.float64)
+        self._moves = record is ContenderTerms
 
     def __len__(self) -> int:
         return len(self.names)
@@ -52,15 +55,33 @@ class Roster:
 
     def evidence_since(self, rows: Array, before: Array) -> Evidence:
         """What these rows have learned since their numbers were `before`, which is overwritten."""
+        starts = before.tobytes() if self._moves else b""
         _turn_into_gains(before, self.numbers, rows)
         names = self.names
-        return Evidence([names[row] for row in rows.tolist()], before.tobytes())
+        return Evidence([names[row] for row in rows.tolist()], before.tobytes(), starts)
 
     def absorb(self, evidence: Evidence) -> None:
         """Adds evidence to the rows that it names. Names that the roster lacks are passed over."""
         rows = np.array([self.rows.get(name, -1) for name in evidence.names], np.int64)
         if len(rows):
-            _add_gains(self.numbers, rows, np.frombuffer(evidence.gains).reshape(len(rows), -1))
+            gains = np.frombuffer(evidence.gains).reshape(len(rows), -1)
+            if evidence.starts:
+                starts, known = np.frombuffer(evidence.starts).reshape(gains.shape), rows >= 0
+                _add_moves(self.numbers, rows[known], starts[known], gains[known])
+            else:
+                _add_gains(self.numbers, rows, gains)
+
+
+def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None:
+    """For a term that time blurs. Its gains can be negative, and would explode on a vaguer belief.
+
+    So its move is repeated instead: in full, or less where the belief has since become surer.
+    """
+    (mean, variance, _), (shift, precision, count), now = starts.T, gains.T, numbers[rows, 1]
+    after = 1 / (1 / variance + precision)
+    numbers[rows, 0] += ((mean / variance + shift) * after - mean) * np.minimum(now / variance, 1)
+    numbers[rows, 1] = 1 / (1 / now + np.maximum(precision, 0)) + np.maximum(after - variance, 0)
+    numbers[rows, 2] += count
 
 
 @kernel
