@@ -36,7 +36,7 @@ class Head(Record):
 
     terms: SubjectTerms
     form_clock: F64  # time scales that the forms have lived through
-    practice: F32  # the mean of log(1 + attempts at the skill) over its responses
+    practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
     repeats: Repeats
 
     axis: U8

@@ -37,11 +37,12 @@ def is_due(scale: Scale) -> bool:
 
 
 def is_worthwhile(scale: Scale) -> bool:
-    """The fit takes ability as constant over a test. Where form swings, a bad spell would pass for slips."""
+    """The fit takes ability as constant over a test: a bad spell or a weak skill would pass for slips."""
     terms, dynamics = scale.own.terms[0], scale.fitted["dynamics"][0]
     swing = terms["form_loading"]["mean"] ** 2 * dynamics["form_variance"]
     if len(scale.skills):
         swing += terms["skill_form_loading"]["mean"] ** 2 * dynamics["skill_form_variance"]
+        swing += terms["skill_offset_loading"]["mean"] ** 2 * dynamics["skill_offset_variance"]
     return not scale.panel.is_used and bool(
         _takes_scale_rates(scale.fixed).any() and swing * scale.local_loading**2 < _STILL_VARIANCE
     )
@@ -87,3 +88,13 @@ def adopt(scale: Scale, fit: NoiseFit) -> None:
     for term, shift in (("slope", 0.0), ("easiness", fit.shift)):
         means = scale.items.terms[term]["mean"]
         means[bends] = fit.stretch * means[bends] + shift
+    _pool_gains(scale)
+
+
+def _pool_gains(scale: Scale) -> None:
+    """Moves the gain that all skills share to the scale, where ability counts it. No prediction changes."""
+    skills = scale.skills.terms[: len(scale.skills)]
+    if skills["responses"].any():
+        shared = np.average(skills["gain"]["mean"], weights=skills["responses"])
+        skills["gain"]["mean"] -= shared
+        scale.own.terms["skill_gain"]["mean"] += shared

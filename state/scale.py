@@ -1,6 +1,7 @@
 """What a scale's subjects share: its items, skills and parameters, and their stored form."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -29,6 +30,8 @@ from .shelf import grown
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
 MAX_LEARNED_ITEMS = 500_000
 MAX_SKILL_SETS = 100_000
+
+_FLATTEST_EXPORTED = 0.05  # b = -easiness / a runs off as a learned slope passes through zero
 
 ONE_OFF = 0  # the row of items that stands for every prompt without a name
 
@@ -84,6 +87,7 @@ class Scale:
         self.skill_sets: list[tuple[str, ...]] = [()]
         self.skill_set_numbers: dict[Skills, int] = {None: 0, (): 0}
         self._skill_rows = SkillSet.zeros(1)
+        self._kept_items = 0  # that `prune` last found listed or repeated
         self._start_items()
 
     def _start_items(self) -> None:
@@ -162,6 +166,9 @@ class Scale:
         terms["easiness"][starts_afresh], terms["slope"][starts_afresh], _ = ITEM_PRIOR
         slope = np.nan_to_num(bank.a, nan=1.0)
         terms["slope"]["mean"][supplied | starts_afresh] = slope[supplied | starts_afresh]
+        if supplied.any():  # a new item is taken to be about as steep as the calibrated ones
+            terms["slope"]["mean"][starts_afresh & (slope == 1.0)] = slope[supplied].mean()
+            terms["slope"]["variance"][starts_afresh] += slope[supplied].var()
         terms["easiness"]["mean"][supplied] = -(slope * bank.b)[supplied]
         terms["easiness"]["variance"][supplied] = terms["slope"]["variance"][supplied] = 0.0
 
@@ -173,7 +180,7 @@ class Scale:
         cuts = slope[:, None] * (bank.thresholds - bank.b[:, None])
         fixed["cuts"][:, : cuts.shape[1]] = np.nan_to_num(np.sort(cuts, axis=1))
 
-        self.fixed["listed"] = False
+        self.fixed["listed"], self._kept_items = False, 0
         self.fixed[rows], self.items.terms[rows] = fixed, terms
         self.fitted["bank_version"] += 1
         self.fitted["edition"] += 1
@@ -181,10 +188,11 @@ class Scale:
 
     def prune(self, limit: int) -> bool:
         """Past `limit` learned items that were never answered twice, forgets the older half of them."""
-        if len(self.items) <= limit:
+        if len(self.items) - self._kept_items <= limit:
             return False
         fixed, terms = self.fixed[: len(self.items)], self.items.terms[: len(self.items)]
         unrepeated = np.flatnonzero((terms["responses"] <= 1) & ~fixed["listed"] & (fixed["key"] != 0))
+        self._kept_items = len(fixed) - len(unrepeated)
         if len(unrepeated) <= limit:
             return False
         kept = np.delete(np.arange(len(fixed)), unrepeated[: len(unrepeated) - limit // 2])
@@ -200,13 +208,15 @@ class Scale:
         _all_pooled_easiness(self.shared, rows, easiness)
         return easiness
 
-    def as_bank(self) -> tuple[Bank, dict[str, Array]]:
-        """The items as they are now known, and further columns: their responses and standard errors."""
+    def as_bank(self) -> tuple[Bank, dict[str, Any]]:
+        """The items as they are now known, and further columns: responses, standard errors and flags."""
         known = self.fixed[: len(self.items)]
         rows = np.flatnonzero(known["listed"] | (~known["supplied"] & (known["key"] != 0)))
         fixed, terms = self.fixed[rows], self.items.terms[rows]
-        a = terms["slope"]["mean"]
-        b = -terms["easiness"]["mean"] / a - self.pooled_easiness(rows)
+        slope = terms["slope"]["mean"]
+        a = np.where(fixed["supplied"], slope, np.copysign(np.maximum(abs(slope), _FLATTEST_EXPORTED), slope))
+        divisor = np.where(a == 0, 1.0, a)
+        b = -(terms["easiness"]["mean"] + slope * self.pooled_easiness(rows)) / divisor
         levels = np.arange(fixed["cut_count"].max(initial=0))
         cuts = np.where(levels < fixed["cut_count"][:, None], fixed["cuts"][:, levels], np.nan)
         rates = {
@@ -219,15 +229,18 @@ class Scale:
             b=np.where(fixed["supplied"] | (terms["responses"] > 0), b, np.nan),
             guess=rates["guess"],
             slip=rates["slip"],
-            thresholds=b[:, None] + cuts / a[:, None],
+            thresholds=b[:, None] + cuts / divisor[:, None],
             skills=[self.skill_sets[number] for number in fixed["skill_set"]],
             score_types=[kinds[kind] for kind in fixed["score_type"]],
         )
-        errors = {
-            "a_se": np.sqrt(terms["slope"]["variance"]),
-            "b_se": np.sqrt(terms["easiness"]["variance"]) / abs(a),
+        a_se = np.sqrt(terms["slope"]["variance"])
+        is_reversed = ~fixed["supplied"] & (slope < -2 * a_se)
+        return bank, {
+            "responses": terms["responses"].astype(np.int64),
+            "a_se": a_se,
+            "b_se": np.sqrt(terms["easiness"]["variance"]) / abs(divisor),
+            "flags": ["reversed_key" if flagged else None for flagged in is_reversed.tolist()],
         }
-        return bank, {"responses": terms["responses"].astype(np.int64), **errors}
 
     def absorb(self, evidence: ScaleEvidence) -> None:
         known, skills = self.items.rows, evidence.skills_of_new_items

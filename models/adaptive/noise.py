@@ -114,7 +114,11 @@ def _fit(tests: Tests, start: Array, free: list[int]) -> tuple[Array, float]:
 
 
 def fit_noise(tests: Tests, guess: float, slip: float, *, items_are_fixed: bool) -> NoiseFit:
-    """The rates that predict held-out tests best: new ones, or else the present `guess` and `slip`."""
+    """The rates that predict held-out tests best: new ones, or else their rival.
+
+    With fixed items the rival is no noise at all, so that an early, rough fit never outlives a better one.
+    Learned items have bent to the present `guess` and `slip`, which are therefore the rival.
+    """
     present = NoiseFit(guess, slip, 1.0, 0.0)
     if len(tests.starts) < _FEWEST_TESTS:
         return present
@@ -122,10 +126,11 @@ def fit_noise(tests: Tests, guess: float, slip: float, *, items_are_fixed: bool)
     start[[GUESS, SLIP]] = guess, slip
     nuisance = [MEAN, SD] if items_are_fixed else [STRETCH, SHIFT]
     start, _ = _fit(tests, start, [MEAN, SD])
-    old, old_fit = _fit(tests, start, nuisance)
-    new, new_fit = _fit(tests, old, [GUESS, SLIP, *nuisance])
+    old, old_fit = _fit(tests, _NOISELESS if items_are_fixed else start, nuisance)
+    new, new_fit = _fit(tests, start if items_are_fixed else old, [GUESS, SLIP, *nuisance])
+    rival = NoiseFit(0.0, 0.0, 1.0, 0.0) if items_are_fixed else present
     if new_fit - old_fit < 2.0:
-        return present
+        return rival
 
     gains = []
     for which in range(2):
@@ -135,4 +140,4 @@ def fit_noise(tests: Tests, guess: float, slip: float, *, items_are_fixed: bool)
     gain = np.concatenate(gains)
     # Leaving zero takes clear evidence. After that, any held-out gain will do.
     needed = _EVIDENCE_NEEDED * gain.std() * math.sqrt(len(gain)) if guess == slip == 0.0 else 0.0
-    return NoiseFit(*new[[GUESS, SLIP, STRETCH, SHIFT]].tolist()) if gain.sum() > needed else present
+    return NoiseFit(*new[[GUESS, SLIP, STRETCH, SHIFT]].tolist()) if gain.sum() > needed else rival

@@ -151,11 +151,12 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
     for k in range(len(terms.skill_rows)):
         own = terms.own_skills[terms.own_skill_rows[k]]
         terms.skills[terms.skill_rows[k]].responses += 1
+        before = own.responses * math.log1p(own.attempts)
         own.responses += 1
         own.attempts = min(own.attempts + teaches, PRACTICE_LIMIT)
         own.in_session = min(own.in_session + 1, 0xFFFF) if own.session == head.sessions & 0xFFFF else 1
         own.session = head.sessions & 0xFFFF
-        practice += math.log1p(own.attempts) / len(terms.skill_rows)
+        practice += (own.responses * math.log1p(own.attempts) - before) / len(terms.skill_rows)
     head.practice += (practice - head.practice) / (head.sequence - head.errors)
 
 

@@ -11,7 +11,8 @@ from ...state.format import key_of
 from ...state.scale import ONE_OFF, Scale
 
 # A listed item is new, and served only now and then, until its easiness has a variance below this.
-_CALIBRATED_VARIANCE = 0.04
+# That takes some 500 responses, which its slope needs.
+_CALIBRATED_VARIANCE = 0.01
 _FEWEST_BETWEEN_ARRANGEMENTS = 16
 
 
