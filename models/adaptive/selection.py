@@ -13,6 +13,8 @@ _KL_SHORTLIST = 32
 _MAAT_SHORTLIST = 10
 # Open items weighed on each side of the ability in one stratum. Where there are more, they are nearly alike.
 _LOOKS = 16
+# A walk that has found an open item ends at this many closed ones in a row, which bounds its cost.
+_LONGEST_GAP = 48
 _RANDOM_DRAWS = 32
 _PRACTICE_SPACING = 10
 _STRATA = 16
@@ -113,12 +115,12 @@ def _walk(number: int, place: int, direction: int, taker: Taker, search: Search)
     runs, first = taker.closed.runs, 2 * (number % _STRATA)
     own, other = (runs[first], runs[first + 1]) if direction > 0 else (runs[first + 1], runs[first])
     choices = search.catalog.strata[-1].end
-    looks, run_from, longest_from, longest = 0, place, place, 0
+    looks, origin, run_from, skipped = 0, place, place, 0
     while looks < _LOOKS:
         place = _past(other, _past(own, place, direction), direction)
-        if abs(place - run_from) > longest:
-            longest_from, longest = run_from, abs(place - run_from)
-        if not stratum.start <= place < stratum.end:
+        if looks == 0:
+            skipped = abs(place - origin)
+        if not stratum.start <= place < stratum.end or (looks > 0 and abs(place - run_from) > _LONGEST_GAP):
             break
         offer = offers[place]
         if stratum.peak * bell(stratum.steepness * (offer.location - taker.theta)) <= shortlist.bar:
@@ -129,8 +131,8 @@ def _walk(number: int, place: int, direction: int, taker: Taker, search: Search)
                 shortlist, offer, worth(offer, search.shared.items[offer.row], search.rules, taker.theta)
             )
             looks, run_from = looks + 1, place
-    own.start = longest_from if direction > 0 else longest_from - longest + 1
-    own.end = own.start + longest
+    own.start = origin if direction > 0 else origin - skipped + 1
+    own.end = own.start + skipped
 
 
 @subkernel
