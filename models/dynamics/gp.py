@@ -13,10 +13,9 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-Matrix = NDArray[np.float64]
+from .kalman import PACE_PRIOR, PACES
 
-PACES = (0.0, 0.3, 3.0)
-_PACE_PRIOR = (0.9, 0.07, 0.03)
+Matrix = NDArray[np.float64]
 
 
 class BrownianKernel(gpytorch.kernels.Kernel):  # type: ignore[misc]
@@ -53,7 +52,7 @@ def smooth(clock: Matrix, share: Matrix, precision: Matrix, shift: Matrix) -> tu
         log_evidence = process.likelihood(process.forward(clocks)).log_prob(targets)
         posterior = process.eval()(clocks)
         means, variances = posterior.mean, posterior.variance
-    weights = torch.softmax(log_evidence + torch.tensor(_PACE_PRIOR).log()[:, None], dim=0)
+    weights = torch.softmax(log_evidence + torch.tensor(PACE_PRIOR).log()[:, None], dim=0)
     mean = (weights[..., None] * means).sum(0)
     variance = (weights[..., None] * (variances + (means - mean) ** 2)).sum(0)
     return mean.numpy(), variance.numpy(), (paces @ weights).numpy()

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiled import F32, F64, Array, Record, kernel
+from . import kalman
 from .prior import ORDER, Dynamics, wander_along, wander_with_practice
 from .sites import MAX_SITES, Site
 
@@ -60,9 +61,11 @@ def _groups(sizes: Array) -> Iterator[tuple[int, Array]]:
         yield from ((width, members[start : start + most]) for start in range(0, len(members), most))
 
 
-def posteriors(histories: Sequence[History], dynamics: Any) -> list[Posterior]:
+def posteriors(histories: Sequence[History], dynamics: Any, *, with_torch: bool = True) -> list[Posterior]:
     """One posterior for each history, with a point for each distinct position."""
-    from .gp import smooth  # torch takes seconds to import
+    smooth = kalman.smooth
+    if with_torch:
+        from .gp import smooth  # torch takes seconds to import
 
     found = [Posterior(Point.zeros(0), 0.0)] * len(histories)
     sizes = np.array([len(history.sites) for history in histories], np.int64)
