@@ -1,7 +1,7 @@
 """What users send and what they get back, and the one place where a response is checked."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -329,6 +329,38 @@ def parse_responses(raws: Sequence[bytes]) -> tuple[list[Response], dict[int, In
     return responses, faults
 
 
+def check_response(response: Response | Mapping[str, Any]) -> Response:
+    """Holds a Python value to the rules of `parse_response`. NumPy's numbers and arrays count as Python's."""
+    try:
+        return parse_response(_encode(response))
+    except (TypeError, UnicodeError) as error:
+        raise InvalidResponseError("invalid_field", None, str(error)) from None
+
+
+def check_responses(responses: Iterable[Response | Mapping[str, Any]]) -> list[Response]:
+    if isinstance(responses, Mapping | str | bytes) or not isinstance(responses, Iterable):
+        raise ValueError(f"expected a list of responses, not a {type(responses).__name__}")
+    checked: list[Response] = []
+    for response in responses:
+        try:
+            checked.append(check_response(response))
+        except InvalidResponseError as fault:
+            fault.args = (f"response {len(checked)}: {fault}",)
+            raise
+    return checked
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__} cannot be part of a response")
+    return value.tolist()
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
 def _parse_loose(raw: bytes) -> Response:
     """Accepts numbers as ids, text or true and false as scores, and empty fields. Explains all else."""
     try:
@@ -348,7 +380,7 @@ def _loosen(name: str, value: Any) -> Any:
     if name in _TEXT_FIELDS:
         return [_as_text(part) for part in value] if isinstance(value, list) else _as_text(value)
     if name == "error":
-        return None if value is False else str(value)
+        return str(value) if value else None
     return float(value) if name == "score" and isinstance(value, bool) else value
 
 

@@ -17,7 +17,7 @@ Share = Annotated[float, Field(gt=0, lt=1)]
 class ScaleSettings(BaseModel):
     """How one scale measures."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True)
+    model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
     bank: Path | None = None
     score_type: ScoreType = "grade"
@@ -43,7 +43,7 @@ class ScaleSettings(BaseModel):
     max_items: Annotated[int, Field(ge=1, le=10**9)] | None = None
     max_se: Annotated[float, Field(gt=0)] | None = None
     reliability: Share | None = None
-    cut: Annotated[float, Field(allow_inf_nan=False)] | None = None
+    cut: float | None = None
     cut_confidence: Annotated[float, Field(gt=0.5, lt=1)] = 0.95
 
 
