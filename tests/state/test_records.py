@@ -1,0 +1,195 @@
+"""Subjects and scales through their stored form."""
+
+import time
+import zlib
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from numba import njit
+
+from ogive.models.dynamics.prior import DAY
+from ogive.models.dynamics.trajectory import Point
+from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
+from ogive.models.items import Item
+from ogive.state.census import Census, mean_ability
+from ogive.state.format import FORMAT_VERSION, key_of
+from ogive.state.head import Head
+from ogive.state.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
+from ogive.state.scale import Fitted, Scale
+from ogive.state.shelf import PAGE_ROWS, drop_older_half
+from ogive.state.subjects import Subjects, subject_field
+from ogive.streams import Response
+from ogive.streams.settings import Settings
+from ogive.streams.step.instrument import Instrument
+from tests.sittings import bank_of, random_log
+
+
+class Worker:
+    """Commits every batch to two dictionaries. A forgetful one then keeps nothing in memory."""
+
+    def __init__(self, bank=None, *, is_forgetful=False):
+        scale = Scale()
+        if bank:
+            scale.load_bank(bank)
+        self.instrument = Instrument("default", scale, Settings.model_construct())
+        self.subjects, self.heads, self.pages, self.is_forgetful = Subjects(), {}, {}, is_forgetful
+
+    def take(self, responses):
+        step = self.instrument.step(self.subjects, responses, np.full(len(responses), np.nan))
+        self.commit()
+        return step.decisions()
+
+    def commit(self):
+        self.changes = self.subjects.take_changes(range(len(self.subjects.fields)))
+        for field in self.changes.dropped_pages:
+            del self.pages[field]
+        self.heads |= self.changes.heads
+        self.pages |= self.changes.pages
+        stored = [StoredSubject.of(field, value, ALL_LISTS, None) for field, value in self.heads.items()]
+        assert self.pages.keys() == {page for subject in stored for page in subject.page_fields}
+        if self.is_forgetful:
+            self.subjects = Subjects()
+            self.subjects.restore(stored, self.pages)
+
+
+def varied_log(seed, count):
+    random = np.random.default_rng(seed)
+
+    def sometimes(value, chance=0.7):
+        return value if random.random() < chance else None
+
+    return [
+        Response(
+            subject := "ab"[random.integers(2)],
+            int(random.random() < (0.85 if row < count / 2 else 0.2)),
+            sometimes(str(random.integers(80)), 0.9),
+            id=sometimes(str(random.integers(1000))),
+            time=sometimes(DAY * (row + random.integers(-3, 3))),
+            skill=sometimes(tuple(f"k{k}" for k in random.integers(25, size=2))),
+            error=sometimes("timeout", 0.05),
+            version=f"v{row // 40}" if subject == "a" else None,
+            candidates=sometimes(("1", "2", "3"), 0.1),
+        )
+        for row in range(count)
+    ]
+
+
+@settings(max_examples=8)
+@given(seed=st.integers(0, 1000), batch=st.sampled_from([1, 1, 7, 40]), has_bank=st.booleans())
+def test_storing_and_restoring_at_every_step_changes_nothing(seed, batch, has_bank):
+    bank, log = bank_of(80) if has_bank else None, varied_log(seed, 240)
+    keeping, forgetful = Worker(bank), Worker(bank, is_forgetful=True)
+    for start in range(0, len(log), batch):
+        assert forgetful.take(log[start : start + batch]) == keeping.take(log[start : start + batch])
+    assert len(keeping.pages) >= 10
+    for slot in range(2):
+        for number in set(ALL_LISTS) - {IDS}:  # ids carry the clock
+            rows = keeping.subjects.rows(slot, number)
+            assert forgetful.subjects.rows(slot, number).tobytes() == rows.tobytes()
+
+
+def answers(numbers):
+    return [Response("s", number % 2, str(number), id=str(number)) for number in numbers]
+
+
+@pytest.mark.parametrize("is_forgetful", [False, True])
+def test_ids_are_forgotten_only_after_their_period(is_forgetful, monkeypatch):
+    worker, start = Worker(is_forgetful=is_forgetful), time.time()
+    for day, numbers in (0, range(32)), (29, range(32, 64)), (31, range(64, 70)):
+        monkeypatch.setattr(time, "time", lambda day=day: start + day * DAY)
+        worker.take(answers(numbers))
+    assert worker.subjects.rows(0, IDS)["key"].tolist() == [key_of(str(n)) for n in range(32, 70)]
+    assert [each.sequence for each in worker.take(answers([32, 69, 31]))] == [70, 70, 71]
+
+
+@njit
+def halve(shelf, slot):
+    drop_older_half(shelf, slot)
+
+
+def test_a_halved_list_keeps_its_newer_rows_in_memory_and_in_the_store():
+    workers = Worker(bank_of(100)), Worker(bank_of(100), is_forgetful=True)
+    for worker in workers:
+        worker.take(answers(range(64)))
+        halve(worker.subjects.records.items, 0)
+        worker.commit()
+        assert worker.subjects.rows(0, ITEMS)["key"].tolist() == [key_of(str(n)) for n in range(32, 64)]
+    kept, restored = ([each.estimates for each in worker.take(answers(range(64, 99)))] for worker in workers)
+    assert kept == restored
+
+
+def test_a_commit_writes_no_more_after_a_long_history():
+    worker = Worker(bank_of(5000))
+    worker.take(answers(range(4990)))
+    for number in range(4990, 5000):
+        worker.take(answers([number]))
+        assert sum(map(len, [*worker.changes.heads.values(), *worker.changes.pages.values()])) < 4000
+
+
+def test_a_scale_survives_its_stored_form():
+    worker, log = Worker(bank_of(40, skills=3, guess=0.1)), varied_log(0, 300)
+    worker.take(log)
+    stored = worker.instrument.scale.to_bytes()
+    restored = Scale.from_bytes(stored)
+    assert restored.to_bytes() == stored
+    decisions = [
+        Instrument("default", scale, Settings.model_construct())
+        .step(Subjects(), log, np.zeros(300))
+        .decisions()
+        for scale in (worker.instrument.scale, restored)
+    ]
+    assert decisions[0] == decisions[1]
+
+
+def test_two_workers_evidence_merges_to_about_what_one_learns():
+    theta = np.random.default_rng(1).normal(size=800)
+    log, alone, merged = random_log(bank_of(50, skills=4), theta, 25), Worker(), Scale()
+    alone.take(log)
+    held = Subjects(), Subjects()
+    for start in range(0, len(log), 500):
+        snapshot = merged.to_bytes()
+        for subjects, own in zip(held, (log[start:][:250], log[start + 250 :][:250]), strict=True):
+            instrument = Instrument("default", Scale.from_bytes(snapshot), Settings.model_construct())
+            merged.absorb(instrument.step(subjects, own, np.zeros(250), with_evidence=True).evidence)
+
+    (one, its_columns), (two, their_columns) = alone.instrument.scale.as_bank(), merged.as_bank()
+    rows = [two.items.index(item) for item in one.items]
+    assert their_columns["responses"][rows].tolist() == its_columns["responses"].tolist()
+    assert [two.skills[row] for row in rows] == one.skills
+    assert np.abs((two.b[rows] - one.b) / its_columns["b_se"]).mean() < 0.5
+    assert np.abs((two.a[rows] - one.a) / its_columns["a_se"]).mean() < 0.5
+    assert their_columns["b_se"][rows] == pytest.approx(its_columns["b_se"], rel=0.2)
+    assert merged.census["subjects"].sum() == merged.census["tests"] == 800
+    assert mean_ability(merged.census["subjects"][0]) == pytest.approx(theta.mean(), abs=0.15)
+
+
+STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, Census
+LAYOUTS = {
+    1: {
+        "Head": 4058297153,
+        "OwnItem": 1241193642,
+        "OwnSkill": 3348274364,
+        "SeenId": 4162701131,
+        "Site": 3211670273,
+        "Watch": 737059364,
+        "Version": 2702472788,
+        "Result": 1332846155,
+        "Point": 2431403034,
+        "Item": 1226437951,
+        "ItemTerms": 3677573017,
+        "SkillTerms": 2568049379,
+        "ScaleTerms": 1422992646,
+        "Fitted": 3817125918,
+        "Census": 1770725270,
+    },
+}
+
+
+def test_what_is_stored_changes_only_with_the_format_version():
+    """Stores of an earlier layout would be misread. Raise FORMAT_VERSION, and pin its layouts here."""
+    found = {record.__name__: zlib.crc32(str(record.dtype.descr).encode()) for record in STORED}
+    assert list(found.items()) == list(LAYOUTS[FORMAT_VERSION].items())
+    assert (key_of("007"), key_of("é")) == (21424769650173633, 8919947510432695897)
+    assert (page_field(subject_field("a", "b"), 2, 10), PAGE_ROWS) == (b"a\xffb\xff2.10", 16)
