@@ -9,6 +9,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import njit
 
+from ogive.models.coupled.cells import Cell
+from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
+from ogive.models.coupled.verdicts import JointPoint
 from ogive.models.dynamics.prior import DAY
 from ogive.models.dynamics.trajectory import Point
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
@@ -166,9 +169,10 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
 
 
 STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, Census
+STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint
 LAYOUTS = {
     1: {
-        "Head": 4058297153,
+        "Head": 2505826512,
         "OwnItem": 1241193642,
         "OwnSkill": 3348274364,
         "SeenId": 4162701131,
@@ -176,6 +180,7 @@ LAYOUTS = {
         "Watch": 737059364,
         "Version": 2702472788,
         "Result": 1332846155,
+        "Output": 2446049858,
         "Point": 2431403034,
         "Item": 1226437951,
         "ItemTerms": 3677573017,
@@ -183,6 +188,11 @@ LAYOUTS = {
         "ScaleTerms": 1422992646,
         "Fitted": 3817125918,
         "Census": 1770725270,
+        "Cell": 2720201975,
+        "JudgeTerms": 4012374374,
+        "TutorTerms": 4293445970,
+        "ContenderTerms": 1085929040,
+        "JointPoint": 337974292,
     },
 }
 
