@@ -54,7 +54,8 @@ def replay(
 
     with reporting_bad_input():
         settings = load_settings(bank=bank, config=config)
-        inputs = [*files, *filter(None, [settings.bank])]
+        banks = [settings.of_scale(name).bank for name in ["", *settings.scales]]
+        inputs = [*files, *filter(None, banks)]
         overrides = overrides_of(
             subject=subject,
             version=version,

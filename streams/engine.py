@@ -5,10 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import msgspec
 import numpy as np
 
-from ..models.bank import Bank
+from ..models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank
 from ..models.compiled import Array
 from ..models.dynamics.trajectory import posteriors
 from ..state import refit
@@ -29,7 +28,8 @@ from .events import (
     SubjectSummary,
     Trajectory,
     TutorSummary,
-    parse_response,
+    check_response,
+    check_responses,
 )
 from .files import read_bank
 from .settings import Settings, load_settings
@@ -37,8 +37,6 @@ from .step.company import has_company
 from .step.instrument import Instrument, Step, by_scale
 from .step.ledger import FEWEST_PAIRS
 from .views import history_of, summary_of, trajectory_of
-
-_encode = msgspec.json.Encoder().encode
 
 
 class Engine:
@@ -61,10 +59,12 @@ class Engine:
         selects: bool = True,
         **scale_settings: Any,
     ) -> None:
+        if settings and scale_settings:
+            raise ValueError(f"`{min(scale_settings)}` cannot be given beside `settings`: put it in them")
         self.settings = settings or load_settings(defaults=scale_settings)
         self.subjects = Subjects()
         self.instruments: dict[str, Instrument] = {}
-        self._bank = read_bank(Path(bank)) if isinstance(bank, str | Path) else bank
+        self._bank = None if bank is None else _as_bank(bank)
         self._book = AlertBook(limit=None)
         self._selects = selects
 
@@ -73,12 +73,12 @@ class Engine:
         return list(self._book.alerts.values())
 
     def respond(self, response: Response | Mapping[str, Any]) -> Decision:
-        checked = parse_response(_encode(response))
+        checked = check_response(response)
         return self.step(checked.scale, [checked], np.array([time.time()])).decisions()[0]
 
     def respond_many(self, responses: Iterable[Response | Mapping[str, Any]]) -> list[Decision]:
         """The decisions, in order. If any response is invalid, none is taken."""
-        checked = [parse_response(_encode(response)) for response in responses]
+        checked = check_responses(responses)
         decisions: dict[int, Decision] = {}
         for name, rows, own in by_scale(checked):
             decisions.update(
@@ -89,11 +89,12 @@ class Engine:
     def step(self, scale: str, responses: Sequence[Response], arrivals: Array) -> Step:
         """The batch step on one scale's checked responses, with its results left as arrays."""
         instrument = self.instrument(scale)
+        # Pruning comes first, since this step's decisions may name the items that it would forget.
+        if instrument.scale.prune(instrument.settings.max_unrepeated_items):
+            instrument = self._set_up(scale, instrument.scale)
         step = instrument.step(self.subjects, responses, arrivals)
         if step.findings:
             self._book.record(step.findings, None)
-        if instrument.scale.prune(instrument.settings.max_unrepeated_items):
-            instrument = self._set_up(scale, instrument.scale)
         if refit.is_due(instrument.scale):
             latest = list(self.subjects.slots[scale].values())[-refit.SAMPLE_SUBJECTS :]
             sample = refit.sample_of(instrument.scale, (self.subjects.rows(slot, ITEMS) for slot in latest))
@@ -141,7 +142,11 @@ class Engine:
         session: str | None = None,
         candidates: Sequence[str] | None = None,
     ) -> Decision:
-        return self.instrument(scale).current_decision(self.subjects, subject, session, candidates)
+        """The current decision; for a new subject or a new session, the first item."""
+        fields = {"subject": subject, "scale": scale, "session": session, "candidates": candidates}
+        query = check_response({**fields, "score": 0})
+        instrument = self.instrument(query.scale)
+        return instrument.current_decision(self.subjects, query.subject, query.session, query.candidates)
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
         slot = self._slot(scale, subject)
@@ -165,9 +170,9 @@ class Engine:
         """The scale's items, with what has been learned of them."""
         return self.instrument(scale).scale.as_bank()[0]
 
-    def load_bank(self, bank: Bank, scale: str = "default") -> None:
+    def load_bank(self, bank: Bank | Path | str, scale: str = "default") -> None:
         state = self.instrument(scale).scale
-        state.load_bank(bank)
+        state.load_bank(_as_bank(bank))
         self._set_up(scale, state)
 
     def instrument(self, scale: str) -> Instrument:
@@ -196,3 +201,25 @@ class Engine:
         if slot is None or self.subjects.records.heads["sequence"][slot] == 0:
             raise KeyError(f"scale {scale!r} has no subject {subject!r}")
         return slot
+
+
+def _as_bank(bank: Bank | Path | str) -> Bank:
+    """A bank that was built in Python has not met the checks of a file."""
+    if isinstance(bank, str | Path):
+        return read_bank(Path(bank))
+    if not isinstance(bank, Bank):
+        raise ValueError(f"`bank` must be a Bank or the path of a file, not a {type(bank).__name__}")
+    guess, slip = np.nan_to_num([bank.guess, bank.slip])
+    first_rows = {name: row for row, name in reversed(list(enumerate(bank.items)))}
+    faults: dict[str, Any] = {
+        "is not named by text": [not isinstance(name, str) or not name for name in bank.items],
+        "is listed twice": [first_rows[name] != row for row, name in enumerate(bank.items)],
+        "has an infinite `a` or `b`": np.isinf(bank.a) | np.isinf(bank.b),
+        "needs `guess` and `slip` from 0, with a sum below 1": (guess < 0) | (slip < 0) | (guess + slip >= 1),
+        f"has over {MAX_SKILLS} skills": [len(skills) > MAX_SKILLS for skills in bank.skills],
+        f"has over {MAX_THRESHOLDS} thresholds": np.isfinite(bank.thresholds).sum(axis=1) > MAX_THRESHOLDS,
+    }
+    for problem, is_faulty in faults.items():
+        if np.any(is_faulty):
+            raise ValueError(f"the bank's item {bank.items[int(np.argmax(is_faulty))]!r} {problem}")
+    return bank
