@@ -118,9 +118,17 @@ def test_a_count_is_so_many_games():
 
 
 def test_unusable_rows_are_counted(run):
-    text = "subject,opponent,score,id,error\na,b,1,1,\na,b,1,1,\na,a,1,,\na,,1,,\na,b,,,timeout\n"
+    text = "subject,opponent,score,id,error\na,b,1,1,\na,b,1,1,\na,,1,,\na,b,,,timeout\n"
     result = json.loads(run(text, "--format", "json").stdout)
-    assert (result["comparisons"], len(result["notes"])) == (1, 4)
+    assert (result["comparisons"], len(result["notes"])) == (1, 3)
+
+
+def test_a_baseline_against_itself_is_left_out():
+    board = leaderboard(pl.DataFrame({"subject": ["a", "b"], "opponent": "b", "score": [1, 0.5]}))
+    assert (board.comparisons, board.notes) == (
+        1,
+        ["rows left out for a subject that is its own opponent: 1"],
+    )
 
 
 def test_over_time_ranks_by_the_latest_in_any_row_order(run, tmp_path):
