@@ -124,7 +124,7 @@ def test_unusable_rows_are_counted(run):
 
 
 def test_a_baseline_against_itself_is_left_out():
-    board = leaderboard(pl.DataFrame({"subject": ["a", "b"], "opponent": "b", "score": [1, 0.5]}))
+    board = leaderboard(pl.DataFrame({"subject": ["a", "b"], "opponent": "b", "score": [1.0, 0.5]}))
     assert (board.comparisons, board.notes) == (
         1,
         ["rows left out for a subject that is its own opponent: 1"],
