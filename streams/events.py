@@ -62,10 +62,10 @@ class Response(Struct, omit_defaults=True, gc=False):
             self.score is not None and self.min_score <= self.score <= self.max_score != self.min_score
         ):
             raise self._score_fault()
-        if self.opponent == self.subject:
-            raise InvalidResponseError("invalid_field", "opponent", "is the subject itself")
         if self.time is not None:
             self.time = _unix_seconds(self.time)
+        if self.opponent == self.subject:
+            raise OwnOpponentError("invalid_field", "opponent", "is the subject itself")
 
     def _score_fault(self) -> "InvalidResponseError":
         if self.score is None:
@@ -270,6 +270,10 @@ class InvalidResponseError(ValueError):
 
     def rejection(self, source: str, original: bytes) -> Rejection:
         return Rejection(self.cause, self.field, str(self), source, original[:MAX_RESPONSE_BYTES])
+
+
+class OwnOpponentError(InvalidResponseError):
+    """Arenas log such games. A stream rejects them one by one, and a whole table keeps them for its job."""
 
 
 def _unix_seconds(time: float | str) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from ..events import InvalidResponseError
+from ..events import InvalidResponseError, OwnOpponentError
 from .batches import ROW, Batch
 from .columns import Overrides
 from .logs import OnRun
@@ -60,7 +60,7 @@ def _frames(path: str, overrides: Overrides, on_run: OnRun | None) -> Iterator[p
 
 
 def _check(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:
-    """Every rule of `parse_response` is a bound, so if the most extreme rows pass, all rows do."""
+    """Every rule that a table must keep is a bound, so if the most extreme rows pass, all rows do."""
     if not batch.unreadable and not any(column.count() for column in bad) and "score" in typed:
         extremes = typed[_extreme_rows(typed)]
         if _first_fault(path, replace(batch, cells=extremes), extremes, pl.DataFrame()) is None:
@@ -96,6 +96,8 @@ def _first_fault(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame
     for index, row in enumerate(chunk.rows):
         try:
             chunk.parse(index)
+        except OwnOpponentError:
+            continue
         except InvalidResponseError as error:
             return FileError(path, row, str(error))
     return None

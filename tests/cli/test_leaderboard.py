@@ -118,9 +118,9 @@ def test_a_count_is_so_many_games():
 
 
 def test_unusable_rows_are_counted(run):
-    text = "subject,opponent,score,id,error\na,b,1,1,\na,b,1,1,\na,,1,,\na,b,,,timeout\n"
+    text = "subject,opponent,score,id,error\na,b,1,1,\na,b,1,1,\na,a,1,,\na,,1,,\na,b,,,timeout\n"
     result = json.loads(run(text, "--format", "json").stdout)
-    assert (result["comparisons"], len(result["notes"])) == (1, 3)
+    assert (result["comparisons"], len(result["notes"])) == (1, 4)
 
 
 def test_a_baseline_against_itself_is_left_out():
