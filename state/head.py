@@ -50,8 +50,9 @@ class Head(Record):
     sessions: I32
     session_length: I32
 
-    tutor: I64  # the latest
+    cohort: I32  # of its latest tutor
     pace: F32  # that tutor's, as last believed
+    correction: F32  # and how much of that tutor's it has taken
     pace_leverage: F32
     aided_streak: U8
 

@@ -1,5 +1,7 @@
 """A scale's judges, tutors and contenders: their live terms, their cells, and the last joint solution."""
 
+from collections import defaultdict
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +9,7 @@ from msgspec import Struct
 
 from ..models.compiled import Array
 from ..models.coupled.cells import Cell, compact
+from ..models.coupled.lessons import revise_lessons
 from ..models.coupled.terms import (
     CONTENDER_PRIOR,
     JUDGE_PRIOR,
@@ -24,6 +27,8 @@ MAX_JUDGES, MAX_TUTORS = 2000, 200
 MAX_GRADED_CONTENDERS, MAX_CONTENDERS = 200, 1000  # the second with pairs; other subjects form the crowd
 _MAX_SAMPLES = 256
 _PRIOR_AGREEMENT = 0.4
+_FOUNDING_RESPONSES = 200
+OTHERS = "(others)"  # the one judge, or the one tutor, that stands for all past the limit
 
 
 class JudgeName(NamedTuple):
@@ -64,6 +69,7 @@ class StoredPanel(Struct):
     finest: int | None
     responses: int
     solved_at: int
+    founders: int
     agreement: float
     rosters: list[tuple[list[str], bytes]]
     cells: bytes
@@ -71,10 +77,20 @@ class StoredPanel(Struct):
     parties: list[Party]
 
 
+@dataclass
+class Streak:
+    """The latest responses that one worker saw, as long as they are all on one item. It is not stored."""
+
+    item: int = 0
+    weights: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by contender
+
+
 class Panel:
     def __init__(self) -> None:
         self.axis, self.latest, self.responses, self.solved_at = 0, -np.inf, 0, 0
         self.agreement = _PRIOR_AGREEMENT  # the correlation between the errors of two grades of one output
+        self.founders = 0  # the judges in rows below this one set the scale's zero and unit
+        self.streak = Streak()
         self.samples: list[Sample] = []
         self.parties: list[Party] = []
         self.contenders = Roster(ContenderTerms, CONTENDER_PRIOR)
@@ -98,6 +114,8 @@ class Panel:
         return self.is_joint or len(self.tutors.names) > 1
 
     def add(self, readings: Array, samples: list[Sample]) -> None:
+        if self.responses < _FOUNDING_RESPONSES:
+            self.founders = len(self.judges)
         if len(readings):
             self._cells.append(readings.tobytes())
             self.responses, self.latest = (
@@ -138,6 +156,7 @@ class Panel:
 
     def adopt(self, parties: list[Party]) -> None:
         """Sets the live terms to the end of the joint posterior."""
+        before = {party.key: party.trajectory for party in self.parties if party.role == TUTOR}
         self.parties = []
         for party in parties:
             roster = self.rosters[party.role]
@@ -145,12 +164,14 @@ class Panel:
                 last = party.trajectory[-1]
                 roster.numbers[roster.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
                 self.parties.append(party)
+                if party.role == TUTOR and party.key in before:
+                    revise_lessons(roster.terms[roster.rows[name]], before[party.key], party.trajectory)
         if known := [party.agreement for party in parties if party.agreement == party.agreement]:
             self.agreement = float(np.clip(np.mean(known), 0.05, 0.9))
 
     def stored(self) -> StoredPanel:
         rosters = [(roster.names, roster.terms[: len(roster)].tobytes()) for roster in self.rosters.values()]
-        cells, counts = self.cells().tobytes(), (self.responses, self.solved_at)
+        cells, counts = self.cells().tobytes(), (self.responses, self.solved_at, self.founders)
         return StoredPanel(
             self.axis,
             self.latest,
@@ -177,7 +198,7 @@ class Panel:
             stored.solved_at,
             stored.agreement,
         )
-        panel.samples, panel.parties = stored.samples, stored.parties
+        panel.founders, panel.samples, panel.parties = stored.founders, stored.samples, stored.parties
         for roster, (names, terms) in zip(panel.rosters.values(), stored.rosters, strict=True):
             roster.extend(names[NOBODY + 1 :])
             roster.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)

@@ -10,11 +10,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiled import Array
-from .joint import Change, Fit, Frame
-from .verdicts import JUDGE, SUBJECT
+from .cells import COHORT_MASK
+from .frame import Frame
+from .joint import Change, Fit
+from .verdicts import JUDGE, SUBJECT, TUTOR, UNNAMED
 
 MAX_CHANGES = 32
 _EVERYONE_SHARE = 0.15
+_LOG_COHORT_SHARE = math.log(0.2)  # beside its tutor's: a new class arrives, or they all get it at once
 _SCREENED = 4  # subjects, and as many others, that get the exact test
 _LOG_CLEAR = math.log(20)
 _INSEPARABLE = 0.02  # the share of a rival's information that is left once the change is allowed for
@@ -51,7 +54,11 @@ def _suspects(fit: Fit) -> list[tuple[Array, float]]:
     for kind in (free & is_subject, free & ~is_subject):
         parties = np.flatnonzero(kind)
         suspects += [(parties[[n]], share) for n in np.argsort(-strain[parties], kind="stable")[:_SCREENED]]
-    if len(everyone := np.flatnonzero(free & is_subject)) > 1:
+    tutors = design.keys[[party for (party,), _ in suspects if design.roles[party] == TUTOR]]
+    cohorts = np.flatnonzero((design.roles == UNNAMED) & np.isin(design.keys, tutors & COHORT_MASK))
+    suspects += [(cohort, share + _LOG_COHORT_SHARE) for cohort in cohorts[:, None]]
+    if (free & is_subject).sum() > 1:
+        everyone = np.flatnonzero((free & is_subject) | (design.roles == UNNAMED))
         suspects.append((everyone, math.log(_EVERYONE_SHARE)))
     return suspects
 
@@ -86,7 +93,8 @@ def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
         best, *rivals = _ranked(without)
         if best.log_odds < 0:
             continue
-        is_certain = best.log_odds >= -math.log(2 * false_alarm_rate)  # the odds cover both directions
+        # The odds cover both directions, and a mistake costs an alert for each member.
+        is_certain = best.log_odds >= math.log(len(best.members) / (2 * false_alarm_rate))
         close = [rival for rival in rivals if rival.log_odds > best.log_odds - _LOG_CLEAR]
         with_it = Fit(frame, [*others, best]) if close else without
         twins = [
@@ -111,7 +119,7 @@ def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: 
             Shift(int(change.members[0]), change.size, sd, onset, end, change.log_odds, is_sure, False, True)
         ] * int(is_judge)
     shifts, is_shared = [], len(change.members) > 1
-    for party in change.members.tolist():
+    for party in change.members[roles[change.members] != UNNAMED].tolist():
         own, is_own = size, True
         if is_shared:  # each subject must show the move itself, net of any change of its own at that time
             (score,), (information,) = fit.evidence(np.array([party]), change.shape[:, None])

@@ -1,8 +1,9 @@
 """Evidence on coupled parties: Gaussian readings, summed by who took part and when.
 
-A reading says that value ≈ (1 - c) (subject - opponent) + tutor - judge + c × link, where `link` graded the
-same output first and c is the share of that grade's error which carries over. The bins are aligned powers of
-two that widen with age, so the cells do not depend on the order in which readings came.
+A grade reads y = pivot + slope (subject - opponent + tutor - pivot) - judge, in its judge's own logits, so
+it still holds when the slope is better known. Where `link` graded the same output first, the reading is y
+less c times that judge's y, with c the share of the first error that carries over. The bins are aligned
+powers of two that widen with age, so the cells do not depend on the order in which readings came.
 """
 
 import math
@@ -13,13 +14,14 @@ from ..compiled import F64, I64, Array, Record
 
 CROWD = 1  # stands for every subject that the joint posterior does not follow by name
 SEVERAL = 1  # in place of a link, for an output's third and later grades
+COHORT_MASK = 0x7FFFFFFF  # a cohort's key is these bits of its tutor's
 MAX_BINS = 64
 MAX_CELLS = 100_000
 _BINS_PER_OCTAVE = 8
 _FEWEST_BINS = 2
 
-PARTIES = ("subject", "opponent", "judge", "tutor", "link")
-_SUMS = ("weight", "moment", "carry", "agreement", "responses", "points", "positions")
+PARTIES = ("subject", "opponent", "judge", "tutor", "link", "cohort")
+_SUMS = ("weight", "moment", "carry", "agreement", "clumping", "responses", "points", "positions")
 
 
 class Cell(Record):
@@ -28,12 +30,14 @@ class Cell(Record):
     judge: I64
     tutor: I64
     link: I64
+    cohort: I64  # for the crowd, that of the subject's latest tutor
     start: F64  # of the bin
     link_start: F64  # of the bin in which the output was made and first graded
     weight: F64
     moment: F64  # Σ weight × value
     carry: F64  # Σ weight × c
     agreement: F64  # Σ of products of standardised errors
+    clumping: F64  # Σ weight × what the same subject's readings just before, on the same item, weighed
     responses: F64
     points: F64  # Σ of scores as shares
     positions: F64

@@ -4,24 +4,17 @@ Each party is a level plus the changes that it takes part in. A change is a size
 a step or a ramp from 0 to 1. All of it is linear and Gaussian, so the posterior keeps every covariance.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg, sparse
 
 from ..compiled import Array
-from .design import Cast, Design
-from .verdicts import JUDGE, SUBJECT, UNNAMED
+from .frame import Frame
+from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR
 
-_LEVEL_VARIANCES = np.array([2.0, 0.5, 1.0, 0.06])  # by role; the last holds in each bin
 _CHANGE_VARIANCE = 0.5
-_PINNED = 1e6
-_RAMPS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # as shares of all responses so far
-_RAMP_PRIOR = (0.6, 0.08, 0.08, 0.08, 0.08, 0.08)
-_SETTLING_RESPONSES = 4000.0
-_FIRST_RESPONSES = 200.0  # no change begins while the items and the judges' habits are still unknown
+_ITEM_AFFINITY_VARIANCE = 1.0  # of how much better than usual a subject does on one item
 
 
 class Change(NamedTuple):
@@ -33,96 +26,35 @@ class Change(NamedTuple):
     variance: float
 
 
-@dataclass(frozen=True)
-class Frame:
-    """What stays the same while changes are tried."""
+def _scatter(weights: Array, residuals: Array) -> float:
+    """How many times more than their weights allow some parties' residuals vary from one bin to the next.
 
-    design: Design
-    cast: Cast
+    Differences pass over a change that is not yet fitted.
+    """
+    is_there = weights > 1
+    parties, weights = is_there.nonzero()[0], weights[is_there]
+    squares = np.diff(residuals[is_there] / weights) ** 2 / (1 / weights[1:] + 1 / weights[:-1])
+    squares = squares[parties[1:] == parties[:-1]]
+    return float((squares.sum() + 10) / (len(squares) + 10))
 
-    @cached_property
-    def is_fixed(self) -> Array:
-        roles, keys = self.design.roles, self.design.keys
-        is_anchor = (roles == SUBJECT) & np.isin(keys, list(self.cast.anchors))
-        return np.asarray(is_anchor | self.is_reference | (roles == UNNAMED))
 
-    @cached_property
-    def is_reference(self) -> Array:
-        return np.asarray(
-            (self.design.roles == JUDGE) & np.isin(self.design.keys, list(self.cast.references))
-        )
-
-    @cached_property
-    def grades(self) -> Array:
-        """Which parties are judges of single outputs, whose severity adds to every subject alike."""
-        return np.asarray(
-            (self.design.roles == JUDGE) & ~np.isin(self.design.keys, list(self.cast.pair_judges))
-        )
-
-    @cached_property
-    def levels(self) -> sparse.csr_array:
-        """A column for each party. The crowd, whose filters may lag, has a further one for each bin."""
-        parties, bins = self.design.shape
-        columns = np.repeat(np.arange(parties), bins)
-        is_crowd = self.design.roles[columns] == UNNAMED
-        columns[is_crowd] = parties + np.arange(is_crowd.sum())
-        places = np.arange(parties * bins), columns
-        return sparse.csr_array((np.ones(parties * bins), places), (parties * bins, parties + is_crowd.sum()))
-
-    @cached_property
-    def level_precision(self) -> Array:
-        """The prior, and the scale's zero: a reference, the first judges' mean, or the mean contender."""
-        design, parties = self.design, self.design.shape[0]
-        roles = np.pad(design.roles, (0, self.levels.shape[1] - parties), constant_values=UNNAMED)
-        precision = np.diag(1 / _LEVEL_VARIANCES[roles])
-        precision[:parties, :parties] += np.diag(_PINNED * self.is_reference)
-        is_early = np.cumsum(design.counts) - design.counts <= _FIRST_RESPONSES
-        zero = self.grades & design.responses[:, is_early].any(axis=1)
-        zero &= ~np.isin(design.keys, list(self.cast.predecessors))
-        if (design.meetings[1] < parties).all():
-            zero = design.roles == SUBJECT
-        elif self.is_reference.any() or not np.isclose(
-            design.responses[self.grades].sum(), design.counts.sum(), 0.02
-        ):
-            zero[:] = False  # scores that need no judge are a reference too
-        precision[:parties, :parties] += _PINNED * np.outer(zero, zero) / max(zero.sum(), 1) ** 2
-        return np.asarray(precision)
-
-    @cached_property
-    def shapes(self) -> tuple[Array, Array]:
-        """All shapes as (bins, shapes), with log prior masses that sum to one for each tenfold growth."""
-        counts = self.design.counts
-        ends = np.cumsum(counts)
-        begins, middles = ends - counts, ends - counts / 2
-        onsets = np.flatnonzero((begins >= _FIRST_RESPONSES) & (counts > 0))
-        hazards = counts[onsets] / (np.maximum(middles[onsets], _SETTLING_RESPONSES) * np.log(10))
-        lengths = np.maximum(np.array(_RAMPS) * ends[-1], 1e-9)
-        shapes = np.clip((middles[:, None, None] - begins[onsets, None]) / lengths, 0, 1).reshape(
-            len(counts), -1
-        )
-        return shapes, np.log(np.outer(hazards, _RAMP_PRIOR)).ravel()
-
-    def selector(self, members: Array) -> sparse.csr_array:
-        """Sums the members' unknowns in each bin: (bins, parties × bins)."""
-        parties, bins = self.design.shape
-        columns = (members * bins + np.arange(bins)[:, None]).ravel()
-        pointers = np.arange(bins + 1) * len(members)
-        return sparse.csr_array((np.ones(len(columns)), columns, pointers), (bins, parties * bins))
-
-    @cached_property
-    def _blocks(self) -> dict[bytes, tuple[sparse.csr_array, Array, Array]]:
-        return {}
-
-    def block(self, members: Array) -> tuple[sparse.csr_array, Array, Array]:
-        """The members' rows of the normal equations: against all unknowns, themselves, and the levels."""
-        if (key := members.tobytes()) not in self._blocks:
-            rows = (selector := self.selector(members)) @ self.design.gram
-            self._blocks[key] = rows, (rows @ selector.T).toarray(), (rows @ self.levels).toarray()
-        return self._blocks[key]
-
-    @cached_property
-    def level_gram(self) -> Array:
-        return np.asarray((self.levels.T @ self.design.gram @ self.levels).toarray())
+def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array]:
+    """The changes as columns, with their prior variances. A judge that changes may change its tastes too."""
+    design = frame.design
+    moves = [(change.members, change.shape, _CHANGE_VARIANCE) for change in changes]
+    for change in changes:
+        if design.roles[party := change.members[0]] == JUDGE:
+            tastes = np.flatnonzero((design.roles == TASTE) & (design.keys == design.keys[party]))
+            moves += [(taste, change.shape, 2 * frame.taste_variance) for taste in tastes[:, None]]
+    bins = design.shape[1]
+    rows = [(members[:, None] * bins + np.arange(bins)).ravel() for members, _, _ in moves]
+    values = [np.tile(shape, len(members)) for members, shape, _ in moves]
+    entries = (
+        np.concatenate([[], *values]),
+        np.concatenate([np.zeros(0, int), *rows]),
+        np.cumsum([0, *map(len, rows)]),
+    )
+    return sparse.csr_array(entries, (len(moves), len(design.moments))), np.array([move[2] for move in moves])
 
 
 class Fit:
@@ -131,36 +63,53 @@ class Fit:
     def __init__(self, frame: Frame, changes: list[Change]) -> None:
         self.frame, self.changes = frame, changes
         design, first = frame.design, frame.levels.shape[1]
-        self.columns = np.zeros((len(changes), *design.shape))
-        for column, change in zip(self.columns, changes, strict=True):
-            column[change.members] = change.shape
-        self._flat = self.columns.reshape(len(changes), len(design.moments)).T
-        pressed = design.gram @ self._flat
-        cross = frame.levels.T @ pressed
-        gram = np.block([[frame.level_gram, cross], [cross.T, self._flat.T @ pressed]])
-        moments = np.concatenate([frame.levels.T @ design.moments, self._flat.T @ design.moments])
-        prior = linalg.block_diag(frame.level_precision, np.eye(len(changes)) / _CHANGE_VARIANCE)
+        moves, move_variances = _moves(frame, changes)
+        pressed = moves @ design.gram
+        self._moves, cross = moves.T.tocsr(), (pressed @ frame.levels).toarray()
+        gram = np.block([[frame.level_gram, cross.T], [cross, (pressed @ self._moves).toarray()]])
+        moments = np.concatenate([frame.levels.T @ design.moments, moves @ design.moments])
+        prior = linalg.block_diag(frame.level_precision, np.diag(1 / move_variances))
 
-        factor = linalg.cho_factor(gram + prior, check_finite=False)
-        self.means = linalg.cho_solve(factor, moments, check_finite=False)
-        misfit = design.squares - 2 * self.means @ moments + self.means @ gram @ self.means
-        # Real cells scatter more than their weights say, and all evidence is discounted by as much.
-        self.dispersion = max(float((misfit + 20) / (max(design.rows - len(moments), 0) + 20)), 1.0)
-        self._inverse = linalg.cho_solve(factor, np.eye(len(moments)), check_finite=False)
-        self.covariance = self._inverse * self.dispersion
-        fitted = frame.levels @ self.means[:first] + self._flat @ self.means[first:]
+        self._inverse = linalg.cho_solve(
+            linalg.cho_factor(gram + prior), np.eye(len(moments)), check_finite=False
+        )
+        self.means = self._inverse @ moments
+        fitted = frame.levels @ self.means[:first] + self._moves @ self.means[first:]
         self.curves = fitted.reshape(design.shape)
         self.residuals = (design.moments - design.gram @ fitted).reshape(design.shape)
-        self.sizes, self.size_variances = self.means[first:], np.diag(self.covariance)[first:]
+
+        misfit = design.squares - 2 * self.means @ moments + self.means @ gram @ self.means
+        freedom = max(design.rows - float((self._inverse * gram).sum()), 0)
+        self.dispersions = self._dispersions(max(float((misfit + 20) / (freedom + 20)), 1.0))
+        self._sizes = slice(first, first + len(changes))
+        widths = np.sqrt(np.append(self.dispersions, [self.dispersions[each.members[0]] for each in changes]))
+        reported = np.r_[: design.shape[0], self._sizes]
+        # Of the parties' levels, and then of the changes' sizes.
+        self.covariance = self._inverse[np.ix_(reported, reported)] * np.outer(widths, widths)
+        self.sizes, self.size_variances = self.means[self._sizes], np.diag(self.covariance)[design.shape[0] :]
+
+    def _dispersions(self, of_cells: float) -> Array:
+        """Real data scatter more than their weights say, and evidence is discounted by as much."""
+        design = self.frame.design
+        dispersions = np.full(design.shape[0], of_cells)
+        dispersions[design.roles == SUBJECT] *= 1 + 2 * _ITEM_AFFINITY_VARIANCE * design.clumping
+        for role in (SUBJECT, JUDGE, TUTOR):
+            own = design.roles == role
+            dispersions[own] = np.maximum(
+                dispersions[own], _scatter(design.weights[own], self.residuals[own])
+            )
+        return dispersions
 
     def evidence(self, members: Array, shapes: Array) -> tuple[Array, Array]:
         """The score and the information for a change of each shape, with all else free to adjust."""
         rows, own, with_levels = self.frame.block(members)
-        cross = np.hstack([with_levels, rows @ self._flat])
+        cross = np.hstack([with_levels, (rows @ self._moves).toarray()])
         used = np.flatnonzero(cross.any(axis=0))
         left = own - cross[:, used] @ self._inverse[np.ix_(used, used)] @ cross[:, used].T
         information = np.maximum(((left @ shapes) * shapes).sum(axis=0), 0)
-        return self.residuals[members].sum(axis=0) @ shapes / self.dispersion, information / self.dispersion
+        # What shakes a judge's grades shakes every subject alike.
+        dispersion = self.dispersions.max() if len(members) > 1 else self.dispersions[members[0]]
+        return self.residuals[members].sum(axis=0) @ shapes / dispersion, information / dispersion
 
     def try_change(self, members: Array, log_prior: float) -> Change:
         """One more change by these parties, averaged over its shapes."""
@@ -180,21 +129,28 @@ class Fit:
             members, total, shape, doubt, float(weights @ sizes), float(weights @ (variances * reached**2))
         )
 
+    @property
+    def _columns(self) -> Array:
+        """(changes, parties, bins)"""
+        columns = np.zeros((len(self.changes), *self.frame.design.shape))
+        for column, change in zip(columns, self.changes, strict=True):
+            column[change.members] = change.shape
+        return columns
+
     def variances(self) -> Array:
         """(parties, bins)"""
-        parties, first = self.frame.design.shape[0], self.frame.levels.shape[1]
-        covariance, columns = self.covariance, self.columns
+        parties, covariance, columns = self.frame.design.shape[0], self.covariance, self._columns
         total = np.diag(covariance)[:parties, None] + 2 * np.einsum(
-            "pk,kpt->pt", covariance[:parties, first:], columns
+            "pk,kpt->pt", covariance[:parties, parties:], columns
         )
-        total += (np.tensordot(covariance[first:, first:], columns, 1) * columns).sum(axis=0)
+        total += (np.tensordot(covariance[parties:, parties:], columns, 1) * columns).sum(axis=0)
         for change, size in zip(self.changes, self.sizes, strict=True):
             total[change.members] += size**2 * change.doubt
         return np.asarray(total)
 
     def covariance_at(self, parties: Array, bins: Array) -> Array:
         """Between some parties, each in a bin of its own."""
-        loadings = np.zeros((len(parties), len(self.means)))
+        loadings = np.zeros((len(parties), len(self.covariance)))
         loadings[np.arange(len(parties)), parties] = 1
-        loadings[:, self.frame.levels.shape[1] :] = self.columns[:, parties, bins].T
+        loadings[:, self.frame.design.shape[0] :] = self._columns[:, parties, bins].T
         return np.asarray(loadings @ self.covariance @ loadings.T)

@@ -7,7 +7,7 @@ import numpy as np
 from ..compiled import Array
 from .attribution import Shift, attribute
 from .design import Cast, Design, design_of
-from .joint import Frame
+from .frame import Frame
 from .ranks import comparable_groups, rank_intervals
 from .verdicts import SUBJECT, UNNAMED, Episode, JointPoint, Party
 from .wander import smooth_residuals
@@ -43,10 +43,11 @@ def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
 
 
 def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
-    design = design_of(cells)
+    design = design_of(cells, cast)
     fit, shifts = attribute(Frame(design, cast), false_alarm_rate)
     is_free = ~fit.frame.is_fixed[:, None]
-    wander, doubt = smooth_residuals(design.weights / fit.dispersion, fit.residuals / fit.dispersion)
+    dispersions = fit.dispersions[:, None]
+    wander, doubt = smooth_residuals(design.weights / dispersions, fit.residuals / dispersions)
     points = np.empty(design.shape, JointPoint.dtype)
     points["position"], points["responses"] = design.times, design.responses
     points["mean"], points["sd"] = fit.curves + wander * is_free, np.sqrt(fit.variances() + doubt * is_free)
@@ -76,5 +77,5 @@ def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
             int(groups[party]),
             tuple(ranks[party].tolist()),
         )
-        for party in np.flatnonzero((design.roles != UNNAMED) & is_active.any(axis=1)).tolist()
+        for party in np.flatnonzero((design.roles < UNNAMED) & is_active.any(axis=1)).tolist()
     ]

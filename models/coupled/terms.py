@@ -1,7 +1,9 @@
 """Judges, tutors and opponents as further terms of the filter.
 
-    logit = judge's slope × (item's logit + a (- severity + length bias + self-preference + help - opponent))
+    x     = the item's logit + a (help - opponent)
+    logit = pivot + slope (x - pivot) + a (length bias + self-preference - severity)
 
+The pivot is the typical x among a judge's first grades, so its slope says nothing of its severity.
 In a pair, a judge's severity is its bias against whoever is named first.
 """
 
@@ -20,6 +22,7 @@ class JudgeTerms(Record):
     length_bias: SharedBelief  # logits per factor e of length
     self_preference: SharedBelief
     # Running means, kept as beliefs of unit noise so that workers can pool them:
+    pivot: SharedBelief
     usual_log_length: SharedBelief
     squared_miss: SharedBelief
     coin_variance: SharedBelief  # what that would be for right or wrong answers
@@ -29,6 +32,8 @@ class JudgeTerms(Record):
 class TutorTerms(Record):
     help: SharedBelief  # on the item at hand
     pace: SharedBelief  # of lasting gain
+    correction: SharedBelief  # to its students' levels, for help that was misjudged; only the solve sets it
+    usual_leverage: SharedBelief  # a running mean: how far the pace moves its students' levels
     responses: F64
 
 
@@ -39,10 +44,23 @@ class ContenderTerms(Record):
     responses: F64
 
 
-JUDGE_PRIOR = ((0.0, 0.5), (1.0, 0.06), (0.0, 0.25), (0.0, 0.25), (0.0, 1e3), (0.2, 0.2), (0.2, 0.2), 0.0)
-TUTOR_PRIOR = ((0.0, 1.0), (0.0, 0.25), 0.0)
+_NO_MEAN = (0.0, 1e3)
+JUDGE_PRIOR = (
+    (0.0, 0.5),
+    (1.0, 0.06),
+    (0.0, 0.25),
+    (0.0, 0.25),
+    _NO_MEAN,
+    _NO_MEAN,
+    (0.2, 0.2),
+    (0.2, 0.2),
+    0.0,
+)
+TUTOR_PRIOR = ((0.0, 1.0), (0.0, 0.25), (0.0, 0.0), _NO_MEAN, 0.0)
 CONTENDER_PRIOR = ((0.0, 1.0), 0.0)
 _MOST_WEIGHT = 16.0
+_PIVOT_RESPONSES = 40
+_LEAST_SLOPE = 0.2
 
 
 class Others(NamedTuple):
@@ -68,11 +86,19 @@ class Lens(NamedTuple):
 
 
 @subkernel
+def sum_judge(others: Others, by: Tilt) -> Gaussian:
+    """The judge's part of `sum_others`."""
+    judge = others.judge
+    own = others.judged / judge.slope.mean
+    total = add_term(Gaussian(judge.pivot.mean * (own - others.judged), 0.0), judge.severity, -own, by)
+    total = add_term(total, judge.length_bias, own * others.length, by)
+    return add_term(total, judge.self_preference, own * others.kinship, by)
+
+
+@subkernel
 def sum_others(others: Others, by: Tilt) -> Gaussian:
     """Their sum, in units of ability. Each term is then moved by `by`."""
-    total = add_term(Gaussian(0.0, 0.0), others.judge.severity, -others.judged, by)
-    total = add_term(total, others.judge.length_bias, others.length, by)
-    total = add_term(total, others.judge.self_preference, others.kinship, by)
+    total = sum_judge(others, by)
     total = add_term(total, others.tutor.help, others.aided, by)
     total = add_doubt(total, others.tutor.pace, others.pace_leverage, by)
     return add_term(total, others.opponent.level, -others.opposed, by)
@@ -82,6 +108,18 @@ def sum_others(others: Others, by: Tilt) -> Gaussian:
 def average_in(mean: SharedBelief, value: float) -> None:
     mean.variance /= 1.0 + mean.variance
     mean.mean += mean.variance * (value - mean.mean)
+
+
+@subkernel
+def learn_slope(judge: JudgeTerms, ability: float, on_ability: Tilt, is_pair: bool) -> None:
+    """`ability` is x / a. The pivot is settled first, and then stays. That of pairs is an even match."""
+    if judge.responses < _PIVOT_RESPONSES:
+        average_in(judge.pivot, 0.0 if is_pair else ability)
+        return
+    slope = judge.slope
+    lever = (ability - judge.pivot.mean) / slope.mean
+    slope.variance /= 1.0 + slope.variance * lever * lever * max(on_ability.curvature, 0.0)
+    slope.mean = max(slope.mean + slope.variance * lever * on_ability.gradient, _LEAST_SLOPE)
 
 
 @subkernel

@@ -6,7 +6,8 @@ import numpy as np
 
 from ..compiled import F32, F64, Array, Record
 
-SUBJECT, JUDGE, TUTOR, UNNAMED = range(4)
+# The last two are never reported: how far the filters of a crowd lag, and one judge's taste for one subject.
+SUBJECT, JUDGE, TUTOR, UNNAMED, TASTE = range(5)
 
 
 class JointPoint(Record):

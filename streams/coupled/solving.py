@@ -34,26 +34,37 @@ def solver_for(panel: Panel, settings: ScaleSettings) -> Callable[[], list[Party
         if (earlier := latest.get((name.judge, name.on_pairs))) is not None:
             predecessors[key] = earlier
         latest[name.judge, name.on_pairs] = key
-    is_reference = {
-        key for key, name in judges.items() if name.judge == settings.reference_judge and not name.on_pairs
+    named = {
+        key
+        for key, name in judges.items()
+        if (name.judge, name.on_pairs) == (settings.reference_judge, False)
     }
-    known = is_reference - predecessors.keys(), set(map(key_of, settings.anchors))
+    terms = panel.judges.terms[NOBODY + 1 : len(panel.judges)]
+    cast = {
+        "references": named - predecessors.keys(),
+        "founders": set(panel.judges.keys[NOBODY + 1 : panel.founders].tolist()) - predecessors.keys(),
+        "anchors": set(map(key_of, settings.anchors)),
+        "pair_judges": {key for key, name in judges.items() if name.on_pairs},
+        "predecessors": predecessors,
+        "slopes": dict(
+            zip(judges, np.c_[terms["slope"]["mean"], terms["pivot"]["mean"]].tolist(), strict=True)
+        ),
+    }
     panel.solved_at = panel.responses
-    pairs = {key for key, name in judges.items() if name.on_pairs}
-    return partial(_solve, panel.cells(), (*known, pairs, predecessors), settings.false_alarm_rate)
+    return partial(_solve, panel.cells(), cast, settings.false_alarm_rate)
 
 
 def adopt(scale: Scale, parties: list[Party]) -> None:
-    """Where no bank fixes the unit of the scale, the typical judge does."""
+    """Where no bank fixes the unit of the scale, its first judges do."""
     panel = scale.panel
     panel.adopt(parties)
-    judges = panel.judges.terms[NOBODY + 1 : len(panel.judges)]
-    if judges["responses"].any() and not scale.fixed["supplied"].any():
-        judges["slope"]["mean"] /= np.average(judges["slope"]["mean"], weights=judges["responses"])
+    founders = panel.judges.terms[NOBODY + 1 : panel.founders]
+    if founders["responses"].any() and not scale.fixed["supplied"].any():
+        founders["slope"]["mean"] /= np.average(founders["slope"]["mean"], weights=founders["responses"])
 
 
-def _solve(cells: Array, cast: tuple[Any, ...], false_alarm_rate: float) -> list[Party]:
+def _solve(cells: Array, cast: dict[str, Any], false_alarm_rate: float) -> list[Party]:
     from ...models.coupled.design import Cast  # SciPy takes a while to import, and most scales never need it
     from ...models.coupled.solution import solve
 
-    return solve(cells, Cast(*cast), false_alarm_rate) if len(cells) else []
+    return solve(cells, Cast(**cast), false_alarm_rate) if len(cells) else []

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 from ...models.compiled import Array
+from ...models.coupled.lessons import pace_of
 from ...models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ...models.dynamics.prior import AXES
 from ...models.dynamics.trajectory import Point, Posterior
@@ -68,7 +69,7 @@ def tutors_in(panel: Panel) -> list[TutorSummary]:
             name=who_is(panel, party).name,
             responses=int(party.trajectory["responses"].sum()),
             help=_now(party),
-            pace=_estimate(*_terms(panel, party)["pace"].item()),
+            pace=_estimate(*pace_of(_terms(panel, party), party)),
             axis=AXES[panel.axis],
             trajectory=_points(party.trajectory),
         )

@@ -2,13 +2,13 @@
 
 import math
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from ...models.compiled import F64, I32, I64, Array, Flag, Record
-from ...models.coupled.cells import Cell
+from ...models.coupled.cells import CROWD, Cell
 from ...models.dynamics.prior import ORDER, STEP, TIME
 from ...state.format import key_of
 from ...state.panel import (
@@ -17,10 +17,12 @@ from ...state.panel import (
     MAX_JUDGES,
     MAX_TUTORS,
     NOBODY,
+    OTHERS,
     JudgeName,
     Panel,
     PanelEvidence,
     Sample,
+    Streak,
 )
 from ...state.roster import Roster
 from ...state.scale import ONE_OFF
@@ -76,6 +78,40 @@ def _admit(roster: Roster, names: Sequence[str | None], limit: int) -> None:
         roster.extend(new[: limit + 1 - len(roster)])
 
 
+def _admitted(
+    roster: Roster, names: list[str | None], limit: int, stand_in: Callable[[str], str]
+) -> list[str | None]:
+    """The names, with a stand-in for each that finds no room."""
+    _admit(roster, names, limit)
+    if len(roster) > limit:
+        names = [name if not name or name in roster.rows else stand_in(name) for name in names]
+        _admit(roster, names, limit + 2)
+    return names
+
+
+def _other_judges(name: str) -> str:
+    return str(JudgeName(OTHERS, "", JudgeName.parse(name).on_pairs))
+
+
+def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
+    """In a file sorted by item, a subject's knack for the item at hand must not pass for a change."""
+    repeats = items == np.append(streak.item, items[:-1])
+    in_streak = (repeats | np.append(repeats[1:], True)) & (items != ONE_OFF)
+    weights = (readings["weight"] * (readings["link"] == 0)).tolist()
+    subjects, opponents, clumping = (
+        readings["subject"].tolist(),
+        readings["opponent"].tolist(),
+        readings["clumping"],
+    )
+    for row in np.flatnonzero(in_streak).tolist():
+        if not repeats[row]:
+            streak.weights.clear()
+        for key in (sides := [key for key in (subjects[row], opponents[row]) if key > CROWD]):
+            clumping[row] += weights[row] * streak.weights[key] / len(sides)
+            streak.weights[key] += weights[row]
+    streak.item = items[-1] if len(items) else streak.item
+
+
 def _log_length(response: Response) -> float:
     if response.length is None or (response.opponent and response.opponent_length is None):
         return math.nan
@@ -113,9 +149,9 @@ class Gathering:
 
     def __init__(self, panel: Panel, responses: Sequence[Response], batch: Batch) -> None:
         self._panel, self._responses = panel, responses
-        judges = [judge_name(response) for response in responses]
-        _admit(panel.judges, judges, MAX_JUDGES)
-        _admit(panel.tutors, [r.tutor for r in responses], MAX_TUTORS)
+        self._items = batch.observations["item"].copy()
+        judges = _admitted(panel.judges, [judge_name(r) for r in responses], MAX_JUDGES, _other_judges)
+        tutors = _admitted(panel.tutors, [r.tutor for r in responses], MAX_TUTORS, lambda _: OTHERS)
         _admit(
             panel.contenders,
             [name for r in responses if r.opponent for name in (r.subject, r.opponent)],
@@ -130,7 +166,7 @@ class Gathering:
                 contender(r.subject, NOBODY),
                 contender(r.opponent, NOBODY),
                 judge(name, NOBODY),
-                tutor(r.tutor, NOBODY),
+                tutor(helper, NOBODY),
                 r.opponent,
                 r.tutor,
                 r.judge_family and r.family == r.judge_family,
@@ -141,7 +177,9 @@ class Gathering:
                 0,
                 position,
             )
-            for r, name, position in zip(responses, judges, _positions(panel, batch).tolist(), strict=True)
+            for r, name, helper, position in zip(
+                responses, judges, tutors, _positions(panel, batch).tolist(), strict=True
+            )
         ]
         contexts = np.frombuffer(bytearray().join(packed), Context.dtype)
         contexts["judge_key"], contexts["tutor_key"] = (
@@ -167,6 +205,7 @@ class Gathering:
             ("tutor", panel.tutors),
         ):
             readings[field] |= roster.keys[contexts[field]]
+        _note_clumping(panel.streak, self._items, readings)
         graded = np.flatnonzero(
             (readings["weight"] > 0) & (contexts["output"] != 0) & (readings["link"] == 0)
         )

@@ -4,9 +4,8 @@ import math
 from typing import NamedTuple
 
 from ...models.compiled import Array, subkernel, wide
-from ...models.coupled.cells import CROWD, SEVERAL, Cell
+from ...models.coupled.cells import COHORT_MASK, CROWD, SEVERAL, Cell
 from ...models.coupled.terms import (
-    JUDGE_PRIOR,
     LESSONS,
     JudgeTerms,
     Lens,
@@ -14,12 +13,14 @@ from ...models.coupled.terms import (
     TutorTerms,
     average_in,
     carry_of,
+    learn_slope,
     novelty_of,
     precision_of,
+    sum_judge,
     sum_others,
 )
 from ...models.dynamics.prior import DAY
-from ...models.filter import Terms, add_doubt
+from ...models.filter import Terms
 from ...models.keyed import find
 from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
 from ...state.head import Head, Output
@@ -30,7 +31,6 @@ from .company import Company, Context
 from .desk import Desk, Setting
 from .measure import Measurement, update_terms
 
-_SLOPE_VARIANCE = JUDGE_PRIOR[1][1]
 _MOST_CARRY = 0.95
 
 
@@ -71,14 +71,19 @@ def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spar
 
 @subkernel
 def _take_lesson(head: Head, context: Context, tutor: TutorTerms) -> None:
-    """Adds what a lesson teaches, and what earlier ones taught beyond the pace that was believed then."""
+    """Adds what a lesson teaches, and mends what earlier ones left under the pace and help believed then."""
     if context.tutor != NOBODY:
-        if head.tutor != context.tutor_key:
-            head.tutor, head.pace_leverage = context.tutor_key, 0.0
+        if head.cohort != context.tutor_key & COHORT_MASK:
+            head.cohort, head.pace_leverage = context.tutor_key & COHORT_MASK, 0.0
+            head.correction = tutor.correction.mean
         gain = tutor.pace.mean / LESSONS + head.pace_leverage * (tutor.pace.mean - head.pace)
+        from_answers = max(1.0 - head.terms.level.variance, 0.0)  # the rest of the level is the prior's
+        gain += from_answers * (tutor.correction.mean - head.correction)
+        head.correction = tutor.correction.mean
         head.terms.level.mean += gain
         head.window.centre += gain
         head.pace, head.pace_leverage = tutor.pace.mean, head.pace_leverage + 1.0 / LESSONS
+        average_in(tutor.usual_leverage, wide(head.pace_leverage))
     head.aided_streak = min(head.aided_streak + 1, 0xFF) if context.is_aided else 0
 
 
@@ -103,7 +108,7 @@ def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
 
 @subkernel
 def _link(
-    reading: Cell, meeting: Meeting, value: float, information: float, error: float, severity: float
+    reading: Cell, meeting: Meeting, value: float, information: float, error: float, net: float
 ) -> float:
     """Takes out of a reading what it shares with earlier grades of its output. Returns the value left."""
     output, context, agreement = meeting.output, meeting.context, meeting.agreement
@@ -121,7 +126,7 @@ def _link(
         reading.weight = information / (1.0 - carry_of(agreement, earlier) * agreement)
         left = value - carry * (output.first_value if is_second else output.net_value)
     output.grades = min(earlier + 1, 0xFF)
-    output.net_value += (value + severity - output.net_value) / (earlier + 1)
+    output.net_value += (net - output.net_value) / (earlier + 1)
     output.error += (error - output.error) / (earlier + 1)
     reading.carry = carry
     return left
@@ -131,28 +136,24 @@ def _link(
 def _leave_reading(
     reading: Cell, meeting: Meeting, measured: Measurement, share: float, doubt: float
 ) -> None:
-    """One Newton step from where the filter stood gives a value of subject - opponent + tutor - judge."""
+    """One Newton step from where the filter stood gives the value that `models.coupled.cells` describes.
+
+    One of the crowd has no level in the joint solve, so its reading is taken net of the filter's.
+    """
     others, context, level = meeting.others, meeting.context, measured.prior.mean
-    found = tilt(measured.on_level, Gaussian(level, 0.0))
+    found, slope = tilt(measured.on_level, Gaussian(level, 0.0)), others.judge.slope.mean
     novelty = novelty_of(meeting.agreement, int(meeting.output.grades))
-    information, gradient = max(found.curvature / novelty, 1e-3), found.gradient / novelty
-    severity = others.judged * others.judge.severity.mean
-    here = (
-        level + others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean - severity
-    )
-    left = _link(
-        reading,
-        meeting,
-        here + gradient / information,
-        information,
-        gradient / math.sqrt(information),
-        severity,
-    )
+    information = max(found.curvature / (novelty * slope * slope), 1e-3)
+    miss = found.gradient / (novelty * slope * information)
+    beside = others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean
+    stretched = beside + (0.0 if context.subject == NOBODY else level - others.judge.pivot.mean)
+    net = level + beside + miss
+    value = net + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
+    left = _link(reading, meeting, value, information, miss * math.sqrt(information), net)
     if context.subject == NOBODY:
         reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
-    # A reading is never taken again, so it counts for less while the item or the judge's habits are unknown.
-    habits = others.judged * others.judge.slope.variance / _SLOPE_VARIANCE
-    reading.weight *= max((1.0 - habits) * (1.0 - doubt), 0.05)
+    # A reading is never taken again, so it counts for less while the item is unknown.
+    reading.weight *= 1.0 - doubt
     reading.judge, reading.moment, reading.carry = (
         context.judge_key,
         reading.weight * left,
@@ -165,7 +166,7 @@ def _leave_reading(
 def _part(
     head: Head,
     meeting: Meeting,
-    lens: Lens,
+    terms: Terms,
     measured: Measurement,
     share: float,
     doubt: float,
@@ -175,12 +176,14 @@ def _part(
     """Leaves the reading, then moves the other parties as the filter has moved the subject."""
     others, context = meeting.others, meeting.context
     _leave_reading(reading, meeting, measured, share, doubt)
+    reading.cohort = head.cohort if context.subject == NOBODY else 0
+    judges_part = sum_judge(others, Tilt(0.0, 0.0, 0.0)).mean
     sum_others(others, measured.tilt)
     head.pace_leverage *= 1.0 - measured.prior.variance * measured.tilt.curvature
     if others.judged:
         judge = others.judge
-        add_doubt(Gaussian(0.0, 0.0), judge.slope, measured.logit / lens.slope, measured.on_logit)
-        judge.slope.mean = max(judge.slope.mean, 0.2)
+        ability = measured.logit / max(terms.item_terms.slope.mean, 0.1) - judges_part
+        learn_slope(judge, ability, measured.tilt, context.is_pair)
         average_in(judge.squared_miss, (share - measured.expected) ** 2)
         average_in(judge.coin_variance, measured.expected * (1.0 - measured.expected))
         judge.responses += 1
@@ -219,5 +222,5 @@ def measure_in_company(
     doubt = terms.item_terms.easiness.variance / 2.0
     measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
     share = observation.points / observation.out_of
-    _part(head, meeting, lens, measured, share, doubt, company.readings[desk.row], company.contenders)
+    _part(head, meeting, terms, measured, share, doubt, company.readings[desk.row], company.contenders)
     return measured

@@ -28,7 +28,6 @@ class Measurement(NamedTuple):
     prior: Gaussian  # the level before the response
     tilt: Tilt  # on the level
     logit: float  # before the judge's slope
-    on_logit: Tilt
     on_level: Trial  # the response as a function of the level alone
     on_ability: Trial  # and of the level, forms and skill offsets together
 
@@ -107,7 +106,6 @@ def update_terms(
         level,
         Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature),
         logit.mean + offset.mean,
-        found,
         _without(trial, logit, slope, level),
         _without(trial, logit, slope, own_part),
     )

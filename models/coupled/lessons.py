@@ -1,0 +1,45 @@
+"""What a better estimate of a tutor's help means for its pace and for its students' levels.
+
+The filters fit each student a level and a common pace to answers net of the help then believed. That is a
+line through the lessons, so a revision of the help moves it by the line that best fits the revision.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from ..compiled import Array
+from .terms import TUTOR_PRIOR
+from .verdicts import Party
+
+_PACE_VARIANCE = TUTOR_PRIOR[1][1]
+_AIDED_SHARE = 0.9
+_UNSEEN_DRIFT = 0.1  # the standard deviation of a change in help that is too small to find
+
+
+def _course(tutor: Any) -> float:
+    """The typical student's lessons so far, in hundreds. Its leverage grows from zero to half of them."""
+    return max(4 * float(tutor["usual_leverage"]["mean"]), 0.05)
+
+
+def _measured(tutor: Any) -> float:
+    """The share of the pace that comes from answers, and not from the prior."""
+    return 1 - float(tutor["pace"]["variance"]) / _PACE_VARIANCE
+
+
+def revise_lessons(tutor: Any, before: Array, after: Array) -> None:
+    """`tutor` is a row of `TutorTerms`; `before` and `after` are two estimates of its help's trajectory."""
+    revision = after["mean"] - np.interp(after["position"], before["position"], before["mean"])
+    shares = after["responses"] / after["responses"].sum()
+    progress = np.cumsum(shares) - shares / 2 - 0.5
+    tutor["correction"]["mean"] -= _AIDED_SHARE * (shares @ revision)
+    tutor["pace"]["mean"] -= (
+        _AIDED_SHARE * _measured(tutor) * 12 * (shares * progress) @ revision / _course(tutor)
+    )
+
+
+def pace_of(tutor: Any, party: Party) -> tuple[float, float]:
+    """The mean and variance. A step of d in the help, halfway, would pass for a pace of 1.5 d a course."""
+    doubt = _UNSEEN_DRIFT**2 + sum(episode.sd**2 for episode in party.episodes)
+    mean, variance = tutor["pace"].item()
+    return mean, min(variance + doubt * (1.5 * _measured(tutor) / _course(tutor)) ** 2, _PACE_VARIANCE)
