@@ -105,7 +105,7 @@ class Judging:
         return self.grades(outputs, (firsts + turns) % self.judges, outputs)
 
     def errors(self, engine):
-        """Along all models' trajectories: the errors and their stated deviations, net of the zero and unit."""
+        """The errors along all models' trajectories, and their stated deviations, net of zero and unit."""
         points = [
             (
                 self.abilities[model, min(int((point.time - START) / 300), self.outputs - 1)],
@@ -163,3 +163,27 @@ class School:
         errors = np.array([engine.next(f"s{student}").theta for student in range(self.students)]) - self.final
         errors += self.bank.b.mean() - learned.b.mean()
         return np.array([errors[self.tutors == tutor].mean() for tutor in range(2)])
+
+
+def league(seed, players=8, games=8000, fall=0.0, position_bias=0.0, islands=1):
+    """Games between players of one island, a tenth of them tied. `p0` loses `fall` logits halfway."""
+    random = np.random.default_rng(seed)
+    abilities, first = random.normal(0, 0.7, players), random.integers(players, size=games)
+    second = (first + islands * random.integers(1, players // islands, size=games)) % players
+    lead = abilities[first] - abilities[second] - fall * rise(games) * (1 * (first == 0) - (second == 0))
+    chance, draw = expit(lead + position_bias), random.random(games)
+    ties = 0.4 * chance * (1 - chance)
+    scores = 0.5 * (draw < chance - ties / 2) + 0.5 * (draw < chance + ties / 2)
+    responses = [
+        Response(
+            f"p{one}",
+            score,
+            opponent=f"p{other}",
+            judge="j" if position_bias else None,
+            time=START + 300 * game,
+        )
+        for game, (one, other, score) in enumerate(
+            zip(first.tolist(), second.tolist(), scores.tolist(), strict=True)
+        )
+    ]
+    return responses, abilities - abilities.mean()

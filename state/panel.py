@@ -124,7 +124,9 @@ class Panel:
             )
         self.samples += samples
         if len(self.samples) > _MAX_SAMPLES:
-            self.samples = sorted(self.samples, key=lambda sample: sample.position)[::2]
+            # Keeping the lowest hashes keeps old and new outputs alike.
+            self.samples.sort(key=lambda sample: key_of(sample.subject + sample.output))
+            del self.samples[_MAX_SAMPLES * 3 // 4 :]
 
     def cells(self) -> Array:
         """All evidence so far, summed."""

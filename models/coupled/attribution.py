@@ -112,7 +112,7 @@ def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
 
 def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: bool) -> list[Shift]:
     roles, size, sd = fit.frame.design.roles, float(fit.sizes[number]), math.sqrt(fit.size_variances[number])
-    onset, end = (int(np.argmax(change.shape >= level)) for level in (0.1, 0.9))
+    onset, end = (int(np.argmax(change.shape >= level)) for level in (0.2, 0.9))
     if is_ambiguous:  # one verdict, filed under the judge, for the whole of the move
         is_judge = roles[change.members[0]] == JUDGE
         return [

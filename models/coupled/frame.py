@@ -88,7 +88,9 @@ class Frame:
     def _given_precision(self) -> Array:
         roles, zero = self.design.roles, self._zero
         own = np.diag(1 / _LEVEL_VARIANCES[roles]) + _PINNED * np.outer(zero, zero) / max(zero.sum(), 1) ** 2
-        return np.asarray(linalg.block_diag(own, *map(self._lag_precision, np.flatnonzero(roles == UNNAMED))))
+        return np.asarray(
+            linalg.block_diag(own, *map(self._lag_precision, np.flatnonzero(roles == UNNAMED).tolist()))
+        )
 
     @cached_property
     def taste_variance(self) -> float:

@@ -12,12 +12,13 @@ from ...models.likelihood import logistic
 from ...state.format import key_of
 from ...state.panel import JudgeName, Panel
 from ..events import Alert, Claim, Verdict, iso_time
-from ..review.case import ITEMS_NAMED, Z95
+from ..review.case import Z95
 from ..settings import ScaleSettings
 from ..step.watching import RECOVERED_SHARE
 
 Role = Literal["subject", "judge", "tutor"]
 ROLES: dict[int, Role] = {SUBJECT: "subject", JUDGE: "judge", TUTOR: "tutor"}
+_TO_REGRADE = 100
 
 
 class _Who(NamedTuple):
@@ -43,7 +44,7 @@ def _points(party: Party, size: float) -> float:
 
 def _to_regrade(panel: Panel, episode: Episode) -> list[str]:
     earlier = [sample for sample in panel.samples if sample.position < episode.since]
-    return [f"{each.subject}: {each.output}" for each in earlier[:: len(earlier) // (2 * ITEMS_NAMED) + 1]]
+    return [f"{each.subject}: {each.output}" for each in earlier[-_TO_REGRADE:]]
 
 
 def _message(
@@ -57,7 +58,7 @@ def _message(
         return (
             f"Scores on scale {scale} {'fell' if up else 'rose'} by {abs(points):.1f} points, and the data "
             f"cannot tell whether judge {who.name} changed or what it grades did. To settle it, have it "
-            "grade again some 50 outputs from before the change, such as those in `items`, and send the "
+            "grade again some 100 outputs from before the change, such as those in `items`, and send the "
             "grades with their `output` ids."
         )
     if who.judge:

@@ -29,7 +29,7 @@ from ...state.scale import ONE_OFF
 from ..events import Response
 from .columns import Batch
 
-_SAMPLES_PER_BATCH = 4
+_SAMPLES_PER_BATCH = 8
 
 
 class Context(Record):
