@@ -172,7 +172,7 @@ STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitte
 STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint
 LAYOUTS = {
     1: {
-        "Head": 2505826512,
+        "Head": 2366955628,
         "OwnItem": 1241193642,
         "OwnSkill": 3348274364,
         "SeenId": 4162701131,
@@ -188,9 +188,9 @@ LAYOUTS = {
         "ScaleTerms": 1422992646,
         "Fitted": 3817125918,
         "Census": 1770725270,
-        "Cell": 2720201975,
-        "JudgeTerms": 4012374374,
-        "TutorTerms": 4293445970,
+        "Cell": 1137213540,
+        "JudgeTerms": 2539914831,
+        "TutorTerms": 1963095097,
         "ContenderTerms": 1085929040,
         "JointPoint": 337974292,
     },
