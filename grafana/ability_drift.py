@@ -16,6 +16,7 @@ PERCENTILES = {"90th": 0.9, "75th": 0.75, "median": 0.5, "25th": 0.25, "10th": 0
 def dashboard() -> Document:
     board = scale_dashboard("Ogive: ability drift", uid="ogive-ability-drift")
     _add_ability(board.with_row(Row("Ability")))
+    _add_judges_and_tutors(board.with_row(Row("Judges and tutors")))
     _add_service(board.with_row(Row("Service")))
     return document(board)
 
@@ -62,6 +63,17 @@ def _distribution() -> timeseries.Panel:
             style |= {"custom.fillBelowTo": band_floors[name], "custom.fillOpacity": 20}
         panel.override_by_name(name, [DynamicConfigValue(key, value) for key, value in style.items()])
     return panel
+
+
+def _add_judges_and_tutors(board: Dashboard) -> None:
+    for role, term, meaning in (
+        ("judge", "severity", "Higher is harsher."),
+        ("tutor", "help", "What a tutor adds on the item at hand."),
+    ):
+        query = f'max by (name) (ogive_{role}_{term}{{scale="$scale"}})'
+        description = f"{meaning} Abilities are reported net of it. The 20 busiest {role}s are shown."
+        panel = lines(f"{role.capitalize()}s' {term}", description, {"{{name}}": query})
+        board.with_panel(panel.axis_label("logits").no_value(f"No {role}s on this scale"))
 
 
 def _add_service(board: Dashboard) -> None:

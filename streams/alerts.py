@@ -77,12 +77,22 @@ def is_open_regression(alert: Alert) -> bool:
     return alert.change < 0 and alert.status == "firing"
 
 
+def is_output_of(listed: str, subject: str) -> bool:
+    return listed.startswith(f"{subject}: ")
+
+
 def _concerns(alert: Alert, party: Party) -> bool:
     if alert.role != "subject":
         return False
     if party.basis == "canary":
         return alert.basis == "canary" and alert.version == party.version
     return alert.skill == party.skill and (alert.basis == "errors") == (party.basis == "errors")
+
+
+def _may_be_one_change(old: Alert, new: Alert) -> bool:
+    """An alert that has ended does not stand for a change that began after it was raised."""
+    is_later = old.status not in ("firing", new.status) and new.since_sequence > old.sequence
+    return old.basis == new.basis and old.change * new.change > 0 and not is_later
 
 
 class AlertBook:
@@ -128,7 +138,7 @@ class AlertBook:
         news = []
         for claim in sorted(verdict.claims, key=lambda claim: not claim.is_sure):
             new = replace(claim.alert, url=base_url and _party_url(base_url, verdict))
-            alike = [old for old in unclaimed if old.basis == new.basis and old.change * new.change > 0]
+            alike = [old for old in unclaimed if _may_be_one_change(old, new)]
             if old := min(alike, key=lambda old: abs(old.since_sequence - new.since_sequence), default=None):
                 unclaimed.remove(old)
                 if claim.is_sure:
@@ -158,8 +168,17 @@ class AlertBook:
         return self._file(replace(self.alerts[alert_id], status="accepted"))
 
     def erase(self, scale: str, subject: str) -> None:
+        """A judge or a tutor of the same name keeps its alerts."""
         for alert in self.of_subject(scale, subject):
-            self._drop(alert)
+            if alert.role == "subject":
+                self._drop(alert)
+
+    def redact(self, alert_id: str, subject: str) -> None:
+        """Takes a subject's outputs off an alert's list of those to grade again."""
+        if alert := self.alerts.get(alert_id):
+            self._file(
+                replace(alert, items=[each for each in alert.items if not is_output_of(each, subject)])
+            )
 
     def take_changes(self) -> dict[str, Alert | None]:
         """Alerts to store, and None for those to delete."""

@@ -36,7 +36,9 @@ from .settings import Settings, load_settings
 from .step.company import has_company
 from .step.instrument import Instrument, Step, by_scale
 from .step.ledger import FEWEST_PAIRS
-from .views import history_of, summary_of, trajectory_of
+from .views import at_joint_level, history_of, summary_of, trajectory_of
+
+_LONGEST_STEP = 65_536
 
 
 class Engine:
@@ -81,9 +83,12 @@ class Engine:
         checked = check_responses(responses)
         decisions: dict[int, Decision] = {}
         for name, rows, own in by_scale(checked):
-            decisions.update(
-                zip(rows, self.step(name, own, np.full(len(own), time.time())).decisions(), strict=True)
-            )
+            done = 0
+            while done < len(own):
+                size = self.batch_size(own[done : done + _LONGEST_STEP])
+                step = self.step(name, own[done : done + size], np.full(size, time.time()))
+                decisions.update(zip(rows[done : done + size], step.decisions(), strict=True))
+                done += size
         return [decisions[row] for row in range(len(checked))]
 
     def step(self, scale: str, responses: Sequence[Response], arrivals: Array) -> Step:
@@ -150,7 +155,13 @@ class Engine:
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
         slot = self._slot(scale, subject)
-        return summary_of(self.next(subject, scale), self.subjects, slot, self.instrument(scale).scale)
+        joint = joint_posterior(self._solved(scale), subject)
+        return summary_of(
+            at_joint_level(self.next(subject, scale), joint),
+            self.subjects,
+            slot,
+            self.instrument(scale).scale,
+        )
 
     def trajectory(self, subject: str, scale: str = "default", forecast: Sequence[float] = ()) -> Trajectory:
         state = self.instrument(scale).scale

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 import numpy as np
+from msgspec.structs import replace
 
 from ..models.dynamics.mix import blur
 from ..models.dynamics.prior import AXES
@@ -28,6 +29,15 @@ from .events import (
 
 def history_of(subjects: Subjects, slot: int) -> History:
     return History(subjects.rows(slot, SITES).copy(), int(subjects.records.heads["axis"][slot]))
+
+
+def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:
+    """The joint posterior knows of changes in judges and opponents that the filter took as the subject's."""
+    if joint is None:
+        return decision
+    _, theta, se = (round(value, 5) for value in joint.points[-1].item())
+    estimates = [round(each + theta - decision.theta, 5) for each in decision.estimates]
+    return replace(decision, theta=theta, se=se, estimates=estimates)
 
 
 def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) -> SubjectSummary:

@@ -61,6 +61,9 @@ class Store(ABC):
 
     identity = ""  # tells this store's contents from any other's, once it is open
 
+    async def scrub(self) -> None:  # noqa: B027
+        """Overwrites the old values that a log still holds, where that is in the store's power."""
+
     async def open(self, partitions: int, source: str) -> None:
         """Checks the stored format, source and count of partitions. An empty store takes these."""
         wanted = {

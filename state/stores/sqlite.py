@@ -97,8 +97,11 @@ class SqliteStore(Store):
                 self._put(partition, table, changes.puts.get(table, {}))
 
         await self._transact(work)
-        if changes.drops.get(Table.SUBJECTS):  # the write-ahead log would keep an erased subject's old pages
-            await self._transact(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+        if changes.drops.get(Table.SUBJECTS):
+            await self.scrub()
+
+    async def scrub(self) -> None:
+        await self._transact(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
 
     async def read(
         self, partition: int, fields: Mapping[Table, Sequence[bytes]]

@@ -33,6 +33,7 @@ class Arbiter:
         self._worker, self._curator = worker, curator
         self._delivered: WeakKeyDictionary[Panel, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
         self._settled_at: WeakKeyDictionary[Panel, int] = WeakKeyDictionary()
+        worker.metrics.solved = lambda panel: self._settled_at.get(panel, 0)
 
     async def solve(self) -> float:
         """One round. Returns the seconds to rest before the next."""
@@ -44,17 +45,22 @@ class Arbiter:
                 adopt(scale, await asyncio.to_thread(solver_for(panel, self._worker.settings.of_scale(name))))
                 working += time.monotonic() - started
                 self._curator.mark_changed(name)
+            if self._curator.owned.get(name) is not scale:
+                break  # a late verdict could undo the next owner's
+            solved_at = panel.solved_at
             if (
                 panel.parties
-                and self._settled_at.get(panel) != panel.solved_at
+                and self._settled_at.get(panel) != solved_at
                 and await self._deliver(name, panel)
             ):
-                self._settled_at[panel] = panel.solved_at
+                self._settled_at[panel] = solved_at
         return max(_REST * working, 0.5)
 
     async def _deliver(self, name: str, panel: Panel) -> bool:
         delivered = self._delivered.setdefault(panel, {})
         verdicts = verdicts_of(name, panel, self._worker.settings.of_scale(name))
+        for erased in delivered.keys() - verdicts.keys():
+            del delivered[erased]
         news = {
             party: verdict for party, verdict in verdicts.items() if delivered.get(party) != _gist(verdict)
         }

@@ -40,6 +40,7 @@ class Metrics(Collector):
         self.undelivered: Callable[[], int] = int
         self.firing: Callable[[], list[Alert]] = list
         self.scales: Callable[[], dict[str, Scale]] = dict  # those that this worker owns
+        self.solved: Callable[[Panel], int] = lambda _: 0
         self._latencies, self._latency_sum = np.zeros(len(_LATENCY_BOUNDS), np.int64), 0.0
         self._labels: dict[str, str] = {}
         self.registry = CollectorRegistry()
@@ -97,6 +98,11 @@ class Metrics(Collector):
     def _abilities(self) -> Iterator[Metric]:
         scales = {name: scale for name, scale in self.scales().items() if self.label(name) != OTHER_SCALES}
         yield from _parties({name: scale.panel for name, scale in scales.items()})
+        solved: Series = {
+            (name,): self.solved(each.panel) for name, each in scales.items() if each.panel.is_used
+        }
+        about = "Responses that the alerts of the joint solve have taken into account."
+        yield _family(GaugeMetricFamily, "solved_responses", about, ["scale"], solved)
         counts = {name: scale.census["subjects"][0] for name, scale in scales.items()}
         counts = {name: subjects for name, subjects in counts.items() if subjects.sum() > 0}
         sizes: Series = {(name,): int(subjects.sum()) for name, subjects in counts.items()}
@@ -122,12 +128,12 @@ def _parties(panels: Mapping[str, Panel]) -> Iterator[Metric]:
         series: dict[tuple[str, ...], float] = {}
         for scale, panel in panels.items():
             own = [(party.trajectory, who_is(panel, party)) for party in panel.parties if party.role == role]
-            busiest = sorted(own, key=lambda each: -each[0]["responses"].sum())[:MAX_PARTY_LABELS]
-            for points, who in sorted(
-                busiest, key=lambda each: each[0]["position"][-1]
-            ):  # its latest version last
+            latest, responses = {}, Counter[str]()
+            for points, who in sorted(own, key=lambda each: each[0]["position"][[-1, 0]].tolist()):
                 if not (who.judge and who.judge.on_pairs):
-                    series[scale, who.name] = float(points["mean"][-1])
+                    latest[who.name] = float(points["mean"][-1])  # of a judge's versions, the last in use
+                    responses[who.name] += int(points["responses"].sum())
+            series |= {(scale, party): latest[party] for party, _ in responses.most_common(MAX_PARTY_LABELS)}
         yield _family(GaugeMetricFamily, name, about, ["scale", "name"], series)
 
 

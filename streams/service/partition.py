@@ -168,7 +168,7 @@ class Partition:
     def _queue_deliveries(self, work: Work, commit: Commit, number: int) -> dict[bytes, Alert]:
         """Adds the webhook's news to a commit, and takes back what waited of subjects that it erases."""
         for field, alert in list(self.undelivered.items()) if work.erased else ():
-            if subject_field(alert.scale, alert.name) in work.erased:
+            if alert.role == "subject" and subject_field(alert.scale, alert.name) in work.erased:
                 commit.drops[Table.UNDELIVERED].append(field)
                 del self.undelivered[field]
         announced = work.announced if self._worker.settings.webhook else []

@@ -21,7 +21,7 @@ from ..events import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..files import format_bank
 from ..settings import MAX_SCALES
 from ..step.instrument import Instrument
-from ..views import results_of, summary_of, trajectory_of
+from ..views import at_joint_level, results_of, summary_of, trajectory_of
 from .curator import BankOrder
 from .exchange import ANSWER_SECONDS
 from .partition import decode_alert
@@ -72,9 +72,10 @@ class Queries:
             subjects.rows(slot, SKILLS)["key"].tolist()
         ):
             instrument = await self._complete(scale)
-        return summary_of(
-            instrument.current_decision(subjects, subject, None, ()), subjects, slot, instrument.scale
-        )
+        decision = instrument.current_decision(subjects, subject, None, ())
+        if subject in instrument.scale.panel.contenders.rows:
+            decision = at_joint_level(decision, joint_posterior(await self.panel(scale), subject))
+        return summary_of(decision, subjects, slot, instrument.scale)
 
     async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
         subjects, slot = await self._load_known(scale, subject, [RESULTS])
@@ -109,6 +110,18 @@ class Queries:
                     await asyncio.to_thread(solver_for(state.panel, self._worker.settings.of_scale(scale))),
                 )
         return state.panel
+
+    async def is_contender(self, scale: str, subject: str) -> bool:
+        """Whether the scale itself holds the subject's name, as it does for those judged or paired."""
+        return subject in (await self._worker.scales.complete(scale)).panel.contenders.rows
+
+    async def merged(self) -> None:
+        """Returns once the scales' owner has merged and stored all evidence that is committed now."""
+        tables = [await self._store.read_all(each, Table.EVIDENCE) for each in self._partitions]
+        async with asyncio.timeout(ANSWER_SECONDS):
+            for partition, table in enumerate(tables):
+                while table and any(await self._store.get(partition, Table.EVIDENCE, list(table))):
+                    await asyncio.sleep(0.1)
 
     async def alerts(self) -> list[Alert]:
         """The newest first."""

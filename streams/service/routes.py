@@ -11,6 +11,7 @@ from msgspec import Meta, Raw, Struct
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
 from ...state.stores import HOME, Table
+from ..alerts import is_output_of
 from ..coupled.views import judges_in, leaderboard_of, tutors_in
 from ..events import (
     MAX_CANDIDATES,
@@ -121,7 +122,21 @@ class Routes:
     @route("DELETE", _SUBJECT, query=OfSubject, status=204)
     async def erase(self, _: web.Request, query: OfSubject) -> web.Response:
         """Erases a subject's record, trajectory and alerts."""
-        return await self._command(Command("erase", query.scale, query.subject))
+        scale, subject = query.scale, query.subject
+        if not await self._queries.is_contender(scale, subject):
+            return await self._command(Command("erase", scale, subject))
+        # Partitions are merged in any order, so earlier evidence could otherwise bring the name back.
+        await self._queries.merged()
+        reply = await self._command(Command("erase", scale, subject, is_contender=True))
+        await self._queries.merged()
+        for alert in await self._queries.alerts():
+            is_listed = alert.basis == "ambiguous" and any(
+                is_output_of(each, subject) for each in alert.items
+            )
+            if is_listed and alert.scale == scale:
+                await self._command(Command("redact", scale, alert.name, alert.id, erased=subject))
+        await self._worker.store.scrub()
+        return reply
 
     @route("GET", f"{_SUBJECT}/trajectory", query=TrajectoryQuery, result=Trajectory)
     async def trajectory(self, _: web.Request, query: TrajectoryQuery) -> web.Response:

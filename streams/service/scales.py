@@ -64,6 +64,8 @@ def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEviden
         scale.merged[partition] = commit
         for evidence in parts:
             scale.absorb(evidence)
+            if evidence.panel and evidence.panel.erased:
+                scale.panel.solved_at = 0  # the others' ranks have changed
 
 
 def rows_in(scales: Iterable[Scale]) -> int:

@@ -12,7 +12,7 @@ from ...state.census import count_subject
 from ...state.panel import PanelEvidence
 from ...state.scale import Baseline, ScaleEvidence
 from ...state.stores import Commit, Table
-from ...state.subjects import Subjects
+from ...state.subjects import Subjects, subject_field
 from ..alerts import AlertBook
 from ..events import MAX_RESPONSE_BYTES, Alert, InvalidResponseError, Problem, Response, Verdict
 from ..review.case import Change, Finding
@@ -87,12 +87,16 @@ class Work:
         slot = self._subjects.slot_of(command.scale, command.subject)
         # A subject that was only ever an opponent has no record, and neither has a judge or a tutor.
         is_known = instrument and (
-            slot is not None or command.subject in instrument.scale.panel.contenders.rows
+            slot is not None
+            or command.is_contender
+            or command.subject in instrument.scale.panel.contenders.rows
         )
         if command.action == "accept":
             self._accept(row, command.alert, slot, instrument)
             return
-        if command.verdict and (is_known or command.verdict.role != "subject"):
+        if command.action == "redact":
+            self._book.redact(command.alert, command.erased)
+        elif command.verdict and (is_known or command.verdict.role != "subject"):
             self._reconcile(command.verdict)
         elif not instrument or not is_known:
             problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
@@ -114,16 +118,16 @@ class Work:
         if slot is not None:
             count_subject(scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
         self.evidence[command.scale].append(evidence := baseline.evidence())
-        if scale.panel.is_joint:
+        if command.is_contender or command.subject in scale.panel.contenders.rows:
             evidence.panel = PanelEvidence(erased=[command.subject])
             scale.panel.absorb(evidence.panel)
         self._book.erase(command.scale, command.subject)
-        erased = command.scale, command.subject
-        self.announced = [alert for alert in self.announced if (alert.scale, alert.name) != erased]
+        erased = command.scale, "subject", command.subject
+        self.announced = [each for each in self.announced if (each.scale, each.role, each.name) != erased]
+        self.erased.add(subject_field(command.scale, command.subject))
         if slot is None:
             return
         self.touched.discard(slot)
-        self.erased.add(subjects.fields[slot])
         self._commit.drops[Table.PAGES] += subjects.forget(slot)
         for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE, Table.OPEN_RUNS):
             self._commit.drops[table].append(subjects.fields[slot])

@@ -65,13 +65,15 @@ def test_prometheus_can_draw_the_whole_dashboard(service, tmp_path):
 
         queries = grafana.queries()
         del queries["Annotation: Drift"]  # it marks alerts, and none was of that kind
+        service.send([{"subject": "s0", "score": 1, "judge": "j", "tutor": "t"}])
+        until(lambda: values("sum(ogive_solved_responses)") == [1])
         for query in queries.values():
             until(lambda query=query: (found := values(query)) and not np.isnan(found).any())
 
         service.send(
             [{"subject": "s0", "score": 1, "scale": f'"{n}"\n'} for n in range(3 * MAX_SCALE_LABELS)]
         )
-        until(lambda: values("sum(ogive_responses_total)") == [len(events) - 1 + 3 * MAX_SCALE_LABELS])
+        until(lambda: values("sum(ogive_responses_total)") == [len(events) + 3 * MAX_SCALE_LABELS])
         assert values(f'ogive_responses_total{{scale="{OTHER_SCALES}"}}')
         labels = values(
             'count by (instance) (count by (instance, scale) ({__name__=~"ogive_.*", scale!=""}))'
