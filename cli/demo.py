@@ -56,10 +56,23 @@ def _stream_and_show(world: "World", url: str) -> None:
         with progress_bar() as bar:
             for week in bar.track(range(world.WEEKS), description="A school's weekly tests"):
                 world.sit_test(client, week)
-            for day in bar.track(range(world.DAYS), description="Judged model traffic"):
-                world.serve_traffic(client, day)
+            days = bar.track(range(world.DAYS), description="Judged model traffic")
+            _wait_for_alerts(url, sum(world.serve_traffic(client, day) for day in days))
         _show_school(world, client)
         _show_models(world, client)
+
+
+def _wait_for_alerts(url: str, grades: int) -> None:
+    """Judges and models are solved behind the decisions, and a metric tells how far that has come."""
+    import time
+
+    import urllib3
+
+    deadline, solved = time.monotonic() + 120, f'ogive_solved_responses{{scale="models"}} {grades:.1f}'
+    while solved not in urllib3.request("GET", f"{url}/metrics").data.decode():
+        if time.monotonic() > deadline:
+            raise TimeoutError("the service did not finish solving the judges and models")
+        time.sleep(0.1)
 
 
 def _show_school(world: "World", client: "Client") -> None:
@@ -86,15 +99,13 @@ def _show_school(world: "World", client: "Client") -> None:
 
 
 def _show_models(world: "World", client: "Client") -> None:
-    out.print(
-        f"\nModels: a judge graded their answers for {world.DAYS} days, and the prompts got harder on day 11."
-    )
-    alerts = client.alerts("models")
-    for model, truth in world.stories().items():
-        out.print(f"{model}, which {truth}:")
-        lines = [
-            f"{(each.time or '')[:10]} {each.kind}: {each.message}"
-            for each in reversed(alerts)
-            if each.name == model
-        ]
-        out.print("\n".join(f"  {line}" for line in lines or ["no alert"]))
+    out.print(f"\nModels: three judges graded four models for {world.DAYS} days, one output in five twice.")
+    out.print("Every model's raw score fell. Was it the model or the judge?")
+    alerts, stories = client.alerts("models", "firing"), world.stories()
+    for name, truth in stories.items():
+        if own := [each for each in reversed(alerts) if each.name == name]:
+            out.print(f"{name}, which {truth}:")
+            for each in own:
+                out.print(f"  {each.kind} since {(each.since or '')[:10]}: {each.message}")
+        else:
+            out.print(f"{name}, which {truth}: no alert")

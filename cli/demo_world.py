@@ -1,6 +1,8 @@
 """The simulated truth behind `ogive demo`."""
 
 from datetime import UTC, datetime
+from itertools import product
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
@@ -14,13 +16,30 @@ from ..streams.events import Response, iso_time
 
 _SKILLS = ("fractions", "equations", "geometry")
 _START = datetime(2026, 3, 1, 9, tzinfo=UTC).timestamp()
-# Ability, then the day and size of its change. Models with no change have a size of zero.
+_GRADED_TWICE = 0.2
+_PROMPTS_A_DAY = 150  # for each model
+
+
+class _Course(NamedTuple):
+    """A model's ability or a judge's severity: it moves by `change`, evenly over so many `days`."""
+
+    start: float
+    change: float = 0.0
+    since: int = 0
+    days: int = 1
+
+    def on(self, day: int) -> float:
+        return self.start + self.change * min(max((day + 1 - self.since) / self.days, 0), 1)
+
+
 _MODELS = {
-    "model-a": (1.2, 19, -1.0),
-    "model-b": (0.6, 0, 0.0),
-    "model-c": (-0.4, 15, 0.9),
-    "model-d": (0.1, 0, 0.0),
+    "model-a": _Course(1.5, -1.0, since=19),
+    "model-b": _Course(0.9),
+    "model-c": _Course(0.1),
+    "model-d": _Course(-0.6),
 }
+_JUDGES = {"judge-x": _Course(-0.3), "judge-y": _Course(0.0, 1.2, since=8, days=6), "judge-z": _Course(0.3)}
+_JUDGES_SHARES = (0.25, 0.5, 0.25)
 
 
 class World:
@@ -35,7 +54,7 @@ class World:
         )
         self.learners = [f"learner-{number:03}" for number in range(120)]
         self._first_abilities, self._weekly_gains = random.normal(-0.3, 0.9, 120), random.gamma(2, 0.02, 120)
-        self._prompt_difficulties = np.sort(random.normal(0, 1, 300))
+        self._prompt_difficulties = random.normal(0, 1, 100)
         self._sent: list[Response] = []
 
     def learner_abilities(self, week: int) -> Array:
@@ -43,9 +62,12 @@ class World:
 
     def stories(self) -> dict[str, str]:
         stories = {}
-        for model, (_, day, size) in _MODELS.items():
-            date = iso_time(_START + day * DAY)[:10]
-            stories[model] = f"really moved by {size:+.1f} logits on {date}" if size else "never changed"
+        for name, (_, change, since, days) in (_JUDGES | _MODELS).items():
+            moved = "grew harsher" if name in _JUDGES else "got worse"
+            when = ("on " if days == 1 else f"over {days} days from ") + iso_time(_START + since * DAY)[:10]
+            stories[name] = (
+                f"really {moved} by {abs(change):.1f} logits {when}" if change else "never changed"
+            )
         return stories
 
     def sit_test(self, client: Client, week: int) -> None:
@@ -60,24 +82,30 @@ class World:
             asked = [decision.next_item or "" for decision in client.send_many(responses)]
             self._sent += responses
 
-    def serve_traffic(self, client: Client, day: int) -> None:
-        """After ten days the prompts come from the harder part of the pool, through no fault of a model."""
-        pool, responses = np.arange(0 if day < 10 else 130, len(self._prompt_difficulties)), []
-        for second in range(0, 36_000, 240):
-            prompts = self._random.choice(pool, len(_MODELS))
-            abilities = np.array(
-                [ability + size * (day >= since) for ability, since, size in _MODELS.values()]
-            )
-            scores, time = (
-                self._scores(abilities - self._prompt_difficulties[prompts]),
-                _START + day * DAY + second,
-            )
-            answers = zip(_MODELS, scores, prompts, strict=True)
-            responses += [
-                Response(model, score, f"prompt-{n}", "models", time=time) for model, score, n in answers
-            ]
+    def serve_traffic(self, client: Client, day: int) -> int:
+        """One judge grades each output, and a second grades some. Returns the count of grades."""
+        random, responses, names = self._random, [], list(_JUDGES)
+        for turn, (model, course) in product(range(_PROMPTS_A_DAY), _MODELS.items()):
+            prompt = random.integers(len(self._prompt_difficulties))
+            quality = course.on(day) - self._prompt_difficulties[prompt] + random.normal(0, 1.3)
+            grades, time = 1 + (random.random() < _GRADED_TWICE), _START + (day + turn / _PROMPTS_A_DAY) * DAY
+            for row in random.choice(len(names), grades, replace=False, p=_JUDGES_SHARES):
+                # The output's luck and the judge's noise together are about as wide as a logistic error.
+                score = float(quality + random.normal(0, 1.1) > _JUDGES[names[row]].on(day))
+                responses.append(
+                    Response(
+                        model,
+                        score,
+                        f"prompt-{prompt}",
+                        "models",
+                        time=time,
+                        judge=names[row],
+                        output=f"{model}/{day}/{turn}",
+                    )
+                )
         client.send_many(responses)
         self._sent += responses
+        return len(responses)
 
     def log(self) -> bytes:
         return msgspec.json.Encoder().encode_lines(self._sent)

@@ -129,7 +129,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
 
     trajectories = pl.concat(run.trajectories())
     write_csv(
-        trajectories.drop("responses").sort("time", maintain_order=True),
+        trajectories.drop("responses", "weight").sort("time", maintain_order=True),
         folder / "trajectories.csv",
         decimals=6,
     )
@@ -140,13 +140,15 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
         write_bank(banks[name][0], folder / file, banks[name][1])
     summary = Summary(
         responses=run.scored,
-        subjects=len(run.engine.subjects.fields),
+        subjects=run.subjects,
         items=sum(len(bank) for bank, _ in banks.values()),
         errors=run.errors,
         duplicates=run.duplicates,
         rejected=run.rejected,
         first_rejections=run.first_rejections,
         accuracy={name: Accuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
+        responses_by_scale=run.scored_by_scale,
+        leaderboards={name: run.engine.leaderboard(name) for name in run.engine.instruments},
     )
     write_report(
         folder / "report.html",
@@ -173,9 +175,7 @@ def _tell(run: "Replay", folder: Path) -> None:
     if rejected := run.rejected.total():
         err.print(f"Rows that could not be used: {rejected:,}. All are in {folder / 'rejected.jsonl'}.")
     alerts = run.engine.alerts
-    out.print(
-        f"Responses: {run.scored:,}. Subjects: {len(run.engine.subjects.fields):,}. Alerts: {len(alerts):,}."
-    )
+    out.print(f"Responses: {run.scored:,}. Subjects: {run.subjects:,}. Alerts: {len(alerts):,}.")
     for name, score in list(run.scores.items())[:_ALERTS_SHOWN]:
         if score.auc is not None:
             out.print(

@@ -8,12 +8,12 @@ import msgspec
 import numpy as np
 import polars as pl
 
-from ..models.coupled.verdicts import SUBJECT
+from ..models.coupled.verdicts import SUBJECT, Party
 from ..models.dynamics.prior import AXES
 from ..models.dynamics.trajectory import Point, posteriors
 from ..models.scoring import PredictionScore
 from ..state.format import key_of
-from ..state.panel import Panel
+from ..state.panel import NOBODY, Panel
 from .coupled.verdicts import who_is
 from .engine import Engine
 from .events import InvalidResponseError, Rejection, Response, parse_responses
@@ -25,25 +25,39 @@ from .views import history_of
 _BATCH = 8192
 _SUBJECTS_PER_FRAME = 20_000
 _REJECTIONS_KEPT = 20
+_MEASURES = {"subject": "ability", "judge": "severity", "tutor": "help"}
+
+
+def _describe(panel: Panel, party: Party) -> tuple[str, str, str, str | None]:
+    role, name, judge = who_is(panel, party)
+    measure = "position_bias" if judge and judge.on_pairs else _MEASURES[role]
+    return role, name, measure, judge.version or None if judge else None
 
 
 def _joint_trajectories(scale: str, panel: Panel) -> pl.DataFrame:
-    """Subjects' abilities, judges' severities and tutors' help, each beside its mean raw `score`."""
+    """Abilities, judges' severities and tutors' help, each beside the mean `score` of `weight` responses."""
     own = [party.trajectory for party in panel.parties]
     points, whose = np.concatenate(own), np.repeat(np.arange(len(own)), list(map(len, own)))
-    roles, names, _ = zip(*(who_is(panel, party) for party in panel.parties), strict=True)
-    frame = pl.DataFrame(
-        {"role": pl.Series(roles).gather(whose), "name": pl.Series(names).gather(whose)}
-    ).select(
-        scale=pl.lit(scale),
-        role="role",
-        name="name",
-        time=points["position"].copy(),
-        mean=points["mean"].astype(float),
-        sd=points["sd"].astype(float),
-        axis=pl.lit(AXES[panel.axis]),
-        responses=np.array([each["responses"].sum() for each in own], np.int64)[whose],
-        score=points["score"].astype(float),
+    schema = dict.fromkeys(("role", "name", "measure", "version"), pl.String)
+    parties = pl.DataFrame([_describe(panel, party) for party in panel.parties], schema, orient="row")
+    sign = pl.when(measure="position_bias").then(-1).otherwise(1)  # it is kept as a severity
+    frame = (
+        parties[whose]
+        .with_columns(weight=points["responses"].astype(np.int64))
+        .select(
+            scale=pl.lit(scale),
+            role="role",
+            name="name",
+            time=points["position"].copy(),
+            mean=sign * pl.Series(points["mean"].astype(float)),
+            sd=points["sd"].astype(float),
+            axis=pl.lit(AXES[panel.axis]),
+            responses=pl.col("weight").sum().over("role", "name", "measure"),
+            measure="measure",
+            version="version",
+            score=points["score"].astype(float),
+            weight="weight",
+        )
     )
     return frame.sort("time", maintain_order=True)
 
@@ -53,13 +67,28 @@ class Replay:
 
     def __init__(self, settings: Settings, predictions: IO[bytes], rejections: IO[bytes]) -> None:
         self.engine = Engine(settings=settings, selects=False)
-        self.scored = self.errors = self.duplicates = 0
+        self.errors = self.duplicates = 0
+        self.scored_by_scale: Counter[str] = Counter()
         self.rejected: Counter[str] = Counter()
         self.first_rejections: list[Rejection] = []
         self._partly_credited: set[str] = set()
         self._scores: defaultdict[str, PredictionScore] = defaultdict(PredictionScore)
         self._predictions, self._rejections = predictions, rejections
         self._waiting: list[Response] = []
+
+    @property
+    def scored(self) -> int:
+        return self.scored_by_scale.total()
+
+    @property
+    def subjects(self) -> int:
+        """With those that were only ever an opponent."""
+        slots = self.engine.subjects.slots
+        return len(self.engine.subjects.fields) + sum(
+            name not in slots[scale]
+            for scale, instrument in self.engine.instruments.items()
+            for name in instrument.scale.panel.contenders.names[NOBODY + 1 :]
+        )
 
     @property
     def scores(self) -> dict[str, PredictionScore]:
@@ -118,8 +147,11 @@ class Replay:
                     mean=points["mean"].astype(float),
                     sd=points["sd"].astype(float),
                     axis=pl.Series(AXES).gather(heads["axis"][list(slots)][whose]),
-                    responses=heads["sequence"][list(slots)][whose],
+                    responses=heads["sequence"][list(slots)][whose].astype(np.int64),
+                    measure=pl.lit(_MEASURES["subject"]),
+                    version=pl.lit(None, pl.String),
                     score=pl.lit(None, pl.Float64),
+                    weight=pl.lit(None, pl.Int64),
                 )
 
     def _reject(self, fault: InvalidResponseError, place: str, line: bytes) -> None:
@@ -148,7 +180,7 @@ class Replay:
             if self.engine.instruments[scale].settings.lower_is_better:
                 expected[places] = out_of - expected[places]
             is_scored = ~np.isnan(outcomes["expected"])
-            self.scored += int(is_scored.sum())
+            self.scored_by_scale[scale] += int(is_scored.sum())
             self.duplicates += int(outcomes["is_repeat"].sum())
             self.errors += int((~is_scored & ~outcomes["is_repeat"]).sum())
             if (is_scored & (points > 0) & (points < out_of)).any():

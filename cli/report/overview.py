@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import datetime
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,20 +10,25 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
-from ...streams.events import Alert, Rejection
+from ...streams.events import Alert, Ranked, Rejection
+from .coupled import MAX_LISTED, Overlay, Standings, overlays, standings
 from .page import write_page
-from .plots import ALERT_COLOURS, Z95, Mark, distribution_plot, trajectory_plot
+from .plots import ALERT_COLOURS, Z95, distribution_plot, marks_of, trajectory_plot, with_bars
 
 MAX_ALERTS = 50
 MAX_SCALES_LISTED = 50
 MAX_SCALES_DRAWN = 6
 MAX_PLOTS = 18
 MAX_PLOTS_PER_SCALE = 12
-MAX_MARKS = 10
 MAX_RANKED = 20  # up to this many subjects are listed by name, in place of a histogram
 
 _PARTY = ["scale", "role", "name"]
 _SEVERITIES = ("critical", "warning", "info")
+_UNCOUPLED = {
+    "measure": pl.lit("ability"),
+    "version": pl.lit(None, pl.String),
+    "score": pl.lit(None, pl.Float64),
+}
 
 Party = tuple[str, str, str]
 
@@ -47,6 +51,8 @@ class Summary:
     rejected: Mapping[str, int] = field(default_factory=dict)  # by cause
     first_rejections: Sequence[Rejection] = ()  # a few are shown, with their place
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)  # by scale
+    responses_by_scale: Mapping[str, int] = field(default_factory=dict)  # else the sum over its subjects
+    leaderboards: Mapping[str, Sequence[Ranked]] = field(default_factory=dict)  # by scale
 
 
 class _Card(NamedTuple):
@@ -62,6 +68,10 @@ class _Section(NamedTuple):
     ranking: list[dict[str, Any]]
     distribution: Markup | None
     cards: list[_Card]
+    overlays: list[Overlay]
+    standings: Standings | None
+    others: list[dict[str, Any]]  # judges and tutors
+    other_count: int
 
 
 def write_report(
@@ -70,21 +80,25 @@ def write_report(
     """Writes one HTML file that needs no network and no script.
 
     `trajectories` has `scale`, `role`, `name`, `time`, `axis`, `mean`, `sd` and `responses`, with each
-    party's rows in time order. Of alerts that share an `id`, the last counts.
+    party's rows in time order. Jointly measured parties also have `measure`, `version`, `score` and
+    `weight`. Of alerts that share an `id`, the last counts.
     """
     ranked = sorted({alert.id: alert for alert in alerts}.values(), key=_urgency)
     by_party: dict[Party, list[Alert]] = defaultdict(list)
     for alert in ranked:
         by_party[alert.scale, alert.role, alert.name].append(alert)
 
-    scales, sections = pl.DataFrame(), []
+    scales, sections, others = pl.DataFrame(), [], pl.DataFrame(schema=[*_PARTY, "measure"])
     if len(trajectories):
         points = trajectories.with_columns(pl.col(*_PARTY, "axis").cast(pl.String))
+        points = points.with_columns(
+            **{name: value for name, value in _UNCOUPLED.items() if name not in points}
+        )
         parties = _parties(points, list(by_party))
-        scales = _scales(parties, ranked)
+        scales, others = _scales(parties, ranked), parties.filter(pl.col("role") != "subject")
         drawn = scales["scale"].head(MAX_SCALES_DRAWN).to_list()
         plots = min(MAX_PLOTS_PER_SCALE, MAX_PLOTS // len(drawn) // 3 * 3)  # in rows of three
-        sections = [_section(scale, parties, points, by_party, plots) for scale in drawn]
+        sections = [_section(scale, parties, points, by_party, summary, plots) for scale in drawn]
 
     firing = [alert for alert in ranked if alert.status == "firing"]
     write_page(
@@ -94,7 +108,9 @@ def write_report(
         summary=summary,
         alerts=ranked[:MAX_ALERTS],
         alert_count=len(ranked),
-        kinds=Counter(alert.kind for alert in ranked),
+        kinds=Counter(map(_kind, ranked)),
+        roles=Counter(sorted(others.unique(_PARTY)["role"])),
+        graders={row[:-1] for row in others.select(*_PARTY, "measure").rows() if row[-1] == "severity"},
         firing=firing,
         scales=scales.head(MAX_SCALES_LISTED).to_dicts(),
         scale_count=len(scales),
@@ -103,9 +119,16 @@ def write_report(
     )
 
 
-def _urgency(alert: Alert) -> tuple[bool, int, bool, float]:
+def _kind(alert: Alert) -> str:
+    if alert.basis == "ambiguous":
+        return "unattributed change"
+    return alert.kind if alert.role == "subject" else f"{alert.role} {alert.kind}"
+
+
+def _urgency(alert: Alert) -> tuple[bool, int, bool, bool, float]:
     severity = _SEVERITIES.index(alert.severity)
-    return alert.status != "firing", severity, alert.kind == "improvement", -abs(alert.change)
+    is_netted_out = alert.role != "subject" and alert.basis != "ambiguous"
+    return alert.status != "firing", severity, alert.kind == "improvement", is_netted_out, -abs(alert.change)
 
 
 def _parties(points: pl.DataFrame, alerted: list[Party]) -> pl.DataFrame:
@@ -113,11 +136,11 @@ def _parties(points: pl.DataFrame, alerted: list[Party]) -> pl.DataFrame:
     urgency = pl.DataFrame(alerted, dict.fromkeys(_PARTY, pl.String), orient="row").with_row_index("urgency")
     reach = Z95 * pl.col("sd")
     return (
-        points.group_by(_PARTY)
-        .agg(pl.col("axis", "mean", "sd", "responses").last())
+        points.group_by(*_PARTY, "measure")
+        .agg(pl.col("axis", "mean", "sd", "responses", "version").last())
         .with_columns(low=pl.col("mean") - reach, high=pl.col("mean") + reach)
         .join(urgency, on=_PARTY, how="left")
-        .sort("urgency", -pl.col("responses").cast(pl.Int64), *_PARTY, nulls_last=True)
+        .sort("urgency", -pl.col("responses").cast(pl.Int64), *_PARTY, "measure", nulls_last=True)
     )
 
 
@@ -138,27 +161,30 @@ def _scales(parties: pl.DataFrame, alerts: list[Alert]) -> pl.DataFrame:
 
 
 def _section(
-    scale: str, parties: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[Party, list[Alert]], plots: int
+    scale: str,
+    parties: pl.DataFrame,
+    points: pl.DataFrame,
+    alerts: Mapping[Party, list[Alert]],
+    summary: Summary,
+    plots: int,
 ) -> _Section:
-    parties = parties.filter(scale=scale)
+    parties, points = parties.filter(scale=scale), points.filter(scale=scale)
     subjects = parties.filter(pl.col("mean").is_finite(), role="subject")
-    abilities = subjects["mean"].to_numpy()
-    many = len(subjects) > MAX_RANKED
+    others = parties.filter(pl.col("role") != "subject")
+    abilities, board = subjects["mean"].to_numpy(), standings(summary.leaderboards.get(scale, ()))
+    many = len(subjects) > MAX_RANKED and not (board and board.group_count > 1)
     return _Section(
         scale=scale,
         subjects=len(subjects),
         quantiles=np.quantile(abilities, [0.1, 0.5, 0.9]).tolist() if many else [],
-        ranking=[] if many else _ranking(subjects),
+        ranking=[] if many or board else with_bars(subjects).sort(-pl.col("mean"), "name").to_dicts(),
         distribution=distribution_plot(abilities) if many else None,
-        cards=_cards(parties.head(plots), points, alerts),
+        cards=_cards(parties.filter(role="subject").head(plots), points, alerts),
+        overlays=overlays(parties, points, alerts),
+        standings=board,
+        others=with_bars(others.head(MAX_LISTED)).sort("measure", -pl.col("mean"), "name").to_dicts(),
+        other_count=len(others),
     )
-
-
-def _ranking(subjects: pl.DataFrame) -> list[dict[str, Any]]:
-    """Subjects by ability, with the ends of each interval as percentages of the range that holds them all."""
-    start, end = pl.col("low").min(), pl.col("high").max()
-    shares = ((pl.col("low", "mean", "high") - start) / (end - start) * 100).fill_nan(50).round(1)
-    return subjects.with_columns(shares.name.suffix("_at")).sort(-pl.col("mean"), "name").to_dicts()
 
 
 def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[Party, list[Alert]]) -> list[_Card]:
@@ -174,20 +200,8 @@ def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[Party, li
     for party in chosen.to_dicts():
         key = party["scale"], party["role"], party["name"]
         raised = alerts.get(key, [])
-        marks = [mark for alert in raised[:MAX_MARKS] if (mark := place(alert, party["axis"]))]
+        marks = marks_of(raised, party["axis"])
         time, mean, sd = curves[key].select("time", "mean", "sd").cast(pl.Float64).to_numpy().T
         plot = trajectory_plot(time, mean, sd, axis=party["axis"], marks=marks, limits=limits)
         cards.append(_Card(party, raised, plot))
     return cards
-
-
-def place(alert: Alert, axis: str) -> Mark | None:
-    """Where an alert stands on a trajectory's axis, if it says."""
-    if axis == "order":
-        return Mark(alert.kind, alert.sequence, alert.since_sequence)
-    if axis == "step":
-        return None if alert.step is None else Mark(alert.kind, alert.step, None)
-    at, since = (
-        datetime.fromisoformat(text).timestamp() if text else None for text in (alert.time, alert.since)
-    )
-    return None if at is None else Mark(alert.kind, at, since)

@@ -7,10 +7,12 @@ browser has fonts for every script.
 import io
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from datetime import datetime
 from typing import Any, NamedTuple, cast
 
 import matplotlib
 import numpy as np
+import polars as pl
 from markupsafe import Markup
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_svg import FigureCanvasSVG
@@ -19,12 +21,17 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from ...streams.events import Alert
+
 Floats = NDArray[np.float64]
 
 Z95 = 1.959964
 MAX_POINTS = 300
+MAX_MARKS = 10
 INK, MUTED, GRID, BLUE = "#1c2430", "#5d6878", "#e6e9ee", "#2760b8"
 ALERT_COLOURS = {"regression": "#c2362b", "improvement": "#1c7c4a", "drift": "#a86400"}
+SUBJECT_COLOURS = (BLUE, "#12948a", "#8250c4", "#d0457f", "#6b8e23", "#38a5d9")
+OTHERS_COLOURS = (INK, "#d9730d", "#8a94a3", "#8c564b", "#b8a100", "#b3261e")
 
 _ALERT_MARKERS = {"regression": "v", "improvement": "^", "drift": "D"}
 _SECONDS_A_DAY = 86_400  # Matplotlib counts days from 1970
@@ -55,6 +62,37 @@ class Mark(NamedTuple):
     kind: str
     at: float
     since: float | None
+
+
+class Curve(NamedTuple):
+    time: Floats
+    mean: Floats
+    sd: Floats | None
+    colour: str
+    marks: Sequence[Mark]
+
+
+def place(alert: Alert, axis: str) -> Mark | None:
+    """Where an alert stands on a trajectory's axis, if it says."""
+    if axis == "order":
+        return Mark(alert.kind, alert.sequence, alert.since_sequence)
+    if axis == "step":
+        return None if alert.step is None else Mark(alert.kind, alert.step, None)
+    at, since = (
+        datetime.fromisoformat(text).timestamp() if text else None for text in (alert.time, alert.since)
+    )
+    return None if at is None else Mark(alert.kind, at, since)
+
+
+def marks_of(alerts: Sequence[Alert], axis: str) -> list[Mark]:
+    return [mark for alert in alerts[:MAX_MARKS] if (mark := place(alert, axis))]
+
+
+def with_bars(rows: pl.DataFrame) -> pl.DataFrame:
+    """Adds `low_at`, `mean_at` and `high_at`: percentages of the range that holds every interval."""
+    start, end = pl.col("low").min(), pl.col("high").max()
+    shares = ((pl.col("low", "mean", "high") - start) / (end - start) * 100).fill_nan(50).round(1)
+    return rows.with_columns(shares.name.suffix("_at"))
 
 
 @contextmanager
@@ -100,15 +138,8 @@ def trajectory_plot(
 ) -> Markup:
     """The mean with its 95% band, in time order. `axis` is "time" (Unix seconds), "step" or "order"."""
     unit = _SECONDS_A_DAY if axis == "time" else 1
-    kept = _outline(mean)
-    x, mean, reach = time[kept] / unit, mean[kept], Z95 * sd[kept]
     with axes(3.5, 2.1) as plot:
-        if x[0] == x[-1]:
-            plot.vlines(x, mean - reach, mean + reach, color=BLUE, alpha=0.2, linewidth=8)
-            plot.update_datalim([(x[0] - 1, mean[0]), (x[0] + 1, mean[0])])
-        plot.fill_between(x, mean - reach, mean + reach, color=BLUE, alpha=0.16, linewidth=0)
-        few = len(np.unique(x)) <= 12
-        plot.plot(x, mean, color=BLUE, linewidth=1.6, marker="o" if few else "", markersize=3.5)
+        _draw(plot, Curve(time, mean, sd, BLUE, marks), unit)
         for kind, at, since in marks:
             colour = ALERT_COLOURS[kind]
             if since is not None:
@@ -117,9 +148,47 @@ def trajectory_plot(
             plot.axvline(at / unit, color=colour, linewidth=1, marker=marker, markevery=[1], clip_on=False)
         if limits:
             plot.set_ylim(*limits)
-        plot.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-        _label_axis(plot, axis)
+        _label_axes(plot, axis)
         return inline(plot)
+
+
+def curves_plot(curves: Sequence[Curve], *, axis: str, span: Floats, least_range: float) -> Markup:
+    """Several parties in one frame. An alert is a mark on its party's line, dotted back to its onset.
+
+    The frame covers the times in `span`, and at least `least_range`, lest noise look like a change.
+    """
+    unit = _SECONDS_A_DAY if axis == "time" else 1
+    with axes(3.5, 2.7) as plot:
+        for curve in curves:
+            _draw(plot, curve, unit)
+            for kind, at, since in curve.marks:
+                span = np.array([at if since is None else since, at])
+                x, y = span / unit, float(np.interp(at, curve.time, curve.mean))
+                plot.plot(x, [y, y], color=ALERT_COLOURS[kind], linewidth=1, linestyle=":")
+                style: dict[str, Any] = {"markersize": 8, "markeredgecolor": "white", "zorder": 3}
+                plot.plot(x[1], y, _ALERT_MARKERS[kind], color=ALERT_COLOURS[kind], **style)
+        plot.update_datalim([(at / unit, curves[0].mean[0]) for at in span])
+        plot.autoscale_view()
+        low, high = plot.get_ylim()
+        spare = max(least_range - (high - low), 0) / 2
+        plot.set_ylim(low - spare, high + spare)
+        _label_axes(plot, axis)
+        return inline(plot)
+
+
+def _draw(plot: Axes, curve: Curve, unit: int) -> None:
+    kept, colour = _outline(curve.mean), curve.colour
+    x, mean, reach = (
+        curve.time[kept] / unit,
+        curve.mean[kept],
+        0 if curve.sd is None else Z95 * curve.sd[kept],
+    )
+    if x[0] == x[-1]:
+        plot.vlines(x, mean - reach, mean + reach, color=colour, alpha=0.2, linewidth=8)
+        plot.update_datalim([(x[0] - 1, mean[0]), (x[0] + 1, mean[0])])
+    plot.fill_between(x, mean - reach, mean + reach, color=colour, alpha=0.16, linewidth=0)
+    few = len(np.unique(x)) <= 12
+    plot.plot(x, mean, color=colour, linewidth=1.6, marker="o" if few else "", markersize=3.5)
 
 
 def _outline(values: Floats) -> NDArray[np.intp]:
@@ -132,7 +201,8 @@ def _outline(values: Floats) -> NDArray[np.intp]:
     return np.unique([0, *extremes, len(values) - 1])
 
 
-def _label_axis(plot: Axes, axis: str) -> None:
+def _label_axes(plot: Axes, axis: str) -> None:
+    plot.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
     if axis == "time":
         # With a narrower range of tick counts, some spans have no interval that fits.
         locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]

@@ -5,10 +5,12 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ogive.cli.replay import replay_into
 from ogive.cli.report import Accuracy, Summary, write_report
-from ogive.cli.report.overview import MAX_ALERTS, MAX_PLOTS, place
-from ogive.cli.report.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, trajectory_plot
+from ogive.cli.report.overview import MAX_ALERTS, MAX_PLOTS
+from ogive.cli.report.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, place, trajectory_plot
 from ogive.streams.events import Alert, Rejection
+from ogive.streams.settings import Settings
 
 
 def trajectories(names, scale="default", axis="order", times=(1.0, 5.0, 9.0)):
@@ -134,3 +136,43 @@ def test_thinning_a_long_trajectory_keeps_its_ends_and_a_brief_dip():
     kept = _outline(values)
     assert len(kept) <= MAX_POINTS
     assert {0, 54_321, 99_999} <= set(kept)
+
+
+def joint(role, measure, names, **fields):
+    columns = {"role": role, "measure": measure, "score": 0.5, "weight": 10} | fields
+    return trajectories(names).with_columns(**{name: pl.lit(value) for name, value in columns.items()})
+
+
+def test_judges_and_tutors_are_counted_drawn_and_listed_apart_from_subjects(report):
+    terms = [("judge", "severity"), ("judge", "position_bias"), ("tutor", "help")]
+    frame = pl.concat([joint("subject", "ability", "ab"), *(joint(*term, ["a", "<i>"]) for term in terms)])
+    page = report(frame, [alert("a", role="judge", kind="drift", change=0.7)], subjects=2)
+    assert "2 subjects, 2 judges and 2 tutors from 1,200 responses. It found 1 judge drift." in page.text
+    assert "judge a, which became harsher by 0.70 logits." in page.text
+    assert page.drawn == ["b", "a"]
+    assert "&lt;i&gt;" in page.html
+    titles = ["Raw score", "Corrected ability", "Judges' severity", "Judges' position bias", "Tutors' help"]
+    assert [label for name, label in page.attributes if name == "aria-label"][:5] == [
+        f"{title} over time" for title in titles
+    ]
+    marked = [ALERT_COLOURS["drift"] in svg for svg in re.findall("<svg.*?</svg>", page.html, re.S)]
+    assert marked[:3] + marked[4:] == [False, False, True, False, False, False]
+
+
+def test_the_lead_blames_nobody_where_the_data_cannot_tell(report):
+    frame = pl.concat([joint("subject", "ability", "ab"), joint("judge", "severity", "j")])
+    page = report(frame, [alert("j", role="judge", kind="drift", basis="ambiguous")])
+    assert "1 unattributed change" in page.text
+    assert "judge j: the data cannot tell whether it changed or what it grades did." in page.text
+
+
+def test_a_replay_ranks_within_groups_that_met_and_counts_each_game_once(tmp_path):
+    games = [("ace", "dud"), ("far", "away"), ("ace", "mid"), ("mid", "dud")] * 40
+    rows = [f"{one},{other},1,arena" for one, other in games] + ["ada,,1,class"]
+    (tmp_path / "log.csv").write_text("\n".join(["subject,opponent,score,scale", *rows]))
+    replay_into(tmp_path / "out", [tmp_path / "log.csv"], Settings(), {})
+    text = Page((tmp_path / "out" / "report.html").read_text(encoding="utf-8")).text
+    assert "measured 6 subjects from 161 responses" in text
+    assert re.search("arena 5 ?160", text)
+    assert "2 groups never met, and cannot be compared" in text
+    assert re.search(r"Group 111 ace .* 33 dud .*Group 211 far .* 22 away", text)  # group, rank, 95% ranks
