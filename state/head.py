@@ -2,7 +2,7 @@
 
 from ..models.adaptive.rat import Window
 from ..models.compiled import F32, F64, I32, I64, U8, U16, U32, Record
-from ..models.dynamics.mix import Mix, Repeats
+from ..models.dynamics.mix import Mix, Repeats, Scatter
 from ..models.filter import Belief, SubjectTerms
 
 WHOLE, ERRORS = 1, 2  # the keys of the watches that are not over a skill
@@ -63,6 +63,7 @@ class Head(Record):
     edition: I32  # of the scale that the baseline was learned on
     error_baseline: Belief  # the log odds of no error
     mix: Mix
+    scatter: Scatter
     run: Run
 
 

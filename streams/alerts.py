@@ -1,5 +1,6 @@
 """Alerts: their wording, and the book of those raised for one set of subjects."""
 
+import dataclasses
 from collections.abc import Iterable
 from urllib.parse import quote
 
@@ -34,9 +35,11 @@ def _message(change: Change, lasted: int) -> str:
         return f"{who} returns more errors {where}, {began}. {change.remark}"
     verb = {"regression": "got worse", "improvement": "improved"}.get(change.kind)
     verb = verb or f"has been drifting {'down' if size < 0 else 'up'}"
+    points = f"{-change.points if change.lower_is_better else change.points:+.1f} points of expected score"
     return " ".join(
         [
-            f"{who} {verb} {where}: {change.points:+.1f} points of expected score, or {size:+.2f} logits",
+            f"{who} {verb} {where}: {points}{' (lower is better)' * change.lower_is_better},",
+            f"or {size:+.2f} logits",
             f"(95% interval {low:+.2f} to {high:+.2f})"
             + (f", {began}." if change.basis == "stream" else "."),
             *filter(None, [change.remark]),
@@ -70,6 +73,19 @@ def _alert(change: Change, base_url: str | None) -> Alert:
         url=base_url and f"{subject_url(base_url, change.scale, change.subject)}/trajectory",
         message=_message(change, change.sequence - change.since_sequence + 1),
     )
+
+
+def _is_graver(change: Change, alerts: list[Alert]) -> bool:
+    """Whether nobody was paged for it yet, or was told of less than half of it."""
+    told = sum(alert.points for alert in alerts)
+    return all(alert.severity != "critical" for alert in alerts) or change.points < 2 * told
+
+
+def _escalated(alert: Alert, change: Change) -> Alert:
+    """The same alert, paging, with its size as it is now known."""
+    now = _alert(dataclasses.replace(change, kind=alert.kind, since_sequence=alert.since_sequence), None)
+    fields = "change", "low", "high", "points", "severity", "message"
+    return replace(alert, **{name: getattr(now, name) for name in fields})
 
 
 def is_open_regression(alert: Alert) -> bool:
@@ -112,15 +128,12 @@ class AlertBook:
             if isinstance(finding, Change):
                 news.append(self._file(_alert(finding, base_url)))
                 continue
-            for alert in filter(is_open_regression, self.of_subject(finding.scale, finding.subject)):
-                if not _concerns(alert, finding):
-                    continue
-                if isinstance(finding, Recovery):
-                    news.append(self._file(replace(alert, status="resolved")))
-                elif (
-                    finding.is_live and alert.severity != "critical" and alert.points <= -finding.least_points
-                ):
-                    news.append(self._file(replace(alert, severity="critical")))
+            own = filter(is_open_regression, self.of_subject(finding.scale, finding.subject))
+            concerned = [alert for alert in own if _concerns(alert, finding)]
+            if isinstance(finding, Recovery):
+                news += [self._file(replace(alert, status="resolved")) for alert in concerned]
+            elif concerned and _is_graver(finding.change, concerned):
+                news.append(self._file(_escalated(concerned[0], finding.change)))
         if self._limit and len(self.alerts) > self._limit:
             for alert in sorted(self.alerts.values(), key=is_open_regression)[
                 : len(self.alerts) - self._limit * 9 // 10

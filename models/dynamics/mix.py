@@ -22,6 +22,15 @@ class Mix(Record):
     usual_easiness: F32  # over the whole history
 
 
+class Scatter(Record):
+    """How far the subject's scores stray from its level while nothing changes."""
+
+    form: F32  # the squared loading of its form
+    skill_form: F32
+    surprise: F32  # the mean squared gradient of its counts' likelihood
+    information: F32  # and what the model expects that to be
+
+
 class Repeats(Record):
     squares: F32  # of the differences between an item's first score and its later ones
     chance_squares: F32  # what those would be if the subject drew each answer afresh
@@ -45,6 +54,18 @@ def follow(mix: Mix, trial: Trial, score: float, easiness: float, doubt: float, 
     mix.usual_easiness += (easiness - mix.usual_easiness) / responses
     _blend(mix.intercept, trial.intercept, share)
     _blend(mix.score, score, share)
+
+
+@subkernel
+def usual(before: float, now: float, responses: float) -> float:
+    """Follows scatter down quickly and up slowly, since a real change also looks like scatter."""
+    return before + (now - before) / (responses if now > before else min(responses, _RECENT_RESPONSES))
+
+
+@subkernel
+def seldom_repeats(repeats: Repeats) -> bool:
+    """Whether repeated answers are fewer than about a quarter of first ones."""
+    return repeats.chance_squares < 0.5 * repeats.information
 
 
 @subkernel

@@ -17,6 +17,7 @@ from ..settings import ScaleSettings
 Z95 = 1.96
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY
+_UNKNOWN = 0.5  # the share of their prior doubt beyond which items count as unknown
 
 
 @dataclass(kw_only=True)
@@ -43,6 +44,7 @@ class Change(Party):
     step: float
     items: list[str] = field(default_factory=list)
     remark: str = ""
+    lower_is_better: bool = False
 
 
 @dataclass(kw_only=True)
@@ -52,10 +54,9 @@ class Recovery(Party):
 
 @dataclass(kw_only=True)
 class Confirmation(Party):
-    """A regression now stands out among all the subjects of its scale."""
+    """An open regression has come to deserve a page."""
 
-    is_live: bool
-    least_points: float
+    change: Change  # as it is now known
 
 
 Finding = Change | Recovery | Confirmation
@@ -83,6 +84,9 @@ class Case:
         first = min(max(since_sequence, 1), sequence)
         return {"sequence": sequence, "since_sequence": first, "time": time, "since": since, "step": step}
 
+    def change(self, party: dict[str, Any], moment: dict[str, Any], **found: Any) -> Change:
+        return Change(**party, **moment, **found, lower_is_better=self.settings.lower_is_better)
+
     def version_name(self, key: int) -> str | None:
         versions = self.subjects.rows(self.slot, VERSIONS)
         return next((name.decode(errors="ignore") for name in versions["name"][versions["key"] == key]), None)
@@ -97,6 +101,14 @@ class Case:
             return float(self.head["time"])
         counts = np.cumsum(sites["responses"], dtype=np.float64)
         return float(np.interp(counts[-1] - responses + 1, counts, sites["position"]))
+
+    @property
+    def repeats(self) -> Any:
+        return self.subjects.records.heads["repeats"].view(np.recarray)[self.slot]
+
+    @property
+    def items_are_unknown(self) -> bool:
+        return bool(self.head["mix"]["doubt"] > _UNKNOWN)
 
     @property
     def is_live(self) -> bool:

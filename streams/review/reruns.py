@@ -7,20 +7,22 @@ import numpy as np
 
 from ...models.compiled import Array
 from ...models.dynamics.detector import CALM, REGRESSED, SETTLED
-from ...models.dynamics.mix import logits_between
+from ...models.dynamics.mix import logits_between, repeats_itself
 from ...models.dynamics.reruns import Earlier, PairedChange, paired_change
-from ...state.head import WHOLE
+from ...state.head import ERRORS, WHOLE
 from ...state.packing import ITEMS, RESULTS, VERSIONS, WATCHES
+from ..step.intake import EVAL_SECONDS
 from ..step.ledger import FEWEST_PAIRS, start_run
 from ..step.watching import RECOVERED_SHARE, SKILLS_SHARE
 from .case import ITEMS_NAMED, Case, Change, Finding, Recovery, interval
-from .watches import shift_baseline
+from .watches import party_of, shift_baseline
 
 _RUNS_COMPARED = 8
 _SKILLS_NAMED = 5
 _FEWEST_UNMARKED_PAIRS = 30  # with no version or step, fewer could be a learner on a good day
-# Shares of the false-alarm rate for a subject's first comparisons. Later ones follow the tenfold rule.
-_FIRST_SHARES = (0.28, 0.18, 0.18, 0.18)
+# Shares of the false-alarm rate for a subject's first comparisons, of which the earliest have the least to
+# go on. Later ones follow the tenfold rule.
+_FIRST_SHARES = (0.5, 0.2, 0.13, 0.1)
 
 
 class _Pairs(NamedTuple):
@@ -48,6 +50,17 @@ def review_run(case: Case) -> list[Finding]:
 
 def _is_release(case: Case) -> bool:
     return bool(case.head["version"]) or not math.isnan(case.head["step"])
+
+
+def _was_watched(case: Case) -> bool:
+    """Whether the run was traffic from a pool of prompts, which the watches followed as it came."""
+    head, versions = case.head, case.subjects.rows(case.slot, VERSIONS)
+    watches = case.subjects.rows(case.slot, WATCHES)
+    if not head["run"]["returns"] or repeats_itself(case.repeats) or not math.isnan(head["step"]):
+        return False
+    sounded = (watches["episode"]["sequence"][watches["key"] != ERRORS] >= head["run"]["start"]).any()
+    age = head["run"]["start_time"] - versions["first_time"][versions["key"] == head["version"]]
+    return bool(sounded or (age > EVAL_SECONDS).all())
 
 
 def _pairs(case: Case) -> _Pairs | None:
@@ -101,19 +114,22 @@ def _budget(case: Case) -> float:
 def _weigh(case: Case, pairs: _Pairs) -> list[Finding]:
     keys, counts = np.unique(pairs.rows["skill"], return_counts=True)
     skills = keys[(counts >= FEWEST_PAIRS) & (keys != 0) & (counts < len(pairs.rows))].tolist()
+    changes = {key: pairs.of_skill(key).change for key in (WHOLE, *skills)}
+    retracted = [] if case.head["run"]["tests"] or _is_release(case) else _retractions(case)
+    recoveries = _recoveries(case, pairs, changes)
+    findings = retracted + recoveries
+    if _was_watched(case):
+        return findings
+
     budget = _budget(case)
-    levels = {WHOLE: budget * (1 - SKILLS_SHARE * bool(skills))} | {
-        k: budget * SKILLS_SHARE / len(skills) for k in skills
-    }
-    changes = {key: pairs.of_skill(key).change for key in levels}
+    levels = {key: budget * SKILLS_SHARE / len(skills) for key in skills}
+    levels[WHOLE] = budget * (1 - SKILLS_SHARE * bool(skills))
     moved = sorted(
         (key for key in skills if changes[key].p_value < levels[key]), key=lambda key: changes[key].p_value
     )
-
-    findings = _recoveries(case, pairs, changes)
-    if findings:  # a return to the old level is no improvement, but a fall elsewhere is still news
+    if recoveries:  # a return to the old level is no improvement, but a fall elsewhere is still news
         moved = [key for key in moved if changes[key].change < 0]
-    is_news = changes[WHOLE].p_value < levels[WHOLE] and not (findings and changes[WHOLE].change > 0)
+    is_news = changes[WHOLE].p_value < levels[WHOLE] and not (recoveries and changes[WHOLE].change > 0)
     if is_news and _is_general(pairs, changes, moved):
         return [*findings, _change(case, pairs, WHOLE, levels[WHOLE], _where_most(case, changes, moved))]
     for key in moved[_SKILLS_NAMED:]:
@@ -137,11 +153,12 @@ def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int
 
 
 def _where_most(case: Case, changes: dict[int, PairedChange], moved: list[int]) -> str:
-    names = case.scale.skills.names_by_key
+    names, points = case.scale.skills.names_by_key, -100 if case.settings.lower_is_better else 100
     parts = [
-        f"{names.get(key, 'another skill')} {100 * changes[key].change:+.0f}" for key in moved[:_SKILLS_NAMED]
+        f"{names.get(key, 'another skill')} ({points * changes[key].change:+.0f} points)"
+        for key in moved[:_SKILLS_NAMED]
     ]
-    return f" By skill: {', '.join(parts)}." if parts else ""
+    return f" It is clearest in {', '.join(parts)}." if parts else ""
 
 
 def _start_level(case: Case, key: int) -> Any:
@@ -152,6 +169,14 @@ def _start_level(case: Case, key: int) -> Any:
 
 def _party(case: Case, pairs: _Pairs, key: int) -> dict[str, Any]:
     return case.party("rerun", case.scale.skills.names_by_key.get(key), int(pairs.rows["version"][0]))
+
+
+def _retractions(case: Case) -> list[Finding]:
+    """What passed for traffic has come round again, so it was an eval run, whose order means nothing."""
+    watches = case.subjects.edit(case.slot, WATCHES)
+    is_wrong = (watches["episode"]["state"] != CALM) & (watches["key"] != ERRORS) & case.items_are_unknown
+    watches["episode"]["state"][is_wrong] = CALM
+    return [Recovery(**party_of(case, key)) for key in watches["key"][is_wrong].tolist()]
 
 
 def _recoveries(case: Case, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
@@ -175,18 +200,21 @@ def _change(case: Case, pairs: _Pairs, key: int, level: float, remark: str) -> C
     log_odds = math.log(level / case.settings.false_alarm_rate) - math.log(max(found.p_value, 1e-300))
     pages, episode = case.pages(100 * found.change, log_odds), _start_level(case, key)
     if found.change < 0:
-        if episode["state"] == CALM:
+        if episode["state"] == CALM or math.isnan(episode["score_before"]):
             episode["score_before"], episode["change"] = found.before, found.change
         episode["state"] = SETTLED if pages else REGRESSED
     shift_baseline(case, WHOLE, 0.0, abs(size))
 
     moves = (pairs.rows["score"] - pairs.earlier.mean) * np.sign(found.change)
     most = np.lexsort((-pairs.earlier.runs, -moves))[: min(ITEMS_NAMED, int((moves > 0).sum()))]
-    after = found.before + found.change
-    scores = f"On {found.items:,} rerun items the mean score went from {found.before:.1%} to {after:.1%}."
-    return Change(
-        **_party(case, pairs, key),
-        **case.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),
+    old, new = (
+        1 - score if case.settings.lower_is_better else score
+        for score in (found.before, found.before + found.change)
+    )
+    scores = f"On {found.items:,} rerun items the mean score went from {old:.1%} to {new:.1%}."
+    return case.change(
+        _party(case, pairs, key),
+        case.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),
         kind="regression" if found.change < 0 else "improvement",
         logits=(size, low, high),
         points=100 * found.change,

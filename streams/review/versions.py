@@ -13,7 +13,7 @@ from ...state.head import ERRORS, WHOLE
 from ...state.packing import VERSIONS, WATCHES
 from ..events import Response
 from ..step.passage import FORM_PER_RELEASE
-from .case import Case, Change, Confirmation, Finding, Recovery, interval
+from .case import Case, Confirmation, Finding, Recovery, interval
 from .watches import shift_baseline
 
 _RELEASE_HAZARD = 0.1  # for the second version; later ones get less, so that all of them stay in the budget
@@ -71,26 +71,22 @@ def review_canary(case: Case, row: int) -> list[Finding]:
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     gap, sd, log_odds, _, _ = _standing(version, _find(case, version["predecessor"]), int(head["sequence"]))
     party = case.party("canary", None, version["key"])
+    start, other = int(version["stint_start"]), case.version_name(version["predecessor"])
+    points = points_between(head["mix"], float(head["baseline"]["mean"]), gap)
+    change = case.change(
+        party,
+        case.moment(start, case.time_ago(head["sequence"] - start + 1)),
+        kind="regression" if gap < 0 else "improvement",
+        logits=interval(gap, math.hypot(sd, 0.15 * gap)),  # the estimate is one Newton step
+        points=points,
+        pages=case.pages(points, log_odds),
+        remark=f"It is compared with version {other} on the same traffic.",
+    )
     if version["state"] == REGRESSED:
         version["state"] = SETTLED
-        return [Confirmation(**party, is_live=case.is_live, least_points=case.settings.page_points)]
+        return [Confirmation(**party, change=change)] if change.pages else []
     version["state"], version["alerted_change"] = REGRESSED if gap < 0 else SETTLED, gap
-    points, start = (
-        points_between(head["mix"], float(head["baseline"]["mean"]), gap),
-        int(version["stint_start"]),
-    )
-    other = case.version_name(version["predecessor"])
-    return [
-        Change(
-            **party,
-            **case.moment(start, case.time_ago(head["sequence"] - start + 1)),
-            kind="regression" if gap < 0 else "improvement",
-            logits=interval(gap, math.hypot(sd, 0.15 * gap)),  # the estimate is one Newton step
-            points=points,
-            pages=case.pages(points, log_odds),
-            remark=f"It is compared with version {other} on the same traffic.",
-        )
-    ]
+    return [change]
 
 
 def review_canary_end(case: Case, row: int) -> list[Finding]:

@@ -1,6 +1,7 @@
 """Reviews a watch that has sounded: who changed, by how much, and whether it is news."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,20 +9,21 @@ import numpy as np
 from ...models.adaptive.rat import reopen_window
 from ...models.dynamics import detector
 from ...models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, UP, change_in
-from ...models.dynamics.mix import points_between
+from ...models.dynamics.mix import points_between, seldom_repeats
 from ...models.dynamics.sites import place_of_break
 from ...models.likelihood import logistic
 from ...state.format import key_of
 from ...state.head import ERRORS, WHOLE
 from ...state.packing import ITEMS, SITES, SKILLS, WATCHES
 from ..step.intake import EVAL_SECONDS, TYPICAL_INFORMATION
-from .case import ITEMS_NAMED, Z95, Case, Change, Confirmation, Finding, Recovery
+from .case import ITEMS_NAMED, Z95, Case, Change, Confirmation, Finding, Recovery, interval
 
 # An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
 _OPENNESS = 0.3
 _SAME_CHANGE_RESPONSES = 30  # a second alarm whose onset is this close to the first is the same change
 _DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older than these is a drift
-_UNKNOWN = 0.5  # the share of their prior doubt beyond which items count as unknown
+_STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once it has held for so many
+_TRAFFIC = "Too few of its items were known from before to tell, so the traffic may have changed instead."
 
 
 def party_of(case: Case, key: int) -> dict[str, Any]:
@@ -46,39 +48,56 @@ def review_change(case: Case, row: int) -> list[Finding]:
     age = min(found.age, int(case.head["sequence"]))
     onset = int(case.head["sequence"]) - round(age) + 1
     drifts = key != ERRORS and abs(found.size) < _DRIFT_SIZE and age > _DRIFT_RESPONSES
-    same_way = found.size * episode["change"] > 0
-    drifts_on = drifts or (episode["drifts"] and abs(found.size) < 1.5 * _DRIFT_SIZE)
-    goes_on = same_way and (drifts_on or onset < episode["sequence"] + _SAME_CHANGE_RESPONSES)
+    is_open, depth = episode["state"] != CALM, float(episode["before"]["mean"] - before["mean"])
+    is_small = abs(found.size) < 1.5 * _DRIFT_SIZE
+    drifts_on = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
+    slides_on = is_open and key != ERRORS and _may_be_a_first_run(case)
+    follows = onset < episode["sequence"] + _SAME_CHANGE_RESPONSES
+    goes_on = found.size * episode["change"] > 0 and (drifts_on or slides_on or follows)
 
-    shift_baseline(case, key, found.size, found.sd)
+    is_rebound = is_open and direction == UP
+    # The likeliest end of a rebound is the old level, and an overshoot would be the next false alarm.
+    is_capped = is_rebound and math.isnan(episode["score_before"])
+    shift_baseline(case, key, min(found.size, max(depth, 0.0)) if is_capped else found.size, found.sd)
     if key != ERRORS and _is_the_mix(case, found.size):
         return []
     _move_filter(case, key, found)
-    if episode["state"] != CALM and direction == UP:
+    if is_rebound:
         return []  # the regression is resolved once the baseline is surely back
-    if episode["state"] == CALM and not goes_on:
-        episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
+    if not is_open and key != ERRORS and _is_the_order(case, onset - episode["sequence"], drifts):
+        episode["sequence"] = case.head["sequence"]
+        return []
+
+    watch["first_run"] = case.head["run"]["number"]
     episode["sequence"], episode["drifts"] = case.head["sequence"], drifts_on if goes_on else drifts
+    if not is_open and not goes_on:
+        episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
+    elif is_open and math.isnan(episode["score_before"]):
+        episode["state"] = REGRESSED  # it has deepened, so it may yet deserve a page
     if goes_on or (key == ERRORS and direction == UP):
         return []
 
-    points, remark = _in_points(case, key, float(before["mean"]), found.size)
-    may_page = key == ERRORS or not _may_be_a_first_run(case)
-    pages = may_page and case.pages(points, math.log(found.odds))
+    change = _change(case, key, float(before["mean"]), _one_sided(found), age, math.log(found.odds))
     if direction == DOWN:
-        episode["state"] = SETTLED if pages or not may_page else REGRESSED
-    return [
-        Change(
-            **party_of(case, key),
-            **case.moment(onset, case.time_ago(age)),
-            kind="drift" if drifts else "regression" if direction == DOWN else "improvement",
-            logits=_one_sided(found),
-            points=points,
-            pages=pages,
-            items=_surprising_items(case, age, found.size) if key != ERRORS else [],
-            remark=remark,
-        )
-    ]
+        episode["state"] = SETTLED if change.pages else REGRESSED
+    return [replace(change, kind="drift") if drifts else change]
+
+
+def _change(
+    case: Case, key: int, before: float, logits: tuple[float, float, float], age: float, log_odds: float
+) -> Change:
+    size, is_errors = logits[0], key == ERRORS
+    points, remark = _in_points(case, key, before, size)
+    return case.change(
+        party_of(case, key),
+        case.moment(int(case.head["sequence"]) - round(age) + 1, case.time_ago(age)),
+        kind="regression" if size < 0 else "improvement",
+        logits=logits,
+        points=points,
+        pages=case.pages(points, log_odds) and (is_errors or not _may_be_a_first_run(case)),
+        items=[] if is_errors else _surprising_items(case, age, size),
+        remark=remark,
+    )
 
 
 def review_recovery(case: Case, watch: Any) -> list[Finding]:
@@ -89,9 +108,13 @@ def review_recovery(case: Case, watch: Any) -> list[Finding]:
 
 
 def review_confirmation(case: Case, watch: Any) -> list[Finding]:
-    watch["episode"]["state"] = SETTLED
-    party = party_of(case, int(watch["key"]))
-    return [Confirmation(**party, is_live=case.is_live, least_points=case.settings.page_points)]
+    """An open regression now stands out among all the subjects of its scale."""
+    key, episode = int(watch["key"]), watch["episode"]
+    episode["state"] = SETTLED
+    (old, old_variance), (new, new_variance) = episode["before"].item(), baseline_of(case, key).item()
+    logits = interval(new - old, math.sqrt(old_variance + new_variance))
+    change = _change(case, key, old, logits, 1, math.inf)
+    return [Confirmation(**party_of(case, key), change=change)] if change.pages else []
 
 
 def shift_baseline(case: Case, key: int, size: float, sd: float) -> None:
@@ -133,7 +156,14 @@ def accept(case: Case, skill: str | None, basis: str) -> None:
 def _may_be_a_first_run(case: Case) -> bool:
     """Hours of named items that nobody knows could be a benchmark in order of topic."""
     is_brief = not case.head["time"] - case.time_ago(case.head["sequence"]) > EVAL_SECONDS
-    return is_brief and case.head["mix"]["doubt"] > _UNKNOWN and len(case.subjects.rows(case.slot, ITEMS)) > 0
+    has_items = len(case.subjects.rows(case.slot, ITEMS)) > 0
+    return is_brief and has_items and case.items_are_unknown and seldom_repeats(case.repeats)
+
+
+def _is_the_order(case: Case, steady_responses: int, drifts: bool) -> bool:
+    """A sorted run slides, or steps from topic to topic. Traffic holds its level until something happens."""
+    is_unsteady = drifts or steady_responses < _STEADY_RESPONSES
+    return is_unsteady and not case.head["version"] and _may_be_a_first_run(case)
 
 
 def _is_the_mix(case: Case, size: float) -> bool:
@@ -164,10 +194,9 @@ def _move_filter(case: Case, key: int, found: detector.Change) -> None:
 def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float, str]:
     if key == ERRORS:
         old, new = logistic(-before), logistic(-before - size)
-        return 100 * (old - new), f"Its share of errors rose from about {old:.1%} to about {new:.0%} or more."
+        return 100 * (old - new), f"Its share of errors rose from about {old:.2%} to {new:.2%} or more."
     mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
-    unknown = "Its items were new or little known, so the traffic may have changed instead."
-    return points_between(mix, level, size), unknown if mix["doubt"] > _UNKNOWN else ""
+    return points_between(mix, level, size), _TRAFFIC if case.items_are_unknown else ""
 
 
 def _surprising_items(case: Case, age: float, size: float) -> list[str]:

@@ -3,12 +3,12 @@
 from ...models.adaptive.catalog import Shared
 from ...models.compiled import subkernel, wide
 from ...models.coupled.terms import Lens
-from ...models.dynamics.mix import repeats_itself
+from ...models.dynamics.mix import repeats_itself, seldom_repeats, usual
 from ...models.dynamics.prior import Dynamics
 from ...models.dynamics.versions import Version
 from ...models.filter import Terms, local_loading
 from ...models.keyed import find
-from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ...models.likelihood import COUNT, TINY, Gaussian, Tilt, tilt
 from ...state.head import Head
 from ...state.scale import Fitted
 from ...state.shelf import Shelf, keyed, touch, touch_from
@@ -18,6 +18,7 @@ from .coupling import measure_in_company, take_shared_level
 from .desk import Desk, Setting
 from .ledger import (
     count_in_run,
+    gives_long_runs,
     is_pair,
     is_release,
     keep_result,
@@ -51,9 +52,9 @@ from .watching import (
 EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
 _KNOWN_VARIANCE = 0.15
 TYPICAL_INFORMATION = 0.2
-# While repeated items are being learned the scale still stretches, and the baseline must be free to follow.
-_SETTLING_VARIANCE, _UNKNOWN_DOUBT = 1e-3, 0.8
+_SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
 _RECALIBRATION_VARIANCE = 0.5
+_ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
 
 
 @subkernel
@@ -70,19 +71,52 @@ def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -
         return True
     if in_eval_run:
         return terms.item.supplied and not is_pair(head, terms.own_item)
+    if (
+        (head.version != 0 or gives_long_runs(head))
+        and is_pair(head, terms.own_item)
+        and not head.run.returns
+    ):
+        return False  # so far this is one pass over old items, and not traffic that draws from a pool
     return not passage.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
 
 
 @subkernel
-def _weight_for_form(terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
+def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> bool:
+    """A young version may be in one, unless it takes over traffic in which hardly a prompt comes twice."""
+    if version.predecessor != 0 and terms.item_terms.responses == 0 and seldom_repeats(head.repeats):
+        return False
+    return not time - version.first_time > EVAL_SECONDS
+
+
+@subkernel
+def _weight_for_form(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
     """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
-    scale, swing = terms.scale, 0.0
+    scale, scatter, responses, swing = terms.scale, head.scatter, wide(head.sequence - head.errors), 0.0
+    scatter.form = usual(scatter.form, scale.form_loading.mean**2, responses)
+    scatter.skill_form = usual(scatter.skill_form, scale.skill_form_loading.mean**2, responses)
     if terms.has_form:
-        swing = scale.form_loading.mean**2 * dynamics.form_variance * dynamics.form_responses
+        swing = scatter.form * dynamics.form_variance * dynamics.form_responses
     if skill_elapsed > 0.0:
         lasts = min(1.0 / skill_elapsed, dynamics.form_responses)
-        swing += scale.skill_form_loading.mean**2 * dynamics.skill_form_variance * lasts
+        swing += scatter.skill_form * dynamics.skill_form_variance * lasts
     return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
+
+
+@subkernel
+def _weight_for_count(head: Head, residual: Tilt) -> float:
+    """The tries within a count share its item's difficulty, so they may say less than their number."""
+    scatter, share = head.scatter, 1.0 / (head.sequence - head.errors)
+    scatter.surprise += share * (residual.gradient**2 - scatter.surprise)
+    scatter.information += share * (residual.curvature - scatter.information)
+    return min(max(scatter.information, TINY) / max(scatter.surprise, TINY), 1.0)
+
+
+@subkernel
+def _let_scale_settle(head: Head, subjects: float) -> None:
+    """While items are learned from several subjects the scale stretches, and baselines must follow."""
+    if head.mix.doubt < _UNKNOWN_DOUBT:
+        stretch = (head.mix.doubt * head.baseline.mean) ** 2 * (1.0 - 1.0 / subjects)
+        head.baseline.variance += _SETTLING_VARIANCE * stretch / max(head.sequence, _SETTLING_RESPONSES)
 
 
 @subkernel
@@ -185,8 +219,11 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
         keyed(records.skills, slot).rows,
         desk.own_skill_rows[: skills.size],
     )
-    first_time = keyed(records.versions, slot).rows[version_row].first_time if version_row >= 0 else time
-    in_eval_run = is_release(observation) and (head.step == head.step or not time - first_time > EVAL_SECONDS)
+    if item.key == 0 and score_type == COUNT:
+        own_item.offset.variance = _ONE_OFF_VARIANCE
+    in_eval_run = is_release(observation)
+    if version_row >= 0 and head.step != head.step:
+        in_eval_run = _in_eval_run(head, terms, keyed(records.versions, slot).rows[version_row], time)
     is_watched = _is_watched(head, terms, passage, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     if len(setting.company.contexts) > 0:
@@ -207,13 +244,14 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
         return  # a worker would blame the subject before the other party is seen to move
 
     # It is held against the subject's baseline.
-    if 0.0 < head.mix.doubt < _UNKNOWN_DOUBT:
-        head.baseline.variance += _SETTLING_VARIANCE * head.mix.doubt**2
+    _let_scale_settle(head, desk.call.subjects)
     baseline = baseline_of(head, terms)
     residual = tilt(measured.on_ability, baseline)
     if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual):
         return
-    weight = _weight_for_form(terms, dynamics, skill_elapsed)
+    weight = _weight_for_form(head, terms, dynamics, skill_elapsed)
+    if score_type == COUNT:
+        weight *= _weight_for_count(head, residual)
     if is_watched:
         watch_ability(
             lookout, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)

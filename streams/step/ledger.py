@@ -15,6 +15,7 @@ FEWEST_PAIRS = 8
 _SAMPLES_APART = 16  # answers to one item that are closer than this are samples, not another pass
 _FEWEST_RETURNS = 30
 _LATEST_VERSIONS = 8
+_BENCHMARK_ITEMS = 200  # in one sitting
 
 
 @subkernel
@@ -74,13 +75,15 @@ def is_pair(head: Head, own: OwnItem) -> bool:
 
 
 @subkernel
+def gives_long_runs(head: Head) -> bool:
+    return head.run.longest >= _BENCHMARK_ITEMS
+
+
+@subkernel
 def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
-    """A learner's repeats are practice. Those of a model, or of a subject as steady, are reruns."""
-    return (
-        own.key != 0
-        and not observation.is_joint
-        and (is_release(observation) or (own.responses > 0 and repeats_itself(head.repeats)))
-    )
+    """A learner's repeats are practice. Those of a model, or of one as steady or tireless, are reruns."""
+    is_like_a_model = own.responses > 0 and (repeats_itself(head.repeats) or gives_long_runs(head))
+    return own.key != 0 and not observation.is_joint and (is_release(observation) or is_like_a_model)
 
 
 @subkernel

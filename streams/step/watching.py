@@ -8,7 +8,7 @@ from ...models.dynamics.detector import CALM, REGRESSED, SETTLED, SHIFTS, Watch,
 from ...models.dynamics.versions import Version, difference, log_odds_of
 from ...models.filter import Belief, Terms
 from ...models.keyed import find
-from ...models.likelihood import Gaussian, Tilt, Trial, tilt, updated
+from ...models.likelihood import Gaussian, Tilt, Trial, logistic, updated
 from ...state.head import ERRORS, WHOLE, Head
 from ...state.shelf import Shelf, append, keyed, touch
 
@@ -19,6 +19,7 @@ RECOVERED_SHARE = 0.65
 # Shares of the false-alarm rate. The subject as a whole has all that is left.
 SKILLS_SHARE, ERRORS_SHARE = 0.25, 0.1
 _LOG_ONSETS = 8.0  # the number of moments at which a regression could have begun
+_ERROR_MEMORY = 1e5  # responses; with more, one would be lost in the rounding of the rate
 
 
 class Call(Record):
@@ -51,7 +52,7 @@ def _follow_episode(lookout: Lookout, watch: Watch, row: int, baseline: Belief) 
     if episode.state == CALM or episode.score_before == episode.score_before:
         return
     depth = episode.before.mean - baseline.mean
-    if depth + math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
+    if depth + 2.0 * math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
         ask_for(lookout.call, RECOVERED, row)
     elif episode.state == REGRESSED and depth > 0.0:
         needed = math.log(lookout.call.subjects / lookout.false_alarm_rate) + _LOG_ONSETS
@@ -112,19 +113,27 @@ def watch_ability(
 
 
 @subkernel
+def _set_rate(belief: Belief, rate: float, responses: float) -> None:
+    rate = min(max(rate, 0.5 / _ERROR_MEMORY), 1.0 - 0.5 / _ERROR_MEMORY)
+    belief.mean, belief.variance = math.log((1.0 - rate) / rate), 1.0 / (responses * rate * (1.0 - rate))
+
+
+@subkernel
 def watch_errors(lookout: Lookout, is_error: bool) -> None:
     """The same watch, over the log odds that a response is no error. It starts with the first error."""
     head, belief = lookout.head, lookout.head.error_baseline
     if head.errors == 0:
         return
     if belief.variance == 0.0:
-        belief.mean, belief.variance = math.log(head.sequence + 1.0) + 0.5, 1.0
-    trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
-    baseline = Gaussian(wide(belief.mean), wide(belief.variance))
+        _set_rate(belief, 0.5 / head.sequence, wide(head.sequence))
     if head.sequence > FIRST_RESPONSES:
-        find_ratios(lookout.call.ratios, trial, baseline, 1.0)
+        trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
+        find_ratios(lookout.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0)
         _watch(lookout, ERRORS, ERRORS_SHARE, belief)
-    _move(belief, 1.0, tilt(trial, baseline))
+    # The beta update. Moment matching would let each rare error move the rate by a factor e.
+    rate = logistic(-wide(belief.mean))
+    responses = min(1.0 / (belief.variance * rate * (1.0 - rate)), _ERROR_MEMORY)
+    _set_rate(belief, (responses * rate + is_error) / (responses + 1.0), responses + 1.0)
 
 
 @subkernel
