@@ -62,7 +62,7 @@ def ours(name: str, traffic: Traffic) -> float:
 
 
 def shiryaev_roberts(answers: Answers) -> Array:
-    """The statistic (responses, subjects) for four equally likely drops from a running estimate of ability."""
+    """The statistic (responses, subjects) for four equally likely drops from a running estimate."""
     sizes, subjects = np.array([[0.25], [0.5], [1.0], [2.0]]), answers.scores.shape[1]
     ability, precision, odds = np.zeros(subjects), np.ones(subjects), np.zeros((len(sizes), subjects))
     statistic = np.zeros(answers.scores.shape)
@@ -130,7 +130,7 @@ def rates() -> None:
 
 
 def reruns() -> None:
-    random, trials = np.random.default_rng(SEED), 400
+    random, trials = np.random.default_rng(SEED), 300
     for skills in (0, 5):
         stable = [rerun_alerts(rerun_scores(random, [0] * 5), skills) for _ in range(2 * trials)]
         caught = []
