@@ -155,10 +155,10 @@ def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int
 def _where_most(case: Case, changes: dict[int, PairedChange], moved: list[int]) -> str:
     names, points = case.scale.skills.names_by_key, -100 if case.settings.lower_is_better else 100
     parts = [
-        f"{names.get(key, 'another skill')} ({points * changes[key].change:+.0f} points)"
+        f"{names.get(key, 'another skill')} ({points * changes[key].change:+.1f} points)"
         for key in moved[:_SKILLS_NAMED]
     ]
-    return f" It is clearest in {', '.join(parts)}." if parts else ""
+    return f" It is also significant within {', '.join(parts)}." if parts else ""
 
 
 def _start_level(case: Case, key: int) -> Any:
