@@ -105,20 +105,20 @@ class Judging:
         return self.grades(outputs, (firsts + turns) % self.judges, outputs)
 
     def errors(self, engine):
-        """The errors along all models' trajectories, and their stated deviations, net of zero and unit."""
-        points = [
-            (
-                self.abilities[model, min(int((point.time - START) / 300), self.outputs - 1)],
-                point.mean,
-                point.sd,
+        """Errors at even times, with the stated deviations. The time before any change sets the zero."""
+        outputs = np.linspace(0.01 * self.outputs, self.outputs - 1, 50).astype(int)
+        found = np.empty((2, self.models, len(outputs)))
+        for model in range(self.models):
+            times, *rest = np.transpose(
+                [(p.time, p.mean, p.sd) for p in engine.trajectory(f"m{model}").points]
             )
-            for model in range(self.models)
-            for point in engine.trajectory(f"m{model}").points
-        ]
-        truths, means, deviations = np.transpose(points)
-        unit, zero = np.polyfit(truths, means, 1)
-        refund = np.sqrt(self.models / (self.models - 2))  # fitting those two makes the errors look smaller
-        return refund * ((means - zero) / unit - truths), deviations / unit
+            found[:, model] = [np.interp(START + 300 * outputs, times, values) for values in rest]
+        (means, deviations), truths = found, self.abilities[:, outputs]
+        unit = np.polyfit(truths.mean(axis=1), means.mean(axis=1), 1)[0]
+        errors = means / unit - truths
+        errors -= errors[:, outputs < 0.4 * self.outputs].mean()
+        refund = np.sqrt(self.models / (self.models - 2))  # a fitted zero and unit hide some error
+        return refund * errors.ravel(), deviations.ravel() / unit
 
 
 @dataclass

@@ -19,7 +19,7 @@ _LAG_SWELL, _LAG_SWELL_LENGTH = (
     0.3,
 )  # a smooth part of the lag, with its length as a share of the history
 _LAG_JITTERS = 0.06, 0.002  # in each bin: where anyone may turn up, and among one tutor's students
-_LEAST_TASTE_VARIANCE = 1e-3
+_LEAST_TASTE_VARIANCE = 1e-4
 _RAMPS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # as shares of all responses so far
 _RAMP_PRIOR = (0.6, 0.08, 0.08, 0.08, 0.08, 0.08)
 _SETTLING_RESPONSES = 4000.0
@@ -107,7 +107,7 @@ class Frame:
         for _ in range(20):
             precision = information + 1 / variance
             squares, measured = ((scores / precision) ** 2).sum(), (information / precision).sum()
-            variance = max(float((squares + 0.01) / (measured + 1)), _LEAST_TASTE_VARIANCE)
+            variance = max(float((squares + 0.002) / (measured + 1)), _LEAST_TASTE_VARIANCE)
         return variance
 
     @cached_property

@@ -13,6 +13,16 @@ from .verdicts import SUBJECT, UNNAMED, Episode, JointPoint, Party
 from .wander import smooth_residuals
 
 _SAME_EPISODE = 0.2  # two moves one way are one, unless this share of all responses lies between them
+_OVERSHOOTING = 1.5  # logits; the first readings after a larger move overstate it
+
+
+def _goes_on(last: Episode, new: Episode, gap: float) -> bool:
+    settles = abs(last.size) > _OVERSHOOTING and abs(new.size) < 0.6 * abs(last.size)
+    return (
+        gap < _SAME_EPISODE
+        and last.is_ambiguous == new.is_ambiguous
+        and (last.size * new.size > 0 or settles)
+    )
 
 
 def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
@@ -27,8 +37,7 @@ def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
             *shift[5:],
         )
         last = episodes[-1] if episodes else None
-        goes_on = last and last.size * new.size > 0 and last.is_ambiguous == new.is_ambiguous
-        if last and goes_on and shares[shift.onset] - shares[ended] < _SAME_EPISODE:
+        if last and _goes_on(last, new, shares[shift.onset] - shares[ended]):
             stronger = max(last, new, key=lambda episode: (episode.is_sure, episode.log_odds))
             episodes[-1] = stronger._replace(
                 size=last.size + new.size,
