@@ -16,6 +16,14 @@ class Standing(Record):
     bank_version: I32
 
 
+class SkillSums(Record):
+    """Over the subject's skills, each times its responses."""
+
+    offsets: F64
+    forms: F64
+    responses: F32
+
+
 class Run(Record):
     """Consecutive responses of one version, step and session: one pass over a set of items."""
 
@@ -37,6 +45,8 @@ class Head(Record):
     terms: SubjectTerms
     form_clock: F64  # time scales that the forms have lived through
     practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
+    skill_sums: SkillSums
+    lean: F32  # what its skills add to the level, on average over its responses
     repeats: Repeats
 
     axis: U8

@@ -43,7 +43,8 @@ def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:
 def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) -> SubjectSummary:
     """Raises `KeyError` if the subject has a skill that this copy of the scale has not heard of."""
     head, terms = subjects.records.heads[slot], scale.own.terms[0]
-    level = Gaussian(decision.theta - float(terms["skill_gain"]["mean"] * head["practice"]), decision.se**2)
+    taught = float(terms["skill_gain"]["mean"] * head["practice"])
+    level = Gaussian(decision.theta - taught - float(head["lean"]), decision.se**2)
     local = scale.local_loading
     skills, repeats = {}, subjects.records.heads["repeats"].view(np.recarray)[slot]
     for own in subjects.rows(slot, SKILLS).copy():
@@ -53,8 +54,12 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
         skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
     versions = {}
     for version in subjects.rows(slot, VERSIONS):
-        mean, variance = (head["terms"] if version["key"] == head["version"] else version)["level"].item()
-        theta, se = mean + decision.theta - level.mean, math.sqrt(variance + blur(repeats, variance))
+        is_current = version["key"] == head["version"]
+        mean, variance = (head["terms"] if is_current else version)["level"].item()
+        theta, se = (
+            mean + taught + float((head if is_current else version)["lean"]),
+            math.sqrt(variance + blur(repeats, variance)),
+        )
         versions[version["name"].decode(errors="ignore")] = VersionEstimate(
             round(theta, 5), round(se, 5), int(version["responses"])
         )

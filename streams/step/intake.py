@@ -59,7 +59,8 @@ _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries wi
 
 @subkernel
 def practice_of(head: Head, shared: Shared) -> float:
-    return wide(shared.scale_terms[0].skill_gain.mean * head.practice)
+    """What is reported on top of the level: what practice has taught, and the lean of the skills."""
+    return wide(shared.scale_terms[0].skill_gain.mean * head.practice + head.lean)
 
 
 @subkernel

@@ -10,7 +10,7 @@ from ...models.coupled.terms import Lens
 from ...models.dynamics.mix import blur, follow
 from ...models.dynamics.prior import Dynamics, fade
 from ...models.dynamics.sites import Site, add_site
-from ...models.filter import ITEM_PRIOR, PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, sum_terms
+from ...models.filter import ITEM_PRIOR, PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, local_loading, sum_terms
 from ...models.items import Noise, expected_share, trial_of
 from ...models.keyed import find
 from ...models.likelihood import Gaussian, Tilt, Trial, integrate_out, tilt
@@ -48,6 +48,28 @@ def own_item_of(items: Shelf, slot: int, key: int, spare: OwnItem, dynamics: Dyn
 
 
 @subkernel
+def _tally(head: Head, own: OwnSkill, sign: float) -> None:
+    """A skill leaves the sums before a response changes it, and enters them again afterwards."""
+    sums, weight = head.skill_sums, sign * own.responses
+    sums.offsets += weight * own.offset.mean
+    sums.forms += weight * own.form.mean
+    sums.responses += weight
+
+
+@subkernel
+def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
+    """The filter pins each skill's sum well, but splits it from the level by the order of the responses.
+
+    Reporting the level with the skills' mean undoes that. A release's forms last, so they count too.
+    """
+    sums, scale = head.skill_sums, terms.scale
+    total = scale.skill_offset_loading.mean * sums.offsets
+    total += scale.skill_form_loading.mean * sums.forms if is_release(observation) else 0.0
+    responses = max(sums.responses, head.sequence - head.errors)
+    return 0.0 if observation.is_joint else local_loading(terms.item) * total / responses
+
+
+@subkernel
 def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics) -> tuple[int, float]:
     """The row of the subject's terms for a skill, brought up to now, and how far its form had to fade."""
     row = find(keyed(skills, slot), key)
@@ -58,6 +80,7 @@ def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dyna
     if is_new:
         own.offset.variance, own.form.variance = dynamics.skill_offset_variance, dynamics.skill_form_variance
         own.baseline.variance = dynamics.skill_offset_variance + dynamics.skill_form_variance
+    _tally(head, own, -1.0)
     elapsed = head.form_clock - own.form_clock
     fade(own.form, dynamics.skill_form_variance, elapsed)
     own.form_clock = head.form_clock
@@ -155,6 +178,8 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
         own.in_session = min(own.in_session + 1, 0xFFFF) if own.session == head.sessions & 0xFFFF else 1
         own.session = head.sessions & 0xFFFF
         practice += (own.responses * math.log1p(own.attempts) - before) / len(terms.skill_rows)
+        _tally(head, own, 1.0)
+    head.lean = _lean_of(head, terms, observation)
     head.practice += (practice - head.practice) / (head.sequence - head.errors)
 
 

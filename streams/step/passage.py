@@ -60,7 +60,7 @@ def switch_version(head: Head, versions: Shelf, slot: int, key: int) -> bool:
     table = keyed(versions, slot)
     last = find(table, head.version) if head.version != 0 else -1
     if last >= 0:
-        table.rows[last].level = head.terms.level
+        table.rows[last].level, table.rows[last].lean = head.terms.level, head.lean
         touch(versions, slot, last)
     head.terms.level, head.version = table.rows[find(table, key)].level, key
     return True
