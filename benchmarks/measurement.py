@@ -226,7 +226,11 @@ async def stored_bytes(engine: Engine, url: str) -> tuple[int, int]:
     subjects, commit, store = engine.subjects, Commit(), RedisStore(url, "sizes")
     slots, dynamics = range(len(subjects.fields)), engine.instrument("default").scale.fitted["dynamics"][0]
     commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES], _ = subjects.take_changes(slots)
-    found = posteriors([history_of(subjects, slot) for slot in slots], dynamics, with_torch=False)
+    found = posteriors(
+        [history_of(subjects, slot, engine.instrument("default").scale) for slot in slots],
+        dynamics,
+        with_torch=False,
+    )
     stored = (StoredPosterior(LENGTH, posterior).to_bytes() for posterior in found)
     commit.puts[Table.POSTERIORS] = dict(zip(subjects.fields, stored, strict=True))
     await store.commit(0, (await store.claim(0)).epoch, 1, commit)

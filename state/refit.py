@@ -58,12 +58,10 @@ def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
     histories = [rows[:SAMPLE_ITEMS] for rows in own_items] if is_worthwhile(scale) else []
     subjects = np.repeat(np.arange(len(histories)), np.array([len(rows) for rows in histories], int))
     seen = np.frombuffer(b"".join(rows.tobytes() for rows in histories), OwnItem.dtype)
-    keys = scale.items.keys[: len(scale.items)]
-    order = np.argsort(keys)
-    rows = order[np.minimum(np.searchsorted(keys, seen["key"], sorter=order), len(keys) - 1)]
+    rows = scale.items.rows_of(seen["key"])
     fixed, terms = scale.fixed[rows], scale.items.terms[rows]
 
-    usable = (fixed["key"] == seen["key"]) & (seen["responses"] > 0) & (seen["first_share"] % 255 == 0)
+    usable = (seen["responses"] > 0) & (seen["first_share"] % 255 == 0)
     usable &= _takes_scale_rates(fixed) & (terms["easiness"]["variance"] < _KNOWN_VARIANCE)
     items_are_fixed = bool(scale.fixed["supplied"].any())
     kept = np.flatnonzero(usable & (fixed["supplied"] == items_are_fixed))[:_SAMPLE_ANSWERS]

@@ -42,6 +42,13 @@ class Roster:
         """The terms as a matrix: (rows, 2 × beliefs + 1)."""
         return self.terms.view(np.float64).reshape(len(self.terms), -1)
 
+    def rows_of(self, keys: Array) -> Array:
+        """The row of each key, or row 0 for one that is not here."""
+        own = self.keys[: len(self)]
+        order = np.argsort(own)
+        rows = order[np.minimum(np.searchsorted(own, keys, sorter=order), len(own) - 1)]
+        return np.where(own[rows] == keys, rows, 0)
+
     def extend(self, names: Sequence[str], keys: Sequence[int] | None = None) -> None:
         """Adds new names, at the prior."""
         first, end = len(self), len(self) + len(names)

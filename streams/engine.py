@@ -171,7 +171,7 @@ class Engine:
             )
         slot = self._slot(scale, subject)
         history, sequence = (
-            history_of(self.subjects, slot),
+            history_of(self.subjects, slot, state),
             int(self.subjects.records.heads["sequence"][slot]),
         )
         (posterior,) = posteriors([history], state.fitted["dynamics"][0])

@@ -134,7 +134,7 @@ class Replay:
             ]
             for start in range(0, len(everyone), _SUBJECTS_PER_FRAME):
                 names, slots = zip(*everyone[start : start + _SUBJECTS_PER_FRAME], strict=True)
-                histories = [history_of(subjects, slot) for slot in slots]
+                histories = [history_of(subjects, slot, instrument.scale) for slot in slots]
                 found = posteriors(histories, instrument.scale.fitted["dynamics"][0], with_torch=False)
                 points = np.frombuffer(b"".join(each.points.tobytes() for each in found), Point.dtype)
                 whose = np.repeat(np.arange(len(slots)), [len(each.points) for each in found])

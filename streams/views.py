@@ -25,10 +25,14 @@ from .events import (
     TrajectoryPoint,
     VersionEstimate,
 )
+from .run_history import run_history
 
 
-def history_of(subjects: Subjects, slot: int) -> History:
-    return History(subjects.rows(slot, SITES).copy(), int(subjects.records.heads["axis"][slot]))
+def history_of(subjects: Subjects, slot: int, scale: Scale) -> History:
+    runs = run_history(subjects, slot, scale)
+    return History(
+        runs.sites if runs else subjects.rows(slot, SITES).copy(), int(subjects.records.heads["axis"][slot])
+    )
 
 
 def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:
@@ -52,7 +56,8 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
         skill = scale.skills.terms[scale.skills.rows[name]]
         mean, variance = skill_ability(level, terms, skill, own, local)
         skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
-    versions = {}
+    versions, runs = {}, run_history(subjects, slot, scale)
+    latest_runs = dict(zip(runs.versions.tolist(), runs.sites, strict=True)) if runs else {}
     for version in subjects.rows(slot, VERSIONS):
         is_current = version["key"] == head["version"]
         mean, variance = (head["terms"] if is_current else version)["level"].item()
@@ -60,6 +65,8 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
             mean + taught + float((head if is_current else version)["lean"]),
             math.sqrt(variance + blur(repeats, variance)),
         )
+        if (site := latest_runs.get(int(version["key"]))) is not None:
+            theta, se = float(site["shift"] / site["precision"]), float(site["precision"]) ** -0.5
         versions[version["name"].decode(errors="ignore")] = VersionEstimate(
             round(theta, 5), round(se, 5), int(version["responses"])
         )

@@ -59,3 +59,25 @@ def paired_change(earlier: Earlier, scores: Vector) -> PairedChange:
     spread = float(((moves - total / items) ** 2).sum() + np.abs(moves).max() ** 2) or 1.0
     z = total / math.sqrt(variance) if variance else 0.0
     return PairedChange(items, float(earlier.mean.mean()), total / items, math.sqrt(spread) / items, z)
+
+
+def run_levels(
+    run: Vector, scores: Vector, a: Vector, b: Vector, guess: Vector, slip: Vector
+) -> tuple[Vector, Vector]:
+    """For each run, the ability at which its expected total is its real one, and the information there.
+
+    All arguments have one entry per result, and `run` numbers the runs from 0. The order does not matter.
+
+    >>> run_levels(np.zeros(4, int), np.array([1, 1, 1, 0]), np.ones(4), *np.zeros((3, 4)))[0].round(1)
+    array([1.1])
+    """
+    levels, span = np.zeros(run.max() + 1), 1 - guess - slip
+    for _ in range(30):
+        known = 0.5 + 0.5 * np.tanh(a * (levels[run] - b) / 2)
+        rise, right = a * span * known * (1 - known), guess + span * known
+        # A slight pull to zero keeps a perfect run finite.
+        move = (np.bincount(run, a * (scores - right)) - 0.03 * levels) / (np.bincount(run, a * rise) + 0.03)
+        levels += np.clip(move, -1, 1)
+        if np.abs(move).max() < 1e-4:
+            break
+    return levels, np.bincount(run, rise**2 / (right * (1 - right) + 1e-12)) + 0.03

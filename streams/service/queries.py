@@ -66,7 +66,7 @@ class Queries:
         return instrument.current_decision(subjects, subject, session, candidates)
 
     async def subject(self, scale: str, subject: str) -> SubjectSummary:
-        subjects, slot = await self._load_known(scale, subject, [SKILLS, VERSIONS])
+        subjects, slot = await self._load_known(scale, subject, [SKILLS, VERSIONS, SITES, RESULTS])
         instrument = await self._instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
             subjects.rows(slot, SKILLS)["key"].tolist()
@@ -91,9 +91,9 @@ class Queries:
             subjects, slot = await self._load(scale, subject, [])
             sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
             return trajectory_of(scale, subject, sequence, panel.axis, joint, state, ahead)
-        subjects, slot = await self._load_known(scale, subject, [SITES])
+        subjects, slot = await self._load_known(scale, subject, [SITES, RESULTS])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
-        sequence, axis, _ = job = job_of(subjects, slot)
+        sequence, axis, _ = job = job_of(subjects, slot, state)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
             (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
         return trajectory_of(

@@ -19,9 +19,10 @@ from ...models.compiled import Array
 from ...models.dynamics.sites import Site
 from ...models.dynamics.trajectory import History, posteriors
 from ...state.loading import StoredPosterior, load_subjects
-from ...state.packing import SITES
+from ...state.scale import Scale
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects, names_of
+from ..views import history_of
 from .partition import Partition
 from .worker import Worker
 
@@ -32,9 +33,9 @@ _SUBJECTS_PER_ROUND = 1000
 Job = tuple[int, int, bytes]  # a subject's sequence, axis and sites
 
 
-def job_of(subjects: Subjects, slot: int) -> Job:
-    heads = subjects.records.heads
-    return heads["sequence"].item(slot), heads["axis"].item(slot), subjects.rows(slot, SITES).tobytes()
+def job_of(subjects: Subjects, slot: int, scale: Scale) -> Job:
+    sites, axis = history_of(subjects, slot, scale)
+    return subjects.records.heads["sequence"].item(slot), axis, sites.tobytes()
 
 
 def _settle_in() -> None:
@@ -130,7 +131,7 @@ class Smoother:
         await self._worker.scales.ensure({scale for scale, _ in names.values()})
         for field, (scale, subject) in names.items():
             if (slot := subjects.slot_of(scale, subject)) is not None:
-                jobs[scale][field] = job_of(subjects, slot)
+                jobs[scale][field] = job_of(subjects, slot, self._worker.scales.instruments[scale].scale)
         partition.smoothing = set(names)
         return jobs
 

@@ -1,0 +1,51 @@
+"""Runs that arrive in a misleading order."""
+
+import numpy as np
+import pytest
+from scipy.special import expit, logit
+
+from ogive.models.bank import Bank
+from ogive.streams import Engine, Response
+
+
+def sorted_run(subject, version, day, right, *, right_first):
+    scores = np.sort(np.arange(600) < 600 * right)[:: -1 if right_first else 1]
+    return [
+        Response(subject, float(score), f"q{n}", version=version, time=day * 86_400, skill=f"task-{n // 200}")
+        for n, score in enumerate(scores)
+    ]
+
+
+def test_trajectories_follow_the_scores_of_runs_that_are_sorted_by_outcome():
+    engine = Engine()
+    for subject, shares in {"rising": (0.4, 0.6), "falling": (0.85, 0.5)}.items():
+        for day, right in enumerate(shares):
+            engine.respond_many(sorted_run(subject, f"v{day}", day, right, right_first=day == 0))
+    (low, high), (top, middle) = (
+        [p.mean for p in engine.trajectory(name).points] for name in ("rising", "falling")
+    )
+    assert low < middle < high < top
+    versions = engine.subject("falling").versions
+    assert (versions["v0"].theta, versions["v1"].theta) == pytest.approx((top, middle), abs=0.15)
+
+
+def test_a_run_on_a_known_bank_gets_the_ability_that_its_total_implies():
+    engine = Engine(Bank.of([f"q{n}" for n in range(600)], b=0.5))
+    engine.respond_many(sorted_run("model", "v1", 1, 0.7, right_first=False))
+    found = engine.subject("model").versions["v1"]
+    assert found.theta == pytest.approx(0.5 + logit(0.7), abs=0.01)
+    assert found.se == pytest.approx((600 * 0.7 * 0.3) ** -0.5, rel=0.02)
+
+
+def test_theta_covers_the_mean_of_skills_that_really_differ():
+    random, skills = np.random.default_rng(0), np.arange(90) % 3
+    engine = Engine(Bank.of([f"q{n}" for n in range(90)], a=1.5, b=0, skills=[(f"s{k}",) for k in skills]))
+    covered = []
+    for subject in range(400):
+        abilities = random.normal(0, 0.7) + random.normal(0, 0.8, 3)
+        scores = random.random(90) < expit(1.5 * abilities[skills])
+        last = engine.respond_many(Response(str(subject), float(y), f"q{n}") for n, y in enumerate(scores))[
+            -1
+        ]
+        covered.append(abs(last.theta - abilities.mean()) < 1.96 * last.se)
+    assert np.mean(covered[100:]) > 0.87
