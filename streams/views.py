@@ -37,9 +37,11 @@ def history_of(subjects: Subjects, slot: int, scale: Scale) -> History:
 
 def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:
     """The joint posterior knows of changes in judges and opponents that the filter took as the subject's."""
-    if joint is None:
-        return decision
-    _, theta, se = (round(value, 5) for value in joint.points[-1].item())
+    return decision if joint is None else _moved(decision, *joint.points[-1].item()[1:])
+
+
+def _moved(decision: Decision, theta: float, se: float) -> Decision:
+    theta, se = round(theta, 5), round(se, 5)
     estimates = [round(each + theta - decision.theta, 5) for each in decision.estimates]
     return replace(decision, theta=theta, se=se, estimates=estimates)
 
@@ -70,6 +72,9 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
         versions[version["name"].decode(errors="ignore")] = VersionEstimate(
             round(theta, 5), round(se, 5), int(version["responses"])
         )
+    if runs:
+        precision, shift = runs.sites[["precision", "shift"]][-1].item()
+        decision = _moved(decision, shift / precision, precision**-0.5)
     counts = decision.sequence, int(head["errors"])
     return SubjectSummary(
         decision.scale,

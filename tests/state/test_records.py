@@ -172,13 +172,13 @@ STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitte
 STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint
 LAYOUTS = {
     1: {
-        "Head": 2366955628,
+        "Head": 1316801792,
         "OwnItem": 1241193642,
         "OwnSkill": 3348274364,
         "SeenId": 4162701131,
         "Site": 3211670273,
         "Watch": 737059364,
-        "Version": 2702472788,
+        "Version": 322513597,
         "Result": 1332846155,
         "Output": 2446049858,
         "Point": 2431403034,
