@@ -35,11 +35,7 @@ class PairedChange(NamedTuple):
     change: float
     se: float
     z: float
-
-    @property
-    def p_value(self) -> float:
-        """One-sided, in the direction of the change."""
-        return math.erfc(abs(self.z) / math.sqrt(2)) / 2
+    p_value: float  # one-sided, in the direction of the change
 
 
 def paired_change(earlier: Earlier, scores: Vector) -> PairedChange:
@@ -58,7 +54,12 @@ def paired_change(earlier: Earlier, scores: Vector) -> PairedChange:
     # As in Agresti and Min's interval, one more flip keeps a few flips from looking certain.
     spread = float(((moves - total / items) ** 2).sum() + np.abs(moves).max() ** 2) or 1.0
     z = total / math.sqrt(variance) if variance else 0.0
-    return PairedChange(items, float(earlier.mean.mean()), total / items, math.sqrt(spread) / items, z)
+    # The normal tail is too thin for a handful of moves, which all go one way this often by chance.
+    least = min(float(np.prod(1 / (runs[moves != 0] + 1))), 0.5)
+    p_value = max(math.erfc(abs(z) / math.sqrt(2)) / 2, least)
+    return PairedChange(
+        items, float(earlier.mean.mean()), total / items, math.sqrt(spread) / items, z, p_value
+    )
 
 
 def run_levels(

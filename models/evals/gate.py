@@ -46,12 +46,10 @@ def paired(old: Vector, new: Vector) -> Evidence:
     """
     found, moves = paired_change(Earlier.of_one_run(old), new), new - old
     moved, items = int(np.count_nonzero(moves)), len(moves)
-    # The normal tail is too thin for a handful of flips, which all go one way once in 2^moved times.
-    p_value = max(found.p_value, 0.5 ** max(moved, 1))
     against_the_trend = min(np.sum(moves[moves > 0] ** 2), np.sum(moves[moves < 0] ** 2))
     usual_move = float(moves @ moves / np.abs(moves).sum()) if moved else 1.0
     noise = 2 * float(against_the_trend) / items**2
-    return Evidence(items, found.before, found.change, found.se, p_value, noise, usual_move / items)
+    return Evidence(items, found.before, found.change, found.se, found.p_value, noise, usual_move / items)
 
 
 def linked(curves: Curves, old: Vector, new: Vector) -> Evidence:
