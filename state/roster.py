@@ -12,6 +12,7 @@ from .format import key_of
 from .shelf import grown
 
 _LEAST_PRECISION = 0.05
+_USUAL_INFORMATION = 0.2  # of one response
 
 
 class Evidence(Struct, array_like=True):
@@ -82,11 +83,16 @@ class Roster:
 def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None:
     """For a term that time blurs. Its gains can be negative, and would explode on a vaguer belief.
 
-    So its move is repeated instead: in full, or less where the belief has since become surer.
+    So the worker's move is taken as a Kalman step that closed a share of the gap to its data, and that step
+    is made again from the present belief. Where blurring hid the share, the count of responses suggests it.
     """
     (mean, variance, _), (shift, precision, count), now = starts.T, gains.T, numbers[rows, 1]
     after = 1 / (1 / variance + precision)
-    numbers[rows, 0] += ((mean / variance + shift) * after - mean) * np.minimum(now / variance, 1)
+    move = (mean / variance + shift) * after - mean
+    share = 1 - np.minimum(after / variance, np.exp(-_USUAL_INFORMATION * count * after))
+    openness = np.minimum(now / variance, 1)
+    gap = move - share * (numbers[rows, 0] - mean)
+    numbers[rows, 0] += gap * openness / (1 - share + share * openness)
     numbers[rows, 1] = 1 / (1 / now + np.maximum(precision, 0)) + np.maximum(after - variance, 0)
     numbers[rows, 2] += count
 
