@@ -16,7 +16,7 @@ from .terminal import Config, MaxScore, Metric, MinScore, overrides_of, reportin
 if TYPE_CHECKING:
     from ..streams.evals import Run
 
-EXIT_CODES = {"pass": 0, "regression": 1, "incomplete": 2}
+EXIT_CODES = {"pass": 0, "regression": 1, "incomplete": 2, "ambiguous": 2}
 CRASHED = 3
 
 _choosing = partial(typer.Option, rich_help_panel="Choosing the runs")
@@ -62,7 +62,7 @@ def compare(
 ) -> None:
     """The release gate: is NEW worse than OLD, overall or in a skill or tag?
 
-    Exits with 1 on a regression, 0 if there is none, and 2 on bad input or an incomplete run.
+    Exits with 1 on a regression, 0 if there is none, and 2 on bad input or if it cannot tell.
     """
     with _never_a_verdict_by_accident(), reporting_bad_input():
         import msgspec

@@ -1,11 +1,12 @@
 """The release gate: lines two runs up by item, and says whether the new one may pass."""
 
 from collections.abc import Callable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 import polars as pl
 from msgspec import Struct
+from msgspec.structs import replace
 
 from ...models.bank import Bank
 from ...models.dynamics.reruns import Vector
@@ -15,9 +16,13 @@ from ..files import read_bank
 from ..files.source import StrPath
 from .runs import Run, listed, read_run
 
+if TYPE_CHECKING:
+    from .judges import Judging
+
 MOST_WITHOUT_SCORE = 0.05  # of a run's samples
 _Z95 = 1.959964
 
+Verdict = Literal["pass", "regression", "incomplete", "ambiguous"]
 Kind = Literal["overall", "skill", "tag"]
 Part = tuple[Kind, str | None, Vector]  # with its rows
 
@@ -55,8 +60,20 @@ class Coverage(Struct):
     missing: list[str]  # that only the other run has
 
 
+class Judges(Struct):
+    """The runs' judges. `shift` is their part of the overall change, in points, with a 95% interval."""
+
+    old: list[str]
+    new: list[str]
+    links: int  # outputs that several judges graded
+    shift: float | None  # None if too few links tell it
+    low: float | None
+    high: float | None
+    regrade: list[str]  # outputs of OLD, or else its items, that would settle it
+
+
 class Comparison(Struct):
-    verdict: Literal["pass", "regression", "incomplete"]
+    verdict: Verdict
     method: Literal["paired", "bank"]
     margin: float
     false_alarm_rate: float
@@ -69,6 +86,7 @@ class Comparison(Struct):
     new: Coverage
     incomplete: list[str]  # why the runs cannot vouch for a pass
     notes: list[str]
+    judges: Judges | None = None  # where the runs have more than one
 
     @property
     def passed(self) -> bool:
@@ -114,6 +132,8 @@ def compare(
     bank = bank if before.missing and after.missing else None
     notes = [*old.notes, *new.notes, *_remarks(old, new)]
     measure = _paired if bank is None else _linked(bank, table["item"], notes)
+    if judging := _judging(old, new, table["item"], lower, notes):
+        table, measure = judging.with_own_scores(table), _net_of_judges(judging, measure, bank is None)
     parts = _parts(table)
 
     def changes(old_scores: pl.Expr, new_scores: pl.Expr) -> list[Change]:
@@ -123,9 +143,17 @@ def compare(
     found = changes(pl.col("score"), pl.col("score_new"))
     if not found:
         raise ValueError(_nothing_to_compare(old, new, bank))
+    judges = (
+        judging.summary(table["score", "score_new"].to_numpy().T, bank is None, _Z95) if judging else None
+    )
+    is_ambiguous = judges is not None and judges.shift is None
+    if is_ambiguous:
+        found = [replace(change, verdict=None, smallest_drop=None) for change in found]
     regressed = any(change.verdict == "regression" for change in found)
     incomplete = _shortfalls(old, new, after.missing if bank is None else [])
-    if not regressed and (after.errored or after.unscored):
+    if judging and judges and judges.old != judges.new and judging.has_same_outputs:
+        incomplete.append("the runs have the same `output` ids, so only their judges were compared")
+    if not (regressed or is_ambiguous) and (after.errored or after.unscored):
         pessimistic = changes(_with_failures("", lower), _with_failures("_new", lower))
         if hidden := next((change for change in pessimistic if change.verdict == "regression"), None):
             where = "overall" if hidden.name is None else f"in the {hidden.kind} {hidden.name!r}"
@@ -134,8 +162,9 @@ def compare(
                 f" failure, the change is {hidden.change:+.1f} points"
             )
     sign = -1 if lower else 1
+    verdict: Verdict = "incomplete" if incomplete and not allow_incomplete else "pass"
     return Comparison(
-        "regression" if regressed else "incomplete" if incomplete and not allow_incomplete else "pass",
+        "ambiguous" if is_ambiguous else "regression" if regressed else verdict,
         "paired" if bank is None else "bank",
         margin,
         false_alarm_rate,
@@ -148,6 +177,7 @@ def compare(
         new=after,
         incomplete=incomplete,
         notes=notes,
+        judges=judges,
     )
 
 
@@ -175,6 +205,25 @@ def _linked(bank: Bank, items: pl.Series, notes: list[str]) -> Measure:
         if np.isnan(scores[:, rows]).all(axis=1).any():
             return None
         return gate.linked(curves.of_items(places[rows]), *scores[:, rows])
+
+    return measure
+
+
+def _judging(old: Run, new: Run, items: pl.Series, lower: bool, notes: list[str]) -> "Judging | None":
+    """None where there is no change of judge to allow for."""
+    before, after = (set(run.grades["judge"].unique()) for run in (old, new))
+    if bool(before) != bool(after):
+        notes.append(f"only {'OLD' if before else 'NEW'} names its judges, so they are taken to be the same")
+    if not (before and after and len(before | after) > 1):
+        return None
+    from .judges import Judging  # SciPy is slow to import
+
+    return Judging(old, new, items, lower)
+
+
+def _net_of_judges(judging: "Judging", raw: Measure, is_paired: bool) -> Measure:
+    def measure(scores: Vector, rows: Vector) -> gate.Evidence | None:
+        return (evidence := raw(scores, rows)) and judging.net(evidence, scores, rows, is_paired)
 
     return measure
 

@@ -3,7 +3,7 @@
 import os
 import textwrap
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
 import polars as pl
@@ -28,7 +28,12 @@ _COLUMNS: dict[str, Any] = {
     "skill": _NAMES,
     "tag": _NAMES,
 }
+_GRADES: dict[str, Any] = dict.fromkeys(("run", "item", "output", "judge"), pl.String)
+_GRADES |= {"sample": pl.Int64, "score": pl.Float64}
 _ERROR = pl.col("error")
+_JUDGE = pl.concat_str(
+    pl.col("judge").fill_null("(unnamed)"), "judge_version", separator=" @ ", ignore_nulls=True
+)
 _SHARE = (pl.col("score") - pl.col("min_score")) / (pl.col("max_score") - pl.col("min_score"))
 
 
@@ -37,7 +42,7 @@ class Run:
     """`items` has a row for each item.
 
     Its `score` is the mean share of the scored samples, or null. Of its `samples`, some may be `errored` or
-    `unscored`. `skill` and `tag` are lists.
+    `unscored`. `skill` and `tag` are lists. `grades` has a row for each output and judge, if any is named.
     """
 
     name: str
@@ -46,6 +51,8 @@ class Run:
     logs: Sequence[RunInfo] = ()
     notes: list[str] = field(default_factory=list)
     oriented: bool = False  # a service has already turned the scores so that higher is better
+    grades: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_GRADES))
+    other_grades: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_GRADES))  # of third runs
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,7 +80,7 @@ class Results:
                 raise
             rows = read_table(files, {**(overrides or {}), "subject": subject})
         optional: dict[str, Any] = {"version": pl.String, "step": pl.Float64, "skill": _NAMES, "tags": _NAMES}
-        optional |= dict.fromkeys(("error", "group", "id"), pl.String)
+        optional |= dict.fromkeys(("error", "group", "id", "judge", "judge_version", "output"), pl.String)
         rows = rows.with_columns(
             pl.lit(None, kind).alias(name) for name, kind in optional.items() if name not in rows
         )
@@ -104,18 +111,45 @@ class Results:
         if itemless == len(self.rows):
             raise ValueError(f"{self.place} has no response with an `item`, and runs are compared by item")
         notes = [f"{name}: responses left out for having no item: {itemless:,}"] if itemless else []
-        return Run(name, self.rows["scale"][0], self._by_item(), self.logs, notes)
+        return Run(name, self.rows["scale"][0], self._by_item(), self.logs, notes, grades=self.grades())
 
     def scores(self) -> pl.DataFrame:
         """The `RUN_FIELDS`, `item` and mean `score` of each item that a run has a score for."""
         scored = self.rows.filter(_ERROR.is_null(), pl.col("item").is_not_null())
         return scored.group_by(*RUN_FIELDS, "item", maintain_order=True).agg(_SHARE.mean().alias("score"))
 
+    def grades(self) -> pl.DataFrame:
+        if not self._is_judged:
+            return pl.DataFrame(schema=_GRADES)
+        graded = self._sampled().filter(_ERROR.is_null())
+        run = pl.struct(RUN_FIELDS).hash().cast(pl.String).alias("run")
+        by = run, "item", "output", _JUDGE, "sample"
+        return graded.group_by(by, maintain_order=True).agg(score=_SHARE.mean()).cast(pl.Schema(_GRADES))
+
+    @property
+    def _is_judged(self) -> bool:
+        return any(self.rows[name].count() for name in ("judge", "judge_version"))
+
+    def _sampled(self) -> pl.DataFrame:
+        """Without `output` ids, different judges' nth grades of an item are taken to be of one output."""
+        nth = pl.int_range(pl.len()).over(*RUN_FIELDS, "item", "output", "judge", "judge_version")
+        return self.rows.drop_nulls("item").with_columns(sample=pl.when(pl.col("output").is_null()).then(nth))
+
     def _by_item(self) -> pl.DataFrame:
         rows = self.rows.drop_nulls("item")
+        samples = rows.select("item", "error", share=pl.when(_ERROR.is_null()).then(_SHARE))
+        if self._is_judged:  # several grades of one output are one sample
+            samples = (
+                self._sampled()
+                .group_by("item", "output", "sample", maintain_order=True)
+                .agg(
+                    error=pl.when(_ERROR.is_not_null().all()).then(_ERROR.first()),
+                    share=pl.when(_ERROR.is_null()).then(_SHARE).mean(),
+                )
+            )
         unscored = _ERROR.str.starts_with("unscored:")  # as the readers of logs word it
-        items = rows.group_by("item", maintain_order=True).agg(
-            score=pl.when(_ERROR.is_null()).then(_SHARE).mean(),
+        items = samples.group_by("item", maintain_order=True).agg(
+            score=pl.col("share").mean(),
             samples=pl.len(),
             errored=(~unscored).sum(),
             unscored=unscored.sum(),
@@ -147,8 +181,13 @@ def find_runs(
         present = results.rows[column].drop_nulls().unique(maintain_order=True)
         wanted = pl.Series([old, new]).cast(present.dtype, strict=False).to_list()
         if set(wanted) <= set(present):
+            is_other = ~pl.col(column).is_in(wanted).fill_null(False)
+            scales = results.rows.filter(~is_other)["scale"].unique().to_list()
+            others = replace(
+                results, rows=results.rows.filter(is_other, pl.col("scale").is_in(scales))
+            ).grades()
             return [
-                results.where(**{column: value}).one_run(name)
+                replace(results.where(**{column: value}).one_run(name), other_grades=others)
                 for name, value in zip((old, new), wanted, strict=True)
             ]
         if len(present):

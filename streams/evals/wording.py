@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Sequence
 
-from .comparison import Change, Comparison, Coverage
+from .comparison import Change, Comparison, Coverage, Judges
 
 PARTS_SHOWN = 30
 ITEMS_SHOWN = 10
@@ -54,6 +54,10 @@ def _headline(result: Comparison, quote: Quote) -> tuple[str, str]:
     )
     if fallen := [_label(part, quote) for part in result.parts if part.verdict == "regression"]:
         summary += f" It regressed in {_some(fallen, len(fallen), 3)}."
+    if result.verdict == "ambiguous":
+        summary += " The judges changed too, and the data cannot tell their part from the model's."
+    elif result.judges and result.judges.shift:
+        summary += " That is net of the judges."
     if result.verdict == "incomplete":
         summary += " The runs cannot vouch for a pass; --allow-incomplete judges what they have."
     elif result.passed and overall.smallest_drop is None:
@@ -90,6 +94,8 @@ def _interval(change: Change) -> str:
 
 def _details(result: Comparison, quote: Quote) -> Iterator[str]:
     yield from (f"Incomplete: {quote(reason)}" for reason in result.incomplete)
+    if result.judges:
+        yield from _judges(result.judges, quote)
     if len(result.parts) > PARTS_SHOWN:
         yield f"{len(result.parts) - PARTS_SHOWN:,} more skills and tags are in the JSON output."
     if (drop := result.overall.smallest_drop) is not None:
@@ -105,6 +111,21 @@ def _details(result: Comparison, quote: Quote) -> Iterator[str]:
         f"{method}; {direction} is better; margin {result.margin:g} points;"
         f" false-alarm rate {100 * result.false_alarm_rate:g}% over all tests."
     )
+
+
+def _judges(judges: Judges, quote: Quote) -> Iterator[str]:
+    old, new = (_some([*map(quote, names[:3])], len(names), 3) for names in (judges.old, judges.new))
+    yield f"Judges: {old} in OLD; {new} in NEW. Outputs that several graded: {judges.links:,}."
+    if judges.shift is None:
+        yield (
+            "To settle it, have NEW's judges grade these outputs of OLD, and add the grades to OLD:"
+            f" {_items(judges.regrade, quote)}"
+        )
+    elif judges.shift:
+        yield (
+            f"The change of judges moved the score by {judges.shift:+z.1f} points ({judges.low:+z.1f} to"
+            f" {judges.high:+z.1f}), which is taken out. Flipped items are as graded."
+        )
 
 
 def _coverage(run: Coverage, quote: Quote) -> str:
