@@ -30,8 +30,19 @@ MAX_POINTS = 300
 MAX_MARKS = 10
 INK, MUTED, GRID, BLUE = "#1c2430", "#5d6878", "#e6e9ee", "#2760b8"
 ALERT_COLOURS = {"regression": "#c2362b", "improvement": "#1c7c4a", "drift": "#a86400"}
-SUBJECT_COLOURS = (BLUE, "#12948a", "#8250c4", "#d0457f", "#6b8e23", "#38a5d9")
-OTHERS_COLOURS = (INK, "#d9730d", "#8a94a3", "#8c564b", "#b8a100", "#b3261e")
+SUBJECT_COLOURS: Sequence[str] = (BLUE, "#12948a", "#8250c4", "#d0457f", "#6b8e23", "#38a5d9")
+OTHERS_COLOURS = (
+    INK,
+    "#d9730d",
+    "#8a94a3",
+    "#8c564b",
+    "#b8a100",
+    "#b3261e",
+    "#7a3e9d",
+    "#2a7f9e",
+    "#e58fb0",
+    "#4d7c2a",
+)
 
 _ALERT_MARKERS = {"regression": "v", "improvement": "^", "drift": "D"}
 _SECONDS_A_DAY = 86_400  # Matplotlib counts days from 1970
