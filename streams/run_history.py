@@ -1,10 +1,11 @@
 """The history of a subject that is evaluated in runs, taken from its results rather than from the filter.
 
-A run is often sorted by task, or even by answer, and the filter would take that order for time. Here each run
-gives one site, against the items as they are known now, so all runs of all subjects stand on one footing.
+A run is often sorted by task, or even by answer, and the filter would take that order for time. It also
+measures each subject against the items as they were known just then. Here each run gives one site, against
+the items as they are known now, so all runs of all subjects stand on one footing.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -12,11 +13,12 @@ from ..models.compiled import Array
 from ..models.dynamics.prior import STEP, TIME
 from ..models.dynamics.reruns import run_levels
 from ..models.dynamics.sites import MAX_SITES, Site
-from ..state.packing import RESULTS, SITES
+from ..state.packing import ITEMS, RESULTS, SITES
 from ..state.scale import Scale
 from ..state.subjects import Subjects
 
 _FEWEST_ITEMS = 30  # in the average run
+_WHOLE_SHARE = 0.8
 
 
 class RunHistory(NamedTuple):
@@ -30,7 +32,8 @@ def _curves(scale: Scale, keys: Array) -> tuple[Array, Array, Array, Array] | No
     fixed, terms, fitted = scale.fixed[rows], scale.items.terms[rows], scale.fitted[0]
     if fixed["cut_count"].any():
         return None
-    slope = np.where(np.abs(terms["slope"]["mean"]) > 0.01, terms["slope"]["mean"], 0.01)
+    # Slopes that were learned from runs in one order are not to be trusted, and would reorder equal totals.
+    slope = np.where(fixed["supplied"] & (np.abs(terms["slope"]["mean"]) > 0.01), terms["slope"]["mean"], 1.0)
     noise = terms["easiness"]["variance"] + fitted["dynamics"]["item_offset_variance"] * ~fixed["supplied"]
     guess, slip = (
         np.where(np.isnan(fixed[name]), fitted["noise"][name], fixed[name]) for name in ("guess", "slip")
@@ -39,14 +42,55 @@ def _curves(scale: Scale, keys: Array) -> tuple[Array, Array, Array, Array] | No
     return slope / np.sqrt(1 + np.pi / 8 * noise), b, guess, slip
 
 
+def may_be_one_pass(head: Any, scale: Scale) -> bool:
+    """Whether a subject with no version could be one sitting of a whole benchmark whose items are learned."""
+    is_whole = head["sequence"] >= max(_WHOLE_SHARE * len(scale.items), _FEWEST_ITEMS)
+    return bool(is_whole and head["sessions"] == 1 and not scale.bank_version and not scale.panel.is_used)
+
+
 def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | None:
     """None unless the subject's responses are runs of right or wrong answers, and little else."""
-    results, sites, head = (
-        subjects.rows(slot, RESULTS),
-        subjects.rows(slot, SITES),
-        subjects.records.heads[slot],
+    head = subjects.records.heads[slot]
+    if len(subjects.rows(slot, RESULTS)) >= _FEWEST_ITEMS:
+        return _of_releases(subjects.rows(slot, RESULTS), subjects.rows(slot, SITES), head, scale)
+    if may_be_one_pass(head, scale):
+        return _of_one_pass(subjects.rows(slot, ITEMS), subjects.rows(slot, SITES), head, scale)
+    return None
+
+
+def _sites(run: Array, scores: Array, samples: Array, items: Array, scale: Scale) -> Array | None:
+    if (curves := _curves(scale, items)) is None:
+        return None
+    levels, information = run_levels(run, scores.astype(np.float64), *curves)
+    sites = Site.zeros(len(levels))
+    sites["responses"], sites["precision"], sites["shift"] = (
+        np.bincount(run, samples),
+        information,
+        information * levels,
     )
-    if len(results) < _FEWEST_ITEMS or results["samples"].sum() < 0.9 * (head["sequence"] - head["errors"]):
+    return sites
+
+
+def _of_one_pass(own: Array, sites: Array, head: Any, scale: Scale) -> RunHistory | None:
+    """A change that a watch found divides the pass. Several in a file without times are just its topics."""
+    own = own[own["responses"] > 0]
+    if len(own) != head["sequence"] - head["errors"] or not len(own) or (own["first_share"] % 255).any():
+        return None
+    is_first = (sites["jump"] > 0) & (np.diff(sites["position"], prepend=sites["position"][0]) > 0)
+    is_first &= head["axis"] == TIME or is_first.sum() == 1
+    parts = np.cumsum(is_first)
+    run = np.repeat(parts, sites["responses"].astype(np.int64))
+    if len(run) != len(own):
+        return None
+    if (new := _sites(run, own["first_share"] / 255, own["responses"], own["key"], scale)) is None:
+        return None
+    new["position"] = sites["position"][np.append(is_first[1:], True)]
+    new["jump"][1:] = sites["jump"][is_first]
+    return RunHistory(new, np.zeros(len(new), np.int64))
+
+
+def _of_releases(results: Array, sites: Array, head: Any, scale: Scale) -> RunHistory | None:
+    if results["samples"].sum() < max(0.9 * (head["sequence"] - head["errors"]), 1):
         return None
     results = results[results["samples"] > 0]
     _, first, run = np.unique(results[["run", "version"]], return_index=True, return_inverse=True)
@@ -55,16 +99,11 @@ def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | Non
     are_counted = np.allclose(np.round(points := results["score"] * results["samples"]), points, atol=0.01)
     if not (are_reruns or are_instants) or not are_counted or len(results) < _FEWEST_ITEMS * len(first):
         return None
-    if len(first) > MAX_SITES or (curves := _curves(scale, results["item"])) is None:
+    new = _sites(run, results["score"], results["samples"], results["item"], scale)
+    if new is None or len(new) > MAX_SITES:
         return None
 
-    levels, information = run_levels(run, results["score"].astype(np.float64), *curves)
-    new, versions = Site.zeros(len(first)), results["version"][first]
-    new["responses"], new["precision"], new["shift"] = (
-        np.bincount(run, results["samples"]),
-        information,
-        information * levels,
-    )
+    versions = results["version"][first]
     last_rows = len(run) - 1 - np.unique(run[::-1], return_index=True)[1]
     new["position"] = ends = np.cumsum(results["samples"], dtype=np.float64)[last_rows]
     if head["axis"] == STEP:

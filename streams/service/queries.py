@@ -19,6 +19,7 @@ from ..coupled.solving import adopt, solver_for
 from ..coupled.views import joint_posterior
 from ..events import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..files import format_bank
+from ..run_history import may_be_one_pass
 from ..settings import MAX_SCALES
 from ..step.instrument import Instrument
 from ..views import at_joint_level, results_of, summary_of, trajectory_of
@@ -66,7 +67,7 @@ class Queries:
         return instrument.current_decision(subjects, subject, session, candidates)
 
     async def subject(self, scale: str, subject: str) -> SubjectSummary:
-        subjects, slot = await self._load_known(scale, subject, [SKILLS, VERSIONS, SITES, RESULTS])
+        subjects, slot = await self._load_history(scale, subject, [SKILLS, VERSIONS])
         instrument = await self._instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
             subjects.rows(slot, SKILLS)["key"].tolist()
@@ -91,7 +92,7 @@ class Queries:
             subjects, slot = await self._load(scale, subject, [])
             sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
             return trajectory_of(scale, subject, sequence, panel.axis, joint, state, ahead)
-        subjects, slot = await self._load_known(scale, subject, [SITES, RESULTS])
+        subjects, slot = await self._load_history(scale, subject, [])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
         sequence, axis, _ = job = job_of(subjects, slot, state)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
@@ -190,6 +191,13 @@ class Queries:
         subjects, partition = Subjects(), self._worker.transport.partition_of(subject)
         slots = await load_subjects(self._store, partition, [subject_field(scale, subject)], subjects, lists)
         return subjects, slots[0] if slots else None
+
+    async def _load_history(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
+        """With all that its trajectory is made from. Its items can be many, and are seldom needed."""
+        subjects, slot = await self._load_known(scale, subject, [*lists, SITES, RESULTS])
+        if may_be_one_pass(subjects.records.heads[slot], (await self._instrument(scale)).scale):
+            return await self._load_known(scale, subject, [*lists, SITES, RESULTS, ITEMS])
+        return subjects, slot
 
     async def _load_known(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
         subjects, slot = await self._load(scale, subject, lists)

@@ -14,7 +14,11 @@ def against_the_rest(runs):
     return paired_change(earlier, runs[-1])
 
 
-@pytest.mark.parametrize(("lost", "gained"), [(150, 86), (3, 9), (7, 0)])
+def test_a_few_flips_one_way_are_as_likely_as_so_many_tosses_of_a_coin():
+    assert against_the_rest(np.array([np.ones(100), np.arange(100) >= 7], float)).p_value == 0.5**7
+
+
+@pytest.mark.parametrize(("lost", "gained"), [(150, 86), (3, 9), (7, 1)])
 def test_one_earlier_run_gives_mcnemars_test(lost, gained):
     counts = [lost, gained, 794, 570]
     found = against_the_rest(

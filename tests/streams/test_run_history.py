@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from scipy.special import expit, logit
+from scipy.stats import spearmanr
 
 from ogive.models.bank import Bank
 from ogive.streams import Engine, Response
@@ -49,3 +50,16 @@ def test_theta_covers_the_mean_of_skills_that_really_differ():
         ]
         covered.append(abs(last.theta - abilities.mean()) < 1.96 * last.se)
     assert np.mean(covered[100:]) > 0.87
+
+
+def test_models_that_arrive_from_weakest_to_strongest_are_ranked_by_their_scores():
+    random, engine, totals = np.random.default_rng(1), Engine(), {}
+    difficulties = np.sort(random.normal(0, 1.5, 400))
+    for number, ability in enumerate(np.linspace(-3, 2, 25) + random.normal(0, 0.5, 25)):
+        scores = random.random(400) < expit(ability - difficulties)
+        totals[f"model-{number}"] = scores.sum()
+        engine.respond_many(
+            Response(f"model-{number}", float(y), f"q{n}", skill=f"task-{n // 50}", time=number * 86_400)
+            for n, y in enumerate(scores)
+        )
+    assert spearmanr([engine.subject(name).theta for name in totals], list(totals.values()))[0] > 0.99
