@@ -102,8 +102,8 @@ class Output(Record):
     key: I64
     judge: I64  # the first
     position: F64
+    link: I64  # the judge of the grade that the next is read against; the three below are of that grade
     information: F32
-    first_value: F32
-    net_value: F32  # the mean over its grades, net of each judge's severity
-    error: F32  # their mean standardised error
+    value: F32
+    error: F32  # standardised
     grades: U8

@@ -1,8 +1,8 @@
 """Evidence on coupled parties: Gaussian readings, summed by who took part and when.
 
 A grade reads y = pivot + slope (subject - opponent + tutor - pivot) - judge, in its judge's own logits, so
-it still holds when the slope is better known. Where `link` graded the same output first, the reading is y
-less c times that judge's y, with c the share of the first error that carries over. The bins are aligned
+it still holds when the slope is better known. Where `link` graded the same output before, the reading is y
+less c times that judge's y, with c the share of the earlier error that carries over. The bins are aligned
 powers of two that widen with age, so the cells do not depend on the order in which readings came.
 """
 
@@ -13,7 +13,6 @@ import numpy as np
 from ..compiled import F64, I64, Array, Record
 
 CROWD = 1  # stands for every subject that the joint posterior does not follow by name
-SEVERAL = 1  # in place of a link, for an output's third and later grades
 COHORT_MASK = 0x7FFFFFFF  # a cohort's key is these bits of its tutor's
 MAX_BINS = 64
 MAX_CELLS = 100_000

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from ..compiled import Array
-from .cells import CROWD, SEVERAL
+from .cells import CROWD
 from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR, UNNAMED
 
 MAX_TASTES = 160
@@ -108,7 +108,7 @@ def design_of(cells: Array, cast: Cast) -> Design:
         np.array([cells["judge"], cells["link"]]),
     )
     sides = register.enter(SUBJECT, both_sides, both_sides > CROWD)
-    judge, link = judges = register.enter(JUDGE, both_judges, both_judges > SEVERAL)
+    judge, link = judges = register.enter(JUDGE, both_judges, both_judges != 0)
     tutor = register.enter(TUTOR, cells["tutor"], cells["tutor"] != 0)
     subject, opponent = (
         np.where(is_crowd, register.enter(UNNAMED, cells["cohort"], is_crowd), sides[0]),

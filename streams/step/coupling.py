@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ...models.compiled import Array, subkernel, wide
-from ...models.coupled.cells import COHORT_MASK, CROWD, SEVERAL, Cell
+from ...models.coupled.cells import COHORT_MASK, CROWD, Cell
 from ...models.coupled.terms import (
     LESSONS,
     JudgeTerms,
@@ -38,6 +38,7 @@ class Meeting(NamedTuple):
     context: Context
     others: Others
     output: Output  # with no grades so far, unless this one is linked
+    is_regrade: bool  # more than a day after the first grade
     agreement: float
 
 
@@ -53,6 +54,11 @@ def take_shared_level(head: Head, company: Company, row: int) -> bool:
 
 
 @subkernel
+def _is_stale(output: Output, context: Context, is_timed: bool) -> bool:
+    return is_timed and abs(context.position - output.position) > DAY
+
+
+@subkernel
 def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spare: Output) -> Output:
     """An output with no id is known by its item, but not across days, nor to its first judge."""
     spare.grades = 0
@@ -63,8 +69,9 @@ def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spar
         row = append(outputs, slot, context.output)
     touch(outputs, slot, row)
     output: Output = keyed(outputs, slot).rows[row]
-    is_stale = is_timed and abs(context.position - output.position) > DAY
-    if not context.names_output and (output.judge == context.judge_key or is_stale):
+    if not context.names_output and (
+        output.judge == context.judge_key or _is_stale(output, context, is_timed)
+    ):
         output.grades = 0
     return output
 
@@ -107,28 +114,32 @@ def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
 
 
 @subkernel
-def _link(
-    reading: Cell, meeting: Meeting, value: float, information: float, error: float, net: float
-) -> float:
-    """Takes out of a reading what it shares with earlier grades of its output. Returns the value left."""
+def _link(reading: Cell, meeting: Meeting, value: float, information: float, error: float) -> float:
+    """Takes out of a reading what it shares with earlier grades of its output. Returns the value left.
+
+    One earlier grade stands for them all, so that the solve knows whose severity and taste came with it.
+    """
     output, context, agreement = meeting.output, meeting.context, meeting.agreement
-    earlier, carry, left = int(output.grades), 0.0, value
+    earlier, left = int(output.grades), value
     reading.start = reading.link_start = context.position
-    reading.weight = information
+    reading.weight, reading.carry = information, 0.0
     if earlier == 0:
-        output.judge, output.position, output.information = context.judge_key, context.position, information
-        output.first_value, output.net_value, output.error = value, 0.0, 0.0
+        output.judge, output.position = context.judge_key, context.position
     else:
-        carry = min(carry_of(agreement, earlier) * math.sqrt(output.information / information), _MOST_CARRY)
-        is_second = earlier == 1 and output.judge != 0
-        reading.link, reading.agreement = (output.judge if is_second else SEVERAL), error * output.error
+        shared = carry_of(agreement, earlier)
+        reading.carry = min(shared * math.sqrt(output.information / information), _MOST_CARRY)
+        reading.link, reading.agreement = output.link, error * output.error
         reading.link_start = output.position if context.names_output else context.position
-        reading.weight = information / (1.0 - carry_of(agreement, earlier) * agreement)
-        left = value - carry * (output.first_value if is_second else output.net_value)
+        reading.weight = information / (1.0 - shared * agreement)
+        left = value - reading.carry * output.value
+    if earlier == 0 or not meeting.is_regrade:
+        output.link, output.information, output.value, output.error = (
+            context.judge_key,
+            information,
+            value,
+            error,
+        )
     output.grades = min(earlier + 1, 0xFF)
-    output.net_value += (net - output.net_value) / (earlier + 1)
-    output.error += (error - output.error) / (earlier + 1)
-    reading.carry = carry
     return left
 
 
@@ -147,9 +158,8 @@ def _leave_reading(
     miss = found.gradient / (novelty * slope * information)
     beside = others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean
     stretched = beside + (0.0 if context.subject == NOBODY else level - others.judge.pivot.mean)
-    net = level + beside + miss
-    value = net + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
-    left = _link(reading, meeting, value, information, miss * math.sqrt(information), net)
+    value = level + beside + miss + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
+    left = _link(reading, meeting, value, information, miss * math.sqrt(information))
     if context.subject == NOBODY:
         reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
     # A reading is never taken again, so it counts for less while the item is unknown.
@@ -217,7 +227,9 @@ def measure_in_company(
         wide(context.opponent != NOBODY),
     )
     output = _output_of(outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
-    meeting = Meeting(context, others, output, desk.agreement)
+    meeting = Meeting(
+        context, others, output, _is_stale(output, context, desk.panel_is_timed), desk.agreement
+    )
     lens = _lens_of(meeting, score_type != COUNT and terms.item.cut_count == 0)
     doubt = terms.item_terms.easiness.variance / 2.0
     measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
