@@ -63,9 +63,10 @@ def judges(runs):
             if case == "judge":
                 blind_errors.append(world.errors(measure([replace(r, judge=None) for r in responses]))[0])
         own, blind = root_mean_square(errors["judge"]), root_mean_square(blind_errors)
+        overall = root_mean_square([*itertools.chain(*errors.values())])
         print(
             f"{name}: right in {sum(right.values())} of {runs * len(CASES)} {right}, "
-            f"coverage {np.mean(covered):.1%}, error {root_mean_square([*itertools.chain(*errors.values())]):.3f}; "
+            f"coverage {np.mean(covered):.1%}, error {overall:.3f}; "
             f"as the judge drifts {own:.3f}, judge-blind {blind:.3f} ({blind / own:.1f}x)",
             flush=True,
         )

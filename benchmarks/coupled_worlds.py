@@ -128,6 +128,7 @@ class School:
     seed: int
     students: int = 200
     lessons: int = 120
+    helps: tuple[float, float] = (0.3, 0.3)
     giveaway: float = 0.8  # the rise in the first tutor's help
     ramp: bool = False
     easing: float = 0.0  # how much easier the items are in the second half
@@ -143,7 +144,9 @@ class School:
         items = random.integers(300, size=shape)
         if self.easing:  # four items in five come from the harder half at first, and then from the easier
             items = items % 150 + 150 * (random.random(shape) < 0.2 + 0.6 * rise(self.lessons)[:, None])
-        helps = 0.3 + self.giveaway * rise(self.lessons, self.ramp)[:, None] * (self.tutors == 0)
+        helps = np.array(self.helps)[self.tutors] + self.giveaway * rise(self.lessons, self.ramp)[:, None] * (
+            self.tutors == 0
+        )
         scores = random.random(shape) < expit(abilities - difficulties[items] + aided * helps)
         self.bank, self.final = Bank.of([f"q{item}" for item in range(300)], b=difficulties), abilities[-1]
         self.responses = [

@@ -2,14 +2,14 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from msgspec import Struct
 
 from ..models.compiled import Array
 from ..models.coupled.cells import Cell, compact
-from ..models.coupled.lessons import revise_lessons
+from ..models.coupled.lessons import Progress, persistence, revise_lessons
 from ..models.coupled.terms import (
     CONTENDER_PRIOR,
     JUDGE_PRIOR,
@@ -97,6 +97,7 @@ class Panel:
         self.judges, self.tutors = Roster(JudgeTerms, JUDGE_PRIOR), Roster(TutorTerms, TUTOR_PRIOR)
         for roster in self.rosters.values():
             roster.extend([""], [0])
+        self._progress: dict[int, Progress] = {}  # of each tutor at the last solve; not stored
         self._cells: list[bytes] = []
         self._finest: int | None = None
 
@@ -166,10 +167,17 @@ class Panel:
                 last = party.trajectory[-1]
                 roster.numbers[roster.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
                 self.parties.append(party)
-                if party.role == TUTOR and party.key in before:
-                    revise_lessons(roster.terms[roster.rows[name]], before[party.key], party.trajectory)
+                if party.role == TUTOR:
+                    self._revise(roster.terms[roster.rows[name]], party, before.get(party.key))
         if known := [party.agreement for party in parties if party.agreement == party.agreement]:
             self.agreement = float(np.clip(np.mean(known), 0.05, 0.9))
+
+    def _revise(self, tutor: Any, party: Party, before: Array | None) -> None:
+        now = Progress.of(tutor)
+        if before is not None:
+            staying = persistence(self._progress.get(party.key, now), now)
+            revise_lessons(tutor, before, party.trajectory, staying)
+        self._progress[party.key] = now
 
     def stored(self) -> StoredPanel:
         rosters = [(roster.names, roster.terms[: len(roster)].tobytes()) for roster in self.rosters.values()]

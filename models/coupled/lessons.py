@@ -4,7 +4,7 @@ The filters fit each student a level and a common pace to answers net of the hel
 line through the lessons, so a revision of the help moves it by the line that best fits the revision.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,15 +27,33 @@ def _measured(tutor: Any) -> float:
     return 1 - float(tutor["pace"]["variance"]) / _PACE_VARIANCE
 
 
-def revise_lessons(tutor: Any, before: Array, after: Array) -> None:
-    """`tutor` is a row of `TutorTerms`; `before` and `after` are two estimates of its help's trajectory."""
+class Progress(NamedTuple):
+    responses: float
+    course: float
+
+    @classmethod
+    def of(cls, tutor: Any) -> "Progress":
+        return cls(float(tutor["responses"]), _course(tutor))
+
+
+def persistence(before: Progress, now: Progress) -> float:
+    """1 where the same students stay, so that courses grow with the history, and 0 where they come and go."""
+    if not 0 < before.responses < now.responses:
+        return 0.0
+    return float(np.clip(np.log(now.course / before.course) / np.log(now.responses / before.responses), 0, 1))
+
+
+def revise_lessons(tutor: Any, before: Array, after: Array, staying: float) -> None:
+    """`tutor` is a row of `TutorTerms`; `before` and `after` are two estimates of its help's trajectory.
+
+    The revision's trend is one within a student's lessons only as far as students are `staying`.
+    """
     revision = after["mean"] - np.interp(after["position"], before["position"], before["mean"])
     shares = after["responses"] / after["responses"].sum()
     progress = np.cumsum(shares) - shares / 2 - 0.5
     tutor["correction"]["mean"] -= _AIDED_SHARE * (shares @ revision)
-    tutor["pace"]["mean"] -= (
-        _AIDED_SHARE * _measured(tutor) * 12 * (shares * progress) @ revision / _course(tutor)
-    )
+    trend = 12 * (shares * progress) @ revision
+    tutor["pace"]["mean"] -= _AIDED_SHARE * _measured(tutor) * staying * trend / _course(tutor)
 
 
 def pace_of(tutor: Any, party: Party) -> tuple[float, float]:

@@ -107,6 +107,6 @@ def test_help_that_rose_unseen_comes_off_the_pace_and_the_levels():
     before["position"], before["responses"] = np.arange(50), 10
     after = before.copy()
     after["mean"] = np.linspace(0, 1, 50)
-    revise_lessons(tutor, before, after)
+    revise_lessons(tutor, before, after, staying=1)
     assert tutor["correction"]["mean"] == pytest.approx(-0.9 * 0.5)
     assert tutor["pace"]["mean"] == pytest.approx(1 - 0.9 / 2, abs=0.01)

@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.coupled_worlds import School, measure
+from ogive.models.bank import Bank
 from ogive.streams.engine import Engine
 
 
@@ -40,6 +42,19 @@ def test_a_new_class_is_not_blamed_on_its_tutor():
     strong = {f"s{student} of next year" for student in np.flatnonzero(school.final > 0)}
     responses = school.responses[: -len(later)] + [r for r in later if r.subject in strong]
     assert of_tutors(measure(responses, school.bank)) == []
+
+
+def test_students_who_come_one_after_another_keep_the_pace_apart_from_a_change_in_help():
+    earlier, later = School(4, giveaway=0), School(5, giveaway=0, helps=(1.1, 0.3))
+    responses = [
+        replace(r, subject=f"{school.seed} {r.subject}", time=None, item=f"{school.seed} {r.item}")
+        for school in (earlier, later)
+        for r in sorted(school.responses, key=lambda r: r.subject)
+    ]
+    items = [f"{school.seed} {item}" for school in (earlier, later) for item in school.bank.items]
+    engine = measure(responses, Bank.of(items, b=np.append(earlier.bank.b, later.bank.b)))
+    assert of_tutors(engine) == [("t0", "drift")]
+    assert [tutor.pace.value for tutor in engine.tutors()] == pytest.approx(earlier.paces, abs=0.15)
 
 
 def test_a_probe_is_asked_for_after_nine_aided_responses():
