@@ -20,12 +20,13 @@ from ...models.coupled.terms import (
     sum_others,
 )
 from ...models.dynamics.prior import DAY
-from ...models.filter import Terms
+from ...models.filter import Terms, local_loading
 from ...models.keyed import find
 from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
 from ...state.head import Head, Output
 from ...state.panel import NOBODY
-from ...state.shelf import Shelf, append, keyed, touch
+from ...state.shelf import Shelf, append, keyed, touch, touch_from
+from ...state.subjects import Records
 from .columns import Observation
 from .company import Company, Context
 from .desk import Desk, Setting
@@ -173,6 +174,31 @@ def _leave_reading(
 
 
 @subkernel
+def _part_of_skill_means(head: Head, terms: Terms) -> tuple[float, float]:
+    """What this response's skills add to the subject's mean offset and mean form over all its responses."""
+    offset, form = 0.0, 0.0
+    for row in terms.own_skill_rows:
+        own = terms.own_skills[row]
+        share = (own.responses + 1) / ((head.sequence - head.errors) * len(terms.own_skill_rows))
+        offset, form = offset + share * own.offset.mean, form + share * own.form.mean
+    return offset, form
+
+
+@subkernel
+def _centre_skills(head: Head, terms: Terms, before: tuple[float, float], skills: Shelf, slot: int) -> None:
+    """Hands to the level what a response moved in those means. The joint solve sees only the level."""
+    after = _part_of_skill_means(head, terms)
+    offset, form, scale = after[0] - before[0], after[1] - before[1], terms.scale
+    for own in terms.own_skills[: skills.spans[slot].size]:
+        own.offset.mean -= offset
+        own.form.mean -= form
+    touch_from(skills, slot, 0)
+    moved = scale.skill_offset_loading.mean * offset + scale.skill_form_loading.mean * form
+    head.terms.level.mean += local_loading(terms.item) * moved
+    head.window.centre += local_loading(terms.item) * moved
+
+
+@subkernel
 def _part(
     head: Head,
     meeting: Meeting,
@@ -207,7 +233,7 @@ def _part(
 
 @subkernel
 def measure_in_company(
-    head: Head, terms: Terms, observation: Observation, score_type: int, outputs: Shelf, setting: Setting
+    head: Head, terms: Terms, observation: Observation, score_type: int, records: Records, setting: Setting
 ) -> Measurement:
     desk: Desk = setting.desk[0]
     company = setting.company
@@ -226,13 +252,16 @@ def measure_in_company(
         company.contenders[context.opponent],
         wide(context.opponent != NOBODY),
     )
-    output = _output_of(outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
+    output = _output_of(records.outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
     meeting = Meeting(
         context, others, output, _is_stale(output, context, desk.panel_is_timed), desk.agreement
     )
     lens = _lens_of(meeting, score_type != COUNT and terms.item.cut_count == 0)
     doubt = terms.item_terms.easiness.variance / 2.0
+    before = _part_of_skill_means(head, terms)
     measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
+    if context.subject != NOBODY and len(terms.skill_rows) > 0:
+        _centre_skills(head, terms, before, records.skills, int(observation.slot))
     share = observation.points / observation.out_of
     _part(head, meeting, terms, measured, share, doubt, company.readings[desk.row], company.contenders)
     return measured

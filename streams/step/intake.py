@@ -228,7 +228,7 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     is_watched = _is_watched(head, terms, passage, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     if len(setting.company.contexts) > 0:
-        measured = measure_in_company(head, terms, observation, score_type, records.outputs, setting)
+        measured = measure_in_company(head, terms, observation, score_type, records, setting)
     else:
         measured = update_terms(
             head, terms, observation, score_type, fitted.noise, Lens(1.0, Gaussian(0.0, 0.0), 1.0)

@@ -145,6 +145,19 @@ def test_a_sorted_file_of_judges_with_tastes_raises_nothing(order):
     assert np.corrcoef([found[f"m{model}"] for model in range(8)], world.abilities[:, 0])[0, 1] > 0.9
 
 
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_a_subjects_skills_neither_hide_its_level_nor_pass_for_a_change(is_sorted):
+    world = small(17, models=8, twice=1.0)
+    strengths = world.random.normal(0, 0.5, (8, 4))
+    world.luck += (strengths - strengths.mean(axis=1, keepdims=True))[world.authors, world.prompts % 4]
+    responses = [replace(r, time=None, skill=f"k{int(r.item[1:]) % 4}") for r in world.responses()]
+    engine = measure(sorted(responses, key=lambda r: r.skill) if is_sorted else responses)
+    assert named(engine) == []
+    if not is_sorted:
+        errors = [engine.next(f"m{model}").theta for model in range(8)] - world.abilities[:, 0]
+        assert errors.std() < 0.1
+
+
 def test_steps_are_the_axis_where_there_are_no_times():
     world = small(11)
     world.change("model")
