@@ -26,16 +26,20 @@ class Change(NamedTuple):
     variance: float
 
 
-def _scatter(weights: Array, residuals: Array) -> float:
-    """How many times more than their weights allow some parties' residuals vary from one bin to the next.
+def _scatter(weights: Array, residuals: Array) -> Array:
+    """How many times more than its weights allow each party's residuals vary from one bin to the next.
 
-    Differences pass over a change that is not yet fitted.
+    Differences pass over a change that is not yet fitted. A party shares the others' figure, unless its own
+    is higher by more than chance.
     """
-    is_there = weights > 1
+    count, is_there = len(weights), weights > 1
     parties, weights = is_there.nonzero()[0], weights[is_there]
     squares = np.diff(residuals[is_there] / weights) ** 2 / (1 / weights[1:] + 1 / weights[:-1])
-    squares = squares[parties[1:] == parties[:-1]]
-    return float((squares.sum() + 10) / (len(squares) + 10))
+    is_own = parties[1:] == parties[:-1]
+    parties, squares = parties[1:][is_own], squares[is_own]
+    pooled, samples = (squares.sum() + 10) / (len(squares) + 10), np.bincount(parties, minlength=count) + 1
+    own = np.bincount(parties, np.minimum(squares, 12 * pooled), count) / samples
+    return np.asarray(np.maximum(pooled, own - pooled * np.sqrt(3 / samples)))
 
 
 def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array]:
@@ -107,8 +111,10 @@ class Fit:
         used = np.flatnonzero(cross.any(axis=0))
         left = own - cross[:, used] @ self._inverse[np.ix_(used, used)] @ cross[:, used].T
         information = np.maximum(((left @ shapes) * shapes).sum(axis=0), 0)
+        dispersion = self.dispersions[members].mean()
         # What shakes a judge's grades shakes every subject alike.
-        dispersion = self.dispersions.max() if len(members) > 1 else self.dispersions[members[0]]
+        if len(members) > 1 and (judges := self.frame.design.roles == JUDGE).any():
+            dispersion = max(dispersion, self.dispersions[judges].mean())
         return self.residuals[members].sum(axis=0) @ shapes / dispersion, information / dispersion
 
     def try_change(self, members: Array, log_prior: float) -> Change:

@@ -92,6 +92,14 @@ def test_readings_noisier_than_they_claim_widen_the_intervals_and_raise_nothing(
     assert not any(e.is_sure for party in solve(binned(cells), FOUNDED, 0.05) for e in party.episodes)
 
 
+def test_one_erratic_subject_is_discounted_and_the_others_are_not():
+    cells = readings(6)
+    is_erratic = cells["subject"] == SUBJECTS[0]
+    cells["moment"][is_erratic] += np.random.default_rng(6).normal(0, 2, is_erratic.sum())
+    erratic, *others = Fit(frame_of(cells), []).dispersions[:6]
+    assert erratic > 1.7 * max(others)
+
+
 def test_a_fall_is_found_with_its_size_and_onset():
     parties = solve(binned(readings(5, fall=0.6)), FOUNDED, 0.05)
     ((key, episode),) = [(party.key, e) for party in parties for e in party.episodes if e.is_sure]
