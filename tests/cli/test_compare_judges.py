@@ -118,3 +118,14 @@ def test_an_unchanged_model_seldom_fails_and_its_interval_holds_zero():
     found = [compare(*map(read, changed(seed=seed, links=80, items=300))) for seed in range(100)]
     assert sum(not each.passed for each in found) <= 10
     assert 89 <= sum(each.overall.low < 0 < each.overall.high for each in found) <= 99
+
+
+def test_runs_of_different_items_are_net_of_their_judges_too():
+    pl.DataFrame({"item": [f"q{n}" for n in range(ITEMS)], "b": [-2.5, 0.0] * (ITEMS // 2)}).write_csv(
+        "bank.csv"
+    )
+    old, new, again = world(drop=1.5, harsher=1.5, links=400)
+    run(old[:400].drop("judge"), new[200:].drop("judge"), "--bank", "bank.csv", code=1)
+    found = report(pl.concat([old[:400], again]), new[200:], "--bank", "bank.csv", code=0)
+    assert found["method"] == "bank"
+    assert found["overall"]["low"] < 0 < found["overall"]["high"]

@@ -5,6 +5,9 @@ import pytest
 from scipy.special import expit
 
 from ogive.streams import RefusedError
+from ogive.streams.alerts import AlertBook
+from ogive.streams.events import Claim, Verdict
+from tests.cli.test_report import alert as an_alert
 from tests.service.harness import DIFFICULTIES, Service, until
 
 ABILITIES = {"ant": -0.9, "bee": -0.3, "cat": 0.3, "dog": 0.9}
@@ -141,7 +144,7 @@ def test_pairs_on_two_workers_are_measured_as_on_one(alone, together):
             settle(workers, min(start + 900, len(events)), "league")
         boards.append({row.subject: row.ability for row in workers[-1].client.leaderboard("league")})
         latest = {each["subject"]: each["theta"] for each in decisions}
-        assert latest == pytest.approx({name: own.value for name, own in boards[-1].items()}, abs=0.5)
+        assert latest == pytest.approx({name: own.value for name, own in boards[-1].items()}, abs=0.35)
     for name, own in boards[0].items():
         assert own.low < boards[1][name].value < own.high
 
@@ -238,3 +241,17 @@ def test_a_new_owner_of_the_scales_repeats_no_alert(service):
     published = list(service.kafka.alerts(idle=2))
     assert told(published) == [("judge", "sour", "drift", status) for status in ("firing", "accepted")]
     assert {each.id for each in published} == {alert.id}
+
+
+def test_an_accepted_alert_does_not_swallow_a_later_change():
+    def verdict(raised, since):
+        found = an_alert(
+            "sour", id=str(raised), role="judge", basis="joint", sequence=raised, since_sequence=since
+        )
+        return Verdict("default", "judge", "sour", [Claim(found, True)])
+
+    book = AlertBook()
+    book.reconcile(verdict(100, since=80), None)
+    book.accept("100")
+    assert book.reconcile(verdict(200, since=90), None) == []
+    assert [each.id for each in book.reconcile(verdict(900, since=800), None)] == ["900"]
