@@ -11,8 +11,11 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	"$(BIN)/ogive" demo
 
+# The kernels are compiled first, or each test process would compile its own. Many tests only wait for servers,
+# so there are more processes than cores, with one thread each.
 test: $(VENV)/.installed-test programs
-	"$(BIN)/python" -m pytest $(ARGS)
+	"$(BIN)/python" -c "from ogive.streams.warming import warm_up; warm_up()"
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
 lint: $(VENV)/.installed-test

@@ -1,13 +1,15 @@
 """How kernels are compiled, and how the records that they work on are declared."""
 
+import re
 import zlib
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numba import njit, typeof
-from numba.extending import is_jitted, register_jitable
+from numba.extending import register_jitable
 from numpy.typing import NDArray
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -66,7 +68,6 @@ def kernel(function: Function) -> Function:
 
 def subkernel(function: Function) -> Function:
     """Lets kernels call a function that allocates nothing. It compiles faster, and in Python stays Python."""
-    _subkernels.add(id(function))
     options = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True, "forceinline": True}
     return cast(Function, register_jitable(**options)(function))
 
@@ -89,24 +90,24 @@ def with_fixed_types(compiled: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    # Numba's cache misses edits to a callee in another file. It files entries under the qualified name.
-    function.__qualname__ += f"_{_checksum_of_callees(function.__globals__):08x}"
+    # Numba's cache misses edits to a callee or a constant in another file. It files by the qualified name.
+    function.__qualname__ += f"_{_checksum_with_imports(Path(function.__code__.co_filename)):08x}"
     compiler = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     return cast(Function, compiler(function))
 
 
-_subkernels: set[int] = set()
-_checksums: dict[str, int] = {}
+@cache
+def _read_module(file: Path) -> tuple[int, list[Path]]:
+    """A module's checksum, and the modules of this package that it imports."""
+    source = file.read_bytes()
+    imports = re.findall(rb"^from (\.+)([\w.]+) import", source, re.MULTILINE)
+    files = (file.parents[len(dots) - 1] / f"{name.decode().replace('.', '/')}.py" for dots, name in imports)
+    return zlib.crc32(source), [each for each in files if each.exists()]
 
 
-def _checksum_of_callees(module: dict[str, Any]) -> int:
-    """A checksum of a module's source, and of every module whose kernels it can reach."""
-    file = module["__file__"]
-    if file not in _checksums:
-        compiled = [value for value in module.values() if is_jitted(value) or id(value) in _subkernels]
-        imported = [getattr(function, "py_func", function).__globals__ for function in compiled]
-        callees = sorted({_checksum_of_callees(other) for other in imported if other is not module})
-        _checksums[file] = zlib.crc32(
-            Path(file).read_bytes() + Path(__file__).read_bytes() + repr(callees).encode()
-        )
-    return _checksums[file]
+@cache
+def _checksum_with_imports(file: Path) -> int:
+    reached = [file]
+    for module in reached:
+        reached += [each for each in dict.fromkeys(_read_module(module)[1]) if each not in reached]
+    return zlib.crc32(repr([_read_module(module)[0] for module in reached]).encode())

@@ -5,6 +5,7 @@ from hypothesis import HealthCheck, settings
 
 from deploy.services import kafka, redis
 
+pytest.register_assert_rewrite("tests.service.harness")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )

@@ -71,7 +71,7 @@ def _message(
         moved = "gives more away" if up else "helps less"
         return f"Tutor {who.name} {moved} on scale {scale}: {size}. That is not counted as learning."
     moved = "improved" if up else "got worse"
-    message = f"{who.name} {moved} on scale {scale}, net of its judges and opponents: {size}."
+    message = f"{who.name} {moved} on scale {scale}, net of its judges or opponents: {size}."
     if episode.is_shared:
         message += " Every subject moved at once."
         if not settings.reference_judge and not settings.anchors:

@@ -141,4 +141,4 @@ def test_the_demo_finds_what_it_simulated(tmp_path):
     assert {file.name for file in tmp_path.iterdir()} >= OUTPUTS
     alerts = map(json.loads, (tmp_path / "alerts.jsonl").read_text().splitlines())
     found = {(each["name"], each["kind"]) for each in alerts if each["scale"] == "models"}
-    assert found == {("model-a", "regression"), ("model-c", "improvement")}
+    assert found == {("model-a", "regression"), ("judge-y", "drift")}

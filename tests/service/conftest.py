@@ -1,8 +1,6 @@
 import pytest
 
-pytest.register_assert_rewrite("tests.service.harness")
-
-from tests.service.harness import Service  # noqa: E402
+from tests.service.harness import Service
 
 
 @pytest.fixture
