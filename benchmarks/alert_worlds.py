@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ogive.streams.engine import Bank, Engine
-from ogive.streams.events import Alert, Response
+from ogive.streams.events import Response
+from ogive.streams.outputs import Alert
 
 Array = NDArray[Any]
 

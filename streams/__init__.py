@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from .client import Client, KafkaClient, RefusedError
     from .engine import Engine
-    from .events import Alert, Decision, Rejection, Response, SubjectSummary, Trajectory
+    from .events import Rejection, Response
+    from .outputs import Alert, Decision, SubjectSummary, Trajectory
 
 __all__ = [
     "Alert",
@@ -27,13 +28,12 @@ __all__ = [
     "SubjectSummary",
     "Trajectory",
 ]
+_MODULES = {"Engine": ".engine", "Rejection": ".events", "Response": ".events"}
+_MODULES |= dict.fromkeys(("Client", "KafkaClient", "RefusedError"), ".client")
 
 
 def __getattr__(name: str) -> object:
     """Imports on first use, so that the service and the commands do not pay for the clients' libraries."""
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    events = import_module(".events", __name__)
-    return getattr(events, name, None) or getattr(
-        import_module(".engine" if name == "Engine" else ".client", __name__), name
-    )
+    return getattr(import_module(_MODULES.get(name, ".outputs"), __name__), name)

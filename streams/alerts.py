@@ -7,7 +7,8 @@ from urllib.parse import quote
 from msgspec.structs import replace
 
 from ..state.format import key_of
-from .events import Alert, Verdict, iso_time
+from .events import iso_time
+from .outputs import Alert, Verdict
 from .review.case import Change, Finding, Party, Recovery
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last

@@ -19,19 +19,9 @@ from .alerts import AlertBook
 from .coupled.solving import adopt, responses_between_solves, solver_for
 from .coupled.verdicts import verdicts_of
 from .coupled.views import joint_posterior, judges_in, leaderboard_of, tutors_in
-from .events import (
-    Alert,
-    Decision,
-    JudgeSummary,
-    Ranked,
-    Response,
-    SubjectSummary,
-    Trajectory,
-    TutorSummary,
-    check_response,
-    check_responses,
-)
+from .events import Response, check_response, check_responses
 from .files import read_bank
+from .outputs import Alert, Decision, JudgeSummary, Ranked, SubjectSummary, Trajectory, TutorSummary
 from .settings import Settings, load_settings
 from .step.company import has_company
 from .step.instrument import Instrument, Step, by_scale

@@ -16,7 +16,7 @@ from ..state.format import key_of
 from ..state.packing import RESULTS, SITES, SKILLS, VERSIONS
 from ..state.scale import Scale
 from ..state.subjects import Subjects
-from .events import (
+from .outputs import (
     Decision,
     ItemResult,
     SkillEstimate,

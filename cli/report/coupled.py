@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import polars as pl
 from markupsafe import Markup
 
-from ...streams.events import Alert, Ranked
+from ...streams.outputs import Alert, Ranked
 from .plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of, with_bars
 
 MAX_LISTED = 20  # judges and tutors

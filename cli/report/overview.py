@@ -10,7 +10,8 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
-from ...streams.events import Alert, Ranked, Rejection
+from ...streams.events import Rejection
+from ...streams.outputs import Alert, Ranked
 from .coupled import MAX_LISTED, Overlay, Standings, overlays, standings
 from .page import write_page
 from .plots import ALERT_COLOURS, Z95, distribution_plot, marks_of, trajectory_plot, with_bars

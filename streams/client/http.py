@@ -7,16 +7,13 @@ from urllib.parse import quote, urlencode
 import urllib3
 from msgspec.json import decode
 
-from ..events import (
-    MAX_REQUEST_BYTES,
-    MAX_RESPONSES_PER_REQUEST,
+from ..events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, Problem, Response
+from ..outputs import (
     Alert,
     Decision,
     ItemResult,
     JudgeSummary,
-    Problem,
     Ranked,
-    Response,
     SubjectSummary,
     Trajectory,
     TutorSummary,

@@ -12,7 +12,8 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
-from ..events import Alert, Decision, Rejection, Response
+from ..events import Rejection, Response
+from ..outputs import Alert, Decision
 from .encoding import encode, with_id
 
 Event = TypeVar("Event")

@@ -7,7 +7,8 @@ import numpy as np
 from ...models.compiled import Array
 from ...models.coupled.verdicts import JUDGE, SUBJECT
 from ...state.panel import NOBODY, Panel
-from ..events import Decision, Response
+from ..events import Response
+from ..outputs import Decision
 from .solving import judges_of
 
 PROBE_AFTER = 9  # aided responses in a row

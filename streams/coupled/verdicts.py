@@ -11,7 +11,8 @@ from ...models.dynamics.prior import DAY, STEP, TIME
 from ...models.likelihood import logistic
 from ...state.format import key_of
 from ...state.panel import JudgeName, Panel
-from ..events import Alert, Claim, Verdict, iso_time
+from ..events import iso_time
+from ..outputs import Alert, Claim, Verdict
 from ..review.case import Z95
 from ..settings import ScaleSettings
 from ..step.watching import RECOVERED_SHARE

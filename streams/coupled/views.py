@@ -10,7 +10,7 @@ from ...models.dynamics.prior import AXES
 from ...models.dynamics.trajectory import Point, Posterior
 from ...state.format import key_of
 from ...state.panel import Panel
-from ..events import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
+from ..outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
 from ..review.case import Z95
 from .verdicts import who_is
 

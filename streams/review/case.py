@@ -11,7 +11,7 @@ from ...models.dynamics.prior import DAY, TIME
 from ...state.packing import SITES, VERSIONS
 from ...state.scale import Scale
 from ...state.subjects import Subjects, names_of
-from ..events import Basis
+from ..outputs import Basis
 from ..settings import ScaleSettings
 
 Z95 = 1.96

@@ -13,7 +13,7 @@ import msgspec
 from ...state.panel import Panel
 from ..coupled.solving import adopt, solver_for
 from ..coupled.verdicts import verdicts_of
-from ..events import Verdict
+from ..outputs import Verdict
 from .curator import Curator
 from .messages import Command
 from .worker import Worker

@@ -12,7 +12,8 @@ from aiohttp import ClientError, ClientSession, ClientTimeout
 from yarl import URL
 
 from ...state.stores import Table
-from ..events import Alert, iso_time
+from ..events import iso_time
+from ..outputs import Alert
 from .partition import Partition
 from .worker import Worker
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, Protocol
 from msgspec import Struct
 
 from ...models.compiled import Array
-from ..events import Verdict
+from ..outputs import Verdict
 
 if TYPE_CHECKING:
     from .worker import Worker

@@ -16,7 +16,8 @@ from ...state.census import ability_quantiles, mean_ability
 from ...state.panel import Panel
 from ...state.scale import Scale
 from ..coupled.verdicts import who_is
-from ..events import Alert, Cause
+from ..events import Cause
+from ..outputs import Alert
 
 MAX_SCALE_LABELS = 100
 MAX_PARTY_LABELS = 20  # judges, and tutors, on each scale

@@ -12,7 +12,8 @@ from ...state.loading import load_subjects
 from ...state.stores import Claim, Commit, FencedError, Table
 from ...state.subjects import Subjects, subject_field
 from ..alerts import AlertBook
-from ..events import Alert, InvalidResponseError, Response, parse_responses
+from ..events import InvalidResponseError, Response, parse_responses
+from ..outputs import Alert
 from ..settings import MAX_SCALES
 from ..step.instrument import by_scale
 from .messages import Command, Fetch, Letters

@@ -17,8 +17,8 @@ from ...state.stores import HOME, Table
 from ...state.subjects import Subjects, subject_field
 from ..coupled.solving import adopt, solver_for
 from ..coupled.views import joint_posterior
-from ..events import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..files import format_bank
+from ..outputs import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..run_history import may_be_one_pass
 from ..settings import MAX_SCALES
 from ..step.instrument import Instrument

@@ -16,22 +16,24 @@ from ..coupled.views import judges_in, leaderboard_of, tutors_in
 from ..events import (
     MAX_CANDIDATES,
     MAX_RESPONSES_PER_REQUEST,
-    Alert,
-    Decision,
     InvalidResponseError,
-    ItemResult,
-    JudgeSummary,
     Name,
     Problem,
-    Ranked,
     Response,
-    SubjectSummary,
-    Trajectory,
-    TutorSummary,
     explain_malformed,
     parse_responses,
 )
 from ..files import parse_bank
+from ..outputs import (
+    Alert,
+    Decision,
+    ItemResult,
+    JudgeSummary,
+    Ranked,
+    SubjectSummary,
+    Trajectory,
+    TutorSummary,
+)
 from .http import Route, json_reply, refusal, route
 from .messages import Answer, Command
 from .queries import Queries

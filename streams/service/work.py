@@ -14,7 +14,8 @@ from ...state.scale import Baseline, ScaleEvidence
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects, subject_field
 from ..alerts import AlertBook
-from ..events import MAX_RESPONSE_BYTES, Alert, InvalidResponseError, Problem, Response, Verdict
+from ..events import MAX_RESPONSE_BYTES, InvalidResponseError, Problem, Response
+from ..outputs import Alert, Verdict
 from ..review.case import Change, Finding
 from ..review.watches import accept
 from ..step.instrument import Instrument

@@ -8,7 +8,8 @@ from contextlib import asynccontextmanager
 
 from ...state.stores import FencedError, Store
 from ...state.subjects import Subjects
-from ..events import Alert, InvalidResponseError
+from ..events import InvalidResponseError
+from ..outputs import Alert
 from ..settings import Settings
 from .exchange import Exchange
 from .messages import Fetch, Transport

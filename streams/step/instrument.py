@@ -18,7 +18,8 @@ from ...state.packing import WATCHES
 from ...state.scale import Baseline, Scale, ScaleEvidence
 from ...state.subjects import Subjects
 from ..coupled.advice import advise
-from ..events import Decision, Response, SkillEstimate
+from ..events import Response
+from ..outputs import Decision, SkillEstimate
 from ..review.case import Case, Finding
 from ..review.reruns import review_run
 from ..review.versions import review_arrival, review_canary, review_canary_end

@@ -6,7 +6,7 @@ from scipy.special import expit
 
 from ogive.streams import RefusedError
 from ogive.streams.alerts import AlertBook
-from ogive.streams.events import Claim, Verdict
+from ogive.streams.outputs import Claim, Verdict
 from tests.cli.test_report import alert as an_alert
 from tests.service.harness import DIFFICULTIES, Service, until
 

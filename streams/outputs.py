@@ -1,0 +1,165 @@
+"""What users get back: decisions, alerts and summaries."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class SkillEstimate(Struct, gc=False):
+    theta: float
+    se: float
+
+
+class Decision(Struct, omit_defaults=True, gc=False):
+    """What is known about a subject after a response, and what to ask next.
+
+    (`scale`, `subject`, `sequence`) identifies it, so a consumer can drop one that is delivered twice.
+    """
+
+    scale: str
+    subject: str
+    sequence: int
+    id: str | None
+    theta: float
+    se: float
+    estimates: list[float]
+    skills: dict[str, SkillEstimate]
+    next_item: str | None
+    done: bool
+    reason: str | None
+    bank_version: int
+    # Only on a scale with judges, pairs or tutors:
+    next_judge: str | None = None
+    second_grade: bool | None = None
+    next_opponent: str | None = None
+    probe: bool | None = None
+
+
+Basis = Literal["stream", "rerun", "canary", "errors", "joint", "ambiguous"]
+
+
+class Alert(Struct, kw_only=True):
+    """A change in one party. It is sent again, with the same `id`, when its status or severity changes."""
+
+    id: str
+    scale: str
+    role: Literal["subject", "judge", "tutor", "item"] = "subject"
+    name: str
+    kind: Literal["regression", "improvement", "drift"]
+    skill: str | None = None
+    time: str | None  # ISO 8601; None in a file without times
+    since: str | None
+    sequence: int  # of the response that raised it
+    since_sequence: int
+    step: float | None
+    change: float
+    low: float
+    high: float
+    points: float = 0.0  # of expected score, out of 100
+    basis: Basis = "stream"
+    items: list[str] = []  # those that moved most
+    version: str | None
+    status: Literal["firing", "resolved", "accepted"] = "firing"
+    severity: Literal["info", "warning", "critical"]
+    url: str | None
+    message: str
+
+
+class Claim(Struct):
+    alert: Alert
+    is_sure: bool  # one that is not keeps its alert firing, but raises none
+
+
+class Verdict(Struct):
+    """Every change that the joint solve now sees in one party."""
+
+    scale: str
+    role: str
+    name: str
+    claims: list[Claim]
+
+
+class VersionEstimate(Struct):
+    theta: float
+    se: float
+    responses: int
+
+
+class SubjectSummary(Struct):
+    scale: str
+    subject: str
+    responses: int
+    errors: int
+    theta: float
+    se: float
+    estimates: list[float]
+    skills: dict[str, SkillEstimate]
+    versions: dict[str, VersionEstimate] = {}
+
+
+class ItemResult(Struct):
+    """How one version did on one item."""
+
+    item: str
+    skill: str | None
+    score: float | None  # the mean share, turned if lower is better; None if there were only errors
+    samples: int  # those with a score
+    errors: int
+
+
+class TrajectoryPoint(Struct):
+    time: float  # on the trajectory's axis
+    mean: float
+    sd: float
+
+
+class Trajectory(Struct):
+    """The posterior of a subject's ability over time, given its first `sequence` responses."""
+
+    scale: str
+    subject: str
+    sequence: int
+    axis: Literal["time", "step", "order"]
+    points: list[TrajectoryPoint]
+    forecast: list[TrajectoryPoint]
+
+
+class Estimate(Struct):
+    """With its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+class JudgeSummary(Struct, kw_only=True):
+    name: str
+    version: str | None
+    responses: int
+    severity: Estimate | None
+    position_bias: Estimate | None  # in pairs, towards the subject over the opponent
+    scale_use: Estimate  # 1 is typical; below it, the judge's grades lie closer together
+    reliability: float | None  # how its view of an output correlates with other judges'
+    length_bias: Estimate | None  # logits per factor e of length
+    self_preference: Estimate | None
+    axis: Literal["time", "step", "order"]
+    trajectory: list[TrajectoryPoint]  # of its severity or its position bias
+
+
+class TutorSummary(Struct, kw_only=True):
+    name: str
+    responses: int
+    help: Estimate  # logits on the item at hand
+    pace: Estimate  # lasting logits per 100 aided responses
+    axis: Literal["time", "step", "order"]
+    trajectory: list[TrajectoryPoint]  # of its help
+
+
+class Ranked(Struct):
+    subject: str
+    group: int
+    rank: int
+    best_rank: int
+    worst_rank: int
+    ability: Estimate
+    responses: int
