@@ -77,7 +77,7 @@ def progress_bar() -> Progress:
 @contextmanager
 def waiting() -> Iterator[None]:
     """Explains a slow start, which is usually the first."""
-    message = "Starting. The first run compiles Ogive's kernels, which takes about half a minute."
+    message = "Starting. The first run compiles Ogive's kernels, which takes about a minute."
     timer = threading.Timer(4, err.print, [message])
     timer.start()
     try:
