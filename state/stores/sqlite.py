@@ -101,7 +101,8 @@ class SqliteStore(Store):
             await self.scrub()
 
     async def scrub(self) -> None:
-        await self._transact(lambda: self._db.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall())
+        """`secure_delete` misses the copies that rebalancing leaves in a page's free space."""
+        await self._transact(lambda: self._db.executescript("VACUUM; PRAGMA wal_checkpoint(TRUNCATE);"))
 
     async def read(
         self, partition: int, fields: Mapping[Table, Sequence[bytes]]

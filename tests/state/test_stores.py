@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+from random import Random
 
 import pytest
 from redis import Redis
@@ -152,3 +153,25 @@ def test_a_full_redis_refuses_a_commit_whole_and_one_that_evicts_is_refused(tmp_
         with pytest.raises(StoreError, match="noeviction"):
             store.open(1, "answers")
         store.close()
+
+
+def test_no_copy_of_an_erased_subject_stays_in_sqlites_pages(tmp_path):
+    """Rows of random sizes in random order make SQLite rebalance its pages, which leaves copies behind."""
+
+    async def erase_a_tenth():
+        store, random = SqliteStore(tmp_path / "store.sqlite"), Random(0)
+        epoch, names = (await store.claim(0)).epoch, [b"subject-%04d" % number for number in range(600)]
+        for number in range(1, 21):
+            changes = Commit()
+            changes.puts[Table.SUBJECTS] = {
+                name: bytes(random.randrange(900)) for name in random.sample(names, 200)
+            }
+            await store.commit(0, epoch, number, changes)
+        changes = Commit()
+        changes.drops[Table.SUBJECTS] = names[::10]
+        await store.commit(0, epoch, 21, changes)
+        stored = b"".join(file.read_bytes() for file in tmp_path.iterdir())
+        await store.close()
+        return [name for name in names[::10] if name in stored]
+
+    assert asyncio.run(erase_a_tenth()) == []
