@@ -64,7 +64,7 @@ def assert_reads_as_expected(path):
         CLEAN.replace(",1,", ",TRUE,").replace(",0,", ", Incorrect,").replace("0.5", '"0,5"'),
         "".join(",".join(f'"{cell}"' for cell in line.split(",")) + "\n" for line in CLEAN.splitlines()),
         "".join(f"note,{line}\n" for line in CLEAN.splitlines()),
-        gzip.compress(CLEAN.encode()),
+        gzip.compress(CLEAN.encode(), mtime=0),
     ],
     ids=lambda content: repr(content[:30]),
 )
