@@ -45,6 +45,14 @@ def answers_ok(port: int, path: str) -> bool:
         connection.close()
 
 
+def wait_until(is_done: Callable[[], bool], problem: str) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not is_done():
+        if time.monotonic() > deadline:
+            raise StartError(problem)
+        time.sleep(0.05)
+
+
 @contextmanager
 def running(
     command: Sequence[str], log: Path, ready: Callable[[], bool], environment: Mapping[str, str] | None = None

@@ -18,8 +18,9 @@ from kafka.admin import (
     ResourcePattern,
     ResourceType,
 )
+from kafka.errors import TopicAuthorizationFailedError
 
-from .processes import LOOPBACK, StartError, answers_ok, claim_port, free_ports, running
+from .processes import LOOPBACK, StartError, answers_ok, claim_port, free_ports, running, wait_until
 from .programs import kafka_jars, program
 
 CLUSTER_ID = "b2dpdmUtbG9jYWwtc3RhYw"
@@ -90,8 +91,18 @@ def deny_topic_creation(hosts: str) -> None:
     try:
         if failed := admin.create_acls(rules)["failed"]:
             raise StartError(f"the broker refused its access rules: {failed}")
+        # The controller has answered, but the broker applies the rules a moment later.
+        wait_until(lambda: not _may_create_topics(admin), "the broker did not apply its access rules")
     finally:
         admin.close()
+
+
+def _may_create_topics(admin: KafkaAdminClient) -> bool:
+    try:
+        admin.create_topics({"trial": {"num_partitions": 1, "replication_factor": 1}}, validate_only=True)
+    except TopicAuthorizationFailedError:
+        return False
+    return True
 
 
 @contextmanager
