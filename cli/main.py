@@ -1,16 +1,25 @@
 """The `ogive` command. Commands import what they need when they run, which keeps `--help` quick."""
 
+from collections.abc import Callable
+
 import typer
 
+from .backup import backup, restore
 from .calibrate import calibrate
 from .compare import compare
 from .demo import demo
+from .diagnose import diagnose
+from .forecast import forecast
 from .leaderboard import leaderboard
+from .learning import learning
+from .predict_items import predict_items
 from .replay import replay
+from .schedule import schedule
 from .send import send
 from .serve import serve
 from .simulate import simulate
 from .subset import estimate, subset
+from .trace import trace
 
 app = typer.Typer(
     help="Measure the ability of people and AI models while their answers are still arriving.",
@@ -25,13 +34,13 @@ def main() -> None:
     pass
 
 
-app.command()(demo)
-app.command()(serve)
-app.command()(send)
-app.command()(replay)
-app.command()(calibrate)
-app.command()(compare)
-app.command()(leaderboard)
-app.command()(subset)
-app.command()(estimate)
-app.command()(simulate)
+COMMANDS: dict[str, list[Callable[..., None]]] = {
+    "Measure": [demo, serve, send, replay],
+    "Learning over time": [forecast, schedule, learning, trace],
+    "Models and judges": [compare, leaderboard, subset, estimate],
+    "Tests and banks": [calibrate, diagnose, predict_items, simulate],
+    "Stored data": [backup, restore],
+}
+for heading, commands in COMMANDS.items():
+    for command in commands:
+        app.command(rich_help_panel=heading)(command)

@@ -124,8 +124,9 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
     import msgspec
     import polars as pl
 
+    from ..state.banking import as_bank
     from ..streams.files import write_bank, write_csv
-    from .report import Accuracy, Summary, write_report
+    from .report.overview import Accuracy, Summary, write_report
 
     trajectories = pl.concat(run.trajectories())
     write_csv(
@@ -135,7 +136,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
     )
     (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(run.engine.alerts))
 
-    banks = {name: instrument.scale.as_bank() for name, instrument in run.engine.instruments.items()}
+    banks = {name: as_bank(instrument.scale) for name, instrument in run.engine.instruments.items()}
     for name, file in _bank_files(list(banks)).items():
         write_bank(banks[name][0], folder / file, banks[name][1])
     summary = Summary(

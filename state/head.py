@@ -49,6 +49,7 @@ class Head(Record):
     lean: F32  # what its skills add to the level, on average over its responses
     repeats: Repeats
 
+    arrival: U32  # of its latest response, in Unix seconds
     axis: U8
     time: F64  # the latest so far; NaN before any
     step: F64  # the highest so far

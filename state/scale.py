@@ -1,14 +1,12 @@
 """What a scale's subjects share: its items, skills and parameters, and their stored form."""
 
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 import msgspec
 import numpy as np
 from msgspec import Struct
 
 from ..models.adaptive.catalog import Shared, SkillSet, pooled_easiness
-from ..models.bank import Bank
 from ..models.compiled import I32, I64, Array, Record, kernel
 from ..models.dynamics.prior import DEFAULT_DYNAMICS, Dynamics
 from ..models.filter import (
@@ -21,7 +19,6 @@ from ..models.filter import (
     SkillTerms,
 )
 from ..models.items import Item, Noise
-from ..models.likelihood import SCORE_TYPES
 from .census import Census
 from .panel import Panel, PanelEvidence, StoredPanel
 from .roster import Evidence, Roster
@@ -30,8 +27,6 @@ from .shelf import grown
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
 MAX_LEARNED_ITEMS = 500_000
 MAX_SKILL_SETS = 100_000
-
-_FLATTEST_EXPORTED = 0.05  # b = -easiness / a runs off as a learned slope passes through zero
 
 ONE_OFF = 0  # the row of items that stands for every prompt without a name
 
@@ -87,7 +82,7 @@ class Scale:
         self.skill_sets: list[tuple[str, ...]] = [()]
         self.skill_set_numbers: dict[Skills, int] = {None: 0, (): 0}
         self._skill_rows = SkillSet.zeros(1)
-        self._kept_items = 0  # that `prune` last found listed or repeated
+        self.kept_items = 0  # that `prune` last found listed or repeated
         self._start_items()
 
     def _start_items(self) -> None:
@@ -143,9 +138,9 @@ class Scale:
     def learn_items(self, skills_by_name: dict[str, Skills]) -> None:
         """Starts learning these new items, as far as there is room."""
         names = list(skills_by_name)[: max(MAX_LEARNED_ITEMS - len(self.items), 0)]
-        self._add_items(names, [skills_by_name[name] for name in names])
+        self.add_items(names, [skills_by_name[name] for name in names])
 
-    def _add_items(self, names: Sequence[str], skills: Sequence[Skills]) -> None:
+    def add_items(self, names: Sequence[str], skills: Sequence[Skills]) -> None:
         new = slice(len(self.items), len(self.items) + len(names))
         self.items.extend(names)
         self.fixed = grown(self.fixed, new.stop)
@@ -153,46 +148,13 @@ class Scale:
         self.fixed["skill_set"][new] = [self.skill_set(each) for each in skills] or 0
         self.fixed["guess"][new] = self.fixed["slip"][new] = np.nan
 
-    def load_bank(self, bank: Bank) -> None:
-        """Makes these the items that are served.
-
-        An item that leaves keeps its parameters, for answers still on their way. One that is listed without
-        parameters keeps what was learned of it.
-        """
-        self._add_items([name for name in bank.items if name not in self.items.rows], ())
-        rows = np.array([self.items.rows[name] for name in bank.items], np.int64)
-        fixed, terms, supplied = self.fixed[rows], self.items.terms[rows], np.isfinite(bank.b)
-        starts_afresh = ~supplied & (fixed["supplied"] | (terms["responses"] == 0))
-        terms["easiness"][starts_afresh], terms["slope"][starts_afresh], _ = ITEM_PRIOR
-        slope = np.nan_to_num(bank.a, nan=1.0)
-        terms["slope"]["mean"][supplied | starts_afresh] = slope[supplied | starts_afresh]
-        if supplied.any():  # a new item is taken to be about as steep as the calibrated ones
-            terms["slope"]["mean"][starts_afresh & (slope == 1.0)] = slope[supplied].mean()
-            terms["slope"]["variance"][starts_afresh] += slope[supplied].var()
-        terms["easiness"]["mean"][supplied] = -(slope * bank.b)[supplied]
-        terms["easiness"]["variance"][supplied] = terms["slope"]["variance"][supplied] = 0.0
-
-        fixed["listed"], fixed["supplied"] = True, supplied
-        fixed["skill_set"] = [self.skill_set(skills) for skills in bank.skills]
-        fixed["guess"], fixed["slip"] = bank.guess, bank.slip
-        fixed["score_type"] = [SCORE_TYPES[kind] for kind in bank.score_types]
-        fixed["cut_count"] = np.isfinite(bank.thresholds).sum(axis=1)
-        cuts = slope[:, None] * (bank.thresholds - bank.b[:, None])
-        fixed["cuts"][:, : cuts.shape[1]] = np.nan_to_num(np.sort(cuts, axis=1))
-
-        self.fixed["listed"], self._kept_items = False, 0
-        self.fixed[rows], self.items.terms[rows] = fixed, terms
-        self.fitted["bank_version"] += 1
-        self.fitted["edition"] += 1
-        self.fitted["refitted_at"] = 0
-
     def prune(self, limit: int) -> bool:
         """Past `limit` learned items that were never answered twice, forgets the older half of them."""
-        if len(self.items) - self._kept_items <= limit:
+        if len(self.items) - self.kept_items <= limit:
             return False
         fixed, terms = self.fixed[: len(self.items)], self.items.terms[: len(self.items)]
         unrepeated = np.flatnonzero((terms["responses"] <= 1) & ~fixed["listed"] & (fixed["key"] != 0))
-        self._kept_items = len(fixed) - len(unrepeated)
+        self.kept_items = len(fixed) - len(unrepeated)
         if len(unrepeated) <= limit:
             return False
         kept = np.delete(np.arange(len(fixed)), unrepeated[: len(unrepeated) - limit // 2])
@@ -207,40 +169,6 @@ class Scale:
         easiness = np.empty(len(rows))
         _all_pooled_easiness(self.shared, rows, easiness)
         return easiness
-
-    def as_bank(self) -> tuple[Bank, dict[str, Any]]:
-        """The items as they are now known, and further columns: responses, standard errors and flags."""
-        known = self.fixed[: len(self.items)]
-        rows = np.flatnonzero(known["listed"] | (~known["supplied"] & (known["key"] != 0)))
-        fixed, terms = self.fixed[rows], self.items.terms[rows]
-        slope = terms["slope"]["mean"]
-        a = np.where(fixed["supplied"], slope, np.copysign(np.maximum(abs(slope), _FLATTEST_EXPORTED), slope))
-        divisor = np.where(a == 0, 1.0, a)
-        b = -(terms["easiness"]["mean"] + slope * self.pooled_easiness(rows)) / divisor
-        levels = np.arange(fixed["cut_count"].max(initial=0))
-        cuts = np.where(levels < fixed["cut_count"][:, None], fixed["cuts"][:, levels], np.nan)
-        rates = {
-            name: _stated_or_learned(fixed, name, self.fitted["noise"][name][0]) for name in ("guess", "slip")
-        }
-        kinds = list(SCORE_TYPES)
-        bank = Bank.of(
-            [self.items.names[row] for row in rows],
-            a=a,
-            b=np.where(fixed["supplied"] | (terms["responses"] > 0), b, np.nan),
-            guess=rates["guess"],
-            slip=rates["slip"],
-            thresholds=b[:, None] + cuts / divisor[:, None],
-            skills=[self.skill_sets[number] for number in fixed["skill_set"]],
-            score_types=[kinds[kind] for kind in fixed["score_type"]],
-        )
-        a_se = np.sqrt(terms["slope"]["variance"])
-        is_reversed = ~fixed["supplied"] & (slope < -2 * a_se)
-        return bank, {
-            "responses": terms["responses"].astype(np.int64),
-            "a_se": a_se,
-            "b_se": np.sqrt(terms["easiness"]["variance"]) / abs(divisor),
-            "flags": ["reversed_key" if flagged else None for flagged in is_reversed.tolist()],
-        }
 
     def absorb(self, evidence: ScaleEvidence) -> None:
         known, skills = self.items.rows, evidence.skills_of_new_items
@@ -325,11 +253,6 @@ class Baseline:
             {scale.items.names[row]: scale.skill_sets[number] for row, number in skill_sets if number},
             (scale.census.view(np.int64) - self._census).astype(np.int32).tobytes(),
         )
-
-
-def _stated_or_learned(fixed: Array, name: str, learned: float) -> Array:
-    takes_learned = np.isnan(fixed[name]) & (fixed["cut_count"] == 0) & (learned > 0)
-    return np.where(takes_learned, learned, fixed[name]).astype(np.float64).round(6)
 
 
 @kernel

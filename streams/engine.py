@@ -11,6 +11,7 @@ from ..models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank
 from ..models.compiled import Array
 from ..models.dynamics.trajectory import posteriors
 from ..state import refit
+from ..state.banking import as_bank, load_bank
 from ..state.packing import ITEMS
 from ..state.panel import Panel
 from ..state.scale import Scale
@@ -56,7 +57,7 @@ class Engine:
         self.settings = settings or load_settings(defaults=scale_settings)
         self.subjects = Subjects()
         self.instruments: dict[str, Instrument] = {}
-        self._bank = None if bank is None else _as_bank(bank)
+        self._bank = None if bank is None else _checked_bank(bank)
         self._book = AlertBook(limit=None)
         self._selects = selects
 
@@ -169,18 +170,18 @@ class Engine:
 
     def bank(self, scale: str = "default") -> Bank:
         """The scale's items, with what has been learned of them."""
-        return self.instrument(scale).scale.as_bank()[0]
+        return as_bank(self.instrument(scale).scale)[0]
 
     def load_bank(self, bank: Bank | Path | str, scale: str = "default") -> None:
         state = self.instrument(scale).scale
-        state.load_bank(_as_bank(bank))
+        load_bank(state, _checked_bank(bank))
         self._set_up(scale, state)
 
     def instrument(self, scale: str) -> Instrument:
         if scale not in self.instruments:
             state, file = Scale(), self.settings.of_scale(scale).bank
             if (bank := read_bank(file) if self._bank is None and file else self._bank) is not None:
-                state.load_bank(bank)
+                load_bank(state, bank)
             self._set_up(scale, state)
         return self.instruments[scale]
 
@@ -204,7 +205,7 @@ class Engine:
         return slot
 
 
-def _as_bank(bank: Bank | Path | str) -> Bank:
+def _checked_bank(bank: Bank | Path | str) -> Bank:
     """A bank that was built in Python has not met the checks of a file."""
     if isinstance(bank, str | Path):
         return read_bank(Path(bank))

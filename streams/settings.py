@@ -4,10 +4,13 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, ValidationError, model_validator
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..models.bank import ScoreType
+from .access import Token
+from .kafka.security import KafkaSecurity
+from .mapping import Mapping
 
 MAX_SCALES = 10_000
 
@@ -30,6 +33,7 @@ class ScaleSettings(BaseModel):
     max_unrepeated_items: Annotated[int, Field(ge=2, le=400_000)] = 100_000
     reference_judge: str | None = None
     anchors: list[str] = []
+    watch: Annotated[list[str], Field(max_length=100)] | None = None
     session_gap_minutes: Annotated[float, Field(gt=0)] = 60
 
     selector: Literal["fisher", "random", "kl", "maat"] = "fisher"
@@ -62,13 +66,20 @@ class Settings(BaseSettings):
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
     webhook: HttpUrl | None = None
     alertmanager: HttpUrl | None = None
+    mapping: Mapping | None = None
+
+    tokens: dict[str, Token] = {}
+    token: SecretStr | None = None
+    expire_after_days: Annotated[float, Field(gt=0)] | None = None
 
     kafka: str | None = None
+    kafka_security: KafkaSecurity = KafkaSecurity()
     redis: str | None = None
     redis_prefix: Annotated[str, Field(pattern=r"^[^{}]+$")] = "ogive"
     group: str = "ogive"
     start: Literal["earliest", "latest"] = "earliest"
     responses_topic: str = "ogive.responses"
+    source_topic: str | None = None
     decisions_topic: str = "ogive.decisions"
     alerts_topic: str = "ogive.alerts"
     rejected_topic: str = "ogive.rejected"

@@ -7,7 +7,7 @@ import polars as pl
 from markupsafe import Markup
 
 from ...streams.outputs import Alert, Ranked
-from .plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of, with_bars
+from ...streams.pages.plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of, with_bars
 
 MAX_LISTED = 20  # judges and tutors
 MAX_STANDINGS = 50

@@ -6,8 +6,8 @@ import polars as pl
 from markupsafe import Markup
 
 from ...streams.leaderboard import BIAS_MEANINGS, Leaderboard
+from ...streams.pages.plots import Z95, trajectory_plot
 from .page import write_page
-from .plots import Z95, trajectory_plot
 
 _ROWS_SHOWN, _JUDGES_SHOWN, _DRAWN = 200, 10, 18
 

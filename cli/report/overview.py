@@ -12,9 +12,9 @@ from markupsafe import Markup
 
 from ...streams.events import Rejection
 from ...streams.outputs import Alert, Ranked
+from ...streams.pages.plots import ALERT_COLOURS, Z95, distribution_plot, marks_of, trajectory_plot, with_bars
 from .coupled import MAX_LISTED, Overlay, Standings, overlays, standings
 from .page import write_page
-from .plots import ALERT_COLOURS, Z95, distribution_plot, marks_of, trajectory_plot, with_bars
 
 MAX_ALERTS = 50
 MAX_SCALES_LISTED = 50

@@ -11,9 +11,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from ...models.compiled import Array
 from ...models.study import interval
+from ...streams.pages.plots import BLUE, INK, axes, inline
 from ...streams.simulate import Outcome, Study
 from .page import write_page
-from .plots import BLUE, INK, axes, inline
 
 
 class Look(NamedTuple):

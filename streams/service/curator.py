@@ -13,6 +13,7 @@ import msgspec
 
 from ...models.adaptive.noise import NoiseFit
 from ...state import refit
+from ...state.banking import load_bank
 from ...state.loading import load_subjects
 from ...state.packing import ITEMS
 from ...state.scale import Scale
@@ -105,7 +106,7 @@ class Curator:
         return self._scales[name]
 
     async def _load_bank(self, order: BankOrder) -> str:
-        (await self._scale(order.scale)).load_bank(await asyncio.to_thread(parse_bank, order.file))
+        load_bank(await self._scale(order.scale), await asyncio.to_thread(parse_bank, order.file))
         if task := self._refits.pop(order.scale, None):
             task.cancel()
         return order.scale

@@ -14,13 +14,20 @@ from msgspec import Struct
 from yarl import URL
 
 from ...state.format import StoreError
+from ..access import Right
 from ..events import MAX_REQUEST_BYTES, InvalidResponseError, Problem, explain_invalid
+from ..settings import Settings
 from .exchange import BusyError
 from .queries import NotFoundError
 
 log = logging.getLogger("Ogive")
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[web.Response]])
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, problem: Problem) -> None:
+        self.status, self.problem = status, problem
 
 
 class Route(NamedTuple):
@@ -33,6 +40,7 @@ class Route(NamedTuple):
     body: Any
     result: Any
     status: int
+    right: Right | None  # None: open to all
 
     @property
     def summary(self) -> str:
@@ -47,9 +55,10 @@ def route(
     body: Any = None,
     result: Any = None,
     status: int = 200,
+    right: Right | None = "read",
 ) -> Callable[[Method], Method]:
     def mark(handler: Method) -> Method:
-        handler.route = Route(method, path, handler, query, body, result, status)  # type: ignore[attr-defined]
+        handler.route = Route(method, path, handler, query, body, result, status, right)  # type: ignore[attr-defined]
         return handler
 
     return mark
@@ -66,8 +75,15 @@ def refusal(status: int, problem: Problem) -> web.Response:
     return reply
 
 
-def application(owner: object, routes: list[Route], host: str, public_url: str) -> web.Application:
-    own_names = {"localhost", URL(public_url).host} if _is_loopback(host) else None
+def application(owners: Iterable[object], settings: Settings) -> web.Application:
+    """Serves every method of these objects that is marked with `route`."""
+    routes = {
+        member.route: owner
+        for owner in owners
+        for member in vars(type(owner)).values()
+        if hasattr(member, "route")
+    }
+    own_names = {"localhost", URL(settings.public_url).host} if _is_loopback(settings.host) else None
 
     @web.middleware
     async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
@@ -76,10 +92,10 @@ def application(owner: object, routes: list[Route], host: str, public_url: str) 
         return await _explaining_errors(request, handler)
 
     async def describe(_: web.Request) -> web.Response:
-        return json_reply(openapi(routes))
+        return json_reply(openapi(list(routes)))
 
     app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
-    for each in routes:
+    for each, owner in routes.items():
         # By default a part of the path could not hold braces, which ids may.
         app.router.add_route(each.method, each.path.replace("}", ":[^/]+}"), _bound(owner, each))
     app.router.add_get("/openapi.json", describe)
@@ -107,6 +123,8 @@ def _foreign_page(request: web.Request, own_names: set[str | None] | None) -> st
 async def _explaining_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
+    except RefusalError as error:
+        return refusal(error.status, error.problem)
     except web.HTTPRequestEntityTooLarge:
         return refusal(413, Problem(f"a request may have {MAX_REQUEST_BYTES:,} bytes", "too_large"))
     except web.HTTPClientError as error:

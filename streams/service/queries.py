@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...state.banking import as_bank
 from ...state.census import ability_quantiles
 from ...state.format import key_of
 from ...state.loading import StoredPosterior, load_subjects
@@ -155,7 +156,7 @@ class Queries:
         return overviews
 
     async def bank(self, scale: str) -> bytes:
-        bank, extra = (await self._worker.scales.complete(scale)).as_bank()
+        bank, extra = as_bank(await self._worker.scales.complete(scale))
         if not len(bank):
             raise NotFoundError(f"scale {scale!r} has no items")
         return await asyncio.to_thread(format_bank, bank, extra)

@@ -1,16 +1,12 @@
 """The HTTP routes. A handler's docstring, query and result are also its entry in /openapi.json."""
 
 import asyncio
-from importlib.resources import files
 from typing import Annotated, Literal
 
 import msgspec
 from aiohttp import web
-from jinja2 import Environment
 from msgspec import Meta, Raw, Struct
-from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ...state.stores import HOME, Table
 from ..alerts import is_output_of
 from ..coupled.views import judges_in, leaderboard_of, tutors_in
 from ..events import (
@@ -18,10 +14,8 @@ from ..events import (
     MAX_RESPONSES_PER_REQUEST,
     InvalidResponseError,
     Name,
-    Problem,
     Response,
     explain_malformed,
-    parse_responses,
 )
 from ..files import parse_bank
 from ..outputs import (
@@ -34,9 +28,10 @@ from ..outputs import (
     Trajectory,
     TutorSummary,
 )
-from .http import Route, json_reply, refusal, route
+from .http import json_reply, route
 from .messages import Answer, Command
 from .queries import Queries
+from .submit import submit
 from .worker import Worker
 
 _SUBJECT = "/v1/scales/{scale}/subjects/{subject}"
@@ -86,28 +81,20 @@ class Routes:
     def __init__(self, worker: Worker, queries: Queries) -> None:
         self._worker, self._queries = worker, queries
 
-    @route("POST", "/v1/responses", body=Response | list[Response], result=Decision | list[Decision])
+    @route(
+        "POST",
+        "/v1/responses",
+        body=Response | list[Response],
+        result=Decision | list[Decision],
+        right="send",
+    )
     async def respond(self, request: web.Request, _: None) -> web.Response:
         """Takes one response or an array, and replies with the decisions once they are durable."""
         body = await request.read()
         is_array = body.lstrip()[:1] == b"["
         raws = _elements(body) if is_array else [body]
-        responses, faults = parse_responses(raws)
-        if faults:
-            self._worker.metrics.rejected.update((fault.cause,) for fault in faults.values())
-            index, fault = next(iter(faults.items()))
-            message = f"response {index}: {fault}" if is_array else str(fault)
-            problem = Problem(message, fault.cause, fault.field, index if is_array else None)
-            return refusal(413 if fault.cause == "too_large" else 400, problem)
-        records = [(response.subject, raw) for response, raw in zip(responses, raws, strict=True)]
-        answers = await self._worker.exchange.ask(records) if records else []
-        if failed := next((answer for answer in answers if answer.status != 200), None):
-            problem = msgspec.json.decode(failed.body, type=Problem)
-            problem.index = failed.index if is_array else None
-            return refusal(failed.status, problem)
-        return json_reply(
-            Raw(b"[%b]" % b",".join([each.body for each in answers]) if is_array else answers[0].body)
-        )
+        decisions = await submit(self._worker, request, raws, is_array=is_array)
+        return json_reply(Raw(b"[%b]" % b",".join(decisions) if is_array else decisions[0]))
 
     @route("GET", f"{_SUBJECT}/next", query=NextQuery, result=Decision)
     async def next(self, _: web.Request, query: NextQuery) -> web.Response:
@@ -121,7 +108,7 @@ class Routes:
         """A subject's count of responses, its ability and its skills."""
         return json_reply(await self._queries.subject(query.scale, query.subject))
 
-    @route("DELETE", _SUBJECT, query=OfSubject, status=204)
+    @route("DELETE", _SUBJECT, query=OfSubject, status=204, right="administer")
     async def erase(self, _: web.Request, query: OfSubject) -> web.Response:
         """Erases a subject's record, trajectory and alerts."""
         scale, subject = query.scale, query.subject
@@ -159,7 +146,7 @@ class Routes:
                 alerts = [alert for alert in alerts if getattr(alert, field) == wanted]
         return json_reply(alerts[: query.limit])
 
-    @route("POST", "/v1/alerts/{id}/accept", query=OfAlert, result=Alert)
+    @route("POST", "/v1/alerts/{id}/accept", query=OfAlert, result=Alert, right="administer")
     async def accept(self, _: web.Request, query: OfAlert) -> web.Response:
         """Takes the level that raised the alert as the baseline."""
         alert = await self._queries.alert(query.id)
@@ -187,7 +174,14 @@ class Routes:
             body=await self._queries.bank(query.scale), content_type="text/csv", charset="utf-8"
         )
 
-    @route("PUT", "/v1/scales/{scale}/bank", query=OfScale, body="text/csv", result=LoadedBank)
+    @route(
+        "PUT",
+        "/v1/scales/{scale}/bank",
+        query=OfScale,
+        body="text/csv",
+        result=LoadedBank,
+        right="administer",
+    )
     async def load_bank(self, request: web.Request, query: OfScale) -> web.Response:
         """Loads or replaces the scale's bank."""
         file = await request.read()
@@ -195,40 +189,6 @@ class Routes:
         return json_reply(
             LoadedBank(query.scale, len(bank), await self._queries.load_bank(query.scale, file))
         )
-
-    @route("GET", "/metrics", result="text/plain")
-    async def metrics(self, request: web.Request, _: None) -> web.Response:
-        """This worker's metrics, for Prometheus."""
-        body = generate_latest(self._worker.metrics.registry)
-        return web.Response(body=body, headers={"Content-Type": CONTENT_TYPE_LATEST})
-
-    @route("GET", "/healthz", result=dict[str, str])
-    async def health(self, request: web.Request, _: None) -> web.Response:
-        """Answers while the process runs."""
-        return json_reply({"status": "alive"})
-
-    @route("GET", "/readyz", result=dict[str, str])
-    async def readiness(self, request: web.Request, _: None) -> web.Response:
-        """Answers 200 while this worker reads its partitions and reaches its store, and else 503."""
-        if not self._worker.transport.is_reading:
-            return refusal(503, Problem("this worker is not reading its partitions"))
-        async with asyncio.timeout(2):
-            await self._worker.store.get(HOME, Table.LAYOUT, [b"format"])
-        return json_reply({"status": "ready"})
-
-    @route("GET", "/", result="text/html")
-    async def home(self, request: web.Request, _: None) -> web.Response:
-        """The scales, the latest alerts and the routes."""
-        template = Environment(autoescape=True).from_string(
-            files(__package__).joinpath("home.html").read_text("utf-8")
-        )
-        scales, alerts = await self._queries.scales(), await self._queries.alerts()
-        page = template.render(scales=scales, alerts=alerts[:20], routes=self.all)
-        return web.Response(text=page, content_type="text/html")
-
-    @property
-    def all(self) -> list[Route]:
-        return [member.route for member in vars(Routes).values() if hasattr(member, "route")]
 
     async def _command(self, command: Command) -> web.Response:
         (answer,) = await self._worker.exchange.ask(

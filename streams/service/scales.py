@@ -12,6 +12,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from ...models.bank import Bank
+from ...state.banking import load_bank
 from ...state.scale import Scale, ScaleEvidence
 from ...state.stores import HOME, Store, Table
 from ..files import read_bank
@@ -39,7 +40,7 @@ async def load_scale(store: Store, settings: Settings, name: str) -> Scale:
     if file := settings.of_scale(name).bank:
         bank, digest = bank_in(file)
         if digest != scale.bank_digest:
-            scale.load_bank(bank)
+            load_bank(scale, bank)
             scale.bank_digest = digest
     return scale
 

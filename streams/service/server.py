@@ -17,13 +17,19 @@ from .arbiter import Arbiter
 from .curator import Curator
 from .delivery import Alertmanager, Webhook
 from .embedded import EmbeddedTransport
+from .expiry import expire_idle_subjects
+from .forecasts import ForecastRoutes
+from .health import HealthRoutes
+from .home import HomeRoutes
 from .http import application
 from .idle import close_idle_runs
 from .messages import Transport
+from .protocols import ProtocolRoutes
 from .queries import Queries
 from .routes import Routes
 from .scales import bank_in
 from .smoother import Smoother
+from .watchlist import WatchList
 from .worker import Worker
 
 log = logging.getLogger("Ogive")
@@ -47,14 +53,19 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         session = await stack.enter_async_context(ClientSession())
         smoother = Smoother(worker)
         stack.callback(smoother.close)
+        queries = Queries(worker, smoother)
         await asyncio.to_thread(warm_up)
 
         stack.push_async_callback(worker.release_all)
         reading = asyncio.create_task(transport.run(worker))
         stack.push_async_callback(_cancel, reading)
-        await _listen(settings, listener, Routes(worker, Queries(worker, smoother)), stack)
-        for chore in [*_chores(worker, smoother), *_deliveries(worker, session)]:
+        await _listen(settings, listener, _routes(worker, queries), stack)
+        for chore in [*_chores(worker, queries, smoother), *_deliveries(worker, session)]:
             stack.push_async_callback(_cancel, asyncio.create_task(_repeat(chore)))
+        if settings.kafka and settings.source_topic:
+            from ..kafka.bridge import Bridge
+
+            stack.push_async_callback(_cancel, asyncio.create_task(_repeat(Bridge(worker).run)))
         while not transport.is_reading:
             if (await asyncio.wait([reading], timeout=0.01))[0]:
                 reading.result()
@@ -96,15 +107,27 @@ def _bind(settings: Settings) -> socket.socket:
     return listener
 
 
-async def _listen(settings: Settings, listener: socket.socket, routes: Routes, stack: AsyncExitStack) -> None:
-    app = application(routes, routes.all, settings.host, settings.public_url)
+def _routes(worker: Worker, queries: Queries) -> list[object]:
+    return [
+        Routes(worker, queries),
+        ForecastRoutes(worker, queries),
+        ProtocolRoutes(worker),
+        HealthRoutes(worker),
+        HomeRoutes(queries),
+    ]
+
+
+async def _listen(
+    settings: Settings, listener: socket.socket, routes: list[object], stack: AsyncExitStack
+) -> None:
+    app = application(routes, settings)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=10, max_line_size=1 << 16)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
     await web.SockSite(runner, listener.dup(), backlog=1024).start()
 
 
-def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
+def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
     """Each does one round, and returns the seconds to rest before its next."""
     curator = Curator(worker)
 
@@ -121,11 +144,15 @@ def _chores(worker: Worker, smoother: Smoother) -> list[Callable[[], Awaitable[f
     async def close_runs() -> float:
         return await close_idle_runs(worker)
 
+    async def expire() -> float:
+        return await expire_idle_subjects(worker)
+
     async def tidy() -> float:
         await worker.tidy()
         return _ROUND_SECONDS
 
-    return [merge, Arbiter(worker, curator).solve, refresh, smooth, close_runs, tidy]
+    solve, watch = Arbiter(worker, curator).solve, WatchList(worker, queries).refresh
+    return [merge, solve, refresh, smooth, close_runs, expire, watch, tidy]
 
 
 def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:

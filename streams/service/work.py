@@ -105,6 +105,9 @@ class Work:
             return
         elif command.action == "erase":
             self._erase(command, slot, instrument)
+        elif slot is not None and command.action == "expire":
+            if self._subjects.records.heads["sequence"][slot] == command.sequence:
+                self._erase(command, slot, instrument)
         elif slot is not None:
             self._close(command, slot, instrument)
         self._answer(row, 204, b"")

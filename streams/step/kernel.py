@@ -113,6 +113,7 @@ def run(
             if observation.id != 0:
                 seen = append(records.ids, slot, observation.id)
                 keyed(records.ids, slot).rows[seen].arrival = int(now)
+            head.arrival = int(now)
             take(observation, time, outcome, records, setting)
 
         practice = practice_of(head, shared)

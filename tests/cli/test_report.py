@@ -6,11 +6,10 @@ import polars as pl
 import pytest
 
 from ogive.cli.replay import replay_into
-from ogive.cli.report import Accuracy, Summary, write_report
-from ogive.cli.report.overview import MAX_ALERTS, MAX_PLOTS
-from ogive.cli.report.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, place, trajectory_plot
+from ogive.cli.report.overview import MAX_ALERTS, MAX_PLOTS, Accuracy, Summary, write_report
 from ogive.streams.events import Rejection
 from ogive.streams.outputs import Alert
+from ogive.streams.pages.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, place, trajectory_plot
 from ogive.streams.settings import Settings
 
 

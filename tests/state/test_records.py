@@ -16,6 +16,7 @@ from ogive.models.dynamics.prior import DAY
 from ogive.models.dynamics.trajectory import Point
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
 from ogive.models.items import Item
+from ogive.state.banking import as_bank, load_bank
 from ogive.state.census import Census, mean_ability
 from ogive.state.format import FORMAT_VERSION, key_of
 from ogive.state.head import Head
@@ -35,7 +36,7 @@ class Worker:
     def __init__(self, bank=None, *, is_forgetful=False):
         scale = Scale()
         if bank:
-            scale.load_bank(bank)
+            load_bank(scale, bank)
         self.instrument = Instrument("default", scale, Settings.model_construct())
         self.subjects, self.heads, self.pages, self.is_forgetful = Subjects(), {}, {}, is_forgetful
 
@@ -157,7 +158,7 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
             instrument = Instrument("default", Scale.from_bytes(snapshot), Settings.model_construct())
             merged.absorb(instrument.step(subjects, own, np.zeros(250), with_evidence=True).evidence)
 
-    (one, its_columns), (two, their_columns) = alone.instrument.scale.as_bank(), merged.as_bank()
+    (one, its_columns), (two, their_columns) = as_bank(alone.instrument.scale), as_bank(merged)
     rows = [two.items.index(item) for item in one.items]
     assert their_columns["responses"][rows].tolist() == its_columns["responses"].tolist()
     assert [two.skills[row] for row in rows] == one.skills

@@ -9,6 +9,7 @@ from scipy.special import expit
 
 from ogive.models.bank import Bank
 from ogive.models.dynamics.prior import DAY
+from ogive.state.banking import as_bank
 from ogive.streams import Engine, Response
 from ogive.streams.files import format_bank, parse_bank
 from tests.sittings import GRID, bank_of, chances, coverage, moments, random_log, sit
@@ -202,7 +203,7 @@ def test_a_reversed_key_is_flagged_and_the_ranking_holds():
     truth.a[0], truth.b[0] = -1.5, 0.0
     engine = Engine()
     estimates, _ = last_estimates(engine.respond_many(random_log(truth, theta, 30)), 30)
-    bank, columns = engine.instrument("default").scale.as_bank()
+    bank, columns = as_bank(engine.instrument("default").scale)
     flagged = {item: flag for item, flag in zip(bank.items, columns["flags"], strict=True) if flag}
     assert flagged == {"0": "reversed_key"}
     assert np.corrcoef(estimates, theta)[0, 1] > 0.9

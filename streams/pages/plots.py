@@ -21,7 +21,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
-from ...streams.outputs import Alert
+from ..outputs import Alert
 
 Floats = NDArray[np.float64]
 

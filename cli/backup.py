@@ -1,0 +1,9 @@
+"""`ogive backup`."""
+
+
+def backup() -> None:
+    raise NotImplementedError
+
+
+def restore() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`ogive diagnose`."""
+
+
+def diagnose() -> None:
+    raise NotImplementedError

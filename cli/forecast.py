@@ -1,0 +1,5 @@
+"""`ogive forecast`."""
+
+
+def forecast() -> None:
+    raise NotImplementedError

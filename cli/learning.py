@@ -1,0 +1,5 @@
+"""`ogive learning`."""
+
+
+def learning() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`ogive predict-items`."""
+
+
+def predict_items() -> None:
+    raise NotImplementedError

@@ -1,0 +1,5 @@
+"""`ogive schedule`."""
+
+
+def schedule() -> None:
+    raise NotImplementedError

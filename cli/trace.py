@@ -1,0 +1,5 @@
+"""`ogive trace`."""
+
+
+def trace() -> None:
+    raise NotImplementedError

@@ -1,0 +1,7 @@
+"""TLS and SASL."""
+
+from pydantic import BaseModel
+
+
+class KafkaSecurity(BaseModel):
+    pass

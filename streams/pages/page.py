@@ -1,0 +1,34 @@
+"""Templates that extend page.html. All values are escaped, except the plots."""
+
+import math
+from pathlib import Path
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+
+def templates(folder: Path) -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader([folder, Path(__file__).parent]),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"counted": counted, "number": number}
+    return environment
+
+
+def counted(count: int, noun: str) -> str:
+    """
+    >>> counted(1, "alert"), counted(1200, "alert")
+    ('1 alert', '1,200 alerts')
+    """
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def number(value: float | None, layout: str = ".2f") -> str:
+    """A number with a true minus sign and no negative zero, or a dash where there is none."""
+    if value is None or not math.isfinite(value):
+        return "\N{EM DASH}"
+    sign = "+" if layout.startswith("+") else ""
+    return format(value, f"{sign}z{layout.removeprefix('+')}").replace("-", "\N{MINUS SIGN}")
