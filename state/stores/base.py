@@ -3,7 +3,7 @@
 import secrets
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
@@ -108,6 +108,13 @@ class Store(ABC):
 
     @abstractmethod
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]: ...
+
+    @abstractmethod
+    def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
+        """A table in steps of about `count` entries, none of them empty, in no order.
+
+        An entry that is there throughout comes at least once; twice only if the table changes meanwhile.
+        """
 
     @abstractmethod
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:

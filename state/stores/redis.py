@@ -1,7 +1,7 @@
 """The store in Redis: a hash for each table of each partition."""
 
 import re
-from collections.abc import Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
 from importlib.resources import files
 from itertools import chain, islice
 from typing import Any
@@ -97,6 +97,13 @@ class RedisStore(Store):
 
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
         return dict(await reply_to(self.redis.hgetall(self.key(partition, table))))
+
+    async def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
+        key, cursor = self.key(partition, table), None
+        while cursor != 0:
+            cursor, found = await reply_to(self.redis.hscan(key, cursor or 0, count=count))
+            if found:
+                yield found
 
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
         pattern, cursor, found = re.sub(rb"([*?[\]\\])", rb"\\\1", prefix) + b"*", 0, {}

@@ -2,7 +2,7 @@
 
 import asyncio
 import sqlite3
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
@@ -114,6 +114,16 @@ class SqliteStore(Store):
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
         query = f"SELECT field, value {_IN_TABLE}"
         return await self._transact(lambda: dict(self._db.execute(query, (partition, table.value))))
+
+    async def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
+        query, first = f"SELECT field, value {_IN_TABLE} AND field >= ? ORDER BY field LIMIT ?", b""
+
+        def step() -> dict[bytes, bytes]:
+            return dict(self._db.execute(query, (partition, table.value, first, count)))
+
+        while found := await self._transact(step):
+            first = max(found) + b"\0"
+            yield found
 
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
         query = f"SELECT field, value {_IN_TABLE} AND field BETWEEN ? AND ? LIMIT ?"

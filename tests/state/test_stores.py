@@ -23,6 +23,12 @@ class Blocking:
     def __getattr__(self, name):
         return lambda *arguments: self._run(getattr(self.store, name)(*arguments))
 
+    def scan(self, *arguments):
+        async def steps():
+            return [step async for step in self.store.scan(*arguments)]
+
+        return self._run(steps())
+
     def reopen(self):
         self.close()
         self.store = self._make()
@@ -94,6 +100,16 @@ def test_a_large_commit_drops_before_it_puts(store):
     assert store.read_all(0, Table.SUBJECTS) == {b"7": b"again"}
     found = store.read(0, {Table.SUBJECTS: [b"7", b"8"], Table.STALE: [], Table.PAGES: [b"p"]})
     assert found == {Table.SUBJECTS: [b"again", None], Table.STALE: [], Table.PAGES: [b"page"]}
+
+
+def test_a_scan_gives_a_whole_table_in_small_steps(store):
+    entries = {b"": b"first", b"7\x00": b"", **{b"%d" % n: b"v%d" % n for n in range(3000)}}
+    store.put_missing(1, Table.SUBJECTS, entries)
+    store.put_missing(1, Table.PAGES, {b"other": b"table"})
+    steps = store.scan(1, Table.SUBJECTS, 100)
+    assert {field: value for step in steps for field, value in step.items()} == entries
+    assert all(0 < len(step) < 200 for step in steps)
+    assert store.scan(0, Table.SUBJECTS) == []
 
 
 def test_nothing_asked_is_nothing_done(store):
