@@ -1,0 +1,1 @@
+"""Change within sessions told from change between them, and when to measure it."""
