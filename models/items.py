@@ -13,6 +13,7 @@ class Item(Record):
     listed: Flag  # in the user's bank
     supplied: Flag  # its a and b came from the user, and stay fixed
     score_type: U8
+    predicted: Flag  # it started from a prior of its own, and is still learned
     guess: F32  # NaN: the scale's rate
     slip: F32
     cut_count: U8

@@ -4,7 +4,16 @@ import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, HttpUrl, SecretStr, ValidationError, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    HttpUrl,
+    SecretStr,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
 from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
 
 from ..models.bank import ScoreType
@@ -52,7 +61,9 @@ class ScaleSettings(BaseModel):
 
 
 class Settings(BaseSettings):
-    model_config = SettingsConfigDict(env_prefix="OGIVE_", env_nested_delimiter="__", extra="forbid")
+    model_config = SettingsConfigDict(
+        env_prefix="OGIVE_", env_nested_delimiter="__", extra="forbid", hide_input_in_errors=True
+    )
 
     config: Path | None = None
 
@@ -61,11 +72,12 @@ class Settings(BaseSettings):
     url: str | None = None
     data: Path = Path("ogive-data")
     bank: Path | None = None
+    text_model: str | None = None
     id_retention_days: Annotated[float, Field(gt=0)] = 30
     run_idle_seconds: Annotated[float, Field(gt=0)] = 600
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
-    webhook: HttpUrl | None = None
-    alertmanager: HttpUrl | None = None
+    webhook: HttpUrl | None = Field(None, repr=False)
+    alertmanager: HttpUrl | None = Field(None, repr=False)
     mapping: Mapping | None = None
 
     tokens: dict[str, Token] = {}
@@ -74,7 +86,7 @@ class Settings(BaseSettings):
 
     kafka: str | None = None
     kafka_security: KafkaSecurity = KafkaSecurity()
-    redis: str | None = None
+    redis: str | None = Field(None, repr=False)
     redis_prefix: Annotated[str, Field(pattern=r"^[^{}]+$")] = "ogive"
     group: str = "ogive"
     start: Literal["earliest", "latest"] = "earliest"
@@ -88,6 +100,13 @@ class Settings(BaseSettings):
 
     defaults: ScaleSettings = ScaleSettings()
     scales: dict[str, ScaleSettings] = {}
+
+    @field_validator("url")
+    @classmethod
+    def _check_url(cls, url: str | None) -> str | None:
+        if url and "@" in url:
+            raise ValueError("the service's address may hold no password: give it as `token`")
+        return url
 
     @model_validator(mode="after")
     def _check_scales(self) -> "Settings":

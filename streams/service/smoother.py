@@ -152,3 +152,4 @@ class Smoother:
             else:
                 partition.stale[field] = None  # to the back of the queue
         await partition.commit(commit)
+        self._worker.metrics.posteriors += len(commit.puts[Table.POSTERIORS])

@@ -191,6 +191,7 @@ class Work:
             metrics.alerts[metrics.label(change.scale), change.kind] += 1
         metrics.rejected.update(self._rejected)
         metrics.forwarded += self._forwarded
+        metrics.on_erased(self.erased)
 
     def _place(self, row: int) -> str:
         return f"{self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
