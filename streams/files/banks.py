@@ -2,6 +2,7 @@
 
 import io
 import math
+import re
 from collections.abc import Iterator, Mapping
 from itertools import pairwise
 from pathlib import Path
@@ -9,15 +10,16 @@ from typing import Any, NamedTuple, cast, get_args
 
 import numpy as np
 
-from ...models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank, ScoreType
+from ...models.bank import DOUBTS, MAX_SKILLS, MAX_THRESHOLDS, Bank, ScoreType
 from ..events import MAX_NAME_LENGTH
-from .cells import ABSENT, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number
-from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing
+from .cells import ABSENT, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number, to_score
+from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns
 from .delimited import Header, read_header, split_records
 from .source import Source, StrPath, open_bytes, open_source
 
 MAX_SLOPE = 100.0
 MAX_DIFFICULTY = 1000.0
+MAX_FEATURES = 1000
 
 _LEVELS = range(1, MAX_THRESHOLDS + 2)  # one more than is allowed, so that it is seen and refused
 _PARAMETERS: Vocabulary = {
@@ -32,7 +34,18 @@ _PARAMETERS: Vocabulary = {
 _COLUMNS: Vocabulary = {
     **{name: RESPONSE_COLUMNS[name] for name in ("item", "skill", "score_type")},
     **_PARAMETERS,
+    "a_se": ("se_a", "a_std"),
+    "b_se": ("se_b", "b_std"),
+    "a_sd": (),
+    "b_sd": (),
+    "text": ("item_text", "question_text", "prompt", "stem"),
 }
+_FEATURE = "feature:"  # sets the further columns apart from those above
+_RESULTS = re.compile(
+    r"responses|flags|.*_se|(slope|intercept):.*|", re.IGNORECASE
+)  # not known of a new item
+_SKILL_COLUMN = re.compile(r"(?:skill|kc|attribute|attr)(?:[\s_.-]*\d+|[\s_.:-]+(?P<name>.+))", re.IGNORECASE)
+_LONG_NAME = f"the name of an item or a skill may have {MAX_NAME_LENGTH} characters"
 
 Extra = Mapping[str, Any]
 
@@ -46,6 +59,7 @@ class _Item(NamedTuple):
     thresholds: list[float]
     skills: tuple[str, ...]
     score_type: ScoreType | None
+    doubts: list[float]  # as in DOUBTS
 
 
 def read_bank(path: StrPath) -> Bank:
@@ -83,9 +97,18 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
             "skill", [join_names(list(skills)) if skills else None for skills in bank.skills], pl.String
         ),
         pl.Series("score_type", list(bank.score_types), pl.String),
+        *(pl.Series(name, getattr(bank, name), nan_to_null=True) for name in DOUBTS),
+        *(
+            pl.Series(
+                name, [None if cell is None or cell != cell else str(cell) for cell in cells], pl.String
+            )
+            for name, cells in bank.features.items()
+        ),
     ]
     table = pl.DataFrame({"item": pl.Series(list(bank.items), dtype=pl.String), "a": bank.a, "b": bank.b})
-    table = table.hstack([column for column in optional if column.count()])
+    table = table.hstack(
+        [column for column in optional if column.count() and column.name not in (extra or ())]
+    )
     table = table.hstack([pl.Series(name, values) for name, values in (extra or {}).items()])
     write_csv(table, buffer := io.BytesIO())
     return buffer.getvalue()
@@ -94,6 +117,7 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
 def _read(source: Source) -> Bank:
     items: list[_Item] = []
     lines: dict[str, int] = {}
+    features: dict[str, list[str | None]] = {}
     for header, line, cells in _rows(source):
         try:
             item = _item(cells, header.decimal_comma)
@@ -103,7 +127,20 @@ def _read(source: Source) -> Bank:
             raise source.error(line, f"the item {item.name!r} is already on line {lines[item.name]}")
         if item.name.lower() in TOTALS and len(items) > 1 and _sums(items, item):
             raise source.error(line, TOTALS_ROW)
+        for name, text in _features(cells, header.decimal_comma):
+            column = features.setdefault(name, [])
+            column += [None] * (len(items) - len(column)) + [text]
         items.append(item)
+    for column in features.values():
+        column += [None] * (len(items) - len(column))
+    skills = [item.skills for item in items]
+    if not any(skills) and (in_columns := _take_skills(features)):
+        skills = in_columns
+    for own, line in zip(skills, lines.values(), strict=True):
+        if len(own) > MAX_SKILLS:
+            raise source.error(line, f"an item may have {MAX_SKILLS} skills")
+        if max(map(len, own), default=0) > MAX_NAME_LENGTH:
+            raise source.error(line, _LONG_NAME)
     thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
     for row, item in zip(thresholds, items, strict=True):
         row[: len(item.thresholds)] = item.thresholds
@@ -114,9 +151,43 @@ def _read(source: Source) -> Bank:
         guess=[item.guess for item in items],
         slip=[item.slip for item in items],
         thresholds=thresholds,
-        skills=[item.skills for item in items],
+        skills=skills,
         score_types=[item.score_type for item in items],
+        features=features,
+        **{name: [item.doubts[at] for item in items] for at, name in enumerate(DOUBTS)},
     )
+
+
+def _features(cells: dict[str, str], decimal_comma: bool) -> Iterator[tuple[str, str]]:
+    """The row's further cells, with their numbers spelled as they are in a file with decimal points."""
+    for name, text in cells.items():
+        if name == "text":
+            yield name, text
+        elif name.startswith(_FEATURE):
+            number = to_number(text, decimal_comma) if decimal_comma and "," in text else None
+            yield name.removeprefix(_FEATURE), text if number is None else repr(number)
+
+
+def _take_skills(features: dict[str, list[str | None]]) -> list[tuple[str, ...]]:
+    """Removes the columns of a Q-matrix, and returns each item's skills.
+
+    `skill2` and `skill: carry` say yes or no. Numbered columns may hold the skills' names instead.
+    """
+    matches = {name: match for name in features if (match := _SKILL_COLUMN.fullmatch(name))}
+    numbered = [name for name, match in matches.items() if not match["name"]]
+
+    def marks(name: str) -> list[float | None]:
+        return [to_score({"x": "1"}.get(text.lower(), text), False) if text else 0 for text in features[name]]
+
+    hold_names = any(set(marks(name)) - {0, 1} for name in numbered)
+    columns: list[list[str | None]] = []
+    for name in sorted(matches, key=lambda name: (len(name), name)):
+        if hold_names and name in numbered:
+            columns.append(features.pop(name))
+        elif set(needed := marks(name)) <= {0, 1}:
+            columns.append([matches[name]["name"] or name if mark else None for mark in needed])
+            del features[name]
+    return [tuple(dict.fromkeys(filter(None, row))) for row in zip(*columns, strict=True)]
 
 
 def _sums(items: list[_Item], last: _Item) -> bool:
@@ -132,7 +203,18 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
             raise source.error(header.line, explain_missing("item", header.names, _COLUMNS))
         if "score" in header.columns(source, RESPONSE_COLUMNS) and not columns.keys() & _PARAMETERS.keys():
             raise source.error(header.line, "holds responses, where a bank of items was expected")
-        return {"item": 0} | columns
+        columns = {"item": 0} | columns
+        # A second name for a parameter, such as `difficulty` beside `b`, would give the answer away.
+        others = {
+            _FEATURE + name: at
+            for at, name in enumerate(header.names[: MAX_FEATURES + len(_COLUMNS)])
+            if at not in columns.values()
+            and not _RESULTS.fullmatch(name)
+            and not find_columns([name], _PARAMETERS)
+        }
+        if max(len(others), len(header.names) - len(_COLUMNS)) > MAX_FEATURES:
+            raise source.error(header.line, f"a bank may have {MAX_FEATURES:,} further columns")
+        return columns | others
 
     if source.kind == "delimited":
         header, blocks = read_header(source, _COLUMNS)
@@ -159,10 +241,8 @@ def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
     if "item" not in cells:
         raise ValueError("`item` is empty")
     skills = tuple(dict.fromkeys(split_names(cells["skill"]))) if "skill" in cells else ()
-    if max(map(len, (cells["item"], *skills))) > MAX_NAME_LENGTH:
-        raise ValueError(f"the name of an item or a skill may have {MAX_NAME_LENGTH} characters")
-    if len(skills) > MAX_SKILLS:
-        raise ValueError(f"an item may have {MAX_SKILLS} skills")
+    if len(cells["item"]) > MAX_NAME_LENGTH:
+        raise ValueError(_LONG_NAME)
     score_type = cells.get("score_type", "").lower() or None
     if score_type and score_type not in get_args(ScoreType):
         raise ValueError(f"`score_type` is {score_type[:40]!r}, and not grade, fraction or count")
@@ -181,7 +261,21 @@ def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
     if guess < 0 or slip < 0 or sum(rate for rate in (guess, slip) if rate > 0) >= 1:
         raise ValueError("`guess` and `slip` must be at least 0, and their sum below 1")
     b, thresholds = _difficulties(a, numbers)
-    return _Item(cells["item"], a, b, guess, slip, thresholds, skills, cast(ScoreType | None, score_type))
+    doubts = [_doubt(name, cells[name], decimal_comma) if name in cells else math.nan for name in DOUBTS]
+    return _Item(
+        cells["item"], a, b, guess, slip, thresholds, skills, cast(ScoreType | None, score_type), doubts
+    )
+
+
+def _doubt(name: str, text: str, decimal_comma: bool) -> float:
+    """A standard error that could not be computed is no fault, since the item serves as well without."""
+    if text.lower() in ABSENT or (name.endswith("_se") and text.lower() in ("nan", "inf")):
+        return math.inf if text.lower() == "inf" else math.nan
+    if (number := _parameter(name, text, decimal_comma)) < 0:
+        raise ValueError(f"`{name}` is {number:g}, and cannot be negative")
+    if name.endswith("_sd") and number > MAX_DIFFICULTY:
+        raise ValueError(f"`{name}` is {number:g}, beyond the limit of {MAX_DIFFICULTY:g}")
+    return number
 
 
 def _parameter(name: str, text: str, decimal_comma: bool) -> float:

@@ -1,0 +1,6 @@
+"""Explanatory IRT (De Boeck and Wilson, 2004): an item's parameters as a function of what it is like."""
+
+from .design import Block, categories, embedding, numbers
+from .validation import FEWEST_ITEMS, HeldOut, Prediction, predict
+
+__all__ = ["FEWEST_ITEMS", "Block", "HeldOut", "Prediction", "categories", "embedding", "numbers", "predict"]
