@@ -1,35 +1,63 @@
 """Runs a server for the length of a `with` block."""
 
+import atexit
+import random
 import shutil
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
 
 LOOPBACK = "127.0.0.1"
 START_SECONDS = 180
 STOP_SECONDS = 20
+_PORTS = range(12_000, 32_000)  # below those that the system gives to outgoing connections
 
 
 class StartError(RuntimeError):
     pass
 
 
+class Address(str):
+    """Where a server listens. Its `process` is there to be frozen or killed."""
+
+    process: subprocess.Popen[bytes]
+
+    @classmethod
+    def of(cls, text: str, process: subprocess.Popen[bytes]) -> "Address":
+        address = cls(text)
+        address.process = process
+        return address
+
+
 def free_ports(count: int) -> list[int]:
-    with ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server((LOOPBACK, 0))).getsockname()[1] for _ in range(count)
-        ]
+    """Ports that stay free until they are used, also while a server restarts.
+
+    Each is reserved for the life of this process by holding the UDP port of the same number.
+    """
+    ports: list[int] = []
+    while len(ports) < count:
+        port, lock = random.SystemRandom().choice(_PORTS), socket.socket(type=socket.SOCK_DGRAM)
+        try:
+            lock.bind((LOOPBACK, port))
+            ports.append(claim_port(port))
+            atexit.register(lock.close)
+        except (OSError, StartError):
+            lock.close()
+    return ports
 
 
 def claim_port(port: int | None) -> int:
     """Checks that a port is free, lest another server's answer pass for this one's. None picks a free one."""
+    if not port:
+        return free_ports(1)[0]
     try:
-        with socket.create_server((LOOPBACK, port or 0)) as probe:
-            return int(probe.getsockname()[1])
+        with socket.create_server((LOOPBACK, port)):
+            return port
     except OSError as error:
         raise StartError(f"port {port} cannot be used: {error.strerror}") from None
 
@@ -81,6 +109,7 @@ def running(
         yield process
     finally:
         process.terminate()
+        process.send_signal(signal.SIGCONT)  # in case it is frozen
         try:
             process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:

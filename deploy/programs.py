@@ -26,10 +26,13 @@ class Package(NamedTuple):
 
 # Debian's Java trusts the certificates that the machine does, which Maven needs behind a proxy.
 PACKAGES = {
+    "chromium": Package(None, "chromium"),
     "java": Package("openjdk>=17", "default-jre-headless", prefer_debian=True),
     "mvn": Package("maven", "maven", prefer_debian=True),
+    "openssl": Package("openssl>=3", "openssl"),
     "prometheus": Package("prometheus", "prometheus"),
     "prometheus-alertmanager": Package(None, "prometheus-alertmanager"),
+    "promtool": Package(None, "prometheus"),
     "redis-server": Package("redis-server>=8", "redis-server"),
 }
 
@@ -115,7 +118,7 @@ def _run(what: str, command: list[str], **variables: str) -> None:
 
 def main() -> None:
     try:
-        for name in ("java", "redis-server", "prometheus", "prometheus-alertmanager"):
+        for name in ("promtool", *sorted(PACKAGES.keys() - {"mvn"})):  # promtool brings Prometheus along
             program(name)
         kafka_jars()
     except InstallError as fault:

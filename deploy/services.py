@@ -5,10 +5,12 @@ Each keeps its data and its log in the folder that it is given, and finds its da
 
 import json
 import subprocess
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any, NamedTuple
 
+from kafka import KafkaConsumer, TopicPartition
 from kafka.admin import (
     ACL,
     ACLOperation,
@@ -19,46 +21,99 @@ from kafka.admin import (
     ResourceType,
 )
 from kafka.errors import TopicAuthorizationFailedError
+from redis import Redis
 
-from .processes import LOOPBACK, StartError, answers_ok, claim_port, free_ports, running, wait_until
+from .certificates import Certificates
+from .processes import (
+    LOOPBACK,
+    START_SECONDS,
+    Address,
+    StartError,
+    answers_ok,
+    claim_port,
+    free_ports,
+    running,
+    wait_until,
+)
 from .programs import kafka_jars, program
 
 CLUSTER_ID = "b2dpdmUtbG9jYWwtc3RhYw"
+_SLOTS = 16_384
+
+
+class SecuredKafka(NamedTuple):
+    """One broker's listeners."""
+
+    plain: str
+    with_password: str  # TLS, and SASL PLAIN or SCRAM-SHA-512
+    with_certificate: str  # TLS, and a client certificate
 
 
 @contextmanager
-def kafka(folder: Path, port: int | None = None, *, authorizer: bool = False) -> Iterator[str]:
+def kafka(folder: Path, port: int | None = None, *, authorizer: bool = False) -> Iterator[Address]:
     """A one-node KRaft cluster; yields its `host:port`. `authorizer` makes it obey access rules."""
+    rules = {
+        "authorizer.class.name": "org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "allow.everyone.if.no.acl.found": "true",
+    }
+    with _broker(folder, {"PLAINTEXT": claim_port(port)}, rules if authorizer else {}) as address:
+        yield address
+
+
+@contextmanager
+def secured_kafka(
+    folder: Path, certificates: Certificates, user: str, password: str
+) -> Iterator[SecuredKafka]:
+    listeners = dict(zip(("PLAINTEXT", "SASL_SSL", "SSL"), free_ports(3), strict=True))
+    modules, sasl = "org.apache.kafka.common.security", "listener.name.sasl_ssl"
+    plain = f'{modules}.plain.PlainLoginModule required user_{user}="{password}";'
+    security = {
+        "ssl.keystore.type": "PEM",
+        "ssl.keystore.location": certificates.server,
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": certificates.authority,
+        "listener.name.ssl.ssl.client.auth": "required",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        f"{sasl}.plain.sasl.jaas.config": plain,
+        f"{sasl}.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
+    }
+    account = ["--add-scram", f"SCRAM-SHA-512=[name={user},password={password}]"]
+    with _broker(folder, listeners, security, account):
+        yield SecuredKafka(*(f"{LOOPBACK}:{port}" for port in listeners.values()))
+
+
+@contextmanager
+def _broker(
+    folder: Path, listeners: Mapping[str, int], extra: Mapping[str, object], formatting: Sequence[str] = ()
+) -> Iterator[Address]:
     jars = kafka_jars()
     java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars}/*"]
-    port = claim_port(port)
-    controller_port = next(free for free in free_ports(2) if free != port)
     data = folder.resolve() / "kafka"
-    properties = _broker_properties(data, port, controller_port)
-    if authorizer:
-        properties["authorizer.class.name"] = "org.apache.kafka.metadata.authorizer.StandardAuthorizer"
-        properties["allow.everyone.if.no.acl.found"] = "true"
+    properties = {**_broker_properties(data, {**listeners, "CONTROLLER": claim_port(None)}), **extra}
     data.mkdir(parents=True, exist_ok=True)
     file, log = folder / "kafka.properties", folder / "kafka.log"
     # Java reads properties as Latin-1, with the same escapes as JSON.
     file.write_text("".join(f"{key}={json.dumps(str(value))[1:-1]}\n" for key, value in properties.items()))
 
     if not (data / "meta.properties").exists():
-        tool = [*java, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool"]
-        done = subprocess.run([*tool, "format", "-t", CLUSTER_ID, "-c", file], capture_output=True, text=True)
+        tool = [*java, "-XX:TieredStopAtLevel=1", "kafka.tools.StorageTool", "format", "-t", CLUSTER_ID]
+        done = subprocess.run([*tool, "-c", file, *formatting], capture_output=True, text=True)
         if done.returncode:
             raise StartError(f"Kafka, which needs Java 17 or later, could not format {data}:\n{done.stderr}")
-    with running([*java, "kafka.Kafka", str(file)], log, lambda: b"Kafka Server started" in log.read_bytes()):
-        yield f"{LOOPBACK}:{port}"
+    command = [*java, "kafka.Kafka", str(file)]
+    with running(command, log, lambda: b"Kafka Server started" in log.read_bytes()) as process:
+        yield Address.of(f"{LOOPBACK}:{listeners['PLAINTEXT']}", process)
 
 
-def _broker_properties(data: Path, port: int, controller_port: int) -> dict[str, object]:
+def _broker_properties(data: Path, listeners: Mapping[str, int]) -> dict[str, object]:
+    protocols = [f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in listeners]
     return {
         "process.roles": "broker,controller",
         "node.id": 1,
-        "controller.quorum.voters": f"1@{LOOPBACK}:{controller_port}",
+        "controller.quorum.voters": f"1@{LOOPBACK}:{listeners['CONTROLLER']}",
         "controller.listener.names": "CONTROLLER",
-        "listeners": f"PLAINTEXT://{LOOPBACK}:{port},CONTROLLER://{LOOPBACK}:{controller_port}",
+        "listeners": ",".join(f"{name}://{LOOPBACK}:{port}" for name, port in listeners.items()),
+        "listener.security.protocol.map": ",".join(protocols),
         "log.dirs": data,
         "auto.create.topics.enable": "false",
         "offsets.topic.num.partitions": 1,
@@ -69,6 +124,29 @@ def _broker_properties(data: Path, port: int, controller_port: int) -> dict[str,
         "group.min.session.timeout.ms": 1000,
         "log.cleaner.dedupe.buffer.size": 8 * 1024 * 1024,
     }
+
+
+def create_topics(
+    hosts: str, partitions: Mapping[str, int], configs: Mapping[str, str] | None = None
+) -> None:
+    """Returns once every partition's leader serves it, which is later than the controller's answer."""
+    shape = {"replication_factor": 1, "configs": configs or {}}
+    with KafkaAdminClient(bootstrap_servers=hosts) as admin:
+        admin.create_topics({name: {"num_partitions": count, **shape} for name, count in partitions.items()})
+    wait_for_partitions(hosts, partitions)
+
+
+def wait_for_partitions(hosts: str, partitions: Mapping[str, int]) -> None:
+    """Waits until the broker has each topic with so many partitions, or for 0, no longer has it."""
+    with KafkaAdminClient(bootstrap_servers=hosts) as admin:
+
+        def counts() -> dict[str, int]:
+            return {each["name"]: len(each["partitions"]) for each in admin.describe_topics(list(partitions))}
+
+        wait_until(lambda: counts() == partitions, f"the broker did not come to have {partitions}")
+    if places := [TopicPartition(name, number) for name in partitions for number in range(partitions[name])]:
+        with KafkaConsumer(bootstrap_servers=hosts) as consumer:
+            consumer.end_offsets(places, timeout_ms=1000 * START_SECONDS)  # which only a leader answers
 
 
 def deny_topic_creation(hosts: str) -> None:
@@ -106,21 +184,59 @@ def _may_create_topics(admin: KafkaAdminClient) -> bool:
 
 
 @contextmanager
-def redis(folder: Path, port: int | None = None) -> Iterator[str]:
-    """A Redis that logs every write to disk and evicts nothing; yields its URL."""
+def redis(
+    folder: Path, port: int | None = None, *options: str, certificates: Certificates | None = None
+) -> Iterator[Address]:
+    """A Redis that logs every write to disk and evicts nothing; yields its URL.
+
+    `options` go to `redis-server`. With `certificates` it speaks TLS alone, and wants a client's too.
+    """
     server, port, log = program("redis-server"), claim_port(port), folder / "redis.log"
-    place = ["--bind", LOOPBACK, "--port", str(port), "--dir", str(folder)]
+    place = ["--bind", LOOPBACK, "--dir", str(folder), "--port", "0" if certificates else str(port)]
+    if certificates:
+        place += ["--tls-port", str(port), "--tls-ca-cert-file", str(certificates.authority)]
+        place += ["--tls-cert-file", str(certificates.server), "--tls-key-file", str(certificates.server)]
     durability = ["--appendonly", "yes", "--save", "", "--maxmemory-policy", "noeviction"]
-    with running([server, *place, *durability], log, lambda: b"Ready to accept" in log.read_bytes()):
-        yield f"redis://{LOOPBACK}:{port}"
+    command = [server, *place, *durability, *options]
+    with running(command, log, lambda: b"Ready to accept" in log.read_bytes()) as process:
+        yield Address.of(f"{'rediss' if certificates else 'redis'}://{LOOPBACK}:{port}", process)
+
+
+@contextmanager
+def redis_cluster(folder: Path, primaries: int = 3) -> Iterator[list[Address]]:
+    """A new Redis Cluster with no replicas, in an empty folder; yields the URL of each primary."""
+    with ExitStack() as servers:
+        ports, buses, urls, clients = free_ports(primaries), free_ports(primaries), [], []
+        for number, (port, bus) in enumerate(zip(ports, buses, strict=True)):
+            options = "--cluster-enabled", "yes", "--cluster-port", str(bus)
+            urls.append(servers.enter_context(redis(folder / f"node-{number}", port, *options)))
+            clients.append(servers.enter_context(Redis(LOOPBACK, port, socket_timeout=START_SECONDS)))
+            first, end = (_SLOTS * share // primaries for share in (number, number + 1))
+            clients[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+            clients[-1].execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+            for earlier in clients[:-1]:
+                earlier.execute_command("CLUSTER", "MEET", LOOPBACK, port, bus)
+
+        def is_formed(client: Any) -> bool:
+            return bool(client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
+
+        wait_until(lambda: all(map(is_formed, clients)), "the Redis Cluster did not form")
+        yield urls
 
 
 @contextmanager
 def prometheus(
-    folder: Path, targets: Sequence[str], port: int | None = None, *, scrape_seconds: int = 1
+    folder: Path,
+    targets: Sequence[str],
+    port: int | None = None,
+    *,
+    scrape_seconds: int = 1,
+    token: str | None = None,
+    config: Mapping[str, object] | None = None,
 ) -> Iterator[str]:
     """A Prometheus that scrapes `/metrics` of each target, a `host:port` or an HTTP URL; yields its URL.
 
+    `config` holds further top-level settings.
     Prometheus takes five seconds to notice its targets, so the first samples come that long after it starts.
     """
     server, port = program("prometheus"), claim_port(port)
@@ -129,10 +245,12 @@ def prometheus(
         "job_name": "ogive",
         "scrape_interval": f"{scrape_seconds}s",
         "static_configs": [{"targets": addresses}],
+        **({"authorization": {"credentials": token}} if token else {}),
     }
     folder.mkdir(parents=True, exist_ok=True)
     file = folder / "prometheus.yml"
-    file.write_text(json.dumps({"scrape_configs": [job]}))  # JSON is YAML
+    file.touch(0o600)
+    file.write_text(json.dumps({"scrape_configs": [job], **(config or {})}))  # JSON is YAML
     storage = f"--storage.tsdb.path={folder / 'prometheus'}"
     command = [server, f"--config.file={file}", storage, f"--web.listen-address={LOOPBACK}:{port}"]
     with running(command, folder / "prometheus.log", lambda: answers_ok(port, "/-/ready")):

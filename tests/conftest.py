@@ -3,7 +3,7 @@
 import pytest
 from hypothesis import HealthCheck, settings
 
-from deploy.services import kafka, redis
+from deploy.services import kafka, redis, redis_cluster
 
 pytest.register_assert_rewrite("tests.service.harness")
 settings.register_profile(
@@ -22,3 +22,9 @@ def kafka_hosts(tmp_path_factory):
 def redis_url(tmp_path_factory):
     with redis(tmp_path_factory.mktemp("redis")) as url:
         yield url
+
+
+@pytest.fixture(scope="session")
+def cluster_urls(tmp_path_factory):
+    with redis_cluster(tmp_path_factory.mktemp("cluster")) as urls:
+        yield urls

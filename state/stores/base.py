@@ -12,7 +12,7 @@ from ..format import FORMAT_VERSION, StoreError
 
 
 class Table(StrEnum):
-    PROGRESS = "progress"  # epoch, commits, offset and outbox
+    PROGRESS = "progress"  # epoch, commits, offset, outbox and trail
     SUBJECTS = "subjects"
     PAGES = "pages"
     POSTERIORS = "posteriors"
@@ -29,6 +29,7 @@ class Table(StrEnum):
 
 
 HOME = 0  # the partition that holds what belongs to none
+RESTORING = b"restoring"  # in the layout: the checksum of the backup that is being restored
 
 
 class FencedError(Exception):
@@ -64,20 +65,23 @@ class Store(ABC):
     async def scrub(self) -> None:  # noqa: B027
         """Overwrites the old values that a log still holds, where that is in the store's power."""
 
+    async def connect(self) -> None:  # noqa: B027
+        """Comes before any other call. Raises `StoreError` if the server is no safe place for state."""
+
+    async def layout(self) -> dict[bytes, bytes]:
+        """Empty for a new store. Raises `StoreError` if the store has another format."""
+        found = await self.read_all(HOME, Table.LAYOUT)
+        check_format("the store", int(found.get(b"format", FORMAT_VERSION)), FORMAT_VERSION)
+        return found
+
     async def open(self, partitions: int, source: str) -> None:
         """Checks the stored format, source and count of partitions. An empty store takes these."""
-        wanted = {
-            b"format": b"%d" % FORMAT_VERSION,
-            b"partitions": b"%d" % partitions,
-            b"source": source.encode(),
-        }
-        await self.put_missing(HOME, Table.LAYOUT, wanted | {b"identity": secrets.token_hex(4).encode()})
-        found = await self.read_all(HOME, Table.LAYOUT)
-        if found[b"format"] != wanted[b"format"]:
-            stored = found[b"format"].decode()
-            raise StoreError(
-                f"the store has format {stored}, and this Ogive reads {FORMAT_VERSION}: upgrade it"
-            )
+        wanted, found = new_layout(partitions, source), await self.layout()
+        if b"identity" not in found:
+            await self.put_missing(HOME, Table.LAYOUT, wanted)
+            found = wanted | await self.layout()
+        if RESTORING in found:
+            raise StoreError("a restore into the store has not finished: wait for it, or run it again")
         if found[b"source"] != wanted[b"source"]:
             raise StoreError(
                 f"the store holds offsets in {found[b'source'].decode()}, not {source}: use another prefix"
@@ -85,16 +89,20 @@ class Store(ABC):
         if found[b"partitions"] != wanted[b"partitions"]:
             raise StoreError(
                 f"the store was made for {int(found[b'partitions'])} partitions, and the responses now have "
-                f"{partitions}. Subjects would lose their state, so use a topic with the earlier count."
+                f"{partitions}. Subjects would lose their state, so move it by backup and restore."
             )
         self.identity = found[b"identity"].decode()
+
+    async def probe(self, partition: int) -> None:
+        """A write that changes nothing, and that a full or read-only server refuses."""
+        await self.put_missing(partition, Table.PROGRESS, {b"commits": b"0"})
 
     async def get(self, partition: int, table: Table, fields: Sequence[bytes]) -> list[bytes | None]:
         return (await self.read(partition, {table: fields}))[table]
 
     @abstractmethod
     async def claim(self, partition: int) -> Claim:
-        """Raises the partition's epoch, so that commits under any earlier claim fail."""
+        """Gives the partition a new epoch, so that commits under any earlier claim fail."""
 
     @abstractmethod
     async def commit(self, partition: int, epoch: int, number: int, changes: Commit) -> None:
@@ -130,6 +138,28 @@ class Store(ABC):
 
     @abstractmethod
     async def close(self) -> None: ...
+
+
+def check_format(what: str, found: int, known: int) -> None:
+    if found != known:
+        age, advice = (
+            ("a newer", "upgrade Ogive") if found > known else ("an older", "use the Ogive that wrote it")
+        )
+        raise StoreError(f"{what} has format {found}, {age} one than this Ogive's {known}: {advice}")
+
+
+def new_layout(partitions: int, source: str) -> dict[bytes, bytes]:
+    return {
+        b"format": b"%d" % FORMAT_VERSION,
+        b"partitions": b"%d" % partitions,
+        b"source": source.encode(),
+        b"identity": secrets.token_hex(4).encode(),
+    }
+
+
+def new_epoch() -> int:
+    """Not a count, since a store that lost its data would give an old claim's number out again."""
+    return secrets.randbits(62) + 1
 
 
 def claim_from(epoch: int, commits: bytes | None, offset: bytes | None, outbox: bytes | None) -> Claim:

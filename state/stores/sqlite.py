@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from ..format import StoreError
-from .base import Claim, Commit, FencedError, Store, Table, claim_from
+from .base import Claim, Commit, FencedError, Store, Table, claim_from, new_epoch
 
 Result = TypeVar("Result")
 
@@ -73,10 +73,8 @@ class SqliteStore(Store):
 
     async def claim(self, partition: int) -> Claim:
         def work() -> Claim:
-            earlier, *progress = self._get(
-                partition, Table.PROGRESS, (b"epoch", b"commits", b"offset", b"outbox")
-            )
-            epoch = int(earlier or 0) + 1
+            progress = self._get(partition, Table.PROGRESS, (b"commits", b"offset", b"outbox"))
+            epoch = new_epoch()
             self._put(partition, Table.PROGRESS, {b"epoch": b"%d" % epoch})
             return claim_from(epoch, *progress)
 

@@ -1,7 +1,9 @@
 """The client over Kafka."""
 
+import asyncio
 from collections import defaultdict, deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
 from time import monotonic
@@ -13,6 +15,7 @@ from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
 from ..events import Rejection, Response
+from ..kafka.security import KafkaSecurity
 from ..outputs import Alert, Decision
 from .encoding import encode, with_id
 
@@ -27,8 +30,8 @@ RECORDS_IN_FLIGHT = 5_000
 class KafkaClient:
     """Writes responses to the service's topics, and reads what it makes of them.
 
-    `options` go to kafka-python's producer and consumers alike, such as `security_protocol`. Whatever
-    fails in Kafka raises `ConnectionError`.
+    `security` gives TLS and SASL, and is tried at once. `options` go to kafka-python's producer and
+    consumers alike. Whatever fails in Kafka raises `ConnectionError`.
 
     The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They
     begin at `start`, or where their `group` left off, and end after `idle` seconds without a record, if
@@ -45,8 +48,12 @@ class KafkaClient:
         alerts_topic: str = "ogive.alerts",
         rejected_topic: str = "ogive.rejected",
         timeout: float = 10,
+        security: KafkaSecurity | None = None,
         **options: Any,
     ) -> None:
+        if security and security.protocol != "PLAINTEXT":
+            _check_access(hosts, security, timeout)
+            options = security.client_options() | options
         self.hosts = hosts
         self.responses_topic, self.decisions_topic = responses_topic, decisions_topic
         self.alerts_topic, self.rejected_topic = alerts_topic, rejected_topic
@@ -207,6 +214,13 @@ class RecentValues:
             self._older, self._newer = self._newer, set()
         self._newer.add(digest)
         return True
+
+
+def _check_access(hosts: str, security: KafkaSecurity, seconds: float) -> None:
+    from ..kafka.access import check_access
+
+    with ThreadPoolExecutor(1) as thread:  # the caller may have a loop running
+        thread.submit(asyncio.run, check_access(hosts, security, seconds)).result()
 
 
 def _confirm(delivery: Any) -> None:

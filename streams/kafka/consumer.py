@@ -67,6 +67,7 @@ def kafka_app(settings: Settings) -> App:
                 session_timeout_ms=int(settings.session_timeout * 1000),
                 heartbeat_interval_ms=int(settings.session_timeout * 100),
                 metadata_max_age_ms=30_000,
+                **settings.kafka_security.client_options(),
             )
 
         async def on_thread_stop(self) -> None:
@@ -101,7 +102,13 @@ def kafka_app(settings: Settings) -> App:
         pass
 
     Transport.Consumer = Consumer
-    app = faust_app(settings.group, reads_kafka=True, TableManager=_NoTables, stream_wait_empty=False)
+    app = faust_app(
+        settings.group,
+        reads_kafka=True,
+        TableManager=_NoTables,
+        stream_wait_empty=False,
+        **settings.kafka_security.faust_options(),
+    )
     app.transport = Transport(app.conf.broker, app)
     app.topics.add(app.topic(settings.responses_topic, acks=False))
     return app

@@ -129,6 +129,7 @@ class KafkaTransport:
                     client_id="ogive",
                     enable_idempotence=True,
                     max_batch_size=_BATCH_BYTES,
+                    **self._settings.kafka_security.client_options(),
                 )
                 try:
                     await producer.start()

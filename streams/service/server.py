@@ -19,6 +19,7 @@ from .delivery import Alertmanager, Webhook
 from .embedded import EmbeddedTransport
 from .expiry import expire_idle_subjects
 from .forecasts import ForecastRoutes
+from .guard import Guard
 from .health import HealthRoutes
 from .home import HomeRoutes
 from .http import application
@@ -28,6 +29,7 @@ from .protocols import ProtocolRoutes
 from .queries import Queries
 from .routes import Routes
 from .scales import bank_in
+from .skill_survey import SkillSurvey
 from .smoother import Smoother
 from .watchlist import WatchList
 from .worker import Worker
@@ -43,6 +45,7 @@ _SMOOTHING_REST = 4  # seconds of rest for each second of smoothing, while respo
 @asynccontextmanager
 async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
     """Runs the service in a `with` block, from when it is ready. The task ends only if the service fails."""
+    Guard(settings)  # refuses unsafe settings before anything listens
     async with AsyncExitStack() as stack:
         for name in ["", *settings.scales]:
             if file := settings.of_scale(name).bank:
@@ -92,6 +95,7 @@ async def _open(settings: Settings, stack: AsyncExitStack) -> tuple[Store, Trans
     stack.push_async_callback(store.close)
     stack.push_async_callback(transport.close)
     await transport.open()
+    await store.connect()
     await store.open(transport.partitions, settings.responses_topic)
     return store, transport
 
@@ -152,7 +156,17 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         return _ROUND_SECONDS
 
     solve, watch = Arbiter(worker, curator).solve, WatchList(worker, queries).refresh
-    return [merge, solve, refresh, smooth, close_runs, expire, watch, tidy]
+    return [
+        merge,
+        solve,
+        refresh,
+        smooth,
+        close_runs,
+        expire,
+        watch,
+        SkillSurvey(worker, queries).refresh,
+        tidy,
+    ]
 
 
 def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:

@@ -32,6 +32,8 @@ class Worker:
         self.metrics.stale_posteriors = lambda: sum(len(each.stale) for each in self.partitions.values())
         self.metrics.undelivered = lambda: sum(len(each.undelivered) for each in self.partitions.values())
         self.metrics.firing = self._firing_alerts
+        self.metrics.partitions, self.metrics.claimed = transport.partitions, lambda: list(self.partitions)
+        self.metrics.is_reading = lambda: transport.is_reading
 
     async def claim(self, number: int) -> Partition:
         """The partition, claimed anew unless this worker's claim on it stands."""

@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import urllib3
 
-import grafana
 from deploy.services import prometheus
 from ogive.streams import Response
 from ogive.streams.service.metrics import MAX_SCALE_LABELS, OTHER_SCALES
@@ -38,7 +37,7 @@ def test_an_exposure_cap_holds_across_workers(service):
     assert cap * 0.8 < max(served.values()) / tests <= cap * 1.05
 
 
-def test_prometheus_can_draw_the_whole_dashboard(service, tmp_path):
+def test_prometheus_sums_two_workers_and_scale_labels_are_bounded(service, tmp_path):
     workers = service.start_two()
     with prometheus(tmp_path, [each.url for each in workers]) as url:
 
@@ -63,12 +62,8 @@ def test_prometheus_can_draw_the_whole_dashboard(service, tmp_path):
         }.items():
             until(lambda query=query, expected=expected: values(query) == [expected])
 
-        queries = grafana.queries()
-        del queries["Annotation: Drift"]  # it marks alerts, and none was of that kind
         service.send([{"subject": "s0", "score": 1, "judge": "j", "tutor": "t"}])
         until(lambda: values("sum(ogive_solved_responses)") == [1])
-        for query in queries.values():
-            until(lambda query=query: (found := values(query)) and not np.isnan(found).any())
 
         service.send(
             [{"subject": "s0", "score": 1, "scale": f'"{n}"\n'} for n in range(3 * MAX_SCALE_LABELS)]

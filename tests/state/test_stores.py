@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 from random import Random
+from unittest.mock import ANY
 
 import pytest
 from redis import Redis
@@ -19,6 +20,7 @@ class Blocking:
 
     def __init__(self, make, run):
         self._make, self._run, self.store = make, run, make()
+        self.connect()
 
     def __getattr__(self, name):
         return lambda *arguments: self._run(getattr(self.store, name)(*arguments))
@@ -32,6 +34,7 @@ class Blocking:
     def reopen(self):
         self.close()
         self.store = self._make()
+        self.connect()
 
 
 @pytest.fixture
@@ -40,10 +43,11 @@ def run():
         yield runner.run
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", "redis", "cluster"])
 def store(request, tmp_path, run):
-    if request.param == "redis":
-        url, prefix = request.getfixturevalue("redis_url"), secrets.token_hex(4)
+    if request.param != "sqlite":
+        fixture, prefix = request.getfixturevalue, secrets.token_hex(4)
+        url = fixture("redis_url") if request.param == "redis" else fixture("cluster_urls")[0]
         store = Blocking(lambda: RedisStore(url, prefix), run)
     else:
         store = Blocking(lambda: SqliteStore(tmp_path / "new" / "store.sqlite"), run)
@@ -59,22 +63,23 @@ def changes(puts=(), drops=(), table=Table.SUBJECTS):
 
 
 def test_a_claim_finds_what_the_last_commit_left(store):
-    assert store.claim(3) == Claim(epoch=1, commits=0, offset=None, outbox=None)
+    first = store.claim(3)
+    assert first == Claim(first.epoch, commits=0, offset=None, outbox=None)
     commit = changes({b"a\xff\x00": b"\x00\xfe", b"empty": b""})
     commit.puts[Table.PROGRESS] = {b"offset": b"0", b"outbox": b"letters"}
-    store.commit(3, 1, 1, commit)
+    store.commit(3, first.epoch, 1, commit)
     store.reopen()
-    assert store.claim(3) == Claim(epoch=2, commits=1, offset=0, outbox=b"letters")
+    assert store.claim(3) == Claim(ANY, commits=1, offset=0, outbox=b"letters")
     assert store.get(3, Table.SUBJECTS, [b"empty", b"absent", b"a\xff\x00"]) == [b"", None, b"\x00\xfe"]
     assert store.read_all(2, Table.SUBJECTS) == store.read_all(3, Table.PAGES) == {}
 
 
 def test_a_later_claim_fences_an_earlier_one(store):
-    stale, _ = store.claim(0), store.claim(1)
+    stale, other = store.claim(0), store.claim(1)
     store.claim(0)
     with pytest.raises(FencedError):
         store.commit(0, stale.epoch, 1, changes({b"a": b"stale"}))
-    store.commit(1, 1, 1, changes({b"a": b"kept"}))
+    store.commit(1, other.epoch, 1, changes({b"a": b"kept"}))
     assert [store.get(each, Table.SUBJECTS, [b"a"]) for each in (0, 1)] == [[None], [b"kept"]]
 
 
@@ -146,7 +151,7 @@ def test_a_store_keeps_its_identity_and_refuses_another_layout(store):
     with pytest.raises(StoreError, match="offsets in answers, not grades"):
         store.open(4, "grades")
     store.commit(HOME, store.claim(HOME).epoch, 1, changes({b"format": b"999"}, table=Table.LAYOUT))
-    with pytest.raises(StoreError, match="format 999"):
+    with pytest.raises(StoreError, match=r"format 999, a newer one.*upgrade Ogive"):
         store.open(4, "answers")
 
 
@@ -160,15 +165,52 @@ def test_a_file_serves_one_service_at_a_time(tmp_path, run):
 def test_a_full_redis_refuses_a_commit_whole_and_one_that_evicts_is_refused(tmp_path, run):
     with redis(tmp_path) as url, Redis.from_url(url) as admin:
         store = Blocking(lambda: RedisStore(url, "full"), run)
-        store.commit(0, store.claim(0).epoch, 1, changes({b"a": b"1"}))
+        store.commit(0, epoch := store.claim(0).epoch, 1, changes({b"a": b"1"}))
+        store.probe(0)
         admin.config_set("maxmemory", 1)
         with pytest.raises(OSError, match="maxmemory"):
-            store.commit(0, 1, 2, changes({b"b": b"2"}, drops=[b"a"]))
+            store.probe(0)
+        with pytest.raises(OSError, match="maxmemory"):
+            store.commit(0, epoch, 2, changes({b"b": b"2"}, drops=[b"a"]))
         admin.config_set("maxmemory", 10**9, "maxmemory-policy", "allkeys-lru")
         assert (store.read_all(0, Table.SUBJECTS), store.claim(0).commits) == ({b"a": b"1"}, 1)
         with pytest.raises(StoreError, match="noeviction"):
-            store.open(1, "answers")
+            store.connect()
         store.close()
+
+
+def test_eviction_is_found_out_from_whichever_command_is_allowed(tmp_path, run, caplog):
+    evicting = "--maxmemory", "1gb", "--maxmemory-policy", "allkeys-lfu"
+    with redis(tmp_path, None, *evicting) as url, Redis.from_url(url) as admin:
+        store = RedisStore(url, "hidden")
+        for rules in (["-config"], ["+config", "-info"]):
+            admin.execute_command("ACL", "SETUSER", "default", *rules)
+            with pytest.raises(StoreError, match="allkeys-lfu"):
+                run(store.connect())
+        admin.execute_command("ACL", "SETUSER", "default", "-config")
+        run(store.connect())
+        assert "hides INFO and CONFIG" in caplog.text
+        run(store.close())
+
+
+def test_one_evicting_primary_is_enough_to_refuse_a_cluster(cluster_urls, run):
+    store = RedisStore(cluster_urls[0], "evicting")
+    with Redis.from_url(cluster_urls[2]) as admin:
+        admin.config_set("maxmemory", 10**9, "maxmemory-policy", "allkeys-lru")
+        try:
+            with pytest.raises(StoreError, match="noeviction"):
+                run(store.connect())
+        finally:
+            admin.config_set("maxmemory", 0, "maxmemory-policy", "noeviction")
+            run(store.close())
+
+
+def test_a_claim_from_before_a_loss_of_data_stays_fenced(store):
+    stale = store.claim(0)
+    store.drop(0, Table.PROGRESS, list(store.read_all(0, Table.PROGRESS)))
+    store.claim(0)
+    with pytest.raises(FencedError):
+        store.commit(0, stale.epoch, 1, changes({b"a": b"stale"}))
 
 
 def test_no_copy_of_an_erased_subject_stays_in_sqlites_pages(tmp_path):
