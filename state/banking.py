@@ -11,28 +11,31 @@ from ..models.likelihood import SCORE_TYPES
 from .scale import Scale
 
 _FLATTEST_EXPORTED = 0.05  # b = -easiness / a runs off as a learned slope passes through zero
+_LEAST_VARIANCE = 1e-8  # evidence is merged as precisions, which must stay finite
 
 
 def load_bank(scale: Scale, bank: Bank) -> None:
     """Makes these the items that are served.
 
     An item that leaves keeps its parameters, for answers still on their way. One that is listed without
-    parameters keeps what was learned of it.
+    parameters, or with a prior, keeps what was learned of it.
     """
     scale.add_items([name for name in bank.items if name not in scale.items.rows], ())
     rows = np.array([scale.items.rows[name] for name in bank.items], np.int64)
-    fixed, terms, supplied = scale.fixed[rows], scale.items.terms[rows], np.isfinite(bank.b)
+    fixed, terms, supplied = scale.fixed[rows], scale.items.terms[rows], bank.is_calibrated
     starts_afresh = ~supplied & (fixed["supplied"] | (terms["responses"] == 0))
     terms["easiness"][starts_afresh], terms["slope"][starts_afresh], _ = ITEM_PRIOR
     slope = np.nan_to_num(bank.a, nan=1.0)
     terms["slope"]["mean"][supplied | starts_afresh] = slope[supplied | starts_afresh]
+    takes_prior = starts_afresh & bank.is_predicted
     if supplied.any():  # a new item is taken to be about as steep as the calibrated ones
-        terms["slope"]["mean"][starts_afresh & (slope == 1.0)] = slope[supplied].mean()
+        terms["slope"]["mean"][starts_afresh & ~takes_prior & (slope == 1.0)] = slope[supplied].mean()
         terms["slope"]["variance"][starts_afresh] += slope[supplied].var()
     terms["easiness"]["mean"][supplied] = -(slope * bank.b)[supplied]
     terms["easiness"]["variance"][supplied] = terms["slope"]["variance"][supplied] = 0.0
 
     fixed["listed"], fixed["supplied"] = True, supplied
+    fixed["predicted"] = bank.is_predicted | (fixed["predicted"] & ~supplied & ~starts_afresh)
     fixed["skill_set"] = [scale.skill_set(skills) for skills in bank.skills]
     fixed["guess"], fixed["slip"] = bank.guess, bank.slip
     fixed["score_type"] = [SCORE_TYPES[kind] for kind in bank.score_types]
@@ -42,13 +45,27 @@ def load_bank(scale: Scale, bank: Bank) -> None:
 
     scale.fixed["listed"], scale.kept_items = False, 0
     scale.fixed[rows], scale.items.terms[rows] = fixed, terms
+    _start_from_priors(scale, rows[takes_prior], bank, takes_prior)
     scale.fitted["bank_version"] += 1
     scale.fitted["edition"] += 1
     scale.fitted["refitted_at"] = 0
 
 
+def _start_from_priors(scale: Scale, rows: Array, bank: Bank, chosen: Array) -> None:
+    """A learned item's easiness is net of what the scale's intercept and its skills already give it."""
+    easiness, slope = scale.items.terms["easiness"], scale.items.terms["slope"]
+    a, a_sd = slope["mean"][rows], bank.a_sd[chosen]
+    easiness["mean"][rows] = -a * (bank.b[chosen] + scale.pooled_easiness(rows))
+    easiness["variance"][rows] = np.maximum(np.square(a * bank.b_sd[chosen]), _LEAST_VARIANCE)
+    variance = np.where(np.isnan(a_sd), slope["variance"][rows], np.square(a_sd))
+    slope["variance"][rows] = np.maximum(variance, _LEAST_VARIANCE)
+
+
 def as_bank(scale: Scale) -> tuple[Bank, dict[str, Any]]:
-    """The items as they are now known, and further columns: responses, standard errors and flags."""
+    """The items as they are now known, and further columns: responses, standard errors and flags.
+
+    A predicted item leaves as a prior again, which holds what has been learned of it since.
+    """
     known = scale.fixed[: len(scale.items)]
     rows = np.flatnonzero(known["listed"] | (~known["supplied"] & (known["key"] != 0)))
     fixed, terms = scale.fixed[rows], scale.items.terms[rows]
@@ -62,22 +79,24 @@ def as_bank(scale: Scale) -> tuple[Bank, dict[str, Any]]:
         name: _stated_or_learned(fixed, name, scale.fitted["noise"][name][0]) for name in ("guess", "slip")
     }
     kinds = list(SCORE_TYPES)
+    a_se, b_se = np.sqrt(terms["slope"]["variance"]), np.sqrt(terms["easiness"]["variance"]) / abs(divisor)
     bank = Bank.of(
         [scale.items.names[row] for row in rows],
         a=a,
-        b=np.where(fixed["supplied"] | (terms["responses"] > 0), b, np.nan),
+        b=np.where(fixed["supplied"] | fixed["predicted"] | (terms["responses"] > 0), b, np.nan),
         guess=rates["guess"],
         slip=rates["slip"],
         thresholds=b[:, None] + cuts / divisor[:, None],
         skills=[scale.skill_sets[number] for number in fixed["skill_set"]],
         score_types=[kinds[kind] for kind in fixed["score_type"]],
+        a_sd=np.where(fixed["predicted"], a_se, np.nan),
+        b_sd=np.where(fixed["predicted"], b_se, np.nan),
     )
-    a_se = np.sqrt(terms["slope"]["variance"])
     is_reversed = ~fixed["supplied"] & (slope < -2 * a_se)
     return bank, {
         "responses": terms["responses"].astype(np.int64),
         "a_se": a_se,
-        "b_se": np.sqrt(terms["easiness"]["variance"]) / abs(divisor),
+        "b_se": b_se,
         "flags": ["reversed_key" if flagged else None for flagged in is_reversed.tolist()],
     }
 
