@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .terminal import Config, MaxScore, Metric, MinScore, overrides_of, reporting_bad_input
+from .terminal import Config, MaxScore, Metric, MinScore, client_for, overrides_of, reporting_bad_input
 
 if TYPE_CHECKING:
     from ..streams.evals import Run
@@ -71,13 +71,13 @@ def compare(
         from ..streams.evals.wording import as_markdown, as_text
 
         chosen: dict[str, Any] = overrides_of(scale=scale, subject=subject, version=version, step=step)
-        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         if url is not None:
-            if files or reading or chosen.keys() - {"scale", "subject"}:
+            if files or reading.keys() - {"mapping"} or chosen.keys() - {"scale", "subject"}:
                 raise ValueError(
                     "with --url, only --subject and --scale choose the runs, and no file is read"
                 )
-            runs = _from_service(url, old, new, subject, scale or "default")
+            runs = _from_service(url, old, new, subject, scale or "default", config)
         elif files:
             runs = evals.find_runs(files, old, new, reading, **chosen)
         else:
@@ -120,13 +120,15 @@ def _existing(*names: str) -> list[Path]:
     return [Path(name) for name in names]
 
 
-def _from_service(url: str, old: str, new: str, subject: str | None, scale: str) -> list["Run"]:
-    from ..streams.client import Client
+def _from_service(
+    url: str, old: str, new: str, subject: str | None, scale: str, config: Path | None
+) -> list["Run"]:
     from ..streams.evals import service_run
+    from ..streams.settings import load_settings
 
     if subject is None:
         raise ValueError("--url needs --subject, to say whose versions these are")
-    with Client(url) as client:
+    with client_for(load_settings(config=config, url=url)) as client:
         return [service_run(client, subject, version, scale) for version in (old, new)]
 
 

@@ -18,6 +18,7 @@ from .terminal import (
     Step,
     Subject,
     Version,
+    client_for,
     err,
     out,
     overrides_of,
@@ -55,6 +56,7 @@ def send(
     gc.set_threshold(200_000)  # the producer makes a future for each record; collecting often costs an eighth
     with reporting_bad_input(), _connect(url, kafka, config) as client:
         overrides = overrides_of(
+            config,
             subject=subject,
             version=version,
             step=step,
@@ -71,15 +73,19 @@ def send(
 
 
 def _connect(url: str | None, kafka: str | None, config: Path | None) -> "Client | KafkaClient":
-    from ..streams.client import Client, KafkaClient
+    from ..streams.client import KafkaClient
     from ..streams.settings import load_settings
 
     if url and kafka:
         raise ValueError("give --url or --kafka, not both")
     settings = load_settings(config=config, url=url, kafka=kafka)
     if settings.kafka and not url:
-        return KafkaClient(settings.kafka, responses_topic=settings.responses_topic)
-    return Client(settings.public_url)
+        return KafkaClient(
+            settings.kafka,
+            responses_topic=settings.responses_topic,
+            security=settings.kafka_security,
+        )
+    return client_for(settings)
 
 
 def _follow(file: Path, chunks: "Iterable[Sent]") -> int:

@@ -7,6 +7,7 @@ import typer
 
 from .terminal import (
     BankFile,
+    Config,
     MaxScore,
     Metric,
     MinScore,
@@ -37,6 +38,7 @@ def subset(
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Pick the fixed items that best predict the full score, from earlier runs or a bank."""
     import polars as pl
@@ -45,7 +47,7 @@ def subset(
 
     with reporting_bad_input(), waiting():
         check_targets([target], [*(earlier or []), bank])
-        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         benchmark = _benchmark(earlier, bank, reading, scale)
         write_csv(pl.DataFrame({"item": benchmark.subset(size)}), target or typer.get_binary_stream("stdout"))
         err.print(f"picked {size:,} of {len(benchmark.items):,} items")
@@ -68,6 +70,7 @@ def estimate(
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Estimate the score on a whole benchmark from a run of some of its items."""
     import msgspec
@@ -75,7 +78,7 @@ def estimate(
     from ..streams.evals import read_run
 
     with reporting_bad_input(), waiting():
-        reading = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         found = read_run(run, reading, scale=scale, subject=subject, version=version, step=step)
         benchmark = _benchmark(earlier, bank, reading, scale)
         result = benchmark.estimate(dict(found.items["item", "score"].rows()))

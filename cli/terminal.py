@@ -13,7 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
+    from ..streams.client import Client
     from ..streams.files import RunInfo
+    from ..streams.settings import Settings
 
 # Names come from users' data, so nothing printed is read as markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
@@ -23,6 +25,7 @@ Files = Annotated[
     list[Path],
     typer.Argument(
         help="Responses in CSV, TSV, JSON Lines or Parquet, gzipped or not;"
+        " xAPI statements, Caliper events, or exports of ASSISTments or DataShop;"
         " or logs of lm-eval, Inspect, HELM or promptfoo, or folders of them."
     ),
 ]
@@ -40,11 +43,24 @@ MinScore = Annotated[float | None, _reading(help="The lowest score, for every ro
 MaxScore = Annotated[float | None, _reading(help="The highest score, for every row.")]
 
 
-def overrides_of(**flags: str | float | None) -> dict[str, str | float]:
-    """The flags that were given, as the readers of files take them."""
+def overrides_of(config: Path | None = None, /, **flags: str | float | None) -> dict[str, Any]:
+    """The flags that were given, and the mapping in the settings file, as the readers of files take them."""
     if empty := [name for name, value in flags.items() if value == ""]:
         raise ValueError(f"--{empty[0]} is empty")
-    return {name: value for name, value in flags.items() if value is not None}
+    given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
+    if config:
+        from ..streams.settings import load_settings
+
+        if mapping := load_settings(config=config).mapping:
+            given["mapping"] = mapping
+    return given
+
+
+def client_for(settings: "Settings") -> "Client":
+    """A client of the service at the settings' `url`, with their `token`."""
+    from ..streams.client import Client
+
+    return Client(settings.public_url, token=settings.token.get_secret_value() if settings.token else None)
 
 
 def telling_runs() -> Callable[["RunInfo"], None]:

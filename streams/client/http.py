@@ -1,5 +1,7 @@
 """The client over HTTP."""
 
+import os
+import re
 from collections.abc import Iterable, Iterator
 from typing import Self
 from urllib.parse import quote, urlencode
@@ -40,13 +42,24 @@ class Client:
     A request is tried again, up to `retries` times, if the connection fails or the service is busy. That
     never counts a response twice, because each one is sent with an id. What the service refuses raises
     `RefusedError`; a service that fails or stays out of reach raises `ConnectionError`.
+
+    `token` goes with every request. Without one it is the variable `OGIVE_TOKEN`, if that is set.
     """
 
-    def __init__(self, url: str = "http://127.0.0.1:8000", *, timeout: float = 60, retries: int = 7) -> None:
+    def __init__(
+        self,
+        url: str = "http://127.0.0.1:8000",
+        *,
+        token: str | None = None,
+        timeout: float = 60,
+        retries: int = 7,
+    ) -> None:
+        if "@" in url:  # first, because every other error shows the address
+            raise ValueError("the service's address may hold no password: give it as `token` or OGIVE_TOKEN")
         address = urllib3.util.parse_url(url if "://" in url else f"http://{url}")
         if address.scheme not in ("http", "https") or not address.host:
             raise ValueError(f"{url!r} is not an HTTP address, such as http://127.0.0.1:8000")
-        self.url = address._replace(auth=None).url.rstrip("/")
+        self.url = address.url.rstrip("/")
         self._root = (address.path or "").rstrip("/")
         retry = urllib3.Retry(
             retries,
@@ -56,7 +69,7 @@ class Client:
             backoff_factor=0.1,
             raise_on_status=False,
         )
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json"} | _authorization(token)
         self._pool = urllib3.connection_from_url(
             self.url, maxsize=32, timeout=timeout, retries=retry, headers=headers
         )
@@ -163,6 +176,13 @@ class Client:
             raise ConnectionError(problem.error)
         index = None if problem.index is None else first_index + problem.index
         raise RefusedError(problem.error, reply.status, problem.cause, problem.field, index)
+
+
+def _authorization(token: str | None) -> dict[str, str]:
+    secret = (os.environ.get("OGIVE_TOKEN", "") if token is None else token).strip()
+    if not re.fullmatch("[!-~]*", secret):  # http.client's own refusal would quote it
+        raise ValueError("a token has only ASCII characters, and no spaces")
+    return {"Authorization": f"Bearer {secret}"} if secret else {}
 
 
 def _requests_of(responses: Iterable[bytes]) -> Iterator[list[bytes]]:

@@ -7,6 +7,7 @@ from jinja2 import Environment
 
 from .http import route
 from .queries import Queries
+from .stored_alerts import find_alerts
 
 
 class HomeRoutes:
@@ -19,6 +20,9 @@ class HomeRoutes:
         template = Environment(autoescape=True).from_string(
             files(__package__).joinpath("home.html").read_text("utf-8")
         )
-        scales, alerts = await self._queries.scales(), await self._queries.alerts()
+        scales, alerts = (
+            await self._queries.scales(),
+            await find_alerts(self._queries._worker, lambda _: True, 20),
+        )
         page = template.render(scales=scales, alerts=alerts[:20], routes=[])
         return web.Response(text=page, content_type="text/html")

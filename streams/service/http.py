@@ -1,26 +1,33 @@
 """The HTTP plumbing: typed queries, errors as JSON, and the OpenAPI description."""
 
 import logging
-import re
 from collections.abc import Awaitable, Callable, Iterable
 from importlib.metadata import version
-from ipaddress import ip_address
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
 from aiohttp.typedefs import Handler
 from msgspec import Struct
-from yarl import URL
 
 from ...state.format import StoreError
-from ..access import Right
+from ..access import ForbiddenError, Grant, Right, UnknownTokenError
 from ..events import MAX_REQUEST_BYTES, InvalidResponseError, Problem, explain_invalid
 from ..settings import Settings
 from .exchange import BusyError
+from .guard import Guard, grant_of
 from .queries import NotFoundError
 
 log = logging.getLogger("Ogive")
+
+_PRIVATE = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
 
 Method = TypeVar("Method", bound=Callable[..., Awaitable[web.Response]])
 
@@ -31,7 +38,11 @@ class RefusalError(Exception):
 
 
 class Route(NamedTuple):
-    """`body` and `result` are a type that travels as JSON, or the name of another media type."""
+    """`body` and `result` are a type that travels as JSON, or the name of another media type.
+
+    A token for some scales gets in only if the query's `scale` is one of them. Where it names none, the
+    route must send, through `submit`, or say that it `minds_scales`: that it keeps to `grant_of(request)`.
+    """
 
     method: str
     path: str
@@ -41,10 +52,15 @@ class Route(NamedTuple):
     result: Any
     status: int
     right: Right | None  # None: open to all
+    minds_scales: bool
+    headers: tuple[tuple[str, str], ...]  # of every reply, refusals too
 
     @property
     def summary(self) -> str:
         return self.handler.__doc__ or ""
+
+
+_ROUTE = web.RequestKey("route", Route)
 
 
 def route(
@@ -56,9 +72,12 @@ def route(
     result: Any = None,
     status: int = 200,
     right: Right | None = "read",
+    minds_scales: bool = False,
+    headers: tuple[tuple[str, str], ...] = (),
 ) -> Callable[[Method], Method]:
     def mark(handler: Method) -> Method:
-        handler.route = Route(method, path, handler, query, body, result, status, right)  # type: ignore[attr-defined]
+        found = Route(method, path, handler, query, body, result, status, right, minds_scales, headers)
+        handler.route = found  # type: ignore[attr-defined]
         return handler
 
     return mark
@@ -72,6 +91,9 @@ def refusal(status: int, problem: Problem) -> web.Response:
     reply = json_reply(problem, status)
     if status in (429, 503):
         reply.headers["Retry-After"] = "1"
+    if status == 401:  # at Basic a browser asks its user
+        reply.headers.add("WWW-Authenticate", 'Basic realm="Ogive"')
+        reply.headers.add("WWW-Authenticate", 'Bearer realm="Ogive"')
     return reply
 
 
@@ -83,48 +105,45 @@ def application(owners: Iterable[object], settings: Settings) -> web.Application
         for member in vars(type(owner)).values()
         if hasattr(member, "route")
     }
-    own_names = {"localhost", URL(settings.public_url).host} if _is_loopback(settings.host) else None
+    guard = Guard(settings)
 
     @web.middleware
-    async def guard(request: web.Request, handler: Handler) -> web.StreamResponse:
-        if problem := _foreign_page(request, own_names):
-            return refusal(403, Problem(problem))
-        return await _explaining_errors(request, handler)
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        guard.check_origin(request)
+        return await handler(request)
 
     async def describe(_: web.Request) -> web.Response:
         return json_reply(openapi(list(routes)))
 
-    app = web.Application(middlewares=[guard], client_max_size=MAX_REQUEST_BYTES)
+    app = web.Application(middlewares=[_explaining_errors, guarded], client_max_size=MAX_REQUEST_BYTES)
+    app.on_response_prepare.append(_add_headers)
+    server_logger.addFilter(_is_well_formed)
     for each, owner in routes.items():
         # By default a part of the path could not hold braces, which ids may.
-        app.router.add_route(each.method, each.path.replace("}", ":[^/]+}"), _bound(owner, each))
+        app.router.add_route(each.method, each.path.replace("}", ":[^/]+}"), _bound(owner, each, guard))
     app.router.add_get("/openapi.json", describe)
     return app
 
 
-def _is_loopback(host: str | None) -> bool:
-    try:
-        return host == "localhost" or ip_address(host or "").is_loopback
-    except ValueError:
-        return False
+async def _add_headers(request: web.Request, reply: web.StreamResponse) -> None:
+    reply.headers.update(_PRIVATE | dict(request[_ROUTE].headers if _ROUTE in request else ()))
 
 
-def _foreign_page(request: web.Request, own_names: set[str | None] | None) -> str | None:
-    """Any page in a browser can reach loopback, directly or under a name that it points there."""
-    origin = request.headers.get("Origin")
-    if origin is not None and origin.partition("://")[2] != request.host:
-        return "pages from other origins may not use this service"
-    name = re.sub(r":\d*$", "", request.host).strip("[]").lower()
-    if own_names and name not in own_names and not _is_loopback(name):
-        return f"this service does not answer to the name {name!r}; set `url` to allow it"
-    return None
+def _is_well_formed(record: logging.LogRecord) -> bool:
+    """aiohttp would log the line at which a request is malformed, and that line may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
 
 
+@web.middleware
 async def _explaining_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
     try:
         return await handler(request)
     except RefusalError as error:
         return refusal(error.status, error.problem)
+    except UnknownTokenError as error:
+        return refusal(401, Problem(str(error)))
+    except ForbiddenError as error:
+        return refusal(403, Problem(str(error)))
     except web.HTTPRequestEntityTooLarge:
         return refusal(413, Problem(f"a request may have {MAX_REQUEST_BYTES:,} bytes", "too_large"))
     except web.HTTPClientError as error:
@@ -151,10 +170,13 @@ async def _explaining_errors(request: web.Request, handler: Handler) -> web.Stre
         return refusal(500, Problem("the service failed; its log has the cause"))
 
 
-def _bound(owner: object, each: Route) -> Handler:
+def _bound(owner: object, each: Route, guard: Guard) -> Handler:
     lists = {name for name, schema, _ in _parameters(each) if "array" in repr(schema)}
 
     async def handle(request: web.Request) -> web.Response:
+        request[_ROUTE] = each
+        if each.right:
+            guard.admit(request, each.right)
         given = {
             name: request.query.getall(name) if name in lists else request.query[name]
             for name in request.query
@@ -163,14 +185,23 @@ def _bound(owner: object, each: Route) -> Handler:
             query = each.query and msgspec.convert({**given, **request.match_info}, each.query, strict=False)
         except msgspec.ValidationError as error:
             raise explain_invalid(error) from None
+        if each.right:
+            _check_scale(each, grant_of(request), getattr(query, "scale", None))
         return await each.handler(owner, request, query)
 
     return handle
 
 
+def _check_scale(each: Route, grant: Grant, scale: str | None) -> None:
+    if scale is not None and not grant.covers(scale):
+        raise ForbiddenError(f"this token is not for the scale {scale!r}")
+    if scale is None and grant.scales is not None and not (each.minds_scales or each.right == "send"):
+        raise ForbiddenError(f"{each.path} needs a token for all scales")
+
+
 def _parameters(each: Route) -> Iterable[tuple[str, dict[str, Any], bool]]:
     for field in msgspec.structs.fields(each.query) if each.query else ():
-        yield field.name, msgspec.json.schema(field.type), field.required
+        yield field.encode_name, msgspec.json.schema(field.type), field.required
 
 
 def openapi(routes: list[Route]) -> dict[str, Any]:
@@ -188,11 +219,13 @@ def openapi(routes: list[Route]) -> dict[str, Any]:
             "content": {kind: {}} if type(kind) is str else {"application/json": {"schema": schemas[kind]}}
         }
 
+    schemes = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
     paths: dict[str, dict[str, Any]] = {}
     for each in routes:
         paths.setdefault(each.path, {})[each.method.lower()] = {
             "operationId": each.handler.__name__,
             "summary": each.summary,
+            "security": [{scheme: [each.right]} for scheme in schemes if each.right],
             "parameters": [
                 {
                     "name": name,
@@ -209,4 +242,5 @@ def openapi(routes: list[Route]) -> dict[str, Any]:
             },
         }
     info = {"title": "Ogive", "version": version("ogive")}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": {"schemas": components}}
+    shared = {"schemas": components, "securitySchemes": schemes}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": shared}

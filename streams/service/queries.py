@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ...models.bank import Bank
 from ...state.banking import as_bank
 from ...state.census import ability_quantiles
 from ...state.format import key_of
@@ -16,8 +17,10 @@ from ...state.packing import ITEMS, RESULTS, SITES, SKILLS, VERSIONS
 from ...state.panel import Panel
 from ...state.stores import HOME, Table
 from ...state.subjects import Subjects, subject_field
+from ..access import Grant
 from ..coupled.solving import adopt, solver_for
 from ..coupled.views import joint_posterior
+from ..explanatory import is_predictable
 from ..files import format_bank
 from ..outputs import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..run_history import may_be_one_pass
@@ -27,6 +30,7 @@ from ..views import at_joint_level, results_of, summary_of, trajectory_of
 from .curator import BankOrder
 from .exchange import ANSWER_SECONDS
 from .partition import decode_alert
+from .priors import uploaded_bank
 from .smoother import Smoother, job_of
 from .worker import Worker
 
@@ -67,7 +71,8 @@ class Queries:
         subjects, _ = await self._load(scale, subject, [ITEMS, SKILLS])
         return instrument.current_decision(subjects, subject, session, candidates)
 
-    async def subject(self, scale: str, subject: str) -> SubjectSummary:
+    async def subject(self, scale: str, subject: str, *, solves: bool = True) -> SubjectSummary:
+        """Unless it `solves`, a judged or paired subject is as the last joint solve left it."""
         subjects, slot = await self._load_history(scale, subject, [SKILLS, VERSIONS])
         instrument = await self._instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
@@ -76,7 +81,8 @@ class Queries:
             instrument = await self._complete(scale)
         decision = instrument.current_decision(subjects, subject, None, ())
         if subject in instrument.scale.panel.contenders.rows:
-            decision = at_joint_level(decision, joint_posterior(await self.panel(scale), subject))
+            panel = await self.panel(scale) if solves else instrument.scale.panel
+            decision = at_joint_level(decision, joint_posterior(panel, subject))
         return summary_of(decision, subjects, slot, instrument.scale)
 
     async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
@@ -125,21 +131,14 @@ class Queries:
                 while table and any(await self._store.get(partition, Table.EVIDENCE, list(table))):
                     await asyncio.sleep(0.1)
 
-    async def alerts(self) -> list[Alert]:
-        """The newest first."""
-        tables = await asyncio.gather(
-            *(self._store.read_all(each, Table.ALERTS) for each in self._partitions)
-        )
-        alerts = [decode_alert(value) for table in tables for value in table.values()]
-        return sorted(alerts, key=lambda alert: (alert.time or "", alert.sequence), reverse=True)
-
-    async def alert(self, alert_id: str) -> Alert:
+    async def alert(self, alert_id: str, grant: Grant) -> Alert:
+        """An alert on a scale outside the grant is as good as absent."""
         fields = [alert_id.encode()]
         for (found,) in await asyncio.gather(
             *(self._store.get(each, Table.ALERTS, fields) for each in self._partitions)
         ):
-            if found:
-                return decode_alert(found)
+            if found and grant.covers((alert := decode_alert(found)).scale):
+                return alert
         raise NotFoundError(f"there is no alert {alert_id!r}")
 
     async def scales(self) -> list[ScaleOverview]:
@@ -161,8 +160,11 @@ class Queries:
             raise NotFoundError(f"scale {scale!r} has no items")
         return await asyncio.to_thread(format_bank, bank, extra)
 
-    async def load_bank(self, scale: str, file: bytes) -> int:
+    async def load_bank(self, scale: str, file: bytes, bank: Bank) -> int:
         """Leaves a bank for the scales' owner, and returns its version once this worker serves from it."""
+        if is_predictable(bank):
+            learned, text_model = await self._worker.scales.complete(scale), self._worker.settings.text_model
+            file = await asyncio.to_thread(uploaded_bank, file, bank, learned, text_model)
         field = f"{time.time():.6f}-{secrets.token_hex(4)}".encode()
         await self._store.put_missing(
             HOME, Table.BANKS, {field: msgspec.msgpack.encode(BankOrder(scale, file))}

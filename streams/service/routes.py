@@ -7,7 +7,6 @@ import msgspec
 from aiohttp import web
 from msgspec import Meta, Raw, Struct
 
-from ..alerts import is_output_of
 from ..coupled.views import judges_in, leaderboard_of, tutors_in
 from ..events import (
     MAX_CANDIDATES,
@@ -28,9 +27,12 @@ from ..outputs import (
     Trajectory,
     TutorSummary,
 )
+from .expiry import redact_alerts
+from .guard import grant_of
 from .http import json_reply, route
 from .messages import Answer, Command
 from .queries import Queries
+from .stored_alerts import Heading, alerts_as_json
 from .submit import submit
 from .worker import Worker
 
@@ -118,12 +120,7 @@ class Routes:
         await self._queries.merged()
         reply = await self._command(Command("erase", scale, subject, is_contender=True))
         await self._queries.merged()
-        for alert in await self._queries.alerts():
-            is_listed = alert.basis == "ambiguous" and any(
-                is_output_of(each, subject) for each in alert.items
-            )
-            if is_listed and alert.scale == scale:
-                await self._command(Command("redact", scale, alert.name, alert.id, erased=subject))
+        await redact_alerts(self._worker, scale, [subject])
         await self._worker.store.scrub()
         return reply
 
@@ -137,19 +134,28 @@ class Routes:
         """How one version, or else the checkpoint at that step, did on each item."""
         return json_reply(await self._queries.results(query.scale, query.subject, query.version))
 
-    @route("GET", "/v1/alerts", query=AlertsQuery, result=list[Alert])
-    async def alerts(self, _: web.Request, query: AlertsQuery) -> web.Response:
+    @route("GET", "/v1/alerts", query=AlertsQuery, result=list[Alert], minds_scales=True)
+    async def alerts(self, request: web.Request, query: AlertsQuery) -> web.Response:
         """Stored alerts, the newest first."""
-        alerts = await self._queries.alerts()
-        for field in ("scale", "name", "kind", "status"):
-            if wanted := getattr(query, field):
-                alerts = [alert for alert in alerts if getattr(alert, field) == wanted]
-        return json_reply(alerts[: query.limit])
+        grant = grant_of(request)
 
-    @route("POST", "/v1/alerts/{id}/accept", query=OfAlert, result=Alert, right="administer")
-    async def accept(self, _: web.Request, query: OfAlert) -> web.Response:
+        def is_wanted(alert: Heading) -> bool:
+            return (
+                grant.covers(alert.scale)
+                and query.scale in (None, alert.scale)
+                and query.name in (None, alert.name)
+                and query.kind in (None, alert.kind)
+                and query.status in (None, alert.status)
+            )
+
+        return json_reply(list(map(Raw, await alerts_as_json(self._worker, is_wanted, query.limit))))
+
+    @route(
+        "POST", "/v1/alerts/{id}/accept", query=OfAlert, result=Alert, right="administer", minds_scales=True
+    )
+    async def accept(self, request: web.Request, query: OfAlert) -> web.Response:
         """Takes the level that raised the alert as the baseline."""
-        alert = await self._queries.alert(query.id)
+        alert = await self._queries.alert(query.id, grant_of(request))
         return await self._command(Command("accept", alert.scale, alert.name, alert.id))
 
     @route("GET", "/v1/scales/{scale}/judges", query=OfScale, result=list[JudgeSummary])
@@ -187,7 +193,7 @@ class Routes:
         file = await request.read()
         bank = await asyncio.to_thread(parse_bank, file)
         return json_reply(
-            LoadedBank(query.scale, len(bank), await self._queries.load_bank(query.scale, file))
+            LoadedBank(query.scale, len(bank), await self._queries.load_bank(query.scale, file, bank))
         )
 
     async def _command(self, command: Command) -> web.Response:

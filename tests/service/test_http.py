@@ -115,6 +115,12 @@ def test_one_bad_response_refuses_its_whole_array(worker, scale):
     assert worker.request("GET", f"/v1/scales/{scale}/subjects/a").status == 404
 
 
+def test_a_response_that_its_partition_rejects_is_named_by_its_place(client, scale):
+    with pytest.raises(RefusedError, match="response 1: could not be measured") as refusal:
+        client.send_many(Response(name, 1, scale=scale) for name in ("a", "poison", "b"))
+    assert (refusal.value.cause, refusal.value.index) == ("internal", 1)
+
+
 @pytest.mark.parametrize(
     ("request_line", "status", "field"),
     [
@@ -263,6 +269,7 @@ def test_erasure_leaves_nothing_in_the_store(running, client, scale):
 
     client.erase(name, scale)
     assert name.encode() not in service.stored()
+    until(lambda: name.encode() not in running[1].request("GET", "/metrics").data)
     assert (client.alerts(scale), client.subject("stays", scale).responses) == ([], 40)
     assert client.send(Response(name, 1, scale=scale)).sequence == 1
     assert client.trajectory(name, scale).sequence == 1

@@ -1,13 +1,12 @@
 """The HTTP client and `ogive send` against a real `ogive serve`."""
 
 import json
-import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from typer.testing import CliRunner
 
-from deploy.processes import answers_ok, free_ports, running
+from deploy.worker import worker
 from ogive.cli.main import app
 from ogive.streams import Client, RefusedError, Response
 from ogive.streams.events import MAX_RESPONSE_BYTES
@@ -15,21 +14,7 @@ from ogive.streams.events import MAX_RESPONSE_BYTES
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    folder, [port] = tmp_path_factory.mktemp("service"), free_ports(1)
-    command = [
-        sys.executable,
-        "-m",
-        "ogive.cli",
-        "serve",
-        "--port",
-        str(port),
-        "--data",
-        str(folder / "data"),
-    ]
-    with (
-        running(command, folder / "serve.log", lambda: answers_ok(port, "/readyz")),
-        Client(f"http://127.0.0.1:{port}") as client,
-    ):
+    with worker(tmp_path_factory.mktemp("service"), {}) as served, Client(served.url) as client:
         yield client
 
 
