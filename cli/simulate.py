@@ -1,4 +1,4 @@
-"""`ogive simulate`: compares ways of adaptive testing, on simulated or logged subjects."""
+"""`ogive simulate`: compares ways of adaptive testing, or generates subjects like those of a log."""
 
 from itertools import chain, product
 from pathlib import Path
@@ -16,9 +16,11 @@ if TYPE_CHECKING:
 _METHODS, _SUBJECTS = "Methods", "Subjects"
 _SHOWN_STEPS = (5, 10, 20)
 _FEW_SUBJECTS = 30
+_GENERATING = ("files", "folder", "generate", "subjects", "scale", "seed")
 
 
 def simulate(
+    context: typer.Context,
     files: Annotated[
         list[Path] | None, typer.Argument(help="Logged responses. Without them, subjects are simulated.")
     ] = None,
@@ -79,6 +81,14 @@ def simulate(
             "--synthetic", help="Fit the files, then test simulated subjects.", rich_help_panel=_SUBJECTS
         ),
     ] = False,
+    generate: Annotated[
+        Literal["static", "changing"] | None,
+        typer.Option(
+            case_sensitive=False,
+            help="Give no tests: write new subjects like those in the files, and compare the two.",
+            rich_help_panel=_SUBJECTS,
+        ),
+    ] = None,
     validation: Annotated[
         bool,
         typer.Option(
@@ -93,7 +103,14 @@ def simulate(
     """Run adaptive tests on simulated or logged subjects, and compare the methods.
 
     Every selector is run with every estimator. Separate several names with commas.
+    With --generate, write the responses of new subjects instead.
     """
+    if generate:
+        with reporting_bad_input():
+            _refuse_test_options(context)
+            _generate(files or [], folder, generate, subjects, scale, seed)
+        return
+
     import polars as pl
 
     from ..models.study.response import check_noise
@@ -150,13 +167,57 @@ def simulate(
     out.print(f"wrote {table_file} and {page_file}")
 
 
+def _refuse_test_options(context: typer.Context) -> None:
+    for option in context.command.params:
+        source = context.get_parameter_source(option.name or "")
+        if option.name not in _GENERATING and source and source.name == "COMMANDLINE":
+            raise ValueError(f"{option.opts[0]} is for adaptive tests, and --generate gives none")
+
+
+def _generate(
+    files: list[Path],
+    folder: Path,
+    kind: Literal["static", "changing"],
+    subjects: int,
+    scale: str | None,
+    seed: int,
+) -> None:
+    from rich.table import Table
+
+    from ..streams.files import read_table, write_csv
+    from ..streams.simulate import generate
+    from .report.realism import rows_of, summary_of, write_realism
+
+    targets = responses_file, table_file, page_file = [
+        folder / name for name in ("responses.csv", "realism.csv", "realism.html")
+    ]
+    for target in targets:
+        _check_paths(files, None, target, needs_files=True)
+    with progress_bar() as bar:
+        bar.add_task("Generating", total=None)
+        made = generate(
+            read_table(files, on_run=telling_runs()), kind, subjects=subjects, scale=scale, seed=seed
+        )
+        folder.mkdir(parents=True, exist_ok=True)
+        made.write(responses_file)
+        write_csv(made.table(), table_file, decimals=5)
+        write_realism(page_file, made, kind)
+    out.print("\n".join(summary_of(made, kind)))
+    shown = Table("gap to the held-out subjects", "generated", "real", "measure", box=None, pad_edge=False)
+    for row in rows_of(made):
+        shown.add_row(row.label, row.generated, row.real, row.measure)
+    out.print()
+    out.print(shown)
+    out.print(f"\nwrote {responses_file}, {table_file} and {page_file}")
+
+
 def _names(options: list[str] | None) -> list[str]:
     return list(dict.fromkeys(" ".join(options or []).lower().replace(",", " ").split()))
 
 
 def _check_paths(files: list[Path], bank: Path | None, table_file: Path, *, needs_files: bool) -> None:
     if needs_files and not files:
-        raise ValueError("--synthetic, --validation and --scale need files of logged responses")
+        raise ValueError("--generate, --synthetic, --validation and --scale need files of logged responses")
     if table_file.parent.exists() and not table_file.parent.is_dir():
         raise ValueError(f"{table_file.parent} is a file; --out names a folder")
     if table_file.resolve() in {path.resolve() for path in (*files, bank) if path}:

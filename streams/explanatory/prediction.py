@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 (_, _PLAIN_B_VARIANCE), (_, _PLAIN_A_VARIANCE), _ = ITEM_PRIOR
 FLATTEST = 0.1  # a flatter or reversed item has no difficulty to learn from
+_CALIBRATION_A_VARIANCE, _LEAST_KEPT = 0.25, 0.6
 _LARGEST_ERROR = 100.0
 _DECIMALS = 4
 
@@ -113,13 +114,16 @@ def predicted(
     """A slope that the bank states for a new item is kept. Rounding makes machines agree."""
     rows = np.flatnonzero(wanted)
     difficulty = predict(blocks, known.b, known.b_se, rows, plain_variance=_PLAIN_B_VARIANCE, groups=groups)
-    slope = predict(blocks, known.a, known.a_se, rows, plain_variance=_PLAIN_A_VARIANCE, groups=groups)
+    # A calibration's prior has drawn the slopes together, the more so the larger their errors.
+    kept = max(1 - np.median(known.a_se[known.mask]) ** 2 / _CALIBRATION_A_VARIANCE, _LEAST_KEPT)
+    slope = predict(blocks, known.a, kept * known.a_se, rows, plain_variance=_PLAIN_A_VARIANCE, groups=groups)
+    slope = slope._replace(sd=np.maximum(slope.sd / kept, known.least_a_sd))
     is_stated = ~bank.is_predicted[rows] & (np.nan_to_num(bank.a[rows], nan=1.0) != 1)
     columns = {}
     for name, values in {
         "a": np.where(is_stated, bank.a[rows], np.maximum(slope.mean, FLATTEST)),
         "b": difficulty.mean,
-        "a_sd": np.maximum(slope.sd, known.least_a_sd),
+        "a_sd": slope.sd,
         "b_sd": difficulty.sd,
         "a_se": np.nan,
         "b_se": np.nan,

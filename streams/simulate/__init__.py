@@ -8,5 +8,6 @@
 
 from .methods import Method, Outcome
 from .study import Study
+from .synthetic import Synthetic, generate
 
-__all__ = ["Method", "Outcome", "Study"]
+__all__ = ["Method", "Outcome", "Study", "Synthetic", "generate"]
