@@ -3,6 +3,7 @@
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -35,8 +36,11 @@ class Metrics(Collector):
         )
         self.rejected = Counter[tuple[str, ...]]({(cause,): 0 for cause in get_args(Cause)})
         self.delivery_failures = Counter[tuple[str, ...]]({("webhook",): 0, ("alertmanager",): 0})
-        self.forwarded = self.failures = 0
+        self.forwarded = self.failures = self.posteriors = self.partitions = 0
         self.lag: dict[int, int] = {}
+        self.is_reading: Callable[[], bool] = lambda: True
+        self.claimed: Callable[[], list[int]] = list
+        self.on_erased: Callable[[set[bytes]], None] = lambda _: None
         self.stale_posteriors: Callable[[], int] = int
         self.undelivered: Callable[[], int] = int
         self.firing: Callable[[], list[Alert]] = list
@@ -51,7 +55,9 @@ class Metrics(Collector):
     def label(self, scale: str) -> str:
         if scale not in self._labels and len(self._labels) < MAX_SCALE_LABELS:
             self._labels[scale] = scale
-            # A series that starts at one would hide its first alert from `increase`.
+            # A series that does not start at zero hides its first count from `increase`.
+            for counts in self.responses, self.errors, self.duplicates:
+                counts[scale,] = 0
             self.alerts.update({(scale, kind): 0 for kind in ("regression", "improvement", "drift")})
         return self._labels.get(scale, OTHER_SCALES)
 
@@ -60,50 +66,62 @@ class Metrics(Collector):
         self._latencies += np.bincount(_LATENCY_BOUNDS.searchsorted(waits), minlength=len(_LATENCY_BOUNDS))
         self._latency_sum += float(waits.sum())
 
-    def collect(self) -> Iterator[Metric]:
-        counter, gauge, scale = CounterMetricFamily, GaugeMetricFamily, ["scale"]
-        yield _family(counter, "responses", "Responses taken, errors included.", scale, self.responses)
-        yield _family(counter, "errors", "Responses that reported an error.", scale, self.errors)
-        yield _family(counter, "duplicates", "Responses whose id had been seen.", scale, self.duplicates)
-        yield _family(counter, "rejected", "Records that could not be used.", ["cause"], self.rejected)
-        yield _family(
-            counter, "forwarded", "Records moved to their subject's partition.", [], {(): self.forwarded}
-        )
-        yield _family(
-            counter, "failures", "Times that a partition had to be claimed again.", [], {(): self.failures}
-        )
-        yield _family(counter, "alerts", "Alerts raised.", ["scale", "kind"], self.alerts)
-        about = "Requests with alerts that failed."
-        yield _family(counter, "delivery_failures", about, ["target"], self.delivery_failures)
-        yield _family(
-            gauge, "undelivered_alerts", "Alerts that wait for the webhook.", [], {(): self.undelivered()}
-        )
+    def owned_scales(self) -> dict[str, Scale]:
+        """Those with a label. There are none in a rebalance, when the next owner may already export them."""
+        scales = self.scales() if self.is_reading() else {}
+        return {name: scales[name] for name in sorted(scales) if self.label(name) != OTHER_SCALES}
 
+    def collect(self) -> Iterator[Metric]:
+        yield from self._traffic()
+        yield from self._backlog()
+        yield from self._alerts()
+        yield from self._abilities()
+
+    def _traffic(self) -> Iterator[Metric]:
+        yield counter("responses", "Responses taken, errors included.", ["scale"], self.responses)
+        yield counter("errors", "Responses that reported an error.", ["scale"], self.errors)
+        yield counter("duplicates", "Responses whose id had been seen.", ["scale"], self.duplicates)
+        yield counter("rejected", "Records that could not be used.", ["cause"], self.rejected)
+        yield counter("forwarded", "Records moved to their subject's partition.", [], {(): self.forwarded})
         bounds = [f"{bound:g}".replace("inf", "+Inf") for bound in _LATENCY_BOUNDS]
         buckets = list(zip(bounds, np.cumsum(self._latencies).tolist(), strict=True))
         about = "From a record's time stamp to its decision being written."
         yield HistogramMetricFamily("ogive_decision_latency_seconds", about, buckets, self._latency_sum)
 
+    def _backlog(self) -> Iterator[Metric]:
+        owned: Series = {(str(partition),): 1 for partition in self.claimed() if self.is_reading()}
         lag: Series = {(str(partition),): records for partition, records in self.lag.items()}
-        yield _family(gauge, "consumer_lag", "Records not yet committed.", ["partition"], lag)
         stale: Series = {(): self.stale_posteriors()}
-        yield _family(
-            gauge, "stale_posteriors", "Subjects whose stored trajectory is out of date.", [], stale
+        yield gauge("partitions", "Partitions of the responses, over all workers.", [], {(): self.partitions})
+        yield gauge("partition_owned", "1 for each partition that this worker reads.", ["partition"], owned)
+        yield counter("failures", "Times that a partition had to be claimed again.", [], {(): self.failures})
+        yield gauge("consumer_lag", "Records not yet committed.", ["partition"], lag)
+        yield gauge("stale_posteriors", "Subjects whose stored trajectory is out of date.", [], stale)
+        yield counter("posteriors", "Trajectories computed and stored.", [], {(): self.posteriors})
+
+    def _alerts(self) -> Iterator[Metric]:
+        labels = ["scale", "kind", "role", "basis", "severity"]
+        firing = Counter[tuple[str, ...]](
+            (self.label(alert.scale), alert.kind, alert.role, alert.basis, alert.severity)
+            for alert in (self.firing() if self.is_reading() else ())
         )
-        firing = Counter[tuple[str, ...]]((self.label(alert.scale), alert.kind) for alert in self.firing())
-        yield _family(
-            gauge, "alerts_firing", "Alerts neither resolved nor accepted.", ["scale", "kind"], firing
+        yield counter("alerts", "Alerts raised.", ["scale", "kind"], self.alerts)
+        yield gauge("alerts_firing", "Alerts neither resolved nor accepted.", labels, firing)
+        yield gauge("undelivered_alerts", "Alerts that wait for the webhook.", [], {(): self.undelivered()})
+        yield counter(
+            "delivery_failures", "Requests with alerts that failed.", ["target"], self.delivery_failures
         )
-        yield from self._abilities()
 
     def _abilities(self) -> Iterator[Metric]:
-        scales = {name: scale for name, scale in self.scales().items() if self.label(name) != OTHER_SCALES}
+        scales = self.owned_scales()
         yield from _parties({name: scale.panel for name, scale in scales.items()})
+        scored: Series = {(name,): scale.responses for name, scale in scales.items()}
+        yield gauge("scored_responses", "Responses with a score, since the scale began.", ["scale"], scored)
         solved: Series = {
             (name,): self.solved(each.panel) for name, each in scales.items() if each.panel.is_used
         }
         about = "Responses that the alerts of the joint solve have taken into account."
-        yield _family(GaugeMetricFamily, "solved_responses", about, ["scale"], solved)
+        yield gauge("solved_responses", about, ["scale"], solved)
         counts = {name: scale.census["subjects"][0] for name, scale in scales.items()}
         counts = {name: subjects for name, subjects in counts.items() if subjects.sum() > 0}
         sizes: Series = {(name,): int(subjects.sum()) for name, subjects in counts.items()}
@@ -113,12 +131,9 @@ class Metrics(Collector):
             for name, subjects in counts.items()
             for level, value in zip(QUANTILES, ability_quantiles(subjects, QUANTILES), strict=True)
         }
-        gauge = GaugeMetricFamily
-        yield _family(gauge, "subjects", "Subjects measured.", ["scale"], sizes)
-        yield _family(gauge, "ability_mean", "Mean current ability, in logits.", ["scale"], means)
-        yield _family(
-            gauge, "ability_quantile", "Current ability, in logits.", ["scale", "quantile"], quantiles
-        )
+        yield gauge("subjects", "Subjects measured.", ["scale"], sizes)
+        yield gauge("ability_mean", "Mean current ability, in logits.", ["scale"], means)
+        yield gauge("ability_quantile", "Current ability, in logits.", ["scale", "quantile"], quantiles)
 
 
 def _parties(panels: Mapping[str, Panel]) -> Iterator[Metric]:
@@ -135,7 +150,7 @@ def _parties(panels: Mapping[str, Panel]) -> Iterator[Metric]:
                     latest[who.name] = float(points["mean"][-1])  # of a judge's versions, the last in use
                     responses[who.name] += int(points["responses"].sum())
             series |= {(scale, party): latest[party] for party, _ in responses.most_common(MAX_PARTY_LABELS)}
-        yield _family(GaugeMetricFamily, name, about, ["scale", "name"], series)
+        yield gauge(name, about, ["scale", "name"], series)
 
 
 def _family(
@@ -149,3 +164,6 @@ def _family(
     for values, number in series.items():
         family.add_metric(values, number)
     return family
+
+
+counter, gauge = partial(_family, CounterMetricFamily), partial(_family, GaugeMetricFamily)

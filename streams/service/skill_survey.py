@@ -1,0 +1,74 @@
+"""The mean ability on each of a scale's busiest skills, from a sample that the scales' owner reads."""
+
+from collections.abc import Iterator
+from statistics import fmean
+from typing import NamedTuple
+from weakref import WeakKeyDictionary, ref
+
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from ...state.scale import Scale
+from ...state.stores import Table
+from ...state.subjects import names_of, subject_field
+from ..outputs import SubjectSummary
+from .metrics import Series, gauge
+from .queries import Queries
+from .readings import busiest_skills, read_subject, rest_after
+from .worker import Worker
+
+SURVEYED_SUBJECTS = 200
+
+
+class _Survey(NamedTuple):
+    read_on: ref[Scale]  # each merge of new responses gives the worker another copy
+    means: dict[str, float]
+
+
+class SkillSurvey(Collector):
+    def __init__(self, worker: Worker, queries: Queries) -> None:
+        self._worker, self._queries = worker, queries
+        self._surveys = WeakKeyDictionary[Scale, _Survey]()
+        worker.metrics.registry.register(self)
+
+    async def refresh(self) -> float:
+        """Surveys the scales that have changed. Returns the seconds to rest."""
+        scales, read = self._worker.scales, list[SubjectSummary]()
+        owned = {name: each for name, each in self._worker.metrics.owned_scales().items() if len(each.skills)}
+        await scales.ensure(owned)
+        for name in owned.keys() & scales.instruments.keys():
+            last, scale = self._surveys.get(owned[name]), scales.instruments[name].scale
+            if last is None or last.read_on() is not scale:
+                sample = await self._sample(
+                    name, everyone=scale.census["subjects"].sum() <= SURVEYED_SUBJECTS
+                )
+                self._surveys[owned[name]] = _Survey(ref(scale), _means(sample, busiest_skills(scale)))
+                read += sample
+        return rest_after(read)
+
+    async def _sample(self, scale: str, *, everyone: bool) -> list[SubjectSummary]:
+        """The store gives much the same subjects each time, so chance hardly moves the mean."""
+        store, partitions, sample = self._worker.store, self._worker.transport.partitions, []
+        count = SURVEYED_SUBJECTS if everyone else max(SURVEYED_SUBJECTS // partitions, 1)
+        for partition in range(partitions):
+            for field in await store.sample(partition, Table.SUBJECTS, subject_field(scale, ""), count):
+                if summary := await read_subject(self._queries, *names_of(field)):
+                    sample.append(summary)
+        return sample
+
+    def collect(self) -> Iterator[Metric]:
+        means: Series = {
+            (name, skill): mean
+            for name, scale in self._worker.metrics.owned_scales().items()
+            if (survey := self._surveys.get(scale))
+            for skill, mean in survey.means.items()
+        }
+        about = "Mean ability on a skill, in logits, over a sample of the subjects who have met it."
+        yield gauge("skill_ability", about, ["scale", "skill"], means)
+
+
+def _means(sample: list[SubjectSummary], skills: list[str]) -> dict[str, float]:
+    thetas = {
+        skill: [each.skills[skill].theta for each in sample if skill in each.skills] for skill in skills
+    }
+    return {skill: fmean(own) for skill, own in thetas.items() if own}
