@@ -1,108 +1,64 @@
-"""The dashboard of one scale's ability over time, and of the service that measures it."""
+"""How a scale's population, its skills and its watched subjects move."""
 
-from grafana_foundation_sdk.builders import timeseries
-from grafana_foundation_sdk.builders.dashboard import Dashboard, Row
-from grafana_foundation_sdk.models.common import GraphDrawStyle
-from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
+from grafana_foundation_sdk.builders import stat, timeseries
 
-from .parts import Document, alerts_raised, document, lines, number, scale_dashboard
+from . import api
+from .board import Document, Rows, board
+from .live import SCALE, alert_bars, firing, lines, logits_by, number, watch_list, watched_subject
+from .style import with_bands
 
-# One worker exports a scale's distribution. `max` keeps it one line when another worker takes that over.
-MEAN = 'max(ogive_ability_mean{scale="$scale"})'
-DRIFT = f"{MEAN} - avg_over_time({MEAN}[1h:5s])"
 PERCENTILES = {"90th": 0.9, "75th": 0.75, "median": 0.5, "25th": 0.25, "10th": 0.1}
 
 
 def dashboard() -> Document:
-    board = scale_dashboard("Ogive: ability drift", uid="ogive-ability-drift")
-    _add_ability(board.with_row(Row("Ability")))
-    _add_judges_and_tutors(board.with_row(Row("Judges and tutors")))
-    _add_service(board.with_row(Row("Service")))
-    return document(board)
+    rows: Rows = {
+        "Population": _population(),
+        "Watched subjects": [*watch_list("subject"), alert_bars()],
+        "History": api.subject_history(),
+        "Items and forecasts": _items_and_forecasts(),
+    }
+    return board("ability drift", rows, watched_subject("Subject"))
 
 
-def _add_ability(board: Dashboard) -> None:
-    alerts = f"sum({alerts_raised('$__range')}) or vector(0)"
-    subjects = 'max(ogive_subjects{scale="$scale"})'
-    drift = "The mean ability less its average over the last hour, in logits. New subjects move it too."
-    for panel in (
-        number("Subjects", "Those with a response on this scale.", subjects).unit("locale"),
-        number("Mean ability", "Over subjects, in logits.", MEAN).decimals(2),
-        number("Drift", drift, DRIFT).decimals(2),
-        number("Alerts", "Raised in the time range shown.", alerts),
-        _distribution().span(24).height(11),
-        lines("Drift of the mean", drift, {"drift": DRIFT}).axis_label("logits").axis_centered_zero(True),
-        lines(
-            "Alerts raised",
-            "In a short window that ends at each point. `GET /v1/alerts` says whom they concern.",
-            {"{{kind}}": alerts_raised("$__rate_interval")},
-        )
-        .draw_style(GraphDrawStyle.BARS)
-        .fill_opacity(60)
-        .no_value("No alerts")
-        .decimals(0)
-        .min(0),
-    ):
-        board.with_panel(panel)
+def _now(name: str) -> str:
+    return f"max(ogive_{name}{{{SCALE}}})"
 
 
-def _distribution() -> timeseries.Panel:
-    queries = {
-        name: f'max(ogive_ability_quantile{{scale="$scale", quantile="{share}"}})'
+def _population() -> list[stat.Panel | timeseries.Panel]:
+    mean = _now("ability_mean")
+    drift = f"{mean} - avg_over_time({mean}[1h:5s])"
+    drifting = "The mean ability less its average over the last hour, in logits. New subjects move it too."
+    percentiles = {
+        name: f'max(ogive_ability_quantile{{{SCALE}, quantile="{share}"}})'
         for name, share in PERCENTILES.items()
     }
-    description = "Percentiles of the subjects' current ability. The bands hold 50% and 80% of them."
-    panel = lines("Ability of the subjects", description, {**queries, "mean": MEAN}).axis_label("logits")
-    band_floors = {"90th": "10th", "75th": "25th"}
-    for name in PERCENTILES:
-        style: dict[str, object] = {
-            "color": {"mode": "fixed", "fixedColor": "blue"},
-            "custom.lineWidth": 2 if name == "median" else 0,
-        }
-        if name in band_floors:
-            style |= {"custom.fillBelowTo": band_floors[name], "custom.fillOpacity": 20}
-        panel.override_by_name(name, [DynamicConfigValue(key, value) for key, value in style.items()])
-    return panel
-
-
-def _add_judges_and_tutors(board: Dashboard) -> None:
-    for role, term, meaning in (
-        ("judge", "severity", "Higher is harsher."),
-        ("tutor", "help", "What a tutor adds on the item at hand."),
-    ):
-        query = f'max by (name) (ogive_{role}_{term}{{scale="$scale"}})'
-        description = f"{meaning} Abilities are reported net of it. The 20 busiest {role}s are shown."
-        panel = lines(f"{role.capitalize()}s' {term}", description, {"{{name}}": query})
-        board.with_panel(panel.axis_label("logits").no_value(f"No {role}s on this scale"))
-
-
-def _add_service(board: Dashboard) -> None:
-    traffic = {
-        name: f'sum(rate(ogive_{name}_total{{scale="$scale"}}[$__rate_interval]))'
-        for name in ("responses", "errors", "duplicates")
-    }
-    strays = {
-        "rejected: {{cause}}": "sum by (cause) (rate(ogive_rejected_total[$__rate_interval]))",
-        "forwarded": "sum(rate(ogive_forwarded_total[$__rate_interval]))",
-    }
-    buckets = "sum by (le) (rate(ogive_decision_latency_seconds_bucket[$__rate_interval]))"
-    latency = {
-        name: f"histogram_quantile({share}, {buckets})" for name, share in (("median", 0.5), ("99th", 0.99))
-    }
-    backlog = {
-        "responses in Kafka": "sum(max by (partition) (ogive_consumer_lag))",
-        "stale trajectories": "sum(ogive_stale_posteriors)",
-    }
-    for panel in (
-        lines(
-            "Responses a second", "On this scale. Errors are failed runs; duplicates repeat an id.", traffic
+    spread = "Percentiles of the subjects' current ability. The bands hold 50% and 80% of them."
+    bands = lines("Ability of the subjects", spread, {**percentiles, "mean": mean})
+    skills = "The mean on each of the 20 busiest skills, over a sample of up to 200 subjects."
+    return [
+        number("Subjects", "Those with a response on this scale.", _now("subjects")).unit("locale"),
+        number("Mean ability", "Over subjects, in logits.", mean).decimals(2),
+        number("Drift", drifting, drift).decimals(2),
+        firing(
+            "Subjects' alerts", "Falls that are firing, sudden or slow.", 'role="subject", severity!="info"'
         ),
-        lines("Decision latency", "From a response to its decision, on all scales.", latency).unit("s"),
-        lines("Backlog", "Work that is waiting, on all scales.", backlog).unit("short"),
-        lines(
-            "Rejected and forwarded a second",
-            "On all scales. A forwarded response came on another partition than its subject's.",
-            strays,
+        with_bands(bands, "median", {"90th": "10th", "75th": "25th"}).span(24).height(11),
+        lines("Drift of the mean", drifting, {"drift": drift}).axis_label("logits").axis_centered_zero(True),
+        logits_by("skill", "Skills", skills, f"ogive_skill_ability{{{SCALE}}}").no_value(
+            "No skills on this scale"
         ),
-    ):
-        board.with_panel(panel.min(0))
+    ]
+
+
+def _items_and_forecasts() -> list[stat.Panel | timeseries.Panel]:
+    counts = {name: _now(f"forecasts_{name}_total") for name in ("registered", "scored", "covered")}
+    coverage = f"{counts['covered']} / ({counts['scored']} > 0)"
+    inside = "The share of scored forecasts that fell inside their 90% interval. It should be near 90%."
+    log_score = {"mean": _now("forecast_log_score")}
+    return [
+        firing("Items' alerts", "Items that have changed, until that is accepted.", 'role="item"').span(8),
+        number("Items withheld", "Kept out of tests because of an alert.", _now("items_withheld")).span(8),
+        number("Forecast coverage", inside, coverage).unit("percentunit").no_value("None scored").span(8),
+        lines("Forecasts", "Since the scale began. Covered ones fell inside their interval.", counts).min(0),
+        lines("Forecasts' log score", "Over all that were scored. Higher is better.", log_score),
+    ]
