@@ -1,5 +1,6 @@
 # docker compose -f deploy/compose.yaml up --build
-# Nothing here asks for a password, so every port is published on loopback only.
+# It needs three secrets, from the environment or from deploy/.env: docs/deploy.md shows how to make them.
+# Kafka, Prometheus and Alertmanager ask for no password, so every port is published on loopback only.
 name: ogive
 
 services:
@@ -50,6 +51,13 @@ services:
       OGIVE_REDIS: redis://redis:6379
       OGIVE_ALERTMANAGER: http://alertmanager:9093
       OGIVE_URL: http://127.0.0.1:8000
+      OGIVE_TOKENS__ADMIN__SECRET: ${ADMIN_TOKEN:?see docs/deploy.md}
+      OGIVE_TOKENS__ADMIN__RIGHTS: '["administer"]'
+      OGIVE_TOKENS__MONITORING__SECRET: ${MONITORING_TOKEN:?see docs/deploy.md}
+      OGIVE_TOKENS__MONITORING__RIGHTS: '["read"]'
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+    stop_grace_period: 1m
     ports: ["127.0.0.1:${WORKER_PORTS:-8000}:8000"]
     depends_on:
       kafka: {condition: service_healthy}
@@ -61,27 +69,44 @@ services:
     ports: ["127.0.0.1:9090:9090"]
     volumes:
       - ./prometheus.yaml:/etc/prometheus/prometheus.yml:ro
+      - ./rules.yaml:/etc/prometheus/rules.yaml:ro
       - prometheus:/prometheus
+    secrets: [monitoring_token]
 
-  alertmanager: # mount your routes and receivers at /etc/alertmanager/alertmanager.yml
+  alertmanager:
     image: prom/alertmanager:v0.28.1
     restart: unless-stopped
     ports: ["127.0.0.1:9093:9093"]
+    volumes:
+      - ./alertmanager.yaml:/etc/alertmanager/alertmanager.yml:ro
+      - alertmanager:/alertmanager
 
   grafana:
     image: grafana/grafana:11.6.0
     restart: unless-stopped
     environment:
-      GF_AUTH_ANONYMOUS_ENABLED: "true" # as a viewer
-      GF_SECURITY_DISABLE_INITIAL_ADMIN_CREATION: "true"
+      # Whoever can use Grafana can read every subject through it, so it has no anonymous viewers.
+      GF_SECURITY_ADMIN_PASSWORD: ${GRAFANA_PASSWORD:?see docs/deploy.md}
+      GF_INSTALL_PLUGINS: yesoreyeram-infinity-datasource 3.4.1
+      GF_FEATURE_TOGGLES_ENABLE: prometheusSpecialCharsInLabelValues # for names that hold quotation marks
       GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/ability-drift.json
+      PROMETHEUS_URL: http://prometheus:9090
+      OGIVE_URL: http://worker:8000
+      OGIVE_TOKEN: ${MONITORING_TOKEN:?see docs/deploy.md}
     ports: ["127.0.0.1:3000:3000"]
     volumes:
       - ../grafana/provisioning:/etc/grafana/provisioning:ro
       - ../grafana/dashboards:/etc/grafana/dashboards:ro
+      - grafana:/var/lib/grafana
     depends_on: [prometheus]
+
+secrets:
+  monitoring_token:
+    environment: MONITORING_TOKEN
 
 volumes:
   kafka:
   redis:
   prometheus:
+  alertmanager:
+  grafana:

@@ -1,6 +1,7 @@
 """The real stack on this machine: Kafka, Redis, workers, Prometheus and Alertmanager."""
 
 import argparse
+import os
 import signal
 import subprocess
 import sys
@@ -14,6 +15,8 @@ from .processes import LOOPBACK, StartError, claim_port
 from .programs import STACK, InstallError
 from .services import alertmanager, kafka, prometheus, redis
 from .worker import worker
+
+RULES = Path(__file__).resolve().with_name("rules.yaml")
 
 
 @dataclass(frozen=True)
@@ -44,8 +47,17 @@ def stack(
         settings = {"kafka": hosts, "redis": url, "alertmanager": alerting, "host": LOOPBACK}
         served = [servers.enter_context(worker(folder, settings, port)) for port in worker_ports]
         workers = {each.url: each.process for each in served}
-        scraper = servers.enter_context(prometheus(folder, [*workers], prometheus_port))
+        config, token = _with_rules(alerting), os.environ.get("OGIVE_TOKEN")
+        scraper = servers.enter_context(
+            prometheus(folder, [*workers], prometheus_port, config=config, token=token)
+        )
         yield Stack(hosts, url, scraper, alerting, workers)
+
+
+def _with_rules(alerting: str) -> dict[str, object]:
+    """Prometheus's settings for Ogive's rules, whose alerts go to the Alertmanager at this URL."""
+    receiver = {"static_configs": [{"targets": [alerting.removeprefix("http://")]}]}
+    return {"rule_files": [str(RULES)], "alerting": {"alertmanagers": [receiver]}}
 
 
 def _options() -> argparse.Namespace:
