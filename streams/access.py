@@ -71,6 +71,10 @@ class Grant(NamedTuple):
     def covers(self, scale: str) -> bool:
         return self.scales is None or scale in self.scales
 
+    def require(self, scale: str) -> None:
+        if not self.covers(scale):
+            raise ForbiddenError(f"this token is not for the scale {scale!r}")
+
 
 class Keyring:
     """The service's tokens. With none, everyone may do everything."""

@@ -15,6 +15,7 @@ from ...state.stores import Table
 from ..events import iso_time
 from ..outputs import Alert
 from .partition import Partition
+from .stored_alerts import needs_attention
 from .worker import Worker
 
 REPLY_SECONDS = 10.0
@@ -128,7 +129,7 @@ class Alertmanager:
         async with partition.lock:  # while it is held, the book may be ahead of the store
             if partition.is_lost:
                 return
-            firing = [alert for alert in partition.book.alerts.values() if _needs_attention(alert)]
+            firing = [alert for alert in partition.book.alerts.values() if needs_attention(alert)]
 
         shown, now = self._shown[partition], time.time()
         wanted = {_labels(alert, source): alert for alert in firing}
@@ -153,10 +154,6 @@ class Alertmanager:
             )
             for each in found
         }
-
-
-def _needs_attention(alert: Alert) -> bool:
-    return alert.status == "firing" and alert.kind != "improvement"
 
 
 def _labels(alert: Alert, source: str) -> Labels:

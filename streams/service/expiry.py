@@ -13,7 +13,7 @@ from ...state.stores import Table
 from ...state.subjects import names_of
 from ..alerts import is_output_of
 from .messages import Command
-from .stored_alerts import find_alerts
+from .stored_alerts import Heading, find_alerts
 from .worker import Worker
 
 _SECONDS_A_DAY = 86_400
@@ -40,10 +40,14 @@ async def expire_idle_subjects(worker: Worker) -> float:
 
 async def redact_alerts(worker: Worker, scale: str, erased: Collection[str]) -> None:
     """A judge's alert may list a subject's outputs as worth grading again."""
-    alerts = await find_alerts(worker, lambda each: (each.scale, each.basis) == (scale, "ambiguous"))
+
+    def may_list_them(alert: Heading) -> bool:
+        return (alert.scale, alert.basis) == (scale, "ambiguous")
+
     commands = [
         Command("redact", scale, alert.name, alert.id, erased=subject)
-        for alert in alerts
+        for table in (Table.ALERTS, Table.UNDELIVERED)
+        for alert in await find_alerts(worker, may_list_them, table=table)
         for subject in erased
         if any(is_output_of(each, subject) for each in alert.items)
     ]

@@ -38,6 +38,8 @@ class Guard:
         request[_GRANT] = grant = self._keyring.grant(_secret_in(request))
         if not grant.has(right):
             raise ForbiddenError(f"this token has no right to {right}")
+        if scale := request.match_info.get("scale"):
+            grant.require(scale)
 
     def _is_from_foreign_page(self, request: web.Request) -> bool:
         header = request.headers.get

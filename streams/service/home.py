@@ -22,7 +22,7 @@ class HomeRoutes:
         )
         scales, alerts = (
             await self._queries.scales(),
-            await find_alerts(self._queries._worker, lambda _: True, 20),
+            await find_alerts(self._queries._worker, lambda _: True),
         )
         page = template.render(scales=scales, alerts=alerts[:20], routes=[])
         return web.Response(text=page, content_type="text/html")

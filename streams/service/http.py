@@ -126,7 +126,8 @@ def application(owners: Iterable[object], settings: Settings) -> web.Application
 
 
 async def _add_headers(request: web.Request, reply: web.StreamResponse) -> None:
-    reply.headers.update(_PRIVATE | dict(request[_ROUTE].headers if _ROUTE in request else ()))
+    for name, value in (_PRIVATE | dict(request[_ROUTE].headers if _ROUTE in request else ())).items():
+        reply.headers.setdefault(name, value)
 
 
 def _is_well_formed(record: logging.LogRecord) -> bool:
@@ -193,9 +194,9 @@ def _bound(owner: object, each: Route, guard: Guard) -> Handler:
 
 
 def _check_scale(each: Route, grant: Grant, scale: str | None) -> None:
-    if scale is not None and not grant.covers(scale):
-        raise ForbiddenError(f"this token is not for the scale {scale!r}")
-    if scale is None and grant.scales is not None and not (each.minds_scales or each.right == "send"):
+    if scale is not None:
+        grant.require(scale)
+    elif grant.scales is not None and not (each.minds_scales or each.right == "send"):
         raise ForbiddenError(f"{each.path} needs a token for all scales")
 
 

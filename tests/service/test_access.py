@@ -86,11 +86,12 @@ def test_every_route_but_the_probes_needs_a_token_with_its_right(worker, operati
 
 def test_no_route_shows_a_limited_token_another_scale(worker, operations):
     telling = set()
-    for method, path, target, _ in operations:
-        if "hidden" in target:
+    for method, path, target, right in operations:
+        if right and "hidden" in target:
             assert worker.request(method, target, headers=bearer("own")).status == 403, path
         if method == "GET" and "{" not in path:
-            assert b"hidden" not in worker.request("GET", path, headers=bearer("own")).data, path
+            for query in ("", "?scale=own"):
+                assert b"hidden" not in worker.request("GET", path + query, headers=bearer("own")).data, path
             if b"hidden" in worker.request("GET", path, headers=bearer("read")).data:
                 telling.add(path)
     assert telling >= {"/", "/metrics", "/v1/alerts"}
