@@ -1,6 +1,7 @@
 """The interface that both stores have."""
 
 import secrets
+import time
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -30,6 +31,7 @@ class Table(StrEnum):
 
 HOME = 0  # the partition that holds what belongs to none
 RESTORING = b"restoring"  # in the layout: the checksum of the backup that is being restored
+_PAUSE = b"paused until "
 
 
 class FencedError(Exception):
@@ -155,6 +157,16 @@ def new_layout(partitions: int, source: str) -> dict[bytes, bytes]:
         b"source": source.encode(),
         b"identity": secrets.token_hex(4).encode(),
     }
+
+
+def pause_for(seconds: float) -> bytes:
+    """A field for the layout, which asks workers to keep off the store. It lapses if its writer dies."""
+    return b"%b%f" % (_PAUSE, time.time() + seconds)
+
+
+def is_paused(layout: Mapping[bytes, bytes]) -> bool:
+    ends = (float(field.removeprefix(_PAUSE)) for field in layout if field.startswith(_PAUSE))
+    return max(ends, default=0) > time.time()
 
 
 def new_epoch() -> int:

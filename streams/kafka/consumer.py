@@ -14,6 +14,7 @@ from faust.transport.drivers import aiokafka as driver
 
 from ..service.agents import App, faust_app
 from ..settings import Settings
+from .topics import client_options
 
 Result = TypeVar("Result")
 
@@ -57,8 +58,6 @@ def kafka_app(settings: Settings) -> App:
     class Thread(driver.AIOKafkaConsumerThread):
         def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
             return AIOKafkaConsumer(
-                bootstrap_servers=settings.kafka,
-                client_id="ogive",
                 group_id=settings.group,
                 enable_auto_commit=False,
                 auto_offset_reset="earliest",  # if the stored offset has left the topic
@@ -67,7 +66,7 @@ def kafka_app(settings: Settings) -> App:
                 session_timeout_ms=int(settings.session_timeout * 1000),
                 heartbeat_interval_ms=int(settings.session_timeout * 100),
                 metadata_max_age_ms=30_000,
-                **settings.kafka_security.client_options(),
+                **client_options(settings),
             )
 
         async def on_thread_stop(self) -> None:

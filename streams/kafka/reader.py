@@ -12,12 +12,12 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from ...state.format import StoreError
-from ...state.stores import Commit, Table
 from ..service.agents import Agents
 from ..service.messages import Fetch, Ticket
 from ..service.partition import Partition
 from ..service.worker import Worker
 from .consumer import Link
+from .custody import Custody, HaltError, UnfitError, note_of
 
 log = logging.getLogger("Ogive")
 
@@ -25,8 +25,12 @@ TICKET_HEADER = "ogive-ticket"
 _POLL_MILLISECONDS = 250
 _REPORT_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
+_CHECK_SECONDS = 2.0
+_SILENCE_SECONDS = 15.0  # after which the brokers count as gone
+_REMIND_SECONDS = 30.0
 
 Offsets = dict[TopicPartition, int]
+Notes = dict[TopicPartition, tuple[int, str]]
 
 _decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
 
@@ -48,13 +52,14 @@ def fetch_of(partition: int, records: Sequence[ConsumerRecord]) -> Fetch:
 
 
 class Reader:
-    def __init__(self, worker: Worker, agents: Agents, link: Link) -> None:
-        self._worker, self._agents, self._link = worker, agents, link
+    def __init__(self, worker: Worker, agents: Agents, link: Link, custody: Custody) -> None:
+        self._worker, self._agents, self._link, self._custody = worker, agents, link, custody
         self._generation: int | None = None
         self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
-        self._committed: Offsets = {}
+        self._committed: Notes = {}
         self._report: asyncio.Task[None] | None = None
-        self._reported_at = 0.0
+        self._reported_at = self._checked_at = self._heard_at = self._reminded_at = 0.0
+        self._halted_by: str | None = None
 
     @property
     def is_reading(self) -> bool:
@@ -64,15 +69,50 @@ class Reader:
     def _is_positioned(self) -> bool:
         return self._generation is not None and self._generation == self._link.generation
 
+    def hindrance(self) -> str | None:
+        if self._is_positioned and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
+            return "Kafka does not answer for this worker's partitions"
+        return self._halted_by
+
     async def run(self) -> None:
         while True:
-            if not self._is_positioned or any(each.is_lost for each in self._positioned.values()):
-                await self._position()
+            await self._prepare()
             # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
             fetched = await self._link.call(lambda consumer: consumer.getmany(timeout_ms=_POLL_MILLISECONDS))
             if self._is_positioned:
                 await self._process(fetched)
                 self._report_progress()
+
+    async def _prepare(self) -> None:
+        if self._worker.is_stopping:
+            self._generation = None
+            return
+        try:
+            if self._has_moved or time.monotonic() - self._checked_at > _CHECK_SECONDS:
+                rebuilding = await self._custody.check()
+                self._worker.unfit = rebuilding or self._worker.unfit
+                if self._has_moved:
+                    await self._position()
+                self._worker.unfit, self._halted_by, self._checked_at = rebuilding, None, time.monotonic()
+            return
+        except HaltError as error:
+            await self._halt(error)
+        except (KafkaError, IllegalStateError, OSError, AssertionError) as error:
+            log.warning("partitions could not be claimed, and will be tried again: %s", error)
+        self._generation = None
+        await asyncio.sleep(_RETRY_SECONDS)
+
+    @property
+    def _has_moved(self) -> bool:
+        return not self._is_positioned or any(each.is_lost for each in self._positioned.values())
+
+    async def _halt(self, error: HaltError) -> None:
+        cause, is_unfit = str(error), isinstance(error, UnfitError)
+        if cause != self._halted_by or time.monotonic() - self._reminded_at > _REMIND_SECONDS:
+            log.log(logging.ERROR if is_unfit else logging.WARNING, "not reading: %s", cause)
+            self._reminded_at = time.monotonic()
+        self._halted_by, self._worker.unfit = cause, cause if is_unfit else None
+        await self._worker.release_all()
 
     async def _process(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         if not all(self._is_unread(place, records[0].offset) for place, records in fetched.items()):
@@ -100,20 +140,15 @@ class Reader:
             raise StoreError(
                 f"{worker.settings.responses_topic} has gained partitions, so its subjects have moved"
             )
-        try:
-            for partition in [each for each in worker.partitions.values() if each.number not in assigned]:
-                await worker.release(partition)
-            for outcome in await asyncio.gather(*map(worker.claim, assigned), return_exceptions=True):
-                if isinstance(outcome, BaseException):
-                    raise outcome
-            self._positioned = dict(worker.partitions)
-            await self._seek(assigned)
-        except (KafkaError, IllegalStateError, OSError, AssertionError) as error:
-            log.warning("partitions could not be claimed, and will be tried again: %s", error)
-            await asyncio.sleep(_RETRY_SECONDS)
-        else:
-            self._generation = generation
-            log.info("reading partitions %s", assigned)
+        for partition in [each for each in worker.partitions.values() if each.number not in assigned]:
+            await worker.release(partition)
+        for outcome in await asyncio.gather(*map(worker.claim, assigned), return_exceptions=True):
+            if isinstance(outcome, BaseException):
+                raise outcome
+        self._positioned = dict(worker.partitions)
+        await self._seek(assigned)
+        self._generation, self._committed, self._heard_at = generation, {}, time.monotonic()
+        log.info("reading partitions %s", assigned)
 
     async def _seek(self, assigned: list[int]) -> None:
         places = [self._place(number) for number in assigned]
@@ -133,8 +168,6 @@ class Reader:
     async def _offset_of(self, place: TopicPartition, first: int, end: int) -> int:
         """Where to read from, in a partition that holds the offsets from `first` up to `end`."""
         partition, name = self._positioned.get(place.partition), f"{place.topic}:{place.partition}"
-        if partition and partition.offset is None:
-            await self._start(partition, end if self._worker.settings.start == "latest" else first)
         if partition is None or partition.offset is None:
             raise OSError(f"{name} was lost while it was being claimed")
         if partition.offset > end:
@@ -143,45 +176,40 @@ class Reader:
                 "the topic was made anew or cut short"
             )
         if partition.offset < first:
-            log.error("%s dropped offsets %d to %d before they were read", name, partition.offset, first - 1)
+            await self._custody.check_gap(place, partition.offset, first)
         return max(partition.offset, first)
-
-    async def _start(self, partition: Partition, offset: int) -> None:
-        """Stores the first offset at once, or a restart before the first record would skip to a later end."""
-        changes = Commit()
-        changes.puts[Table.PROGRESS][b"offset"] = b"%d" % offset
-        async with self._worker.holding(partition) as is_held:
-            if is_held:
-                await partition.commit(changes)
-                partition.offset = offset
 
     def _report_progress(self) -> None:
         if time.monotonic() - self._reported_at > _REPORT_SECONDS and (
             self._report is None or self._report.done()
         ):
-            self._reported_at, self._report = time.monotonic(), asyncio.create_task(self._commit_offsets())
+            settings = self._worker.settings
+            notes = {
+                self._place(each.number): (each.offset or 0, note_of(settings, each.advance_trail()))
+                for each in self._positioned.values()
+                if not each.is_lost
+            }
+            self._reported_at, self._report = time.monotonic(), asyncio.create_task(self._send_report(notes))
 
-    async def _commit_offsets(self) -> None:
-        """Only so that Kafka's tools can show the lag. The store's offsets are the ones that count."""
-        offsets = {
-            self._place(each.number): each.offset or 0
-            for each in self._positioned.values()
-            if not each.is_lost
-        }
+    async def _send_report(self, notes: Notes) -> None:
+        """The group's offsets serve lag tools, and their notes `Custody`. Reading goes by the store's."""
 
         async def report(consumer: AIOKafkaConsumer) -> dict[int, int]:
-            if offsets and offsets != self._committed:
-                await consumer.commit(offsets)
-                self._committed = offsets
+            if notes and notes != self._committed:
+                await consumer.commit(notes)
+                self._committed = notes
             return {
                 place.partition: max(
                     (consumer.last_stable_offset(place) or 0) - await consumer.position(place), 0
                 )
-                for place in offsets
+                for place in notes
             }
 
         with suppress(KafkaError, IllegalStateError, AssertionError):  # the group is rebalancing
             self._worker.metrics.lag = await self._link.call(report)
+        with suppress(KafkaError):  # with no leader, a fetch just finds nothing
+            await self._link.call(lambda consumer: consumer.end_offsets([*notes] or [self._place(0)]))
+            self._heard_at = time.monotonic()
 
     def _place(self, number: int) -> TopicPartition:
         return TopicPartition(self._worker.settings.responses_topic, number)

@@ -12,7 +12,7 @@ import msgspec
 from aiokafka import AIOKafkaProducer
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
-from redis.exceptions import RedisError
+from redis.exceptions import RedisClusterException, RedisError
 
 from ...state.stores.redis import RedisStore, reply_to
 from ..service.agents import Agents
@@ -20,8 +20,9 @@ from ..service.messages import Answer, Letters, Submission, Topic
 from ..service.worker import Worker
 from ..settings import Settings
 from .consumer import Link, kafka_app, run_reading
+from .custody import Custody
 from .reader import TICKET_HEADER, Reader
-from .topics import ensure_topics, topic_names
+from .topics import client_options, ensure_topics, topic_names
 
 log = logging.getLogger("Ogive")
 
@@ -33,7 +34,7 @@ Headers = Sequence[tuple[str, bytes]]
 
 
 @lru_cache(1 << 16)
-def _hash_of(subject: str) -> int:
+def hash_of(subject: str) -> int:
     """As the Java client and kafka-python partition."""
     return int(murmur2(subject.encode()) & 0x7FFFFFFF)
 
@@ -48,6 +49,7 @@ class KafkaTransport:
         self._producer: Any = None
         self._connecting = asyncio.Lock()
         self._reader: Reader | None = None
+        self._hears_answers = False
 
     async def open(self) -> None:
         await ensure_topics(self._settings)
@@ -64,11 +66,12 @@ class KafkaTransport:
 
     @property
     def is_reading(self) -> bool:
-        return self._reader is not None and self._reader.is_reading
+        return self._reader is not None and self._reader.is_reading and self._hears_answers
 
     async def run(self, worker: Worker) -> None:
         async def read(link: Link) -> None:
-            self._reader = Reader(worker, agents, link)
+            self._reader = Reader(worker, agents, link, Custody(worker, self._store))
+            worker.hindrance = self._reader.hindrance
             await self._reader.run()
 
         app = kafka_app(self._settings)
@@ -82,7 +85,7 @@ class KafkaTransport:
             listening.cancel()
 
     def partition_of(self, subject: str) -> int:
-        return _hash_of(subject) % self.partitions
+        return hash_of(subject) % self.partitions
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
         records = defaultdict(list)
@@ -125,11 +128,7 @@ class KafkaTransport:
         async with self._connecting:
             if self._producer is None:
                 producer = AIOKafkaProducer(
-                    bootstrap_servers=self._settings.kafka,
-                    client_id="ogive",
-                    enable_idempotence=True,
-                    max_batch_size=_BATCH_BYTES,
-                    **self._settings.kafka_security.client_options(),
+                    **client_options(self._settings), enable_idempotence=True, max_batch_size=_BATCH_BYTES
                 )
                 try:
                     await producer.start()
@@ -145,12 +144,15 @@ class KafkaTransport:
     async def _listen(self, worker: Worker) -> None:
         while True:
             try:
-                async with self._store.redis.pubsub(ignore_subscribe_messages=True) as subscription:
+                async with self._store.redis.pubsub() as subscription:
                     await subscription.subscribe(self._channel(worker.exchange.name))
                     while True:
-                        if message := await subscription.get_message(timeout=10):
+                        message = await subscription.get_message(timeout=10) or {"type": None}
+                        self._hears_answers |= message["type"] == "subscribe"
+                        if message["type"] == "message":
                             worker.exchange.receive(_decode_answers(message["data"]))
-            except (RedisError, OSError) as error:
+            except (RedisError, RedisClusterException, OSError) as error:
+                self._hears_answers = False
                 log.warning("lost the channel for answers, and will open it again: %r", error)
                 await asyncio.sleep(1)
 

@@ -10,6 +10,7 @@ import numpy as np
 
 from ...state.stores import HOME
 from .agents import Agents, faust_app
+from .exchange import MAX_WAITING, MAX_WAITING_BYTES, BusyError
 from .messages import Answer, Fetch, Letters, Submission
 from .worker import Worker
 
@@ -25,6 +26,7 @@ class EmbeddedTransport:
     def __init__(self) -> None:
         self.is_reading = False
         self._waiting: list[tuple[Submission, float]] = []
+        self._waiting_bytes = 0
         self._has_waiting = asyncio.Event()
 
     async def run(self, worker: Worker) -> None:
@@ -39,8 +41,8 @@ class EmbeddedTransport:
                     async with asyncio.timeout(_RETRY_SECONDS):
                         await self._has_waiting.wait()
                 self._has_waiting.clear()
-                waiting, self._waiting = self._waiting, []
-                if not await self._pass_on(waiting, worker, agents):
+                waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+                if worker.is_stopping or not await self._pass_on(waiting, worker, agents):
                     worker.exchange.fail({submission.ticket.request for submission, _ in waiting})
         finally:
             self.is_reading = False
@@ -70,7 +72,11 @@ class EmbeddedTransport:
         return HOME
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
-        now = time.time()
+        # Records stay here after their request has given up, so the exchange's limits are not enough.
+        size = self._waiting_bytes + sum(len(each.value) for each in submissions)
+        if len(self._waiting) + len(submissions) > MAX_WAITING or size > MAX_WAITING_BYTES:
+            raise BusyError
+        now, self._waiting_bytes = time.time(), size
         self._waiting += [(submission, now) for submission in submissions]
         self._has_waiting.set()
 

@@ -1,14 +1,19 @@
 """The routes that monitoring calls."""
 
 import asyncio
+import logging
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 
-from ...state.stores import HOME, Table
+from ...state.stores import HOME
 from ..events import Problem
 from .http import json_reply, refusal, route
 from .worker import Worker
+
+log = logging.getLogger("Ogive")
+
+_PROBE_SECONDS = 5
 
 
 class HealthRoutes:
@@ -28,9 +33,17 @@ class HealthRoutes:
 
     @route("GET", "/readyz", result=dict[str, str], right=None)
     async def readiness(self, request: web.Request, _: None) -> web.Response:
-        """Answers 200 while this worker reads its partitions and reaches its store, and else 503."""
-        if not self._worker.transport.is_reading:
-            return refusal(503, Problem("this worker is not reading its partitions"))
-        async with asyncio.timeout(2):
-            await self._worker.store.get(HOME, Table.LAYOUT, [b"format"])
+        """Answers 200 while this worker can measure and store responses, and else 503 with the cause."""
+        if cause := await self._store_trouble() or self._worker.trouble():
+            return refusal(503, Problem(cause))
         return json_reply({"status": "ready"})
+
+    async def _store_trouble(self) -> str | None:
+        """Anyone may ask, so the store's own words go to the log."""
+        try:
+            async with asyncio.timeout(_PROBE_SECONDS):
+                await asyncio.gather(*map(self._worker.store.probe, {HOME, *self._worker.partitions}))
+        except OSError as error:
+            log.warning("not ready: %r", error)
+            return "the store does not take writes; the log has the cause"
+        return None

@@ -1,29 +1,34 @@
 """One claimed partition, and the protocol by which nothing is lost or counted twice."""
 
 import asyncio
+import logging
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from ...state.loading import load_subjects
 from ...state.stores import Claim, Commit, FencedError, Table
 from ...state.subjects import Subjects, subject_field
-from ..alerts import AlertBook
+from ..alerts import AlertBook, is_output_of
 from ..events import InvalidResponseError, Response, parse_responses
 from ..outputs import Alert
 from ..settings import MAX_SCALES
 from ..step.instrument import by_scale
 from .messages import Command, Fetch, Letters
+from .trail import NO_TRAIL, Trail
 from .work import Work
 
 if TYPE_CHECKING:
     from .worker import Worker
 
+log = logging.getLogger("Ogive")
+
 decode_alert = msgspec.json.Decoder(Alert).decode
-_decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
+decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
 
 
 class StepError(Exception):
@@ -39,7 +44,12 @@ class _Parsed(NamedTuple):
 
 class Partition:
     def __init__(
-        self, worker: "Worker", number: int, claim: Claim, stored: dict[Table, dict[bytes, bytes]]
+        self,
+        worker: "Worker",
+        number: int,
+        claim: Claim,
+        trail: Trail,
+        stored: dict[Table, dict[bytes, bytes]],
     ) -> None:
         self.number, self.offset, self.commits = number, claim.offset, claim.commits
         self.subjects, self.book = Subjects(), AlertBook(map(decode_alert, stored[Table.ALERTS].values()))
@@ -49,7 +59,9 @@ class Partition:
         self.stale = dict.fromkeys(stored[Table.STALE])  # in the order they became so
         self.smoothing: set[bytes] = set()  # whose posteriors are being computed
         self.lock = asyncio.Lock()
+        self.held_since = 0.0  # when the lock was last taken
         self.is_lost = False
+        self.trail = trail
         self._worker, self._epoch = worker, claim.epoch
         self._outbox_is_stored = claim.outbox is not None
 
@@ -58,14 +70,22 @@ class Partition:
         """Fences out every earlier owner, and sends what the last one may not have sent."""
         store = worker.store
         claim = await store.claim(number)
+        (stored,) = await store.get(number, Table.PROGRESS, [b"trail"])
+        if worker.transport.publishes and not stored:
+            raise OSError(f"the store has just lost partition {number}")
+        trail = Trail.from_bytes(stored) if stored else NO_TRAIL
         if claim.outbox:
-            await worker.transport.publish(_decode_outbox(claim.outbox))
+            await worker.transport.publish(decode_outbox(claim.outbox))
         tables = Table.ALERTS, Table.UNDELIVERED, Table.STALE
-        return cls(worker, number, claim, {table: await store.read_all(number, table) for table in tables})
+        return cls(
+            worker, number, claim, trail, {table: await store.read_all(number, table) for table in tables}
+        )
 
     async def take(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
         """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
         worker, number = self._worker, self.commits + 1
+        is_news = fetch.offsets[-1] >= self.trail.published  # and not read again to rebuild the store
+        publishes = worker.transport.publishes and is_news
 
         # 1. Decode the records, and read the subjects and scales that are not in memory.
         with _blaming_the_records():
@@ -78,21 +98,37 @@ class Partition:
         )
         with _blaming_the_records(), worker.scales.changing():
             self._compute(work, parsed, strays)
-            commit = work.commit(number, with_outbox=worker.transport.publishes)
+            commit = work.commit(number, with_outbox=publishes)
         worker.scales.keep(self.number, number, work.evidence)
         self._mark_stale(work, commit)
-        undelivered = self._queue_deliveries(work, commit, number)
+        self._withdraw_erased(work, commit)
+        undelivered = self._queue_deliveries(work, commit, number, fetch)
+        redacted = self._redact(parsed, commit, undelivered)
 
         # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
         await self.commit(commit)
-        self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, worker.transport.publishes
+        self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, self._outbox_is_stored or publishes
         self.undelivered.update(undelivered)
         work.count(worker.metrics)
+        if taken := [
+            field for field in redacted if field not in self.undelivered
+        ]:  # by the webhook meanwhile
+            await worker.store.drop(self.number, Table.UNDELIVERED, taken)
+        if not is_news:
+            _warn_of_contenders(fetch, parsed)
+            return
 
         # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
         await worker.exchange.deliver(work.answers)
         await worker.transport.publish(work.outbox)
         worker.metrics.observe_latencies(fetch.arrivals)
+
+    def advance_trail(self) -> Trail:
+        """Only between fetches, when all that is committed has been published."""
+        trail, offset = self.trail, self.offset or 0
+        delivered = trail.delivered if self.undelivered else max(trail.delivered, offset)
+        self.trail = Trail(trail.origin, max(trail.published, offset), delivered)
+        return self.trail
 
     async def commit(self, changes: Commit) -> None:
         await self._worker.store.commit(self.number, self._epoch, self.commits + 1, changes)
@@ -166,18 +202,45 @@ class Partition:
             self.stale.update(dict.fromkeys(newly_stale))
             commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
 
-    def _queue_deliveries(self, work: Work, commit: Commit, number: int) -> dict[bytes, Alert]:
-        """Adds the webhook's news to a commit, and takes back what waited of subjects that it erases."""
+    def _withdraw_erased(self, work: Work, commit: Commit) -> None:
         for field, alert in list(self.undelivered.items()) if work.erased else ():
             if alert.role == "subject" and subject_field(alert.scale, alert.name) in work.erased:
                 commit.drops[Table.UNDELIVERED].append(field)
                 del self.undelivered[field]
-        announced = work.announced if self._worker.settings.webhook else []
+
+    def _queue_deliveries(self, work: Work, commit: Commit, number: int, fetch: Fetch) -> dict[bytes, Alert]:
+        """Adds the webhook's news to a commit."""
+        is_wanted = self._worker.settings.webhook and fetch.offsets[-1] >= self.trail.delivered
+        announced = work.announced if is_wanted else []
         queued = {b"%016d.%08d" % (number, place): alert for place, alert in enumerate(announced)}
         commit.puts[Table.UNDELIVERED] = {
             field: msgspec.json.encode(alert) for field, alert in queued.items()
         }
         return queued
+
+    def _redact(self, parsed: _Parsed, commit: Commit, queued: dict[bytes, Alert]) -> list[bytes]:
+        """Takes erased subjects' outputs off the alerts that wait for the webhook. Returns their fields."""
+        orders, changed = [each for each in parsed.commands.values() if each.action == "redact"], []
+        for waiting in (self.undelivered, queued) if orders else ():
+            for field, alert in waiting.items():
+                erased = [order.erased for order in orders if order.alert == alert.id]
+                kept = [item for item in alert.items if not any(is_output_of(item, name) for name in erased)]
+                if kept != alert.items:
+                    waiting[field] = replace(alert, items=kept)
+                    commit.puts[Table.UNDELIVERED][field] = msgspec.json.encode(waiting[field])
+                    changed.append(field)
+        return changed
+
+
+def _warn_of_contenders(fetch: Fetch, parsed: _Parsed) -> None:
+    """Partitions are read again at their own pace, so another's games may bring an opponent's name back."""
+    for row, command in parsed.commands.items():
+        if command.is_contender:
+            log.warning(
+                "record %d of partition %d erased a ranked subject: erase it again after the rebuild",
+                fetch.offsets[row],
+                fetch.partition,
+            )
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from ...state.stores import Store
 from ...state.stores.sqlite import SqliteStore
 from ..settings import Settings
 from ..warming import warm_up
+from .admission import Admission
 from .arbiter import Arbiter
 from .curator import Curator
 from .delivery import Alertmanager, Webhook
@@ -37,6 +38,7 @@ from .worker import Worker
 log = logging.getLogger("Ogive")
 
 _ROUND_SECONDS = 1.0
+_FINISH_SECONDS = 5.0
 _LONGEST_RETRY_SECONDS = 8.0
 _ROWS_PER_SECOND = 30_000  # of scales stored or loaded, which keeps that work to a few percent of a core
 _SMOOTHING_REST = 4  # seconds of rest for each second of smoothing, while responses are waiting
@@ -62,13 +64,14 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         stack.push_async_callback(worker.release_all)
         reading = asyncio.create_task(transport.run(worker))
         stack.push_async_callback(_cancel, reading)
-        await _listen(settings, listener, _routes(worker, queries), stack)
+        stack.push_async_callback(worker.finish, _FINISH_SECONDS)
         for chore in [*_chores(worker, queries, smoother), *_deliveries(worker, session)]:
             stack.push_async_callback(_cancel, asyncio.create_task(_repeat(chore)))
         if settings.kafka and settings.source_topic:
             from ..kafka.bridge import Bridge
 
             stack.push_async_callback(_cancel, asyncio.create_task(_repeat(Bridge(worker).run)))
+        await _listen(worker, listener, _routes(worker, queries), stack)  # last, so that it drains first
         while not transport.is_reading:
             if (await asyncio.wait([reading], timeout=0.01))[0]:
                 reading.result()
@@ -122,13 +125,16 @@ def _routes(worker: Worker, queries: Queries) -> list[object]:
 
 
 async def _listen(
-    settings: Settings, listener: socket.socket, routes: list[object], stack: AsyncExitStack
+    worker: Worker, listener: socket.socket, routes: list[object], stack: AsyncExitStack
 ) -> None:
-    app = application(routes, settings)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=10, max_line_size=1 << 16)
+    app, admission = application(routes, worker.settings), Admission(worker)
+    app.middlewares.append(admission.admit)
+    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=1 << 16)
     await runner.setup()
     stack.push_async_callback(runner.cleanup)
+    stack.push_async_callback(admission.drain)
     await web.SockSite(runner, listener.dup(), backlog=1024).start()
+    listener.close()  # or connections would still queue on it once the site has stopped
 
 
 def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
