@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from .terminal import (
+    Config,
     Files,
     MaxScore,
     Metric,
@@ -73,6 +74,7 @@ def calibrate(
     abilities: Annotated[
         Path | None, typer.Option(metavar="FILE.csv", help="Also write the subjects' abilities.")
     ] = None,
+    config: Config = None,
 ) -> None:
     """Fit a bank of items to responses, by marginal likelihood.
 
@@ -83,6 +85,7 @@ def calibrate(
 
     with reporting_bad_input():
         overrides = overrides_of(
+            config,
             subject=subject,
             version=version,
             step=step,

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from .terminal import (
+    Config,
     MaxScore,
     MinScore,
     check_targets,
@@ -26,7 +27,7 @@ _JUDGES_SHOWN = 5  # of each kind of bias
 def leaderboard(
     files: Annotated[
         list[Path],
-        typer.Argument(help="Rows of `subject`, `opponent` and `score` in CSV, TSV, JSON Lines or Parquet."),
+        typer.Argument(help="Rows of `subject`, `opponent` and `score` in CSV, TSV, JSON or Parquet."),
     ],
     over_time: Annotated[
         bool, typer.Option("--over-time", help="Let abilities change, and rank by the latest.")
@@ -42,6 +43,7 @@ def leaderboard(
     scale: Annotated[str | None, typer.Option(help="The scale to rank, if the files hold several.")] = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Rank subjects from pairwise comparisons, with intervals on abilities and ranks.
 
@@ -55,7 +57,7 @@ def leaderboard(
     with reporting_bad_input():
         with progress_bar() as bar:
             bar.add_task("Ranking", total=None)
-            table = read_table(files, overrides_of(min_score=min_score, max_score=max_score))
+            table = read_table(files, overrides_of(config, min_score=min_score, max_score=max_score))
             board = rank(table, over_time=over_time, prior=prior, biases=biases, scale=scale)
         if folder:
             _write(board, folder, files)

@@ -105,7 +105,7 @@ def aligned(bank: Bank, names: list[str]) -> Bank:
     return Bank(
         names,
         a=taken(bank.a),
-        b=taken(bank.b),
+        b=taken(np.where(bank.is_calibrated, bank.b, np.nan)),  # a predicted item anchors nothing
         guess=taken(bank.guess),
         slip=taken(bank.slip),
         thresholds=taken(bank.thresholds),

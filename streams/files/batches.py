@@ -2,27 +2,33 @@
 
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from functools import cache
+from typing import Any
 
 import msgspec
 import numpy as np
 import polars as pl
 
+from ..events import InvalidResponseError
+from ..mapping import Mapping, as_text
 from .cells import SPACES, TOTALS, TOTALS_ROW, clean, join_names
 from .columns import LIST_FIELDS, Vocabulary
 from .delimited import Header, read_blocks, read_header, split_records
-from .source import Source, split_lines
+from .evals.documents import read_elements
+from .learning.outcomes import Reason
+from .records import Records, Unreadable, open_records, values_at
+from .source import BLOCK_CHARACTERS, Source, split_lines
 
 PARQUET_BATCH_ROWS = 20_000
 ROW = "row"
+ORDER = "order"  # an export's own number for each answer
 
-
-class Unreadable(NamedTuple):
-    original: bytes
-    problem: str | None  # None where `parse_response` explains the original better
+_NO_MAPPING = Mapping()
+_QUOTED = r'^"([^"]|"")*"$'
 
 
 @dataclass(frozen=True)
@@ -33,17 +39,32 @@ class Batch:
     cells: pl.DataFrame
     progress: float
     unreadable: dict[int, Unreadable] = field(default_factory=dict)  # by line; not among the cells
+    skipped: Counter[Reason] = field(default_factory=Counter)
+    voided: Set[str] = frozenset()  # ids, of rows anywhere in the file
+    is_unordered: bool = False
 
 
 # Picks the columns to keep: their positions in the header, under the names that they get.
 Choice = Callable[[Header], dict[str, int]]
 
 
-def read_batches(source: Source, vocabulary: Vocabulary, choose: Choice | None = None) -> Iterator[Batch]:
-    choose = choose or (lambda header: header.columns(source, vocabulary))
+def read_batches(
+    source: Source, vocabulary: Vocabulary, choose: Choice, mapping: Mapping = _NO_MAPPING
+) -> Iterator[Batch]:
+    """`mapping` has the nested paths to take out of JSON and Parquet, and the filter of JSON."""
     if source.kind == "delimited":
         return _delimited_batches(source, vocabulary, choose)
-    return _json_batches(source, choose) if source.kind == "json" else _parquet_batches(source, choose)
+    return (_parquet_batches if source.kind == "parquet" else _json_batches)(source, choose, mapping)
+
+
+def part_of(name: str, number: int) -> str:
+    """The column for one of the paths from which a field is made."""
+    return f"{name}@{number}"
+
+
+def compacted(frame: pl.DataFrame) -> pl.DataFrame:
+    """A copy, which lets the other cells of its batch go."""
+    return frame[pl.int_range(len(frame), eager=True)]
 
 
 def map_distinct(texts: pl.Series, convert: Callable[[str], Any], dtype: Any) -> pl.Series:
@@ -94,7 +115,7 @@ def _totals_rows(cells: pl.DataFrame) -> list[int]:
 
 def _split_block(source: Source, header: Header, first: int, block: str) -> tuple[Any, Any, pl.Series]:
     """The line number and the width of each record, and all their cells end to end."""
-    if '"' in block:
+    if '"' in block and not (source.is_lenient and header.separator == "\t"):
         rows, widths, cells = [], [], []
         for row, record in split_records(source, header, first, block):
             rows.append(row)
@@ -105,7 +126,10 @@ def _split_block(source: Source, header: Header, first: int, block: str) -> tupl
     if "\r" in block:
         block = block.replace("\r\n", "\n").replace("\r", "\n")
     records = pl.Series([block]).str.split("\n")[0].str.split(header.separator)
-    return first + np.arange(len(records)), records.list.len().to_numpy().astype(np.int64), records.explode()
+    texts = records.explode()
+    if '"' in block and len(quoted := texts.str.contains(_QUOTED).arg_true()):  # a spreadsheet has saved it
+        texts.scatter(quoted, texts.gather(quoted).str.slice(1).str.head(-1).str.replace_all('""', '"'))
+    return first + np.arange(len(records)), records.list.len().to_numpy().astype(np.int64), texts
 
 
 def _clean(cells: pl.Series, guarded: bool) -> pl.Series:
@@ -119,39 +143,90 @@ def _without_empty(cells: pl.Series) -> pl.Series:
     return pl.select(pl.when(cells != "").then(cells)).to_series()
 
 
-def _json_batches(source: Source, choose: Choice) -> Iterator[Batch]:
-    decode = msgspec.json.Decoder(dict[str, Any]).decode
-    for first, block in read_blocks(source):
-        records, unreadable = {}, {}
-        for row, line in enumerate(split_lines(block), first):
-            try:
-                records[row] = decode(line)
-            except (ValueError, RecursionError):
-                if line.strip():
-                    unreadable[row] = Unreadable(line.strip().encode(), None)
-        if first == 1 and block.split(maxsplit=1)[:1] == ["{"] and not records:
-            raise source.error(1, "is JSON spread over several lines; write one object a line (JSON Lines)")
-        header = Header(
-            list(dict.fromkeys(key for keys in dict.fromkeys(map(tuple, records.values())) for key in keys))
-        )
-        columns = [pl.Series(ROW, list(records), pl.Int64)]
-        for name, position in choose(header).items():
-            key = header.names[position]
-            values = [record.get(key) for record in records.values()]
-            if not set(map(type, values)) <= {str, type(None)}:
-                for row, value in zip(records, values, strict=True):
-                    if isinstance(value, dict | list) and not _may_nest(name, value):
-                        problem = f"`{name}` is not valid: it holds a nested value"
-                        unreadable[row] = Unreadable(msgspec.json.encode(records[row]), problem)
-                values = [_json_text(name, value) for value in values]
-            columns.append(_without_empty(pl.Series(values, dtype=pl.String)).alias(name))
-        cells = pl.DataFrame(columns).filter(~pl.col(ROW).is_in(list(unreadable)))
-        yield Batch(header, cells, source.progress, unreadable)
+def _json_batches(source: Source, choose: Choice, mapping: Mapping) -> Iterator[Batch]:
+    is_lines, first = source.kind == "json", 1
+    for texts in (split_lines(block) for _, block in read_blocks(source)) if is_lines else _elements(source):
+        records = open_records(texts, first, mapping)
+        first = records.end
+        yield json_batch(records, choose, mapping, source.progress)
+
+
+def _elements(source: Source) -> Iterator[list[str]]:
+    texts, size = [], 0
+    for text in read_elements(source):
+        texts.append(text)
+        if (size := size + len(text)) > BLOCK_CHARACTERS:
+            yield texts
+            texts, size = [], 0
+    yield texts
+
+
+def json_batch(records: Records, choose: Choice, mapping: Mapping, progress: float) -> Batch:
+    rows, originals = list(records.originals), list(records.originals.values())
+    unreadable = dict(records.unreadable)
+
+    def refuse(at: int, problem: str) -> None:
+        unreadable.setdefault(rows[at], Unreadable(msgspec.json.encode(originals[at]), problem))
+
+    flat = list((records.originals | records.translated).values()) if records.translated else originals
+    found = _usual_values(flat, choose, refuse)
+    for name, rule in mapping.rules.items():
+        found |= {part_of(name, number): values_at(originals, path) for number, path in enumerate(rule.paths)}
+    columns = [pl.Series(ROW, rows, pl.Int64)]
+    for column, values in found.items():
+        name, kinds = column.partition("@")[0], set(map(type, values))
+        if kinds & {dict, list}:
+            for at, value in enumerate(values):
+                if isinstance(value, dict | list) and not _may_nest(name, value):
+                    values[at] = None
+                    if not mapping or name in mapping.rules:  # a platform's `session` may be anything
+                        refuse(
+                            at, f"`{name}` is not valid: it holds a nested value; `mapping` can reach into it"
+                        )
+        if not kinds <= {str, type(None)}:
+            values = [_json_text(name, value) for value in values]
+        columns.append(_without_empty(pl.Series(values, dtype=pl.String)).alias(column))
+    cells = pl.DataFrame(columns).filter(~pl.col(ROW).is_in(list(unreadable)))
+    return Batch(
+        Header(list(found)), cells, progress, unreadable, records.skipped, records.voided, records.has_events
+    )
+
+
+def _usual_values(
+    records: list[dict[str, Any]], choose: Choice, refuse: Callable[[int, str], None]
+) -> dict[str, list[Any]]:
+    """Each record is read by its own keys, so that none depends on those that share its batch."""
+
+    @cache
+    def keys_in(shape: tuple[str, ...]) -> dict[str, str] | str:
+        try:
+            return {name: shape[at] for name, at in choose(Header(list(shape))).items()}
+        except InvalidResponseError as clash:
+            return str(clash)
+
+    chosen = list(map(keys_in, map(tuple, records)))
+    distinct = list({id(keys): keys for keys in chosen}.values())
+    if len(distinct) == 1 and isinstance(only := distinct[0], dict):
+        return {name: [record[key] for record in records] for name, key in only.items()}
+    usable = [{} if isinstance(keys, str) else keys for keys in chosen]
+    for at, problem in enumerate(chosen):
+        if isinstance(problem, str):
+            refuse(at, problem)
+    return {
+        name: [
+            record[keys[name]] if name in keys else None for record, keys in zip(records, usable, strict=True)
+        ]
+        for name in dict.fromkeys(name for keys in distinct if isinstance(keys, dict) for name in keys)
+    }
 
 
 def _may_nest(name: str, value: Any) -> bool:
     flat = isinstance(value, list) and all(type(part) in (str, int) for part in value)
-    return name == "error" or (flat and name in LIST_FIELDS)
+    return _holds_any_json(name) or (flat and name in LIST_FIELDS)
+
+
+def _holds_any_json(name: str) -> bool:
+    return name == "error" or name.startswith("feature:")  # the latter in a bank
 
 
 def _json_text(name: str, value: Any) -> str | None:
@@ -159,10 +234,10 @@ def _json_text(name: str, value: Any) -> str | None:
         return value
     if isinstance(value, list) and name in LIST_FIELDS:
         return join_names([str(part) for part in value if part not in (None, "")])
-    return msgspec.json.encode(value).decode().removesuffix(".0")
+    return as_text(value)
 
 
-def _parquet_batches(source: Source, choose: Choice) -> Iterator[Batch]:
+def _parquet_batches(source: Source, choose: Choice, mapping: Mapping) -> Iterator[Batch]:
     with ExitStack() as stack:
         file: Any = source.bytes
         if source.gzipped:  # Parquet is read from its end
@@ -171,6 +246,13 @@ def _parquet_batches(source: Source, choose: Choice) -> Iterator[Batch]:
         try:
             file.seek(0)
             scan = pl.scan_parquet(file)
+            nested = {
+                path: member
+                for name, dtype in scan.collect_schema().items()
+                for path, member in _members(name, dtype)
+                if path in mapping.paths
+            }
+            scan = scan.with_columns(**nested)
             header = Header(scan.collect_schema().names())
             wanted = scan.select(pl.nth(position).alias(name) for name, position in choose(header).items())
             total, done = scan.select(pl.len()).collect().item(), 0
@@ -183,14 +265,23 @@ def _parquet_batches(source: Source, choose: Choice) -> Iterator[Batch]:
             raise source.error(None, f"cannot be read as Parquet: {str(error).splitlines()[0]}") from None
 
 
+def _members(path: str, dtype: Any, column: pl.Expr | None = None) -> Iterator[tuple[str, pl.Expr]]:
+    """Everything inside a column of structs, by its path."""
+    for inner in dtype.fields if dtype == pl.Struct else ():
+        member = (pl.col(path) if column is None else column).struct.field(inner.name)
+        yield f"{path}.{inner.name}", member
+        yield from _members(f"{path}.{inner.name}", inner.dtype, member)
+
+
 def _parquet_text(source: Source, column: pl.Series) -> pl.Series:
-    name, dtype = column.name, column.dtype
+    heading, dtype = column.name, column.dtype
+    name = heading.partition("@")[0]
     if dtype.is_nested():
-        if name != "error" and (name not in LIST_FIELDS or dtype == pl.Struct):
+        if not _holds_any_json(name) and (name not in LIST_FIELDS or dtype == pl.Struct):
             raise source.error(None, f"the column `{name}` holds nested values")
         column = pl.Series([_json_text(name, value) for value in column.to_list()], dtype=pl.String)
     elif dtype in (pl.Datetime, pl.Date):
         column = (column.dt.epoch("us") / 1e6).round(6)
     elif dtype.is_float():  # pandas keeps whole numbers with gaps as floats, and the gaps as NaN
         column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
-    return _without_empty(column.cast(pl.String)).alias(name)
+    return _without_empty(column.cast(pl.String)).alias(heading)

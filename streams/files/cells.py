@@ -1,9 +1,14 @@
 """What the text of one cell means."""
 
+import json
 import math
 import re
+from unicodedata import normalize
 
 import msgspec
+from xxhash import xxh3_64_hexdigest
+
+from ..events import MAX_NAME_LENGTH
 
 # A spreadsheet runs a cell that starts with = + - or @, and readers trim spaces. Such text is written behind
 # an apostrophe, unless it is a number. Python and Polars read these two patterns alike.
@@ -16,6 +21,7 @@ TOTALS = ("total", "totals", "grand total")
 TOTALS_ROW = "the row holds totals; delete it"
 _TRUTH = dict.fromkeys(("true", "yes", "correct", "right", "pass", "passed"), True)
 _TRUTH |= dict.fromkeys(("false", "no", "incorrect", "wrong", "fail", "failed"), False)
+_FULL_WIDTH = re.compile("^[\uff01-\uff5e0-9.]+$")
 _GROUPED = re.compile(
     r"[+-]?[1-9]\d{0,2}(?P<mark>[,. \xa0\u202f])\d{3}((?P=mark)\d{3})*((?!(?P=mark))[.,]\d+)?"
 )
@@ -39,6 +45,7 @@ def to_number(text: str, decimal_comma: bool) -> float | None:
     >>> [to_number(text, False) for text in ("0,5", "1.234,5", "1,234.5", "1,234", "inf")]
     [0.5, 1234.5, 1234.5, None, None]
     """
+    text = normalize("NFKC", text) if _FULL_WIDTH.search(text) else text
     text = text.strip().replace("\u2212", "-")
     if grouped := _GROUPED.fullmatch(text):
         mark = grouped["mark"]
@@ -72,3 +79,14 @@ def join_names(names: list[str]) -> str:
     """The inverse of `split_names`."""
     joined = ";".join(names)
     return joined if split_names(joined) == names else msgspec.json.encode(names).decode()
+
+
+def digest(*values: object) -> str:
+    return xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
+
+
+def fitted(name: str) -> str:
+    """A name that a response can hold. One that is too long ends in a hash of the whole."""
+    if not name.isascii():
+        name = name.encode(errors="replace").decode()  # tools cut text in the middle of an emoji
+    return name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 17]}~{digest(name)}"

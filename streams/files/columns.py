@@ -3,11 +3,14 @@
 import difflib
 import re
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
 
 # Each field, with the other names that it goes by, the likeliest first.
 Vocabulary = Mapping[str, Sequence[str]]
-# Values that replace a field in every row.
-Overrides = Mapping[str, str | float | bool]
+# Values that replace a field in every row, beside the `OPTIONS` of reading.
+Overrides = Mapping[str, Any]
+OPTIONS = ("metric", "mapping")
 
 NUMBER_FIELDS = ("score", "min_score", "max_score", "step", "length", "opponent_length")
 LIST_FIELDS = ("skill", "tags", "candidates")
@@ -26,7 +29,8 @@ RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIS
 }
 
 
-def _key(name: str) -> str:
+@lru_cache(1024)
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name).casefold()
 
 
@@ -38,10 +42,10 @@ def find_columns(names: Sequence[str], vocabulary: Vocabulary) -> dict[str, list
     """
     positions: dict[str, list[int]] = {}
     for position, name in enumerate(names):
-        positions.setdefault(_key(name), []).append(position)
+        positions.setdefault(plain_name(name), []).append(position)
     found = {}
     for field, aliases in vocabulary.items():
-        if key := next((key for key in map(_key, (field, *aliases)) if key in positions), None):
+        if key := next((key for key in map(plain_name, (field, *aliases)) if key in positions), None):
             found[field] = positions[key]
     return found
 
@@ -50,9 +54,11 @@ def misspelling(field: str, names: Sequence[str], vocabulary: Vocabulary) -> str
     """A name for `field` with a letter missing, added or misplaced. Numbered names, like `item1`, are not."""
     known = {positions[0] for positions in find_columns(names, vocabulary).values()}
     others = {
-        _key(name): name for at, name in enumerate(names) if at not in known and not re.search(r"\d", name)
+        plain_name(name): name
+        for at, name in enumerate(names)
+        if at not in known and not re.search(r"\d", name)
     }
-    for spelling in map(_key, (field, *vocabulary[field])):
+    for spelling in map(plain_name, (field, *vocabulary[field])):
         close = difflib.get_close_matches(spelling, others, cutoff=0.8)
         close += [key for key in others if sorted(key) == sorted(spelling)]
         if key := next((key for key in close if abs(len(key) - len(spelling)) <= 1), None):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from ..events import InvalidResponseError
 from .cells import clean
 from .columns import Vocabulary, find_columns
 from .source import MAX_LINE_CHARACTERS, Source, split_lines
@@ -26,13 +27,21 @@ class Header:
         """Spreadsheets separate with semicolons where the comma is the decimal mark."""
         return self.separator == ";"
 
-    def columns(self, source: Source, vocabulary: Vocabulary) -> dict[str, int]:
+    def fields(self, vocabulary: Vocabulary) -> dict[str, int]:
         found = find_columns(self.names, vocabulary)
         for field, positions in found.items():
             if len(positions) > 1:
                 first, second = (self.names[position] for position in positions[:2])
-                raise source.error(self.line, f"the columns {first!r} and {second!r} are both `{field}`")
+                problem = f"the columns {first!r} and {second!r} are both `{field}`"
+                raise InvalidResponseError("invalid_field", None, problem)
         return {field: positions[0] for field, positions in found.items()}
+
+    def columns(self, source: Source, vocabulary: Vocabulary) -> dict[str, int]:
+        """As `fields`, with a clash told as a fault of the file."""
+        try:
+            return self.fields(vocabulary)
+        except InvalidResponseError as error:
+            raise source.error(self.line, str(error)) from None
 
     def ragged(self, cells: list[str]) -> str | None:
         """Why a row does not fit under this header, if it does not. Empty cells at its end are harmless."""
@@ -64,10 +73,12 @@ def read_header(source: Source, vocabulary: Vocabulary) -> tuple[Header, Iterato
         )
 
     header = max(candidates, key=merit)
-    below = top[header.line :]
-    return header, chain(
-        [((header.line or 0) + 1, "".join(below) + source.read_block())], read_blocks(source)
-    )
+
+    def blocks() -> Iterator[tuple[int, str]]:
+        yield (header.line or 0) + 1, "".join(top[header.line :]) + source.read_block()
+        yield from read_blocks(source)
+
+    return header, blocks()
 
 
 def _names(line: str, separator: str) -> list[str]:

@@ -10,6 +10,7 @@ from xxhash import xxh3_128_hexdigest
 
 from .batches import ROW, Batch, map_distinct
 from .cells import join_names
+from .columns import OPTIONS
 from .delimited import Header
 from .evals import Run, RunInfo, read_runs
 from .source import FileError, StrPath
@@ -49,7 +50,7 @@ def _check_range(run: Run, low: float, high: float) -> None:
 
 def _ids(run: Run, overrides: Mapping[str, Any]) -> list[str]:
     """A sample keeps its id when its log grows, moves or is read as part of a folder."""
-    chosen = sorted((name, value) for name, value in overrides.items() if name != "metric")
+    chosen = sorted((name, value) for name, value in overrides.items() if name not in OPTIONS)
     prefix = repr((run.key, run.info.subject, run.info.metric, chosen))
     repeats: Counter[str] = Counter()
     ids = []

@@ -1,6 +1,8 @@
 """Rows of a file as responses: typed columns, and the JSON that the engine takes."""
 
 import io
+import logging
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,15 +14,30 @@ import polars as pl
 
 from ...models.bank import ScoreType
 from ..events import InvalidResponseError, Response, parse_response
+from ..mapping import Mapping
 from .batches import ROW, Batch, map_distinct, read_batches
 from .cells import ABSENT, split_names, to_number, to_score
-from .columns import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, Overrides, explain_missing, misspelling
+from .columns import (
+    LIST_FIELDS,
+    NUMBER_FIELDS,
+    OPTIONS,
+    RESPONSE_COLUMNS,
+    Overrides,
+    explain_missing,
+    misspelling,
+)
 from .delimited import Header
 from .evals import is_eval_log
+from .layout import Layout
+from .learning.exports import recognise
+from .learning.outcomes import Reason, in_words
 from .logs import OnRun, log_batches
+from .ordering import in_order
 from .source import FileError, Source, StrPath, open_source
 from .times import TimeReader
 from .wide import WideTable
+
+log = logging.getLogger("Ogive")
 
 _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
 _WORDS: dict[str, dict[str, str | None]] = {
@@ -35,7 +52,7 @@ class Chunk:
     """Consecutive rows of a file. `parse_response` accepts the line of a good row and rejects any other."""
 
     lines: list[bytes]
-    rows: list[int]  # line numbers; in Parquet, row numbers from 1
+    rows: list[int]  # line numbers; in Parquet and in JSON documents, the numbers of records from 1
     progress: float
     faults: dict[int, InvalidResponseError] = field(default_factory=dict)  # by row
 
@@ -50,10 +67,11 @@ class Chunk:
 def read_responses(
     path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
 ) -> Iterator[Chunk]:
-    """Streams CSV, TSV, JSON Lines or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
+    """Streams CSV, TSV, JSON or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
 
-    `overrides` replace fields in every row, and its `metric` chooses among a log's metrics.
-    `on_run` is told of each run in a log.
+    `overrides` replace fields in every row. Its `metric` chooses among a log's metrics, and its `mapping`
+    stands in for the one in the environment's settings. `on_run` is told of each run in a log.
+    Records that hold no item's score are counted in one warning of the logger `Ogive`.
     """
     reader = ResponseReader(str(path), overrides or {})
     for batch in reader.batches(on_run):
@@ -64,33 +82,54 @@ def read_responses(
 class ResponseReader:
     """Gives the text cells of one file their types."""
 
-    def __init__(self, name: str, overrides: Overrides) -> None:
+    def __init__(self, name: str, overrides: Overrides, times: TimeReader | None = None) -> None:
         self._name, self._options = name, overrides
-        self._overrides = {field: value for field, value in overrides.items() if field != "metric"}
+        self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
             raise ValueError(f"`{min(unknown)}` is not a field of a response")
-        self._times = TimeReader(name, self._scan_times)
+        self._mapping = (
+            Mapping.parse(overrides["mapping"]) if "mapping" in overrides else Mapping.configured()
+        )
+        self._times = times or TimeReader(name, self._scan_times)
+        self._doubtful: tuple[str, ...] = _COUNTS  # where 1.200 may be 1200, in a file of semicolons
 
     def batches(self, on_run: OnRun | None, may_be_wide: bool = False) -> Iterator[Batch]:
         if is_eval_log(self._name):
             yield from log_batches(self._name, self._options, on_run)
             return
+        skipped: Counter[Reason] = Counter()
         with open_source(self._name) as source:
             if "metric" in self._options:
                 raise source.error(None, "is a table, and --metric chooses among the metrics of an eval log")
-            choose = partial(self._choose, source)
-            if may_be_wide:
-                wide = WideTable(source, choose, self._overrides)
-                yield from wide.lengthen(read_batches(source, RESPONSE_COLUMNS, wide.choose))
-            else:
-                yield from read_batches(source, RESPONSE_COLUMNS, choose)
+            for batch in in_order(self._cells(source, may_be_wide), self._times):
+                skipped += batch.skipped
+                if len(batch.cells) or batch.unreadable:
+                    yield batch
+        if skipped:
+            log.warning("%s: skipped %s (%s)", self._name, f"{skipped.total():,}", in_words(skipped))
 
-    def _choose(self, source: Source, header: Header) -> dict[str, int]:
-        columns = header.columns(source, RESPONSE_COLUMNS)
-        given = columns.keys() | self._overrides.keys()
-        # Each line of JSON has its own keys, so there a missing field is the fault of that line.
-        if source.kind == "json":
-            return columns
+    def _cells(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
+        layout = Layout(self._mapping)
+        if source.kind in ("json", "document"):  # there a missing field is the fault of one record
+            return map(layout.apply, read_batches(source, {}, layout.usual_columns, self._mapping))
+        choose_long = partial(self._choose, source, layout)
+        wide = WideTable(source, choose_long, self._overrides)
+
+        def choose(header: Header) -> dict[str, int]:
+            is_long = not may_be_wide or self._mapping or recognise(header.names)
+            return choose_long(header) if is_long else wide.choose(header)
+
+        return wide.lengthen(
+            map(layout.apply, read_batches(source, layout.vocabulary, choose, self._mapping))
+        )
+
+    def _choose(self, source: Source, layout: Layout, header: Header) -> dict[str, int]:
+        try:
+            columns = layout.mapped_columns(header) | layout.usual_columns(header)
+        except InvalidResponseError as error:
+            raise source.error(header.line, str(error)) from None
+        source.is_lenient = layout.is_export
+        given = columns.keys() | self._overrides.keys() | layout.rules.keys()
         required = ["subject", "error" if "error" in given else "score"]
         if "item" not in given and misspelling("item", header.names, RESPONSE_COLUMNS):
             required.append("item")
@@ -104,9 +143,11 @@ class ResponseReader:
             pl.lit(value).cast(pl.String).alias(name) for name, value in self._overrides.items()
         )
         if batch.header.decimal_comma:
+            if any(column.str.contains(",").any() for column in batch.cells if column.name in NUMBER_FIELDS):
+                self._doubtful = NUMBER_FIELDS
             texts = texts.with_columns(
                 pl.col(name).str.replace(r"^[1-9][0-9]{0,2}\.[0-9]{3}$", "$0 (thousands or decimals?)")
-                for name in _COUNTS
+                for name in self._doubtful
                 if name in batch.cells and name not in self._overrides
             )
         typed, bad = [], []
@@ -141,7 +182,7 @@ class ResponseReader:
         if not Path(self._name).is_file():
             raise FileError(self._name, None, "its times need a second reading, which a pipe does not allow")
         with open_source(self._name) as source:
-            for batch in read_batches(source, RESPONSE_COLUMNS):
+            for batch in self._cells(source, may_be_wide=True):
                 if "time" in batch.cells:
                     yield batch.cells
 

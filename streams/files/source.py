@@ -3,6 +3,7 @@
 import gzip
 import io
 import os
+import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,6 +14,9 @@ StrPath = str | os.PathLike[str]
 
 BLOCK_CHARACTERS = 512 * 1024
 MAX_LINE_CHARACTERS = 16 * 1024 * 1024
+
+_DOCUMENT = re.compile(rb"\[\s*[{\]]|\{[ \t]*[\r\n]")
+_OPEN_LINE = re.compile(rb"\{[^\r\n]*[,\[{][ \t]*[\r\n]")
 
 
 class FileError(ValueError):
@@ -31,6 +35,8 @@ class Source:
         self.bytes = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if self.gzipped else raw
         self.line = 0
         self.kind = self._kind()
+        # A platform's export leaves quotes between tabs unescaped, and typed answers in any encoding.
+        self.is_lenient = False
         # Undecodable bytes are let through here so that `_checked` can name their line.
         self._text = io.TextIOWrapper(self.bytes, "utf-8-sig", "surrogateescape", newline="")
 
@@ -40,38 +46,48 @@ class Source:
 
     def read_block(self) -> str:
         """The next whole lines, or "" at the end."""
-        return self._checked(self._text.read(BLOCK_CHARACTERS))
+        return self._checked(self._to_line_end(self._text.read(BLOCK_CHARACTERS)))
 
     def read_line(self) -> str:
-        return self._checked("")
+        return self._checked(self._to_line_end(""))
+
+    def read_text(self, characters: int) -> str:
+        return self._checked(self._text.read(characters), ends_line=False)
 
     def error(self, line: int | None, problem: str) -> FileError:
         return FileError(self.name, line, problem)
 
-    def _checked(self, text: str) -> str:
+    def _to_line_end(self, text: str) -> str:
         ending = self._text.readline(MAX_LINE_CHARACTERS)
         text += ending
         if len(ending) == MAX_LINE_CHARACTERS:
             raise self.error(self.line + _line_ends(text) + 1, f"a line may have {len(ending):,} characters")
+        return text
+
+    def _checked(self, text: str, ends_line: bool = True) -> str:
         try:
             text.encode()
         except UnicodeEncodeError as error:
+            if self.is_lenient:
+                return self._checked(text.encode(errors="backslashreplace").decode())
             line = self.line + _line_ends(text[: error.start]) + 1
             raise self.error(line, "is not UTF-8 text; save the file as UTF-8") from None
-        self.line += _line_ends(text) + (text[-1:] not in "\r\n")
+        self.line += _line_ends(text) + (ends_line and text[-1:] not in "\r\n")
         return text
 
-    def _kind(self) -> Literal["parquet", "json", "delimited"]:
+    def _kind(self) -> Literal["parquet", "json", "document", "delimited"]:
+        """`json` has one value a line, and a `document` is laid out in any way."""
         if not self.bytes.peek(1):
             raise self.error(None, "is empty")
         start = self.bytes.peek(64).removeprefix(b"\xef\xbb\xbf").lstrip()
         if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise self.error(None, "is a workbook or a zip archive; save the table as CSV")
-        if start.startswith(b"[") and start[1:].lstrip().startswith(b"{"):
-            raise self.error(1, "is one JSON array; write one object a line (JSON Lines)")
         if start.startswith(b"PAR1\x15"):
             return "parquet"
-        return "json" if start.startswith(b"{") or ".jsonl" in Path(self.name).suffixes else "delimited"
+        is_lines = ".jsonl" in Path(self.name.lower()).suffixes
+        if _DOCUMENT.match(start) or (_OPEN_LINE.match(start) and not is_lines):
+            return "document"
+        return "json" if start.startswith(b"{") or is_lines else "delimited"
 
 
 def _line_ends(text: str) -> int:

@@ -7,7 +7,7 @@ from dataclasses import replace
 import polars as pl
 
 from ..events import InvalidResponseError, OwnOpponentError
-from .batches import ROW, Batch
+from .batches import ROW, Batch, compacted
 from .columns import Overrides
 from .logs import OnRun
 from .responses import ResponseReader, to_chunk
@@ -56,11 +56,13 @@ def _frames(path: str, overrides: Overrides, on_run: OnRun | None) -> Iterator[p
         _check(path, batch, typed, bad)
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
-        yield typed[pl.int_range(len(typed), eager=True)]  # a copy lets the batch's other cells go
+        yield compacted(typed)
 
 
 def _check(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:
     """Every rule that a table must keep is a bound, so if the most extreme rows pass, all rows do."""
+    if not batch.unreadable and typed.is_empty():
+        return
     if not batch.unreadable and not any(column.count() for column in bad) and "score" in typed:
         extremes = typed[_extreme_rows(typed)]
         if _first_fault(path, replace(batch, cells=extremes), extremes, pl.DataFrame()) is None:

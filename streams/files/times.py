@@ -28,11 +28,12 @@ class TimeReader:
     """Turns one file's times into Unix seconds.
 
     `scan` gives the whole file's `row` and `time` again, and is called only when a batch leaves a doubt.
+    A stream has none, and there a date that starts with its day or its month is no time.
     """
 
-    def __init__(self, name: str, scan: Callable[[], Iterator[pl.DataFrame]]) -> None:
-        self._name, self._scan = name, scan
-        self._checked_serials = False
+    def __init__(self, name: str, scan: Callable[[], Iterator[pl.DataFrame]] | None) -> None:
+        self._name, self._scan = name, scan or tuple
+        self._is_stream = self._checked_serials = scan is None
 
     def seconds(self, texts: pl.Series, decimal_comma: bool) -> pl.Series:
         """Null where a text is no time."""
@@ -56,7 +57,7 @@ class TimeReader:
             return iso
         texts = _normalized(texts)
         dates = dict(_CLEAR_DATES)
-        if texts.str.contains(_DAY_AND_MONTH).any():
+        if not self._is_stream and texts.str.contains(_DAY_AND_MONTH).any():
             order = "%d/%m" if self._day_first else "%m/%d"
             dates |= {r"^[0-9]{1,2}/[0-9]{1,2}/[0-9]{4}\b": f"{order}/%Y"}
             dates |= {r"^[0-9]{1,2}/[0-9]{1,2}/[0-9]{2}\b": f"{order}/%y"}

@@ -45,12 +45,7 @@ class WideTable:
         misspelt = len(items) < 10 and any(
             misspelling(name, names, RESPONSE_COLUMNS) for name in ("item", "score")
         )
-        if (
-            self._source.kind == "json"
-            or len(items) < 2
-            or fields.keys() & {"item", "score", "error"}
-            or misspelt
-        ):
+        if len(items) < 2 or fields.keys() & {"item", "score", "error"} or misspelt:
             return self._choose_long(header)
         name, count = Counter(name for name, _ in items).most_common(1)[0]
         if count > 1:

@@ -1,11 +1,97 @@
-"""Reads a platform's own topic."""
+"""Reads a platform's own topic as it is, and forwards its answers to the topic of responses.
 
+A record may be forwarded twice, after a crash or a rebalance. It has the same id both times, and counts once.
+"""
+
+import asyncio
+import heapq
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from operator import attrgetter
+
+import msgspec
+from aiokafka import AIOKafkaConsumer, ConsumerRecord
+from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+
+from ..files.messages import Converted, convert_messages
+from ..mapping import Mapping
+from ..service.messages import Letters
+from ..service.protocols import skip_counter_of
 from ..service.worker import Worker
+from .topics import topic_names
+
+_RECORDS_PER_ROUND = 10_000
+_POLL_MILLISECONDS = 1000
+_STOP_SECONDS = 5
 
 
 class Bridge:
     def __init__(self, worker: Worker) -> None:
-        self._worker = worker
+        self._worker, self._topic = worker, worker.settings.source_topic
+        self._mapping, self._skipped = worker.settings.mapping or Mapping(), skip_counter_of(worker)
+        if self._topic in topic_names(worker.settings).values():
+            raise ValueError(f"`source_topic` is {self._topic}, to which the service itself writes")
 
-    async def run(self) -> float:
-        return 3600.0
+    async def run(self) -> None:
+        """Until it fails. The next call goes on from the committed offsets."""
+        settings = self._worker.settings
+        consumer = AIOKafkaConsumer(
+            bootstrap_servers=settings.kafka,
+            client_id="ogive",
+            group_id=f"{settings.group}.source",
+            enable_auto_commit=False,
+            auto_offset_reset=settings.start,
+            isolation_level="read_committed",
+            session_timeout_ms=int(settings.session_timeout * 1000),
+            heartbeat_interval_ms=int(settings.session_timeout * 100),
+            metadata_max_age_ms=30_000,
+            **settings.kafka_security.client_options(),
+        )
+        try:
+            await consumer.start()
+            if self._topic not in await consumer.topics():  # a broker may create a topic that is asked for
+                raise OSError(f"the topic {self._topic} does not exist, or may not be read")
+            consumer.subscribe([self._topic])
+            while True:
+                await self._round(consumer)
+        except KafkaError as error:
+            raise OSError(f"the topic {self._topic} cannot be read: {error!r}") from error
+        finally:
+            await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=_STOP_SECONDS)
+
+    async def _round(self, consumer: AIOKafkaConsumer) -> None:
+        fetched = await consumer.getmany(timeout_ms=_POLL_MILLISECONDS, max_records=_RECORDS_PER_ROUND)
+        # Under any other key than the subject, one subject's answers lie in several partitions.
+        if records := list(heapq.merge(*fetched.values(), key=attrgetter("timestamp"))):
+            converted, outbox = await asyncio.to_thread(self._convert, records)
+            await self._worker.transport.publish(outbox)
+            self._worker.metrics.rejected.update((fault.cause,) for _, fault in converted.faults)
+            self._skipped.add("topic", converted.skipped)
+        # Also with nothing fetched, or a restart under `start = "latest"` would skip to a later end.
+        with suppress(CommitFailedError, IllegalStateError):  # the partitions' next owner reads them again
+            await consumer.commit()
+
+    def _convert(self, records: Sequence[ConsumerRecord]) -> tuple[Converted, list[Letters]]:
+        # With the time stamp, ids stay apart even if the topic is made anew and its offsets start over.
+        topic, now = str(self._topic)[:180], time.time()
+        ids = [f"{topic}:{record.partition}:{record.offset}:{record.timestamp}" for record in records]
+        times = [min(record.timestamp / 1000, now) if record.timestamp > 0 else now for record in records]
+        converted = convert_messages([record.value or b"" for record in records], ids, times, self._mapping)
+
+        by_partition: defaultdict[int, tuple[list[bytes], list[bytes]]] = defaultdict(lambda: ([], []))
+        for subject, line in converted.responses:
+            keys, values = by_partition[self._worker.transport.partition_of(subject)]
+            keys.append(subject.encode())
+            values.append(line)
+        outbox = [Letters("responses", partition, *letters) for partition, letters in by_partition.items()]
+
+        rejections = [
+            fault.rejection(f"{self._topic}:{records[at].partition}:{records[at].offset}", records[at].value)
+            for at, fault in converted.faults
+        ]
+        if rejections:
+            keys = [each.source.encode() for each in rejections]
+            outbox.append(Letters("rejected", 0, keys, list(map(msgspec.json.encode, rejections))))
+        return converted, outbox

@@ -7,7 +7,8 @@ import polars as pl
 import pytest
 
 from ogive.streams.events import InvalidResponseError, Response, parse_response
-from ogive.streams.files import read_responses, read_table, source
+from ogive.streams.files import batches, read_responses, read_table, source
+from ogive.streams.files.evals import documents
 
 CLEAN = "subject,item,score,skill\n007,q1,1,add\nAna Lee,0301,0.5,add;carry\nBo,q1,0,\n"
 EXPECTED = [
@@ -73,7 +74,7 @@ def test_untidy_text_reads_like_clean_text(save, content):
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-@pytest.mark.parametrize("kind", ["parquet", "ndjson"])
+@pytest.mark.parametrize("kind", ["parquet", "ndjson", "json"])
 def test_other_formats_read_like_csv(save, kind, pack):
     path = save(b"", "log[1]")
     frame = read_table(save(CLEAN)).select("subject", "item", "score", "skill")
@@ -145,6 +146,48 @@ def test_a_point_in_a_count_is_not_guessed_where_commas_are_decimal(save):
     assert found[3].step == 1200.5
 
 
+def test_a_point_in_a_score_is_not_guessed_once_a_decimal_comma_is_seen(save):
+    assert outcomes(save("subject;score;max_score\na;1.250;2.000\n"))[2] == Response("a", 1.25, max_score=2)
+    found = outcomes(save("subject;score;max_score\na;1,5;2.000\n"))
+    assert "`max_score` is '2.000 (thousands or decimals?)'" in str(found[2])
+
+
+def test_digits_of_full_width_are_numbers_and_superscripts_are_not(save):
+    found = outcomes(save("subject,score,max_score\na,\uff11\uff0e\uff15,3\na,1,2\u00b2\n"))
+    assert found[2].score == 1.5
+    assert found[3].field == "max_score"
+
+
+@pytest.mark.parametrize("block", [1, 40, 10_000])
+@pytest.mark.parametrize("layout", ["array", "indented array", "indented objects", "array on each line"])
+def test_json_in_any_layout_reads_like_json_lines(save, monkeypatch, layout, block):
+    monkeypatch.setattr(documents, "BLOCK_CHARACTERS", block)
+    monkeypatch.setattr(batches, "BLOCK_CHARACTERS", block)
+    names = ("subject", "item", "score", "skill")
+    records = [dict(zip(names, row, strict=True)) for row in EXPECTED]
+    text = {
+        "array": json.dumps(records),
+        "indented array": json.dumps(records, indent=2),
+        "indented objects": "\n".join(json.dumps(record, indent=2) for record in records),
+        "array on each line": f"{json.dumps(records[:2])}\n{json.dumps(records[2:])}",
+    }[layout]
+    path = save(text, "log.JSON")
+    assert read_table(path).equals(read_table(save(CLEAN)))
+    assert list(outcomes(path)) == [1, 2, 3]
+
+
+def test_each_json_record_is_read_by_its_own_keys(save):
+    records = [
+        {"subject": "a"},
+        {"userId": "b"},
+        {"userId": "c", "user_id": "d"},
+        {"user": "x", "user_id": "e"},
+    ]
+    found = outcomes(save("\n".join(json.dumps(record | {"correct": 1}) for record in records)))
+    assert [found[line].subject for line in (1, 2, 4)] == ["a", "b", "e"]
+    assert "'userId' and 'user_id' are both `subject`" in str(found[3])
+
+
 def test_json_lines_are_rejected_one_by_one(save):
     lines = [
         '{"subject": 7, "score": true}',
@@ -192,8 +235,7 @@ def test_a_long_file_comes_in_bounded_chunks_with_rising_progress(save):
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], ": the gzip data is damaged"),
         (b"PAR1\x15 cut short", ": cannot be read as Parquet"),
         (b"PK\x03\x04", ": is a workbook"),
-        ('[{"subject": "a"}]', ":1: is one JSON array"),
-        ('{\n "subject": "a"\n}', ":1: is JSON spread over"),
+        ('[{"subject": "a", "score": 1}, {"subj', ": the JSON is damaged or cut short .* in record 2"),
     ],
 )
 def test_an_unreadable_file_names_the_cause_and_the_place(save, content, message):

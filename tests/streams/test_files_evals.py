@@ -15,7 +15,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from typer.testing import CliRunner
 
-from deploy.processes import answers_ok, free_ports, running
+from deploy.worker import worker
 from ogive.cli.main import app
 from ogive.streams import Client
 from ogive.streams.files import describe, read_responses, read_table
@@ -472,21 +472,8 @@ def test_replay_names_the_metric_once(tmp_path):
 
 
 def test_sending_a_growing_folder_counts_each_sample_once(tmp_path):
-    [port], logs = free_ports(1), tmp_path / "logs"
-    serve = [
-        sys.executable,
-        "-m",
-        "ogive.cli",
-        "serve",
-        "--port",
-        str(port),
-        "--data",
-        str(tmp_path / "data"),
-    ]
-    with (
-        running(serve, tmp_path / "serve.log", lambda: answers_ok(port, "/readyz")),
-        Client(f"http://127.0.0.1:{port}") as client,
-    ):
+    logs = tmp_path / "logs"
+    with worker(tmp_path, {}) as served, Client(served.url) as client:
         for day in (1, 2):
             for path in (inspect_eval(logs, day=day), logs):
                 result = CliRunner().invoke(app, ["send", str(path), "--url", client.url, "--subject", "m"])

@@ -13,7 +13,7 @@ from typing import IO, Any, TypeVar, cast
 import msgspec
 from xxhash import xxh3_64
 
-from ..source import BLOCK_CHARACTERS, FileError, explaining
+from ..source import BLOCK_CHARACTERS, FileError, Source, explaining
 
 T = TypeVar("T")
 
@@ -29,7 +29,10 @@ _decode_prefix = json.JSONDecoder().raw_decode
 @contextmanager
 def open_log(path: Path) -> Iterator[IO[bytes]]:
     """Whatever goes wrong while it is open is told with the file's name."""
-    with explaining(str(path)), gzip.open(path) if path.suffix == ".gz" else path.open("rb", 1 << 20) as file:
+    with (
+        explaining(str(path)),
+        gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", 1 << 20) as file,
+    ):
         try:
             yield cast(IO[bytes], file)
         except FileError:
@@ -41,7 +44,19 @@ def open_log(path: Path) -> Iterator[IO[bytes]]:
 def read_document(file: IO[bytes], shape: type[T], plan: Plan = None) -> T:
     """Reads one JSON value, and closes the file. The arrays that `plan` streams are left empty in it."""
     with io.TextIOWrapper(file, "utf-8-sig", newline="") as text:
-        return msgspec.convert(_Scanner(text).read(plan), shape)
+        return msgspec.convert(_Scanner(text.read).read(plan), shape)
+
+
+def read_elements(source: Source) -> Iterator[str]:
+    """The text of each value in a file, and in place of an array that of each of its elements."""
+    done = 0
+    try:
+        for text in _Scanner(source.read_text).elements():
+            done += 1
+            yield text
+    except (json.JSONDecodeError, RecursionError) as error:
+        cause = _problem(error) if isinstance(error, ValueError) else "the JSON is nested too deeply"
+        raise source.error(None, f"{cause} in record {done + 1:,}") from None
 
 
 def read_lines(path: Path, take: Callable[[bytes], object]) -> None:
@@ -77,9 +92,15 @@ def _problem(error: Exception) -> str:
 class _Scanner:
     """Steps through the containers on a plan, and leaves all else to the standard parser."""
 
-    def __init__(self, file: IO[str]) -> None:
-        self._file = file
-        self._text, self._at = "", 0
+    def __init__(self, read_text: Callable[[int], str]) -> None:
+        self._read_text = read_text
+        self._text, self._at, self._value_start = "", 0, 0
+
+    def elements(self) -> Iterator[str]:
+        while mark := self._peek():
+            for _ in self._parts("]") if mark == "[" else [None]:
+                self._value()
+                yield self._text[self._value_start : self._at]
 
     def read(self, plan: Plan) -> Any:
         if isinstance(plan, Mapping) and self._peek() == "{":
@@ -117,7 +138,7 @@ class _Scanner:
                     raise
             else:
                 if not (self._is_near_end(end) and self._extend()):  # a number may go on
-                    self._at = end
+                    self._value_start, self._at = self._at, end
                     return value
 
     def _is_near_end(self, position: int) -> bool:
@@ -136,6 +157,6 @@ class _Scanner:
 
     def _extend(self) -> bool:
         """At least doubles what is unread, so that a long value is parsed only a few times."""
-        if more := self._file.read(max(BLOCK_CHARACTERS, len(self._text) - self._at)):
+        if more := self._read_text(max(BLOCK_CHARACTERS, len(self._text) - self._at)):
             self._text, self._at = self._text[self._at :] + more, 0
         return bool(more)

@@ -82,7 +82,7 @@ def _files(path: Path) -> Iterator[Path]:
 
 def _reader_of(path: Path) -> Reader | None:
     """Tells by the keys that a file starts with. A pipe is never opened, since that would use it up."""
-    suffix = Path(path.name.removesuffix(".gz")).suffix
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
     if suffix not in _SUFFIXES or not path.is_file():
         return None
     if suffix == ".eval":

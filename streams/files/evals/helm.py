@@ -10,9 +10,10 @@ import msgspec
 from msgspec import Struct
 
 from ...events import LATEST_TIME, iso_time
+from ..cells import fitted
 from ..source import FileError
 from .documents import content_digest, open_log, read_document
-from .names import Model, fitted, step_in, subject_area, task_name
+from .names import Model, step_in, subject_area, task_name
 from .runs import Run, Samples
 
 FILES = ("run_spec.json", "per_instance_stats.json", "scenario_state.json", "stats.json", "scenario.json")

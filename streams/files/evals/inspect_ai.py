@@ -11,9 +11,10 @@ from typing import IO, Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from ..cells import digest
 from ..source import FileError
 from .documents import Plan, open_log, read_document, unix_time
-from .names import digest, identify, subject_area, task_name
+from .names import identify, subject_area, task_name
 from .runs import Run, Samples, Status
 
 _STATUSES: dict[str, Status] = {"success": "finished", "cancelled": "cancelled", "error": "failed"}

@@ -1,14 +1,8 @@
 """Names for subjects, versions, tasks and items that stay the same from run to run."""
 
-import json
 import re
-import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
-
-from xxhash import xxh3_64_hexdigest
-
-from ...events import MAX_NAME_LENGTH
 
 _STEP = r"(?:global[-_]?step|steps?|checkpoint|ckpt|iter)[-_=]?(\d{1,15})(?![a-z0-9])"
 _STEP_IN_NAME = re.compile(rf"(?<![a-z]){_STEP}", re.IGNORECASE)
@@ -57,16 +51,3 @@ def task_name(name: str, arguments: Mapping[str, Any]) -> str:
 def subject_area(metadata: Mapping[str, Any] | None) -> str | None:
     areas = map(metadata.get, _AREAS) if metadata else ()
     return next((area for area in areas if area and isinstance(area, str)), None)
-
-
-def digest(*values: object) -> str:
-    return xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
-
-
-def fitted(name: str) -> str:
-    """A name that a response can hold, kept once however many runs have it."""
-    if not name.isascii():
-        name = name.encode(errors="replace").decode()  # tools cut text in the middle of an emoji
-    if len(name) > MAX_NAME_LENGTH:
-        name = f"{name[: MAX_NAME_LENGTH - 17]}~{digest(name)}"
-    return sys.intern(name)

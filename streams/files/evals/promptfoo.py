@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Struct, field
 
+from ..cells import digest
 from .documents import content_digest, open_log, read_document, read_lines, unix_time
-from .names import Model, digest, subject_area
+from .names import Model, subject_area
 from .runs import Run, Samples
 
 _PROVIDER_ERROR = 2  # of `failureReason`; a failed assertion is 1, and fills `error` too

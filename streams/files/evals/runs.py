@@ -1,13 +1,15 @@
 """What every reader returns: one subject's scores on one task."""
 
 import math
+import sys
 from array import array
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from .names import Model, fitted
+from ..cells import fitted
+from .names import Model
 
 MAX_ERROR_LENGTH = 200
 _METRICS_SHOWN = 5
@@ -100,8 +102,8 @@ class Samples:
     ) -> None:
         """Values that are no numbers are left out. An error counts where the chosen metric is absent."""
         row = len(self.items)
-        self.items.append(fitted(item))
-        self._skills.append(fitted(skill) if skill else None)
+        self.items.append(sys.intern(fitted(item)))  # kept once, however many runs have it
+        self._skills.append(sys.intern(fitted(skill)) if skill else None)
         if error is not None:
             self._errors[row] = f"failed: {error[:MAX_ERROR_LENGTH].encode(errors='replace').decode()}"
         for metric, value in scores.items():

@@ -1,0 +1,1 @@
+"""What learning platforms write: xAPI statements, Caliper events, and exports of ASSISTments and DataShop."""
