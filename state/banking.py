@@ -6,7 +6,7 @@ import numpy as np
 
 from ..models.bank import Bank
 from ..models.compiled import Array
-from ..models.filter import ITEM_PRIOR
+from ..models.filter import ITEM_PRIOR, SCALE_PRIOR
 from ..models.likelihood import SCORE_TYPES
 from .scale import Scale
 
@@ -52,7 +52,14 @@ def load_bank(scale: Scale, bank: Bank) -> None:
 
 
 def _start_from_priors(scale: Scale, rows: Array, bank: Bank, chosen: Array) -> None:
-    """A learned item's easiness is net of what the scale's intercept and its skills already give it."""
+    """A learned item's easiness is net of what the scale's intercept and its skills already give it.
+
+    An intercept that no answer has moved starts where answers would take it. Learning an item's slope then
+    turns its curve about the items' difficulty, as it does for an item without a prior, and not about zero.
+    """
+    intercept, (_, plain_variance) = scale.own.terms["intercept"], SCALE_PRIOR[0]
+    if len(rows) and intercept["variance"][0] == plain_variance and not scale.panel.is_used:
+        intercept["mean"] = -bank.b[chosen].mean()
     easiness, slope = scale.items.terms["easiness"], scale.items.terms["slope"]
     a, a_sd = slope["mean"][rows], bank.a_sd[chosen]
     easiness["mean"][rows] = -a * (bank.b[chosen] + scale.pooled_easiness(rows))

@@ -82,22 +82,10 @@ def predict(
     )
     return Prediction(
         mean,
-        np.sqrt(variance * max(squares.mean(), 1) + _hidden_spread(known)),
+        np.sqrt(variance * max(squares.mean(), 1)),
         [block.name for block in fit.blocks],
         held_out,
     )
-
-
-def _hidden_spread(known: Estimates) -> float:
-    """A calibration is least sure of its farthest estimates, so weighing by the errors hides some spread.
-
-    As far as errors and distances go together, a well-measured item's error is counted as real.
-    """
-    distances = np.abs(known.values - np.median(known.values))
-    if np.ptp(distances) == 0 or np.ptp(known.errors) == 0:
-        return 0.0
-    ranks = [np.searchsorted(np.sort(each), each) for each in (distances, known.errors)]
-    return float(max(0.0, np.corrcoef(ranks)[0, 1]) * np.quantile(known.errors, 0.25))
 
 
 def _pulled_in(values: Array) -> Array:

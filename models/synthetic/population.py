@@ -81,7 +81,7 @@ class Moments:
 
     @property
     def sd(self) -> Array:
-        return np.sqrt(np.maximum(self._squares / self._count - self.mean**2, 0))
+        return np.asarray(np.sqrt(np.maximum(self._squares / self._count - self.mean**2, 0)))
 
 
 @dataclass(frozen=True, eq=False)

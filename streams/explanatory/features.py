@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from typing import Any
+from unicodedata import normalize
 
 import numpy as np
 
@@ -69,9 +70,19 @@ def _of_column(name: str, cells: list[str | None], notes: list[str]) -> list[Blo
         if words:
             notes.append(f"cells of {name!r} that are not numbers, such as {words[0][:40]!r}: {len(words):,}")
         return [numbers(name, np.array([parsed[text] if text else None for text in cells], float))]
-    levels = [list(dict.fromkeys(split_names(text.casefold()))) if text else [] for text in cells]
+    levels = [_levels(text) if text else [] for text in cells]
     every = [level for own in levels for level in own]
     if len(set(every)) >= _NUMERIC_SHARE * len(every):
         notes.append(f"{name!r} is not used: its values hardly repeat, and only `text` is read as language")
         return []
     return [categories(name, levels)]
+
+
+def _levels(text: str) -> list[str]:
+    """However they were typed.
+
+    >>> _levels("Long  Division.; sums|SUMS")
+    ['long division', 'sums']
+    """
+    names = split_names(normalize("NFKC", text).casefold())
+    return list(dict.fromkeys(" ".join(name.rstrip(".").split()) for name in names))

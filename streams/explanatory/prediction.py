@@ -8,7 +8,7 @@ import numpy as np
 
 from ...models.bank import Bank
 from ...models.compiled import Array
-from ...models.explanatory import FEWEST_ITEMS, Block, Prediction, predict
+from ...models.explanatory import FEWEST_ITEMS, Block, Prediction, evened, kept_of_slopes, predict
 from ...models.filter import ITEM_PRIOR
 from ..files import read_bank, write_bank
 from ..files.source import StrPath
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
 
 (_, _PLAIN_B_VARIANCE), (_, _PLAIN_A_VARIANCE), _ = ITEM_PRIOR
 FLATTEST = 0.1  # a flatter or reversed item has no difficulty to learn from
-_CALIBRATION_A_VARIANCE, _LEAST_KEPT = 0.25, 0.6
 _LARGEST_ERROR = 100.0
 _DECIMALS = 4
 
@@ -112,10 +111,10 @@ def predicted(
     groups: Array | None = None,
 ) -> PredictedBank:
     """A slope that the bank states for a new item is kept. Rounding makes machines agree."""
-    rows = np.flatnonzero(wanted)
-    difficulty = predict(blocks, known.b, known.b_se, rows, plain_variance=_PLAIN_B_VARIANCE, groups=groups)
-    # A calibration's prior has drawn the slopes together, the more so the larger their errors.
-    kept = max(1 - np.median(known.a_se[known.mask]) ** 2 / _CALIBRATION_A_VARIANCE, _LEAST_KEPT)
+    rows, b_se = np.flatnonzero(wanted), known.b_se.copy()
+    b_se[known.mask] = evened(known.a[known.mask], known.b[known.mask], b_se[known.mask])
+    difficulty = predict(blocks, known.b, b_se, rows, plain_variance=_PLAIN_B_VARIANCE, groups=groups)
+    kept = kept_of_slopes(known.a_se[known.mask])
     slope = predict(blocks, known.a, kept * known.a_se, rows, plain_variance=_PLAIN_A_VARIANCE, groups=groups)
     slope = slope._replace(sd=np.maximum(slope.sd / kept, known.least_a_sd))
     is_stated = ~bank.is_predicted[rows] & (np.nan_to_num(bank.a[rows], nan=1.0) != 1)
@@ -125,8 +124,8 @@ def predicted(
         "b": difficulty.mean,
         "a_sd": slope.sd,
         "b_sd": difficulty.sd,
-        "a_se": np.nan,
-        "b_se": np.nan,
+        "a_se": np.full(len(rows), np.nan),
+        "b_se": np.full(len(rows), np.nan),
     }.items():
         columns[name] = getattr(bank, name).copy()
         columns[name][rows] = np.round(values, _DECIMALS)

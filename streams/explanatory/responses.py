@@ -44,5 +44,5 @@ def calibrated_on(
         **{
             name: np.where(is_fitted, values[found], getattr(bank, name))
             for name, values in estimates.items()
-        },  # type: ignore[arg-type]
+        },
     )

@@ -134,8 +134,8 @@ def _read(source: Source) -> Bank:
     for column in features.values():
         column += [None] * (len(items) - len(column))
     skills = [item.skills for item in items]
-    if not any(skills) and (in_columns := _take_skills(features)):
-        skills = in_columns
+    if not any(skills):
+        skills = _take_skills(features, source, list(lines.values())) or skills
     for own, line in zip(skills, lines.values(), strict=True):
         if len(own) > MAX_SKILLS:
             raise source.error(line, f"an item may have {MAX_SKILLS} skills")
@@ -168,7 +168,9 @@ def _features(cells: dict[str, str], decimal_comma: bool) -> Iterator[tuple[str,
             yield name.removeprefix(_FEATURE), text if number is None else repr(number)
 
 
-def _take_skills(features: dict[str, list[str | None]]) -> list[tuple[str, ...]]:
+def _take_skills(
+    features: dict[str, list[str | None]], source: Source, lines: list[int]
+) -> list[tuple[str, ...]]:
     """Removes the columns of a Q-matrix, and returns each item's skills.
 
     `skill2` and `skill: carry` say yes or no. Numbered columns may hold the skills' names instead.
@@ -179,13 +181,22 @@ def _take_skills(features: dict[str, list[str | None]]) -> list[tuple[str, ...]]
     def marks(name: str) -> list[float | None]:
         return [to_score({"x": "1"}.get(text.lower(), text), False) if text else 0 for text in features[name]]
 
-    hold_names = any(set(marks(name)) - {0, 1} for name in numbered)
+    others = [(name, row) for name in numbered for row, mark in enumerate(marks(name)) if mark not in (0, 1)]
+    if (
+        others
+        and any("0" in features[name] for name in numbered)
+        and 4 * len(others) < len(numbered) * len(lines)
+    ):
+        name, row = others[0]
+        raise source.error(
+            lines[row], f"`{name}` is {str(features[name][row])[:40]!r}, where others are 0 or 1"
+        )
     columns: list[list[str | None]] = []
-    for name in sorted(matches, key=lambda name: (len(name), name)):
-        if hold_names and name in numbered:
+    for name in sorted(matches, key=lambda name: (matches[name]["name"] or "", len(name), name)):
+        if others and name in numbered:
             columns.append(features.pop(name))
         elif set(needed := marks(name)) <= {0, 1}:
-            columns.append([matches[name]["name"] or name if mark else None for mark in needed])
+            columns.append([matches[name]["name"] or name.lower() if mark else None for mark in needed])
             del features[name]
     return [tuple(dict.fromkeys(filter(None, row))) for row in zip(*columns, strict=True)]
 

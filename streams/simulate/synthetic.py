@@ -97,7 +97,7 @@ def generate(
     whole, random = _log_of(table, names), np.random.default_rng([seed, 3])
 
     halves = np.array_split(random.permutation(len(sittings)), 2)
-    count = max(np.searchsorted(whole.lengths[halves[0]].cumsum(), MAX_FITTED), _FEWEST_SUBJECTS // 2)
+    count = max(int((whole.lengths[halves[0]].cumsum() <= MAX_FITTED).sum()), _FEWEST_SUBJECTS // 2)
     if count < len(halves[0]):
         notes.append(f"the log is long, so two samples of {count:,} subjects stand for it")
     (fitted, origins), (held_out, _) = (whole.of_subjects(half[:count]) for half in halves)
@@ -108,13 +108,16 @@ def generate(
         )
 
     population = fit_population(fitted, random, changing=kind == "changing")
-    pictured = portraits([population.answer(np.arange(fitted.subjects), random), fitted, held_out], fitted)
+    twins = population.answer(np.arange(fitted.subjects), random)
+    generated, real, unseen = portraits([twins, fitted, held_out], fitted)
     new, asked = population.answer(donors, random), origins[fitted.of_subjects(donors)[1]]
     return Synthetic(
         _responses(table, asked, new, names),
-        *pictured,
-        gaps_between(pictured[0], pictured[2], random),
-        gaps_between(pictured[1], pictured[2], random),
+        generated,
+        real,
+        unseen,
+        gaps_between(generated, unseen, random),
+        gaps_between(real, unseen, random),
         notes,
     )
 

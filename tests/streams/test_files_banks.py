@@ -55,6 +55,33 @@ def test_a_bank_as_a_spreadsheet_saves_it_or_in_another_format(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("text", "skills"),
+    [
+        ("item,SKILL1,Skill2\nq,1,1\nr,0,1\ns,0,0", [("skill1", "skill2"), ("skill2",), ()]),
+        ("item;Skill: add;KC_carry\nq;TRUE;\nr;x;1,0", [("add",), ("add", "carry")]),
+        ("item,skill 1,skill 2\nq,add,carry\nr,add,", [("add", "carry"), ("add",)]),
+        ("item,skill1,skill2\nq,1,7\nr,1,", [("1", "7"), ("1",)]),
+        ("item,skill_weight,has_figure\nq,3,1\nr,1,0", [(), ()]),
+    ],
+    ids=["marks", "named", "names", "numbers", "features"],
+)
+def test_skills_may_stand_in_columns(text, skills):
+    assert parse_bank(text.encode()).skills == skills
+
+
+def test_priors_errors_and_features_are_read_and_written(tmp_path):
+    text = "item;b;difficulty;b_se;b_sd;responses;Steps;Text\nq;1;hard;0,2;;90;1,5;=2+2\nr;2;;;0,5;0;;"
+    for bank in (first := parse_bank(text.encode())), parse_bank(format_bank(first)):
+        assert bank.features == {"Steps": ["1.5", None], "text": ["=2+2", None]}
+        assert bank.is_predicted.tolist() == [False, True]
+        assert_array_equal([bank.b_se, bank.b_sd], [[0.2, NAN], [NAN, 0.5]])
+    nested = pl.DataFrame({"item": ["q"], "choices": [[{"key": "A"}]]})
+    nested.write_parquet(tmp_path / "parquet")
+    nested.write_ndjson(tmp_path / "jsonl")
+    assert read_bank(tmp_path / "parquet").items == read_bank(tmp_path / "jsonl").items == ["q"]
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("item,b\nq,0\n\nq,1", "4: the item 'q' is already on line 2"),
@@ -68,6 +95,8 @@ def test_a_bank_as_a_spreadsheet_saves_it_or_in_another_format(tmp_path):
         ("item,a,d\nq,0,1", "2: an intercept needs"),
         ("item,a,b,c,d\nq,1,1,0.2,0.95", "2: `d` is not the intercept"),
         ("item,guess,slip\nq,0.6,0.4", "2: `guess` and `slip`"),
+        ("item,skill1,skill2\nq,1,0\nr,0,11\ns,0,1", "3: `skill2` is '11', where others are 0 or 1"),
+        ("item,b,b_sd\nq,0,-1", "2: `b_sd` is -1"),
         ("item,guess\nq,-0.1", "2: `guess` and `slip`"),
         ("item,score_type\nq,essay", "2: `score_type` is 'essay'"),
         (f"item,b\n{'x' * 257},0", "2: the name of an item"),

@@ -1,0 +1,25 @@
+import numpy as np
+
+from ogive.streams import Response
+from ogive.streams.files import parse_bank
+from tests.service.harness import DIFFICULTIES, answers, until
+
+# The steps follow the difficulty, and nobody has answered the last two items.
+TABLE = "item,steps\n" + "".join(f"q{n},{round(2 * b + 4)}\n" for n, b in enumerate(DIFFICULTIES))
+TABLE += "short,1\nlong,7\n"
+
+
+def test_every_worker_serves_new_items_from_what_the_scale_has_learned(service):
+    first, second = service.start_two()
+    first.client.send_many([Response(**event) for event in answers(30, subjects=150)])
+    assert first.client.load_bank(TABLE.encode()) == 1
+
+    one, other = (parse_bank(worker.client.export_bank()) for worker in (first, second))
+    assert one.b[-2] < -0.8 and one.b[-1] > 0.8
+    assert np.flatnonzero(one.is_predicted).tolist() == [60, 61]
+    np.testing.assert_allclose([one.b, one.b_sd], [other.b, other.b_sd])
+
+    second.client.send_many([Response(f"s{number}", 0, "short") for number in range(150)])
+    until(lambda: first.responses_by_item()["short"] == 150)
+    later = parse_bank(first.client.export_bank())
+    assert later.b[-2] > one.b[-2] + 0.3 and later.is_predicted[-2]
