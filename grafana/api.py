@@ -11,7 +11,7 @@ from grafana_foundation_sdk.builders import timeseries, trend
 from grafana_foundation_sdk.cog.builder import Builder
 from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.cog.variants import Dataquery
-from grafana_foundation_sdk.models.dashboard import DataSourceRef, DataTransformerConfig
+from grafana_foundation_sdk.models.dashboard import DataSourceRef, DataTransformerConfig, DynamicConfigValue
 
 from .style import plot, with_interval
 
@@ -112,6 +112,7 @@ def history(title: str, path: str, owners: str, points: str) -> list[timeseries.
         plot(trend.Panel(), f"{title} by step", about + "by training step or, with none, by order.")
         .with_target(query('!= "time"', "step", figure("time")))
         .x_field("step")
+        .override_by_name("step", [DynamicConfigValue("custom.axisLabel", "step")])
         .no_value("No history by step")
     )
     return [with_interval(by_time.datasource(API)), with_interval(by_step.datasource(API))]

@@ -47,7 +47,7 @@ def _errors() -> timeseries.Panel:
 
 
 def _versions() -> table.Panel:
-    rows = '$each(versions, function($found, $name) { $merge([$found, {"name": $name}]) })'
+    rows = '$each(versions, function($found, $name) { $merge([$found, {"name": $name}]) })^(name)'
     columns = {
         "Version": text("name"),
         "Ability": figure("theta"),

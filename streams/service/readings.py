@@ -10,8 +10,8 @@ from .queries import NotFoundError, Queries
 
 MAX_SKILL_LABELS = 20  # on each scale
 
-_SHORTEST_REST, _LONGEST_REST = 2.0, 30.0
-_SUBJECTS_PER_SECOND, _RESPONSES_PER_SECOND = 20, 100_000  # which keep reading to a few percent of a core
+_SHORTEST_REST, _LONGEST_REST = 2.0, 60.0
+_SUBJECTS_PER_SECOND, _RESPONSES_PER_SECOND = 20, 25_000  # which keep reading to a few percent of a core
 
 
 async def read_subject(queries: Queries, scale: str, subject: str) -> SubjectSummary | None:

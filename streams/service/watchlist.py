@@ -23,7 +23,8 @@ from .worker import Worker
 
 FEW_SUBJECTS = 50  # a scale with no `watch` setting and no more than these has them all watched
 MAX_WATCHED = 1000  # over all scales, and shared evenly among the partitions
-_REREAD_SECONDS = 60.0  # time alone also moves an ability
+_REREAD_SECONDS = 60.0
+_IDLE_RESPONSES_PER_SECOND = 500
 
 Names = tuple[str, str]  # of a scale and a subject
 
@@ -34,8 +35,11 @@ class _Watch:
     read_at: float = -math.inf
     read_on: ref[Scale] | None = None  # each merge of new responses gives the worker another copy
 
-    def is_behind(self, scale: Scale) -> bool:
-        return self.read_on != ref(scale) or time.monotonic() - self.read_at > _REREAD_SECONDS
+    def is_due(self, scale: Scale, responses: int | None) -> bool:
+        """An idle subject moves only with its scale or with time, so a long record is then read seldom."""
+        seen, age = self.summary.responses if self.summary else 0, time.monotonic() - self.read_at
+        may_have_moved = self.read_on != ref(scale) or age > _REREAD_SECONDS
+        return responses not in (None, seen) or (may_have_moved and age > seen / _IDLE_RESPONSES_PER_SECOND)
 
 
 @dataclass
@@ -56,7 +60,7 @@ class WatchList(Collector):
         worker.metrics.registry.register(self)
 
     async def refresh(self) -> float:
-        """Chooses whom to watch, and reads those whose scale has changed. Returns the seconds to rest."""
+        """Chooses whom to watch, and reads those who may have changed. Returns the seconds to rest."""
         scales, partitions = await self._scales(), list(self._worker.partitions.values())
         read = await asyncio.gather(*(self._refresh(partition, scales) for partition in partitions))
         return rest_after(summary for summaries in read for summary in summaries)
@@ -86,7 +90,7 @@ class WatchList(Collector):
         room = max(MAX_WATCHED // self._worker.transport.partitions, 1)
         watches.by_names = {names: watches.by_names.get(names) or _Watch() for names in islice(chosen, room)}
         for names, watch in list(watches.by_names.items()):
-            if watch.is_behind(scale := scales[names[0]]):
+            if watch.is_due(scale := scales[names[0]], _responses_in_cache(partition, names)):
                 watch.summary = await read_subject(self._queries, *names)
                 watch.read_at, watch.read_on = time.monotonic(), ref(scale)
                 read += [watch.summary] if watch.summary else []
@@ -146,3 +150,8 @@ class WatchList(Collector):
         }
         about = "A watched subject's ability on one skill, in logits."
         yield gauge("subject_skill_ability", about, [*labels, "skill"], skills)
+
+
+def _responses_in_cache(partition: Partition, names: Names) -> int | None:
+    slot = partition.subjects.slot_of(*names)
+    return None if slot is None else int(partition.subjects.records.heads["sequence"][slot])
