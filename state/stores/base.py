@@ -120,9 +120,12 @@ class Store(ABC):
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]: ...
 
     @abstractmethod
-    def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
+    def scan(
+        self, partition: int, table: Table, count: int = 500, prefix: bytes = b""
+    ) -> AsyncIterator[dict[bytes, bytes]]:
         """A table in steps of about `count` entries, none of them empty, in no order.
 
+        It gives only the fields that start with `prefix` and go on as UTF-8, or all with no prefix.
         An entry that is there throughout comes at least once; twice only if the table changes meanwhile.
         """
 

@@ -61,6 +61,10 @@ async def _cluster(url: str) -> Any:
     return await cluster.initialize()
 
 
+def _starting_with(prefix: bytes) -> bytes:
+    return re.sub(rb"([*?[\]\\])", rb"\\\1", prefix) + b"*"
+
+
 async def reply_to(request: Awaitable[Any]) -> Any:
     try:
         return await request
@@ -149,15 +153,17 @@ class RedisStore(Store):
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
         return dict(await reply_to(self.redis.hgetall(self.key(partition, table))))
 
-    async def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
-        key, cursor = self.key(partition, table), None
+    async def scan(
+        self, partition: int, table: Table, count: int = 500, prefix: bytes = b""
+    ) -> AsyncIterator[dict[bytes, bytes]]:
+        key, cursor, pattern = self.key(partition, table), None, _starting_with(prefix) if prefix else None
         while cursor != 0:
-            cursor, found = await reply_to(self.redis.hscan(key, cursor or 0, count=count))
+            cursor, found = await reply_to(self.redis.hscan(key, cursor or 0, pattern, count))
             if found:
                 yield found
 
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
-        pattern, cursor, found = re.sub(rb"([*?[\]\\])", rb"\\\1", prefix) + b"*", 0, {}
+        pattern, cursor, found = _starting_with(prefix), 0, {}
         for _ in range(_SAMPLE_SCANS):
             cursor, part = await reply_to(self.redis.hscan(self.key(partition, table), cursor, pattern, 1000))
             found.update(part)

@@ -113,11 +113,15 @@ class SqliteStore(Store):
         query = f"SELECT field, value {_IN_TABLE}"
         return await self._transact(lambda: dict(self._db.execute(query, (partition, table.value))))
 
-    async def scan(self, partition: int, table: Table, count: int = 500) -> AsyncIterator[dict[bytes, bytes]]:
-        query, first = f"SELECT field, value {_IN_TABLE} AND field >= ? ORDER BY field LIMIT ?", b""
+    async def scan(
+        self, partition: int, table: Table, count: int = 500, prefix: bytes = b""
+    ) -> AsyncIterator[dict[bytes, bytes]]:
+        first, last = prefix, [prefix + b"\xff"] if prefix else []
+        within = "field >= ? AND field < ?" if prefix else "field >= ?"
+        query = f"SELECT field, value {_IN_TABLE} AND {within} ORDER BY field LIMIT ?"
 
         def step() -> dict[bytes, bytes]:
-            return dict(self._db.execute(query, (partition, table.value, first, count)))
+            return dict(self._db.execute(query, (partition, table.value, first, *last, count)))
 
         while found := await self._transact(step):
             first = max(found) + b"\0"

@@ -131,13 +131,15 @@ def test_put_missing_keeps_what_is_there(store):
 
 
 @pytest.mark.parametrize("scale", [b"a", b"a*", b"?", b"[a]", b"\\", "é".encode()])
-def test_a_sample_holds_one_prefix_only(store, scale):
+def test_a_sample_or_a_scan_holds_one_prefix_only(store, scale):
     scales = {scale, b"a", b"ab", b"b"}
     store.put_missing(
         0, Table.SUBJECTS, {b"%b\xff%d" % (each, n): each for each in scales for n in range(30)}
     )
     assert list(store.sample(0, Table.SUBJECTS, scale + b"\xff", 10).values()) == [scale] * 10
     assert list(store.sample(0, Table.SUBJECTS, scale + b"\xff", 99).values()) == [scale] * 30
+    steps = store.scan(0, Table.SUBJECTS, 7, scale + b"\xff")
+    assert [value for step in steps for value in step.values()] == [scale] * 30
 
 
 def test_a_store_keeps_its_identity_and_refuses_another_layout(store):
