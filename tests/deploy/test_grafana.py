@@ -63,16 +63,8 @@ def test_every_variable_is_declared_and_every_data_source_provisioned(dashboard)
     assert {each["query"] for each in variables if each["type"] == "datasource"} <= types
 
 
-def test_queries_hold_through_what_a_short_run_cannot_show(tmp_path):
-    """An hour of drift with a change of owner, and alerts across a restart and failed scrapes."""
-    queries = queries_of(DASHBOARDS["ability-drift"])
-    drift, raised = (promql(queries[name][0]["expr"], {"scale": "s"}) for name in ("Drift", "Alerts raised"))
-    series = {
-        'ogive_ability_mean{scale="s", instance="a"}': "0x900 stale",
-        'ogive_ability_mean{scale="s", instance="b"}': "_x901 1x900",
-        'ogive_alerts_total{scale="s", kind="drift"}': "_ 2 2 5 stale _ 6 1 1 stale",
-    }
-    expected = {f"round({drift}, 0.1)": 0.5, f"sum(sum_over_time(({raised})[2h:2s]))": 2 + 3 + 1 + 1}
+def assert_shown(folder, series, expected):
+    """Each query's one value after an hour of made-up series, which have a sample every two seconds."""
     case = {
         "interval": "2s",
         "input_series": [{"series": name, "values": values} for name, values in series.items()],
@@ -81,5 +73,47 @@ def test_queries_hold_through_what_a_short_run_cannot_show(tmp_path):
             for query, value in expected.items()
         ],
     }
-    (file := tmp_path / "queries.yaml").write_text(json.dumps({"tests": [case]}))
+    (file := folder / "queries.yaml").write_text(json.dumps({"tests": [case]}))
     assert "SUCCESS" in run(program("promtool"), "test", "rules", file)
+
+
+def query(title):
+    target, *_ = next(each[title] for each in map(queries_of, DASHBOARDS.values()) if title in each)
+    return promql(target["expr"], {"scale": "s"})
+
+
+def test_drift_is_measured_across_a_change_of_owner(tmp_path):
+    series = {
+        'ogive_ability_mean{scale="s", instance="a"}': "0x900 stale",
+        'ogive_ability_mean{scale="s", instance="b"}': "_x901 1x900",
+    }
+    assert_shown(tmp_path, series, {f"round({query('Drift')}, 0.1)": 0.5})
+
+
+def test_each_alert_is_drawn_once_across_failed_scrapes_and_a_restart(tmp_path):
+    series = {'ogive_alerts_total{scale="s", kind="drift"}': "_ 2 2 5 stale _ 6 1 1 stale"}
+    assert_shown(tmp_path, series, {f"sum(sum_over_time(({query('Alerts raised')})[2h:2s]))": 2 + 3 + 1 + 1})
+
+
+def test_each_count_takes_its_own_alerts_and_forecasts(tmp_path):
+    counts = {
+        'alerts_firing{role="item", kind="drift", basis="stream"': 1,
+        'alerts_firing{role="tutor", kind="drift", basis="joint"': 2,
+        'alerts_firing{role="subject", kind="drift", basis="contamination"': 4,
+        'alerts_firing{role="subject", kind="regression", severity="critical"': 8,
+        'forecasts_scored_total{instance="a"': 20,
+        'forecasts_covered_total{instance="a"': 15,
+    }
+    series = {
+        f'ogive_{name}, scale="{scale}"}}': f"{count}x1800"
+        for name, count in counts.items()
+        for scale in "st"
+    }
+    shown = {
+        "Items' alerts": 1,
+        "Tutors' alerts": 2,
+        "Contamination": 4,
+        "Critical": 8,
+        "Forecast coverage": 0.75,
+    }
+    assert_shown(tmp_path, series, {query(title): value for title, value in shown.items()})
