@@ -21,12 +21,19 @@ class Served(NamedTuple):
 
 @contextmanager
 def worker(
-    folder: Path, settings: Mapping[str, object], port: int | None = None, command: Sequence[str] = OGIVE
+    folder: Path,
+    settings: Mapping[str, object],
+    port: int | None = None,
+    command: Sequence[str] = OGIVE,
+    *,
+    waits: bool = True,
 ) -> Iterator[Served]:
-    """A worker that is ready. `settings` go by their names, such as `kafka` or `defaults__max_items`."""
+    """A worker, ready if it `waits`. `settings` go by their names, such as `defaults__max_items`."""
     port = claim_port(port)
     log = folder / f"worker-{port}.log"
     variables = {f"OGIVE_{name.upper()}": str(value) for name, value in {"data": folder, **settings}.items()}
     serve = [*command, "serve", "--port", str(port)]
-    with running(serve, log, lambda: answers_ok(port, "/readyz"), os.environ | variables) as process:
+    with running(
+        serve, log, lambda: not waits or answers_ok(port, "/readyz"), os.environ | variables
+    ) as process:
         yield Served(f"http://{LOOPBACK}:{port}", process, log)

@@ -21,6 +21,7 @@ class Table(StrEnum):
     OPEN_RUNS = "open-runs"  # subjects in the middle of a rerun
     ALERTS = "alerts"
     UNDELIVERED = "undelivered"  # alerts and their changes, until the webhook has taken them
+    ERASURES = "erasures"  # of ranked subjects, to be repeated when a rebuild is over
     EVIDENCE = "evidence"  # by commit, until it is merged
     # Only in the partition whose worker owns the scales:
     SCALES = "scales"

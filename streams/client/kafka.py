@@ -34,9 +34,9 @@ class KafkaClient:
     consumers alike. Whatever fails in Kafka raises `ConnectionError`.
 
     The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They
-    begin at `start`, or where their `group` left off, and end after `idle` seconds without a record, if
-    that is given. A group's position is saved when a fetch is used up, so the next reader of a group that
-    stopped halfway through one sees that fetch again.
+    begin at `start`, or where their `group` left off, and if `idle` is given, end once they have read all
+    and so many seconds have brought no more. A group's position is saved when a fetch is used up, so the next
+    reader of a group that stopped halfway through one sees that fetch again.
     """
 
     def __init__(
@@ -172,10 +172,19 @@ class KafkaClient:
                         last_heard = monotonic()
                         if commit:
                             consumer.commit()
-                    elif idle is not None and monotonic() - last_heard > idle:
+                    elif idle is not None and self._is_over(consumer, monotonic() - last_heard - idle):
                         return
         finally:
             self._disconnect(consumer)
+
+    def _is_over(self, consumer: Any, seconds_overdue: float) -> bool:
+        """Silence may also mean that the broker is slow, or that the group is still being joined."""
+        if seconds_overdue < 0:
+            return False
+        if not (assigned := list(consumer.assignment())):
+            return 1000 * seconds_overdue > self._timeout_ms
+        ends = consumer.end_offsets(assigned, self._timeout_ms)
+        return all(consumer.position(partition) >= end for partition, end in ends.items())
 
     def _disconnect(self, connection: Any) -> None:
         self._connections.discard(connection)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 from aiokafka import AIOKafkaConsumer
 from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
+from mode.threads import WorkerThread
 
 from ..service.agents import App, faust_app
 from ..settings import Settings
@@ -52,10 +53,20 @@ class _NoTables(TableManager):
         """Faust waits a second at the start for tables to be declared, and Ogive has none."""
 
 
+class _Daemon(WorkerThread):
+    """An app that is stopped while it starts leaves its thread running, and the process must still end."""
+
+    def start(self) -> None:
+        self.daemon = True
+        super().start()
+
+
 def kafka_app(settings: Settings) -> App:
     """An app that joins the group and reads nothing."""
 
     class Thread(driver.AIOKafkaConsumerThread):
+        Worker = _Daemon
+
         def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
             return AIOKafkaConsumer(
                 group_id=settings.group,

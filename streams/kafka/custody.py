@@ -48,15 +48,18 @@ def note_of(settings: Settings, trail: Trail) -> str:
     return msgspec.json.encode(_Note(settings.redis_prefix, trail)).decode()
 
 
-async def trails_in_kafka(settings: Settings) -> dict[int, Trail]:
+async def trails_in_kafka(settings: Settings, partitions: int) -> dict[int, Trail]:
     """What the group's workers last noted of the store that has this prefix."""
+    places = [TopicPartition(settings.responses_topic, number) for number in range(partitions)]
     async with administering(settings) as admin:
-        offsets = await admin.list_consumer_group_offsets(settings.group)
+        offsets = await admin.list_consumer_group_offsets(settings.group, partitions=places)
+    if len(offsets) < partitions:  # aiokafka hides the error of a coordinator that is still loading
+        raise OSError(f"Kafka did not tell the offsets of group {settings.group}")
     trails = {}
     for place, (_, metadata) in offsets.items():
         with suppress(ValueError):  # a tool has set this offset
             note = msgspec.json.decode(metadata or "", type=_Note)
-            if (place.topic, note.prefix) == (settings.responses_topic, settings.redis_prefix):
+            if note.prefix == settings.redis_prefix:
                 trails[place.partition] = note.trail
     return trails
 
@@ -90,7 +93,7 @@ class Custody:
 
     async def check_gap(self, place: TopicPartition, offset: int, first: int) -> None:
         """For a partition whose next record has left the topic."""
-        earlier = (await trails_in_kafka(self._settings)).get(place.partition)
+        earlier = (await trails_in_kafka(self._settings, len(self._numbers))).get(place.partition)
         if earlier and earlier.published > offset:
             raise self._beyond_repair(f"{place.topic}:{place.partition} no longer reaches back to {offset}")
         log.error("%s:%d dropped offsets %d to %d before they were read", *place, offset, first - 1)
@@ -107,10 +110,8 @@ class Custody:
 
     async def _begin(self) -> None:
         """Gives every partition its first offset. Workers may do so together, and the first counts."""
-        earlier, bounds = (
-            await trails_in_kafka(self._settings),
-            await bounds_of(self._settings, self._numbers),
-        )
+        earlier = await trails_in_kafka(self._settings, len(self._numbers))
+        bounds = await bounds_of(self._settings, self._numbers)
         # Whoever commits has begun every partition first, so this order of reading cannot mistake a start.
         is_in_use = any(each.commits for each in await self._progress())
         missing = [number for number, each in enumerate(await self._progress()) if not each.trail]

@@ -1,5 +1,6 @@
 """Finds the service's topics, and creates those that are missing."""
 
+import asyncio
 from collections.abc import AsyncIterator, Iterable
 from contextlib import asynccontextmanager
 from typing import Any, NamedTuple
@@ -43,6 +44,7 @@ def client_options(settings: Settings) -> dict[str, Any]:
 async def _using(client: Any, settings: Settings) -> AsyncIterator[Any]:
     try:
         await client.start()
+        await asyncio.sleep(0)  # `stop` raises CancelledError if the consumer's tasks have not yet begun
         yield client
     except KafkaError as error:
         raise OSError(f"Kafka at {settings.kafka} cannot be used: {error}") from None

@@ -34,7 +34,7 @@ Headers = Sequence[tuple[str, bytes]]
 
 
 @lru_cache(1 << 16)
-def hash_of(subject: str) -> int:
+def _hash_of(subject: str) -> int:
     """As the Java client and kafka-python partition."""
     return int(murmur2(subject.encode()) & 0x7FFFFFFF)
 
@@ -85,7 +85,7 @@ class KafkaTransport:
             listening.cancel()
 
     def partition_of(self, subject: str) -> int:
-        return hash_of(subject) % self.partitions
+        return _hash_of(subject) % self.partitions
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
         records = defaultdict(list)

@@ -1,7 +1,6 @@
 """One claimed partition, and the protocol by which nothing is lost or counted twice."""
 
 import asyncio
-import logging
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -24,8 +23,6 @@ from .work import Work
 
 if TYPE_CHECKING:
     from .worker import Worker
-
-log = logging.getLogger("Ogive")
 
 decode_alert = msgspec.json.Decoder(Alert).decode
 decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
@@ -104,6 +101,9 @@ class Partition:
         self._withdraw_erased(work, commit)
         undelivered = self._queue_deliveries(work, commit, number, fetch)
         redacted = self._redact(parsed, commit, undelivered)
+        if not is_news:
+            ranked = [each for each in parsed.commands.values() if each.is_contender]
+            commit.puts[Table.ERASURES] = {subject_field(each.scale, each.subject): b"" for each in ranked}
 
         # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
         await self.commit(commit)
@@ -115,7 +115,6 @@ class Partition:
         ]:  # by the webhook meanwhile
             await worker.store.drop(self.number, Table.UNDELIVERED, taken)
         if not is_news:
-            _warn_of_contenders(fetch, parsed)
             return
 
         # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
@@ -230,17 +229,6 @@ class Partition:
                     commit.puts[Table.UNDELIVERED][field] = msgspec.json.encode(waiting[field])
                     changed.append(field)
         return changed
-
-
-def _warn_of_contenders(fetch: Fetch, parsed: _Parsed) -> None:
-    """Partitions are read again at their own pace, so another's games may bring an opponent's name back."""
-    for row, command in parsed.commands.items():
-        if command.is_contender:
-            log.warning(
-                "record %d of partition %d erased a ranked subject: erase it again after the rebuild",
-                fetch.offsets[row],
-                fetch.partition,
-            )
 
 
 @contextmanager

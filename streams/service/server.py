@@ -9,15 +9,13 @@ from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import ClientSession, web
 
-from ...state.stores import Store
-from ...state.stores.sqlite import SqliteStore
 from ..settings import Settings
 from ..warming import warm_up
 from .admission import Admission
 from .arbiter import Arbiter
 from .curator import Curator
 from .delivery import Alertmanager, Webhook
-from .embedded import EmbeddedTransport
+from .erasures import repeat_erasures
 from .expiry import expire_idle_subjects
 from .forecasts import ForecastRoutes
 from .guard import Guard
@@ -25,7 +23,7 @@ from .health import HealthRoutes
 from .home import HomeRoutes
 from .http import application
 from .idle import close_idle_runs
-from .messages import Transport
+from .opening import check_pairing, connect_store, open_transport, source_of
 from .protocols import ProtocolRoutes
 from .queries import Queries
 from .routes import Routes
@@ -52,7 +50,10 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         for name in ["", *settings.scales]:
             if file := settings.of_scale(name).bank:
                 bank_in(file)
-        store, transport = await _open(settings, stack)
+        check_pairing(settings)
+        store = await connect_store(settings, stack)
+        transport = await open_transport(settings, store, stack)
+        await store.open(transport.partitions, source_of(settings))
         worker = Worker(settings, store, transport)
         listener = stack.enter_context(_bind(settings))  # before the slow steps, and before joining the group
         session = await stack.enter_async_context(ClientSession())
@@ -79,28 +80,6 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         gc.freeze()
         gc.set_threshold(200_000, 20, 20)
         yield reading
-
-
-async def _open(settings: Settings, stack: AsyncExitStack) -> tuple[Store, Transport]:
-    if bool(settings.kafka) != bool(settings.redis):
-        raise ValueError("give both --kafka and --redis, or neither for the embedded service")
-    if not settings.redis:
-        file = SqliteStore(settings.data / "ogive.sqlite")
-        stack.push_async_callback(file.close)
-        await file.open(EmbeddedTransport.partitions, "http")
-        return file, EmbeddedTransport()
-
-    from ...state.stores.redis import RedisStore
-    from ..kafka.transport import KafkaTransport
-
-    store = RedisStore(settings.redis, settings.redis_prefix)
-    transport = KafkaTransport(settings, store)
-    stack.push_async_callback(store.close)
-    stack.push_async_callback(transport.close)
-    await transport.open()
-    await store.connect()
-    await store.open(transport.partitions, settings.responses_topic)
-    return store, transport
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -157,6 +136,9 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
     async def expire() -> float:
         return await expire_idle_subjects(worker)
 
+    async def erase_again() -> float:
+        return await repeat_erasures(worker, queries)
+
     async def tidy() -> float:
         await worker.tidy()
         return _ROUND_SECONDS
@@ -169,6 +151,7 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         smooth,
         close_runs,
         expire,
+        erase_again,
         watch,
         SkillSurvey(worker, queries).refresh,
         tidy,

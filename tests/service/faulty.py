@@ -2,9 +2,11 @@
 
 Usage: python faulty.py FILE ARGUMENTS. Once FILE holds a fault such as `SIGKILL after subjects`, the next
 commit that writes to that table (with `-subjects`, that drops from it) has the worker signal itself.
+With `HANG` for the signal, that commit never returns.
 Measuring the subject `poison` always fails, and so does the trajectory of one that has reached step 666.
 """
 
+import asyncio
 import os
 import signal
 import sys
@@ -14,20 +16,23 @@ from pathlib import Path
 def add_faults(order):
     from ogive.state.stores.redis import RedisStore
     from ogive.state.stores.sqlite import SqliteStore
-    from ogive.streams.service import delivery
+    from ogive.streams.service import admission, delivery, worker
     from ogive.streams.step.instrument import Instrument
 
-    def strike(moment, changes):
+    async def strike(moment, changes):
         name, when, table = order.read_text().split() if order.exists() else (None, None, None)
         if when == moment and (changes.drops if table[0] == "-" else changes.puts).get(table.lstrip("-")):
             order.unlink()
+            if name == "HANG":
+                worker.STUCK_SECONDS = 1
+                await asyncio.Event().wait()
             os.kill(os.getpid(), signal.Signals[name])
 
     def with_faults(commit):
         async def faulty_commit(store, partition, epoch, number, changes):
-            strike("before", changes)
+            await strike("before", changes)
             await commit(store, partition, epoch, number, changes)
-            strike("after", changes)
+            await strike("after", changes)
 
         return faulty_commit
 
@@ -40,6 +45,7 @@ def add_faults(order):
     RedisStore.commit, SqliteStore.commit = with_faults(RedisStore.commit), with_faults(SqliteStore.commit)
     Instrument.step = poisoned_step
     delivery.REPLY_SECONDS, delivery.RESEND_SECONDS = 2.0, 2.0
+    admission.DRAIN_SECONDS = 100
 
 
 def poison_trajectories():

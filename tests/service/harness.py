@@ -3,8 +3,10 @@
 import csv
 import io
 import json
+import os
 import secrets
 import signal
+import subprocess
 import sys
 import time
 from collections import defaultdict
@@ -14,13 +16,16 @@ from pathlib import Path
 
 import numpy as np
 import urllib3
+from kafka import KafkaAdminClient, KafkaConsumer, TopicPartition
 from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
+from typer.testing import CliRunner
 
-from deploy.worker import worker
+from deploy.worker import OGIVE, worker
+from ogive.cli.main import app
 from ogive.streams import Client, Engine, KafkaClient
 
-PATIENCE = 40  # seconds; only a test that fails waits this long
+PATIENCE = 120  # seconds; only a test that fails waits this long
 TOPICS = ("responses", "decisions", "alerts", "rejected")
 DIFFICULTIES = np.linspace(-2, 2, 60)
 # Stated guess and slip rates leave nothing to learn, so the order between subjects does not matter.
@@ -64,6 +69,13 @@ class Worker:
             method, self.url + path, body=body, headers=headers, retries=False, timeout=PATIENCE
         )
 
+    def unreadiness(self):
+        """What /readyz complains of, if anything."""
+        try:
+            return self.request("GET", "/readyz").json().get("error", "")
+        except urllib3.exceptions.HTTPError:
+            return "not listening"
+
     def samples(self, name):
         families = text_string_to_metric_families(self.request("GET", "/metrics").data.decode())
         return [sample for family in families for sample in family.samples if sample.name == name]
@@ -91,15 +103,17 @@ class Service(ExitStack):
         if kafka:
             own = {"group": self.name, "redis_prefix": self.name, "partitions": 4, "session_timeout": 3}
             self.settings = {"kafka": kafka, "redis": redis, **own, **self.topics, **self.settings}
-            self.kafka = self.enter_context(KafkaClient(kafka, **self.topics))
+            self.kafka = self.enter_context(KafkaClient(kafka, timeout=PATIENCE, **self.topics))
             self.redis = self.enter_context(Redis.from_url(redis))
 
-    def start(self, fault=None, **settings):
+    def start(self, fault=None, waits=True, **settings):
         order = self.folder / f"fault-{secrets.token_hex(4)}"
         if fault:
             order.write_text(fault)
         command = [sys.executable, str(Path(__file__).with_name("faulty.py")), str(order)]
-        served = self.enter_context(worker(self.folder, self.settings | settings, command=command))
+        served = self.enter_context(
+            worker(self.folder, self.settings | settings, command=command, waits=waits)
+        )
         self.callback(served.process.send_signal, signal.SIGKILL)  # quicker, and also ends a frozen one
         return Worker(served, order)
 
@@ -115,12 +129,51 @@ class Service(ExitStack):
     def decisions(self, count):
         return list(islice(self.kafka.decisions(idle=PATIENCE), count))
 
+    def counted(self):
+        """The offsets that the workers have noted in Kafka, summed."""
+        with KafkaAdminClient(bootstrap_servers=self.hosts) as admin:
+            return sum(each.offset for each in admin.list_group_offsets(self.name)[self.name].values())
+
+    def keys_in(self, kind):
+        """Of all the records of a topic, repeats included."""
+        topic = self.topics[f"{kind}_topic"]
+        with KafkaConsumer(bootstrap_servers=self.hosts, auto_offset_reset="earliest") as consumer:
+            places = [TopicPartition(topic, number) for number in consumer.partitions_for_topic(topic)]
+            consumer.assign(places)
+            return [record.key for record in islice(consumer, sum(consumer.end_offsets(places).values()))]
+
+    def records(self, kind):
+        return len(self.keys_in(kind))
+
+    def lose(self, tables="*"):
+        """Deletes the store's keys, at one moment."""
+        self.redis.eval("redis.call('DEL', unpack(redis.call('KEYS', ARGV[1])))", 0, f"{self.name}:{tables}")
+
+    def ogive(self, *arguments, **settings):
+        """Runs a command in this process, with the service's settings."""
+        variables = {
+            f"OGIVE_{name.upper()}": str(value) for name, value in (self.settings | settings).items()
+        }
+        return CliRunner().invoke(app, list(map(str, arguments)), env=variables, catch_exceptions=False)
+
     def stored(self):
         """Every byte that the store holds."""
         if not self.hosts:
             return b"".join(file.read_bytes() for file in self.settings["data"].iterdir())
         tables = [self.redis.hgetall(key) for key in self.redis.scan_iter(f"{self.name}:*")]
         return b"".join(field + value for table in tables for field, value in table.items())
+
+
+def refusal(service, **settings):
+    settings = {"port": 0, **service.settings, **settings}
+    variables = {f"OGIVE_{name.upper()}": str(value) for name, value in settings.items()}
+    done = subprocess.run(
+        [*OGIVE, "serve"], env=os.environ | variables, capture_output=True, text=True, timeout=PATIENCE
+    )
+    assert (done.returncode, done.stdout) == (2, ""), done.stderr
+    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("Starting.")]
+    assert "hunter" not in line
+    return line
 
 
 def answers(rounds, subjects=40, seed=0, **fields):
@@ -133,6 +186,10 @@ def answers(rounds, subjects=40, seed=0, **fields):
             event = {"subject": f"s{subject}", "item": f"q{item}", "score": score, "time": 1.7e9 + 20 * turn}
             events.append(event | {"feedback": False} | fields)
     return events
+
+
+def with_ids(events):
+    return [event | {"id": str(number)} for number, event in enumerate(events)]
 
 
 def spell(subject, share_right, count=400, **fields):

@@ -1,26 +1,11 @@
 """A service that cannot start says why, in one line and with no password."""
 
-import os
 import socket
-import subprocess
 
 import pytest
 
 from deploy.processes import free_ports
-from deploy.worker import OGIVE
-from tests.service.harness import PATIENCE
-
-
-def refusal(service, **settings):
-    settings = {"port": 0, **service.settings, **settings}
-    variables = {f"OGIVE_{name.upper()}": str(value) for name, value in settings.items()}
-    done = subprocess.run(
-        [*OGIVE, "serve"], env=os.environ | variables, capture_output=True, text=True, timeout=PATIENCE
-    )
-    assert (done.returncode, done.stdout) == (2, ""), done.stderr
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("Starting.")]
-    assert "hunter" not in line
-    return line
+from tests.service.harness import refusal
 
 
 @pytest.fixture
