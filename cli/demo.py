@@ -1,5 +1,6 @@
 """`ogive demo`: simulated learners and judged models, streamed into the embedded service."""
 
+import time
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,21 +12,26 @@ if TYPE_CHECKING:
     from ..streams.client import Client
     from .demo_world import World
 
+_WATCHING_PAUSE = 1.5  # seconds for each simulated week or day
+
 
 def demo(
     folder: Annotated[Path, typer.Option("--out", help="The folder for the data and the report.")] = Path(
         "ogive-demo"
     ),
     seed: Annotated[int, typer.Option(min=0, help="Another seed gives another world.")] = 0,
+    watch: Annotated[
+        bool, typer.Option("--watch", help="Stream slowly, and serve the live page until Ctrl-C.")
+    ] = False,
 ) -> None:
     """Stream a simulated school and judged models into the embedded service, and show what it finds."""
     with reporting_bad_input():
-        run_async(_demo(folder, seed))
+        run_async(_demo(folder, seed, watch))
 
 
-async def _demo(folder: Path, seed: int) -> None:
+async def _demo(folder: Path, seed: int, watch: bool) -> None:
     import asyncio
-    from contextlib import AsyncExitStack
+    from contextlib import AsyncExitStack, suppress
     from tempfile import TemporaryDirectory
 
     from ..streams.files import write_bank
@@ -42,30 +48,38 @@ async def _demo(folder: Path, seed: int) -> None:
         # Built without the environment, which may point at a real service.
         settings = Settings.model_construct(port=0, data=data, scales={"school": ScaleSettings(bank=bank)})
         with waiting():
-            await stack.enter_async_context(serving(settings))
-        await asyncio.to_thread(_stream_and_show, world, settings.public_url)
+            running = await stack.enter_async_context(serving(settings))
+        if watch:
+            out.print(f"Watch it at {settings.public_url}")
+        await asyncio.to_thread(_stream_and_show, world, settings.public_url, _WATCHING_PAUSE * watch)
+        if watch:
+            out.print(f"\nThe page stays at {settings.public_url} until Ctrl-C.")
+            with suppress(asyncio.CancelledError):
+                await asyncio.shield(running)
     log.write_bytes(world.log())
     replay_into(folder, [log], settings, {})
     out.print(f"\nThe responses are in {log}. Open {folder / 'report.html'} for the trajectories.")
 
 
-def _stream_and_show(world: "World", url: str) -> None:
+def _stream_and_show(world: "World", url: str, pause: float) -> None:
     from ..streams.client import Client
 
     with Client(url) as client:
         with progress_bar() as bar:
             for week in bar.track(range(world.WEEKS), description="A school's weekly tests"):
                 world.sit_test(client, week)
-            days = bar.track(range(world.DAYS), description="Judged model traffic")
-            _wait_for_alerts(url, sum(world.serve_traffic(client, day) for day in days))
+                time.sleep(pause)
+            grades = 0
+            for day in bar.track(range(world.DAYS), description="Judged model traffic"):
+                grades += world.serve_traffic(client, day)
+                time.sleep(pause)
+            _wait_for_alerts(url, grades)
         _show_school(world, client)
         _show_models(world, client)
 
 
 def _wait_for_alerts(url: str, grades: int) -> None:
     """Judges and models are solved behind the decisions, and a metric tells how far that has come."""
-    import time
-
     import urllib3
 
     deadline, solved = time.monotonic() + 120, f'ogive_solved_responses{{scale="models"}} {grades:.1f}'

@@ -10,6 +10,7 @@ import urllib3
 from msgspec.json import decode
 
 from ..events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, Problem, Response
+from ..listings import Order, ScaleList, Standings
 from ..outputs import (
     Alert,
     Decision,
@@ -108,6 +109,23 @@ class Client:
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
         return decode(self._request("GET", _subject_path(scale, subject)), type=SubjectSummary)
+
+    def subjects(
+        self,
+        scale: str = "default",
+        *,
+        search: str = "",
+        order: Order = "highest",
+        offset: int = 0,
+        limit: int = 50,
+    ) -> Standings:
+        """Part of a scale's subjects, in order of ability."""
+        query = _query([("search", search), ("order", order), ("offset", offset), ("limit", limit)])
+        return decode(self._request("GET", f"/v1/scales/{_segment(scale)}/subjects{query}"), type=Standings)
+
+    def scales(self, *, search: str = "", offset: int = 0, limit: int = 50) -> ScaleList:
+        query = _query([("search", search), ("offset", offset), ("limit", limit)])
+        return decode(self._request("GET", f"/v1/scales{query}"), type=ScaleList)
 
     def trajectory(
         self, subject: str, scale: str = "default", *, forecast: Iterable[float] = ()

@@ -5,6 +5,7 @@ browser has fonts for every script.
 """
 
 import io
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from datetime import datetime
@@ -123,7 +124,8 @@ def inline(plot: Axes) -> Markup:
     metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
     FigureCanvasSVG(figure).print_svg(text := io.StringIO(), metadata=metadata)  # type: ignore[no-untyped-call]
     svg = text.getvalue()
-    return Markup(svg[svg.index("<svg") :])
+    # page.css has the one rule of this style sheet, which a strict content security policy would refuse.
+    return Markup(re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL))
 
 
 def distribution_plot(abilities: Floats) -> Markup:
@@ -146,11 +148,20 @@ def trajectory_plot(
     axis: str,
     marks: Sequence[Mark] = (),
     limits: tuple[float, float] | None = None,
+    forecast: Floats | None = None,
+    size: tuple[float, float] = (3.5, 2.1),
 ) -> Markup:
-    """The mean with its 95% band, in time order. `axis` is "time" (Unix seconds), "step" or "order"."""
+    """The mean with its 95% band, in time order. `axis` is "time" (Unix seconds), "step" or "order".
+
+    The rows of `forecast` are a further time, mean and sd, which are drawn dashed.
+    """
     unit = _SECONDS_A_DAY if axis == "time" else 1
-    with axes(3.5, 2.1) as plot:
+    with axes(*size) as plot:
         _draw(plot, Curve(time, mean, sd, BLUE, marks), unit)
+        if forecast is not None:
+            ahead, centre, reach = forecast[0] / unit, forecast[1], Z95 * forecast[2]
+            plot.fill_between(ahead, centre - reach, centre + reach, color=BLUE, alpha=0.07, linewidth=0)
+            plot.plot(ahead, centre, color=BLUE, linewidth=1.4, linestyle=(0, (4, 3)))
         for kind, at, since in marks:
             colour = ALERT_COLOURS[kind]
             if since is not None:
@@ -163,13 +174,20 @@ def trajectory_plot(
         return inline(plot)
 
 
-def curves_plot(curves: Sequence[Curve], *, axis: str, span: Floats, least_range: float) -> Markup:
+def curves_plot(
+    curves: Sequence[Curve],
+    *,
+    axis: str,
+    span: Floats,
+    least_range: float,
+    size: tuple[float, float] = (3.5, 2.7),
+) -> Markup:
     """Several parties in one frame. An alert is a mark on its party's line, dotted back to its onset.
 
     The frame covers the times in `span`, and at least `least_range`, lest noise look like a change.
     """
     unit = _SECONDS_A_DAY if axis == "time" else 1
-    with axes(3.5, 2.7) as plot:
+    with axes(*size) as plot:
         for curve in curves:
             _draw(plot, curve, unit)
             for kind, at, since in curve.marks:

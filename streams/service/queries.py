@@ -3,8 +3,8 @@
 import asyncio
 import secrets
 import time
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from functools import partial
 
 import msgspec
 
@@ -22,6 +22,7 @@ from ..coupled.solving import adopt, solver_for
 from ..coupled.views import joint_posterior
 from ..explanatory import is_predictable
 from ..files import format_bank
+from ..listings import ScaleList, ScaleOverview
 from ..outputs import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..run_history import may_be_one_pass
 from ..settings import MAX_SCALES
@@ -34,31 +35,21 @@ from .priors import uploaded_bank
 from .smoother import Smoother, job_of
 from .worker import Worker
 
-_SCALES_LISTED = 50
-
 
 class NotFoundError(LookupError):
     pass
 
 
-class ScaleOverview(NamedTuple):
-    name: str
-    responses: int
-    subjects: int
-    items: int
-    quantiles: list[float]
-
-
 class Queries:
     def __init__(self, worker: Worker, smoother: Smoother) -> None:
-        self._worker, self._store, self._smoother = worker, worker.store, smoother
+        self.worker, self._store, self._smoother = worker, worker.store, smoother
         self._solving = asyncio.Lock()  # one at a time, so that reads cannot crowd out decisions
 
     async def next(
         self, scale: str, subject: str, session: str | None, candidates: Sequence[str] | None
     ) -> Decision:
         subjects, slot = await self._load(scale, subject, [])
-        instrument = await self._instrument(scale)
+        instrument = await self.instrument(scale)
         if slot is None:
             return instrument.current_decision(subjects, subject, session, candidates)
         given = subjects.records.heads["standing"]["next_item"].item(slot)
@@ -74,7 +65,7 @@ class Queries:
     async def subject(self, scale: str, subject: str, *, solves: bool = True) -> SubjectSummary:
         """Unless it `solves`, a judged or paired subject is as the last joint solve left it."""
         subjects, slot = await self._load_history(scale, subject, [SKILLS, VERSIONS])
-        instrument = await self._instrument(scale)
+        instrument = await self.instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
             subjects.rows(slot, SKILLS)["key"].tolist()
         ):
@@ -87,41 +78,50 @@ class Queries:
 
     async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
         subjects, slot = await self._load_known(scale, subject, [RESULTS])
-        if found := results_of(subjects, slot, await self._worker.scales.complete(scale), version):
+        if found := results_of(subjects, slot, await self.worker.scales.complete(scale), version):
             return found
         raise NotFoundError(f"subject {subject!r} has no results for a version or step {version!r}")
 
     async def trajectory(self, scale: str, subject: str, ahead: Sequence[float]) -> Trajectory:
-        """The stored posterior if it has seen the subject's last response, and else a fresh one."""
-        partition, state = self._worker.transport.partition_of(subject), (await self._instrument(scale)).scale
+        return (await self.outlook(scale, subject))(ahead)
+
+    async def outlook(
+        self, scale: str, subject: str, *, solves: bool = True
+    ) -> Callable[[Sequence[float]], Trajectory]:
+        """The trajectory, as a function of the positions to forecast.
+
+        Its posterior is the stored one if that has seen the subject's last response, and else a fresh one.
+        """
+        partition, state = self.worker.transport.partition_of(subject), (await self.instrument(scale)).scale
         is_joint = state.panel.is_joint or not state.responses  # a scale this new may have judges unheard of
-        if is_joint and (joint := joint_posterior(panel := await self.panel(scale), subject)):
+        panel = await self.panel(scale) if is_joint and solves else state.panel
+        if is_joint and (joint := joint_posterior(panel, subject)):
             subjects, slot = await self._load(scale, subject, [])
             sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
-            return trajectory_of(scale, subject, sequence, panel.axis, joint, state, ahead)
+            return partial(trajectory_of, scale, subject, sequence, panel.axis, joint, state)
         subjects, slot = await self._load_history(scale, subject, [])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
         sequence, axis, _ = job = job_of(subjects, slot, state)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
             (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
-        return trajectory_of(
-            scale, subject, sequence, axis, StoredPosterior.from_bytes(stored).posterior, state, ahead
+        return partial(
+            trajectory_of, scale, subject, sequence, axis, StoredPosterior.from_bytes(stored).posterior, state
         )
 
     async def panel(self, scale: str) -> Panel:
         """A scale's parties, solved on every response that is committed."""
-        state = await self._worker.scales.complete(scale)
+        state = await self.worker.scales.complete(scale)
         if state.panel.responses > state.panel.solved_at:
             async with self._solving:
                 adopt(
                     state,
-                    await asyncio.to_thread(solver_for(state.panel, self._worker.settings.of_scale(scale))),
+                    await asyncio.to_thread(solver_for(state.panel, self.worker.settings.of_scale(scale))),
                 )
         return state.panel
 
     async def is_contender(self, scale: str, subject: str) -> bool:
         """Whether the scale itself holds the subject's name, as it does for those judged or paired."""
-        return subject in (await self._worker.scales.complete(scale)).panel.contenders.rows
+        return subject in (await self.worker.scales.complete(scale)).panel.contenders.rows
 
     async def merged(self) -> None:
         """Returns once the scales' owner has merged and stored all evidence that is committed now."""
@@ -141,21 +141,26 @@ class Queries:
                 return alert
         raise NotFoundError(f"there is no alert {alert_id!r}")
 
-    async def scales(self) -> list[ScaleOverview]:
-        """The first scales by name, as last merged."""
-        names = sorted(await self._store.read_all(HOME, Table.REVISIONS))[:_SCALES_LISTED]
-        overviews = []
-        for name in map(bytes.decode, names):
-            scale = (await self._instrument(name)).scale
-            counts = scale.census["subjects"][0]
-            quantiles = ability_quantiles(counts, (0.1, 0.5, 0.9)) if counts.sum() > 0 else []
-            overviews.append(
-                ScaleOverview(name, scale.responses, int(counts.sum()), len(scale.items) - 1, quantiles)
-            )
-        return overviews
+    async def scales(self, grant: Grant, search: str, offset: int, limit: int) -> ScaleList:
+        """Those of the grant that have `search` in their name, in order of name."""
+        stored = sorted(map(bytes.decode, await self._store.read_all(HOME, Table.REVISIONS)))
+        names = [name for name in stored if grant.covers(name) and search.lower() in name.lower()]
+        return ScaleList(len(names), [await self.overview(name) for name in names[offset : offset + limit]])
+
+    async def overview(self, name: str) -> ScaleOverview:
+        scale = (await self.instrument(name)).scale
+        counts = scale.census["subjects"][0]
+        spread = ability_quantiles(counts, (0.1, 0.5, 0.9)) if counts.sum() > 0 else []
+        return ScaleOverview(
+            name,
+            scale.responses,
+            int(counts.sum()),
+            len(scale.items) - 1,
+            *(round(float(x), 3) for x in spread),
+        )
 
     async def bank(self, scale: str) -> bytes:
-        bank, extra = as_bank(await self._worker.scales.complete(scale))
+        bank, extra = as_bank(await self.worker.scales.complete(scale))
         if not len(bank):
             raise NotFoundError(f"scale {scale!r} has no items")
         return await asyncio.to_thread(format_bank, bank, extra)
@@ -163,7 +168,7 @@ class Queries:
     async def load_bank(self, scale: str, file: bytes, bank: Bank) -> int:
         """Leaves a bank for the scales' owner, and returns its version once this worker serves from it."""
         if is_predictable(bank):
-            learned, text_model = await self._worker.scales.complete(scale), self._worker.settings.text_model
+            learned, text_model = await self.worker.scales.complete(scale), self.worker.settings.text_model
             file = await asyncio.to_thread(uploaded_bank, file, bank, learned, text_model)
         field = f"{time.time():.6f}-{secrets.token_hex(4)}".encode()
         await self._store.put_missing(
@@ -172,15 +177,15 @@ class Queries:
         async with asyncio.timeout(2 * ANSWER_SECONDS):
             while await self._store.get(HOME, Table.BANKS, [field]) != [None]:
                 await asyncio.sleep(0.2)
-        await self._worker.scales.refresh()
-        return (await self._instrument(scale)).scale.bank_version
+        await self.worker.scales.refresh()
+        return (await self.instrument(scale)).scale.bank_version
 
     @property
     def _partitions(self) -> range:
-        return range(self._worker.transport.partitions)
+        return range(self.worker.transport.partitions)
 
-    async def _instrument(self, scale: str) -> Instrument:
-        scales = self._worker.scales
+    async def instrument(self, scale: str) -> Instrument:
+        scales = self.worker.scales
         await scales.ensure([scale])
         if scale not in scales.instruments:
             raise NotFoundError(f"there is no scale {scale!r}, and no room for more than {MAX_SCALES:,}")
@@ -188,17 +193,17 @@ class Queries:
 
     async def _complete(self, scale: str) -> Instrument:
         """For a subject that names an item or a skill that this worker has not heard of yet."""
-        return Instrument(scale, await self._worker.scales.complete(scale), self._worker.settings)
+        return Instrument(scale, await self.worker.scales.complete(scale), self.worker.settings)
 
     async def _load(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int | None]:
-        subjects, partition = Subjects(), self._worker.transport.partition_of(subject)
+        subjects, partition = Subjects(), self.worker.transport.partition_of(subject)
         slots = await load_subjects(self._store, partition, [subject_field(scale, subject)], subjects, lists)
         return subjects, slots[0] if slots else None
 
     async def _load_history(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
         """With all that its trajectory is made from. Its items can be many, and are seldom needed."""
         subjects, slot = await self._load_known(scale, subject, [*lists, SITES, RESULTS])
-        if may_be_one_pass(subjects.records.heads[slot], (await self._instrument(scale)).scale):
+        if may_be_one_pass(subjects.records.heads[slot], (await self.instrument(scale)).scale):
             return await self._load_known(scale, subject, [*lists, SITES, RESULTS, ITEMS])
         return subjects, slot
 

@@ -48,9 +48,9 @@ def worker(tmp_path_factory):
     with Service(tmp_path_factory.mktemp("access"), **settings) as service:
         worker = service.start()
         with client_of(worker, "send") as client:
-            for scale in ("own", "hidden"):
+            for scale in ("own", "theirs"):
                 client.send_many(Response(**event) for event in collapse(f"{scale}-model", scale=scale))
-        until(lambda: b"hidden" in worker.request("GET", "/metrics", headers=bearer("read")).data)
+        until(lambda: b"theirs" in worker.request("GET", "/v1/scales", headers=bearer("read")).data)
         yield worker
 
 
@@ -63,7 +63,7 @@ def operations(worker):
             required = [each for each in operation["parameters"] if each["required"]]
             values = {each["name"]: each["schema"].get("enum", [1])[0] for each in required}
             if any(each["name"] == "scale" for each in operation["parameters"]):
-                values["scale"] = "hidden"
+                values["scale"] = "theirs"
             right = operation["security"][0]["bearer"][0] if operation["security"] else None
             found.append((method.upper(), path, f"{path.format(**values)}?{urlencode(values)}", right))
     assert len(found) >= 17
@@ -87,20 +87,20 @@ def test_every_route_but_the_probes_needs_a_token_with_its_right(worker, operati
 def test_no_route_shows_a_limited_token_another_scale(worker, operations):
     telling = set()
     for method, path, target, right in operations:
-        if right and "hidden" in target:
+        if right and "theirs" in target:
             assert worker.request(method, target, headers=bearer("own")).status == 403, path
         if method == "GET" and "{" not in path:
             for query in ("", "?scale=own"):
-                assert b"hidden" not in worker.request("GET", path + query, headers=bearer("own")).data, path
-            if b"hidden" in worker.request("GET", path, headers=bearer("read")).data:
+                assert b"theirs" not in worker.request("GET", path + query, headers=bearer("own")).data, path
+            if b"theirs" in worker.request("GET", path, headers=bearer("read")).data:
                 telling.add(path)
-    assert telling >= {"/", "/metrics", "/v1/alerts"}
+    assert telling >= {"/", "/metrics", "/v1/alerts", "/v1/scales"}
 
 
 def test_a_limited_token_works_on_its_own_scales_alone(worker):
     with client_of(worker, "own") as own, client_of(worker, "admin") as admin:
-        with pytest.raises(RefusedError, match=r"response 1: .* not for the scale 'hidden'") as refusal:
-            own.send_many(Response("ada", 1, scale=scale) for scale in ("own", "hidden"))
+        with pytest.raises(RefusedError, match=r"response 1: .* not for the scale 'theirs'") as refusal:
+            own.send_many(Response("ada", 1, scale=scale) for scale in ("own", "theirs"))
         assert (refusal.value.status, refusal.value.index) == (403, 1)
         assert own.send(Response("ada", 1, scale="own")).sequence == 1
         own.erase("ada", "own")
@@ -108,8 +108,13 @@ def test_a_limited_token_works_on_its_own_scales_alone(worker):
         assert {alert.scale for alert in own.alerts()} == {"own"}
         assert own.accept(own.alerts()[0].id).status == "accepted"
         with pytest.raises(RefusedError, match="there is no alert"):
-            own.accept(admin.alerts("hidden")[0].id)
-        assert admin.alerts("hidden")[0].status == "firing"
+            own.accept(admin.alerts("theirs")[0].id)
+        assert admin.alerts("theirs")[0].status == "firing"
+
+
+def test_the_page_offers_to_accept_only_with_that_right(worker):
+    pages = [worker.request("GET", "/", headers=bearer(name)).data for name in ("read", "admin")]
+    assert [b"<button" in page for page in pages] == [False, True]
 
 
 def test_the_token_may_be_a_password_but_its_hash_is_no_token(worker):

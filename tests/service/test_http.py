@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import numpy as np
 import pytest
@@ -231,7 +231,8 @@ def test_alerts_are_listed_accepted_and_shown(running, worker, client, scale):
         published = (each for each in running[0].kafka.alerts(idle=30) if each.id == alert.id)
         assert alert in iter(lambda: next(published), accepted)
 
-    page = until(lambda: f"<td>{scale}" in (text := worker.request("GET", "/").data.decode()) and text)
+    page = worker.request("GET", f"/?{urlencode({'scale': scale, 'subject': name})}").data.decode()
+    assert f'id="alert-{alert.id}"' in page
     assert "&lt;b&gt;gpt" in page
     assert name not in page
 
@@ -256,6 +257,32 @@ def test_judges_tutors_and_ranks_are_listed(worker, client, scale):
     assert '"gpt"' in listed(scale, "judges")
     assert (listed(scale, "tutors"), '"bo"' in listed(f"{scale} helped", "tutors")) == ("[]", True)
     assert listed(scale, "leaderboard").index('"strong"') < listed(scale, "leaderboard").index('"weak"')
+
+
+def test_subjects_are_listed_by_ability_with_search_and_paging(client, scale):
+    decisions = client.send_many(responses(answers(4, subjects=1100), scale=scale))
+    client.send(Response("s1.*Ü", 1, scale=f"{scale}2"))
+    thetas = {decision.subject: decision.theta for decision in decisions}
+
+    top = client.subjects(scale, limit=1000)
+    rows = top.subjects + client.subjects(scale, offset=1000, limit=1000).subjects
+    assert (top.total, {row.subject: row.theta for row in rows}) == (1100, pytest.approx(thetas, abs=1e-4))
+    assert [row.theta for row in rows] == sorted((row.theta for row in rows), reverse=True)
+    assert (rows[0].rank, rows[0].responses) == (1, 4)
+    assert rows[0].se == pytest.approx(client.subject(rows[0].subject, scale).se, abs=0.05)
+
+    def names(scale=scale, **query):
+        return [row.subject for row in client.subjects(scale, **query).subjects]
+
+    assert names(order="lowest", offset=2, limit=3) == [row.subject for row in rows[-3:-6:-1]]
+    assert names(search="S10", limit=200) == [row.subject for row in rows if "s10" in row.subject]
+    assert (
+        names(search=".*") == names(offset=1100) == names(order="lowest", offset=2000) == names("none") == []
+    )
+    assert names(f"{scale}2", search=".*ü") == ["s1.*Ü"]
+    client.erase(rows[0].subject, scale)
+    assert names()[0] == rows[1].subject
+    until(lambda: [each.subjects for each in client.scales(search=scale.upper()).scales] == [1099, 1])
 
 
 def test_erasure_leaves_nothing_in_the_store(running, client, scale):

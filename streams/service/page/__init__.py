@@ -1,0 +1,1 @@
+"""The service's own page: its templates, and what they show."""

@@ -1,0 +1,158 @@
+"""Gathers what each of the page's three views shows."""
+
+from typing import Annotated, Any
+
+import numpy as np
+from markupsafe import Markup
+from msgspec import Meta, Struct
+
+from ....models.dynamics.prior import AXES, DAY
+from ...access import Grant
+from ...events import MAX_NAME_LENGTH, Name
+from ...listings import Order
+from ...outputs import Alert, SubjectSummary
+from ...review.case import Z95
+from ..kept import Kept
+from ..queries import Queries
+from ..ranking import Ranking
+from ..side_process import SideProcess
+from ..stored_alerts import Digest, Heading, digest
+from ..worker import Worker
+from .figures import Frame, Line, Overlay, about, draw_frames, draw_trajectory
+from .parties import MOST_LISTED, Parties
+from .shapes import FEWEST_IN_CROWD, Histogram, Ruler
+
+_SCALES_A_PAGE, _SUBJECTS_A_PAGE, _ALERTS, _SKILLS = 12, 20, 20, 60
+_PATIENCE = 0.5  # seconds for a plot, before the page goes without it or with the last one
+_FORECAST_SHARE = 0.25  # of the span so far
+
+Search = Annotated[str, Meta(max_length=MAX_NAME_LENGTH)]
+
+
+class PageQuery(Struct):
+    scale: Name | None = None
+    subject: Name | None = None
+    search: Search = ""
+    order: Order = "highest"
+    page: Annotated[int, Meta(ge=1, le=10**8)] = 1
+
+
+class Views:
+    """None of them starts a joint solve: they show the last one that the scale's owner made."""
+
+    def __init__(self, worker: Worker, queries: Queries, ranking: Ranking) -> None:
+        self._worker, self._queries, self._ranking = worker, queries, ranking
+        self.painter = SideProcess("draws plots")
+        self._digests = Kept[Digest](rest=10)
+        self._few = Kept[list[Overlay]](rest=3)
+        self._overlays, self._trajectories = Kept[list[Overlay]](rest=1), Kept[Markup](rest=1)
+
+    async def alerts(self, query: PageQuery, grant: Grant) -> Digest | None:
+        def is_wanted(alert: Heading) -> bool:
+            is_own = query.subject is None or (alert.role, alert.name) == ("subject", query.subject)
+            return grant.covers(alert.scale) and query.scale in (None, alert.scale) and is_own
+
+        key = query.scale, query.subject, grant.scales
+        return await self._digests.get(key, lambda: digest(self._worker, is_wanted, _ALERTS), None)
+
+    async def overview(self, query: PageQuery, grant: Grant) -> dict[str, Any]:
+        first = (query.page - 1) * _SCALES_A_PAGE
+        found = await self._queries.scales(grant, query.search, first, _SCALES_A_PAGE)
+        scales = [(each, await self._histogram(each.name)) for each in found.scales]
+        return {"title": "Scales", "scales": scales, "total": found.total, "per_page": _SCALES_A_PAGE}
+
+    async def scale(self, name: str, query: PageQuery, alerts: list[Alert]) -> dict[str, Any]:
+        first = (query.page - 1) * _SUBJECTS_A_PAGE
+        board = await self._ranking.standings(
+            name, query.search, query.order, first, _SUBJECTS_A_PAGE, waits=False
+        )
+        rows = board.subjects if board else []
+        state, histogram = (await self._queries.instrument(name)).scale, await self._histogram(name)
+        parties, overlays = Parties.of(state.panel), None
+        if frames := parties.frames(state.panel, alerts):
+            overlays = await self._overlays.get(
+                (name, *(line.name for frame in frames for line in frame.lines)),
+                lambda: self.painter.run(draw_frames, frames, AXES[state.panel.axis]),
+                _PATIENCE,
+                version=(state.panel.solved_at, *(alert.id for alert in alerts)),
+            )
+        elif histogram and not histogram.is_crowd:
+            overlays = await self._follow_few(name, alerts, state.responses)
+        else:
+            overlays = []
+        return {
+            "title": name,
+            "scale": await self._queries.overview(name),
+            "histogram": histogram,
+            "board": board,
+            "per_page": _SUBJECTS_A_PAGE,
+            "ruler": Ruler.over(row.theta + side * Z95 * row.se for row in rows for side in (-1, 1)),
+            "parties": parties,
+            "most_listed": MOST_LISTED,
+            "overlays": overlays,
+        }
+
+    async def subject(self, scale: str, name: str, alerts: list[Alert]) -> dict[str, Any]:
+        state = (await self._queries.instrument(scale)).scale
+        summary = await self._summary(scale, name, Parties.of(state.panel))
+        decision = await self._queries.next(scale, name, None, None)
+        version = summary.responses, summary.theta, summary.se, *(alert.id for alert in alerts)
+        plot = await self._trajectories.get(
+            (scale, name), lambda: self._draw_subject(scale, name, alerts), _PATIENCE, version
+        )
+        skills = sorted(summary.skills.items(), key=lambda each: each[1].se)[:_SKILLS]
+        versions = list(summary.versions.items())[-_SKILLS:]
+        estimates: list[Any] = [summary, *(estimate for _, estimate in [*skills, *versions])]
+        ends = [each.theta + side * Z95 * each.se for each in estimates for side in (-1, 1)]
+        return {
+            "title": name,
+            "subject": summary,
+            "decision": decision,
+            "plot": plot,
+            "skills": sorted(skills, key=lambda each: -each[1].theta),
+            "versions": versions,
+            "ruler": Ruler.over([*ends, *summary.estimates]),
+            "histogram": await self._histogram(scale),
+        }
+
+    async def _follow_few(self, scale: str, alerts: list[Alert], responses: int) -> list[Overlay] | None:
+        """The subjects with the longest histories, on the axis of the first of them."""
+        board = await self._ranking.standings(scale, "", "highest", 0, FEWEST_IN_CROWD, waits=False)
+        names = sorted(row.subject for row in board.subjects) if board else []
+
+        async def draw() -> list[Overlay]:
+            found = [(await self._queries.outlook(scale, name, solves=False))([]) for name in names]
+            found.sort(key=lambda each: -len(each.points))
+            if not found or len(found[0].points) < 2:
+                return []
+            lines = [
+                Line(each.subject, each.points, about(alerts, "subject", each.subject))
+                for each in found
+                if each.axis == found[0].axis and each.points
+            ]
+            frame = Frame.of("Ability", "logits", lines, len(names))
+            return await self.painter.run(draw_frames, [frame], found[0].axis)
+
+        version = responses, *(alert.id for alert in alerts)
+        return await self._few.get((scale, *names), draw, _PATIENCE, version)
+
+    async def _summary(self, scale: str, name: str, parties: Parties) -> SubjectSummary:
+        try:
+            return await self._queries.subject(scale, name, solves=False)
+        except LookupError:
+            if (rival := parties.contenders.get(name)) is None:
+                raise
+            theta, se = rival.ability.value, (rival.ability.high - rival.ability.value) / Z95
+            return SubjectSummary(scale, name, rival.responses, 0, theta, se, [], {})  # only ever an opponent
+
+    async def _draw_subject(self, scale: str, name: str, alerts: list[Alert]) -> Markup:
+        with_forecast = await self._queries.outlook(scale, name, solves=False)
+        if not (past := with_forecast([])).points:
+            return Markup()
+        first, last = past.points[0].time, past.points[-1].time
+        reach = _FORECAST_SHARE * (last - first) or (DAY if past.axis == "time" else 1)
+        ahead = last + reach * np.linspace(0, 1, 13)[1:] ** 2  # the band widens fastest at first
+        return await self.painter.run(draw_trajectory, with_forecast(ahead.tolist()), alerts)
+
+    async def _histogram(self, scale: str) -> Histogram | None:
+        return Histogram.of((await self._queries.instrument(scale)).scale.census["subjects"][0])
