@@ -1,0 +1,91 @@
+"""Scores the predictions of several models on the same responses, with paired intervals.
+
+Responses of one subject are not independent, so whole clusters of them are resampled, the same for every
+model. A cluster is summed into a histogram first, which makes a resample one row of a matrix product.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiled import Array
+from .log import log_losses
+
+MEASURES = ("log_loss", "auc", "calibration_error")
+CALIBRATION_BINS = 10
+
+_AUC_BINS = 2000  # predictions in one bin count as ties
+_FEWEST_CLUSTERS, _MOST_CLUSTERS = 20, 200
+_RESAMPLES = 1000
+
+
+class Reliability(NamedTuple):
+    """By bin of the prediction."""
+
+    responses: Array
+    expected: Array
+    score: Array
+
+
+def clusters_of(subject: Array) -> Array:
+    """Groups of whole subjects. Where those are too few, blocks of each one's consecutive responses."""
+    _, subject = np.unique(subject, return_inverse=True)
+    if subject.max() + 1 >= _FEWEST_CLUSTERS:
+        return np.asarray(subject % _MOST_CLUSTERS)
+    rank = np.argsort(np.argsort(subject, kind="stable"))
+    return np.asarray(rank * min(_FEWEST_CLUSTERS, len(subject)) // len(subject))
+
+
+def resamples(clusters: Array, seed: int) -> Array:
+    """(1 + resamples, clusters): how often each cluster counts. The first row is the data as they are."""
+    count = int(clusters.max()) + 1
+    drawn = np.random.default_rng(seed).multinomial(count, np.full(count, 1 / count), _RESAMPLES)
+    return np.vstack([np.ones(count), drawn])
+
+
+def measured(expected: Array, score: Array, clusters: Array, weights: Array) -> dict[str, Array]:
+    """Each of `MEASURES` under each row of `weights`. A score y counts as y right and 1 - y wrong.
+
+    >>> expected, score = np.array([[0.9, 0.6, 0.4, 0.3], [1, 0, 1, 0]])
+    >>> found = measured(expected, score, clusters=np.zeros(4, int), weights=np.ones((1, 1)))
+    >>> {name: round(values.item(), 3) for name, values in found.items()}
+    {'log_loss': 0.574, 'auc': 0.75, 'calibration_error': 0.4}
+    """
+
+    def totals(values: Array, bins: int) -> Array:
+        cells = clusters * bins + _bin_of(expected, bins)
+        return np.asarray(weights @ np.bincount(cells, values, weights.shape[1] * bins).reshape(-1, bins))
+
+    right, wrong = totals(score, _AUC_BINS), totals(1 - score, _AUC_BINS)
+    pairs, responses = right.sum(axis=1) * wrong.sum(axis=1), (right + wrong).sum(axis=1)
+    ordered = (right * (wrong.cumsum(axis=1) - wrong / 2)).sum(axis=1)
+    return {
+        "log_loss": totals(log_losses(expected, score), 1)[:, 0] / responses,
+        "auc": ordered / np.where(pairs > 0, pairs, np.nan),
+        "calibration_error": np.abs(totals(score - expected, CALIBRATION_BINS)).sum(axis=1) / responses,
+    }
+
+
+def interval(draws: Array) -> tuple[float, float]:
+    """95%, around the first draw and as wide as the others say."""
+    others = draws[1:][np.isfinite(draws[1:])]
+    reach = 1.96 * others.std() if len(others) else np.nan
+    return float(draws[0] - reach), float(draws[0] + reach)
+
+
+def reliability(expected: Array, score: Array) -> Reliability:
+    bins = _bin_of(expected, CALIBRATION_BINS)
+    responses = np.bincount(bins)
+    used = responses > 0
+    return Reliability(
+        responses[used], *(np.bincount(bins, x)[used] / responses[used] for x in (expected, score))
+    )
+
+
+def log_evidence(expected: Array, score: Array, free_parameters: int) -> float:
+    """The log marginal likelihood by the chain rule. Each fitted parameter costs ½ log n (Schwarz, 1978)."""
+    return float(-log_losses(expected, score).sum() - free_parameters / 2 * np.log(len(score)))
+
+
+def _bin_of(expected: Array, bins: int) -> Array:
+    return np.asarray(np.minimum((expected * bins).astype(np.int64), bins - 1))

@@ -1,0 +1,24 @@
+"""Ability as a Gaussian random walk with no trend (Martin and Quinn, 2002)."""
+
+from dataclasses import dataclass
+from typing import Self
+
+from .log import Log, Trace
+from .rasch import Rasch, rasch_ranges, trace_of
+from .search import Range, likeliest, sample_of
+from .state_space import Motion, run
+
+
+@dataclass(frozen=True)
+class RandomWalk(Rasch):
+    """θ(t + d) = θ(t) + N(0, wander × d)."""
+
+    wander: float
+
+    @classmethod
+    def fit(cls, log: Log, seed: int = 0) -> Self:
+        wander = Range(0.5 / log.span, 1e-4 / log.span, 1e3 / log.span)
+        return cls(**likeliest(cls, rasch_ranges(log) | {"wander": wander}, sample_of(log, seed)))
+
+    def predict(self, log: Log) -> Trace:
+        return trace_of(run(self, Motion(wander=self.wander), log))
