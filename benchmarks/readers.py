@@ -1,11 +1,12 @@
-"""The readers of eval logs: time and peak memory on large logs, and totals beside the tools' own.
+"""The readers of logs and exports: time and peak memory on large files, and totals beside the tools' own.
 
 python -m benchmarks.readers lm-eval [--size 250000]       a samples file of 4 KB a line
 python -m benchmarks.readers inspect [--size 100000] [--peer PYTHON] [--calls CALL...]
+python -m benchmarks.readers platforms [--size 200000]     exports, statements and a mapped topic's messages
 python -m benchmarks.readers totals FOLDER                 real logs, of any of the four tools
 
 PYTHON is an interpreter that has inspect-ai. Every reading runs in a process of its own, on one thread, and
-is timed without its imports. Memory is read from Linux's /proc. --keep DIR reuses the large logs.
+its CPU time is taken without imports. Memory is read from Linux's /proc. --keep DIR reuses the large logs.
 """
 
 import argparse
@@ -16,9 +17,11 @@ import random
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from ogive.streams.files import describe
+from ogive.streams.mapping import Mapping
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -35,9 +38,9 @@ CALLS = {
 TIMING = """
 import re, sys, time
 from {module} import {name}
-path, start = sys.argv[1], time.perf_counter()
+path, start = sys.argv[1], time.process_time()
 samples = {call}
-seconds = time.perf_counter() - start
+seconds = time.process_time() - start
 peak = int(re.search(r"VmHWM:\\s+(\\d+)", open("/proc/self/status").read())[1]) / 1024
 print(f"{name}: {{samples:,}} samples, {{seconds:.2f}} s, peak {{peak:,.0f}} MB")
 """
@@ -95,6 +98,63 @@ def write_inspect(path, size):
         archive.writestr("header.json", json.dumps({"version": 2, "status": "success", "eval": spec}))
 
 
+def assistments_lines(size):
+    """As the real export: by skill, with an answer in five repeated under a second skill."""
+    yield "order_id,user_id,problem_id,correct,skill_id," + ",".join(f"other{n}" for n in range(25))
+    for n in range(size):
+        answer = n * 7919 % (size * 4 // 5)
+        yield f"{answer},{answer % 4001},{answer % 17_003},{answer % 2},{n * 120 // size}" + ",22763" * 25
+
+
+def datashop_lines(size):
+    yield "Anon Student Id\tProblem Name\tStep Name\tFirst Transaction Time\tFirst Attempt\tKC (Default)"
+    for n in range(size):
+        moment = time.strftime("%Y-%m-%d %H:%M:%S.0", time.gmtime(1e9 + n % 500 * 3600 + n // 500))
+        yield f"s{n // 500}\tp{n % 997}\tR{n % 9}\t{moment}\t{'in' * (n % 2)}correct\tk{n % 50}~~k{n % 7}"
+
+
+def xapi_lines(size):
+    for n in range(size):
+        question = {
+            "id": f"https://lms.example/questions/{n % 997}",
+            "definition": {"interactionType": "choice"},
+        }
+        statement = {"id": f"00000000-0000-4000-8000-{n:012d}", "object": question}
+        statement["actor"] = {"account": {"homePage": "https://lms.example", "name": str(n % 4001)}}
+        statement["verb"] = {"id": "http://adlnet.gov/expapi/verbs/answered", "display": {"en": "answered"}}
+        statement["result"] = {"score": {"raw": n % 4, "min": 0, "max": 3}, "response": "b"}
+        yield json.dumps(statement | {"timestamp": time.strftime("%FT%TZ", time.gmtime(2e9 - n))})
+
+
+def time_messages(size):
+    """What the service does to a platform's topic, without Kafka, in its rounds of 10,000."""
+    from ogive.streams.files.messages import convert_messages
+
+    rules = {"subject": "user.id", "item": "task.id", "time": {"path": "at", "unit": "ms"}}
+    rules |= {"score": {"path": "result.mark", "values": {"ok": 1, "ko": 0}}, "where": {"type": "answer"}}
+    messages = [
+        json.dumps(
+            {"type": "answer", "user": {"id": n % 4001}, "task": {"id": f"q{n % 997}"}, "at": 1.7e12 + n}
+            | {"result": {"mark": "ok" if n % 3 else "ko"}}
+        ).encode()
+        for n in range(10_000)
+    ]
+    ids, times, mapping = list(map(str, range(10_000))), [0.0] * 10_000, Mapping.parse(rules)
+    start = time.process_time()
+    done = sum(len(convert_messages(messages, ids, times, mapping).responses) for _ in range(size // 10_000))
+    print(f"mapped messages: {done / (time.process_time() - start):,.0f} a second")
+
+
+def time_platforms(size):
+    writers = {"assistments.csv": assistments_lines, "datashop.txt": datashop_lines, "xapi.jsonl": xapi_lines}
+    with tempfile.TemporaryDirectory() as scratch:
+        for name, lines in writers.items():
+            with (path := Path(scratch, name)).open("w") as file:
+                file.writelines(line + "\n" for line in lines(size))
+            time_calls(path, ["read_table"], None)
+    time_messages(size)
+
+
 def time_calls(path, names, peer):
     print(f"{path.name}: {path.stat().st_size / 1e6:,.0f} MB", flush=True)
     for name in names:
@@ -144,7 +204,7 @@ def compare_totals(folder):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("job", choices=["lm-eval", "inspect", "totals"])
+    parser.add_argument("job", choices=["lm-eval", "inspect", "platforms", "totals"])
     parser.add_argument("folder", nargs="?", type=Path, default=Path())
     parser.add_argument("--size", type=int)
     parser.add_argument("--peer")
@@ -153,6 +213,8 @@ def main():
     options = parser.parse_args()
     if options.job == "totals":
         sys.exit(compare_totals(options.folder) > 0)
+    if options.job == "platforms":
+        sys.exit(time_platforms(options.size or 200_000))
     is_inspect = options.job == "inspect"
     size = options.size or (100_000 if is_inspect else 250_000)
     with tempfile.TemporaryDirectory() as scratch:

@@ -38,7 +38,7 @@ class Condition:
     is_wanted: bool
 
     def accepts(self, text: str | None) -> bool:
-        return ((text or "").casefold() in self.texts) == self.is_wanted
+        return (comparable(text or "") in self.texts) == self.is_wanted
 
 
 @dataclass(frozen=True)
@@ -97,6 +97,11 @@ def as_text(value: object) -> str:
     return value if isinstance(value, str) else msgspec.json.encode(value).decode().removesuffix(".0")
 
 
+def comparable(text: str) -> str:
+    """Spreadsheets change letter case, and pandas writes 1 as 1.0."""
+    return text.casefold().removesuffix(".0")
+
+
 def _rule(name: str, given: object) -> Rule:
     if name not in RESPONSE_COLUMNS:
         raise ValueError(f"`{name}` is not a field of a response, nor `where` or `unless`")
@@ -126,4 +131,4 @@ def _listed(kind: str, given: object, above: str = "") -> list[tuple[str, tuple[
         raise ValueError(
             f'`{kind}{above}` needs paths with a value or a list of them, like {{type = "answer"}}'
         )
-    return [(above[1:], tuple(as_text(value).casefold() for value in values))]
+    return [(above[1:], tuple(comparable(as_text(value)) for value in values))]

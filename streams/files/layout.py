@@ -6,7 +6,7 @@ from dataclasses import replace
 import polars as pl
 
 from ..events import MAX_NAME_LENGTH, InvalidResponseError
-from ..mapping import Condition, Mapping, Rule, as_text
+from ..mapping import Condition, Mapping, Rule, as_text, comparable
 from .batches import ORDER, Batch, map_distinct, part_of
 from .cells import fitted, join_names, split_names
 from .columns import LIST_FIELDS, RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns, plain_name
@@ -89,10 +89,10 @@ def _positions(header: Header, name: str, may_repeat: bool = False) -> list[int]
 
 
 def _field(name: str, rule: Rule, cells: pl.DataFrame) -> pl.Series:
-    translations = {key.casefold(): as_text(value) for key, value in rule.values.items()}
+    translations = {comparable(key): as_text(value) for key, value in rule.values.items()}
 
     def translated(text: str) -> str | None:
-        return translations.get(text.casefold(), text) or None
+        return translations.get(comparable(text), text) or None
 
     def listed(text: str) -> str | None:
         parts = text.split(_SEPARATOR)

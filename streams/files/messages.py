@@ -1,5 +1,6 @@
 """The JSON messages of a platform's topic as responses, by the same rules as the rows of a file."""
 
+import logging
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -15,6 +16,8 @@ from .learning.outcomes import Reason
 from .records import open_records
 from .responses import ResponseReader, to_chunk
 from .times import TimeReader
+
+log = logging.getLogger("Ogive")
 
 
 class Converted(NamedTuple):
@@ -32,6 +35,28 @@ def convert_messages(
     >>> convert_messages([b'{"by": {"name": "ada"}, "correct": true}'], ["m7"], [60.0], mapping).responses
     [('ada', b'{"subject":"ada","score":1.0,"id":"m7:0","time":60.0}')]
     """
+    try:
+        return _convert(values, ids, times, mapping)
+    except MemoryError:
+        raise
+    except (Exception, pl.exceptions.PanicException):  # the same message would stall the topic for ever
+        if len(values) <= 1:
+            log.exception("message %s is rejected", ids[0])
+            return Converted(
+                [], [(0, InvalidResponseError("internal", None, "could not be read"))], Counter()
+            )
+    middle = len(values) // 2
+    first, second = (
+        convert_messages(values[half], ids[half], times[half], mapping)
+        for half in (slice(middle), slice(middle, None))
+    )
+    faults = first.faults + [(middle + at, fault) for at, fault in second.faults]
+    return Converted(first.responses + second.responses, faults, first.skipped + second.skipped)
+
+
+def _convert(
+    values: Sequence[bytes], ids: Sequence[str], times: Sequence[float], mapping: Mapping
+) -> Converted:
     layout, records = Layout(mapping), open_records(values, 0, mapping)
     batch = layout.apply(json_batch(records, layout.usual_columns, mapping, 1.0))
     typed, bad = ResponseReader("", {"mapping": mapping}, TimeReader("", None)).convert(batch)

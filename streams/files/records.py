@@ -16,6 +16,7 @@ from .learning.outcomes import Outcome, Reason, Skipped
 
 Record = dict[str, Any]
 
+_OWN_KEYS = frozenset(("subject", "score", "correct"))  # no protocol has them at the top
 _decode = msgspec.json.Decoder(Record | list[Record]).decode
 
 
@@ -83,7 +84,9 @@ def _members(value: Record | list[Record]) -> Iterator[tuple[Record, Callable[[R
     """Each record, with the reader of its protocol if it has one."""
     for record in value if isinstance(value, list) else [value]:
         statements, statement = record.get("statements"), record.get("statement")
-        if _is_array(statements) and record.keys() <= {"statements", "more"}:
+        if not _OWN_KEYS.isdisjoint(record):
+            yield record, None
+        elif _is_array(statements) and record.keys() <= {"statements", "more"}:
             yield from ((each, xapi.read) for each in record["statements"])
         elif isinstance(statement, dict) and xapi.is_statement(statement):  # as record stores export them
             yield statement, xapi.read
@@ -145,7 +148,8 @@ def _search(value: Any, path: str) -> Any:
     if isinstance(value, list):
         head, _, rest = path.partition(".")
         if not head.isdecimal():
-            return [found for each in value if (found := _search(each, path)) is not None] or None
+            inside = (_search(each, path) for each in value if isinstance(each, dict))
+            return [found for found in inside if found is not None] or None
         element = value[int(head)] if int(head) < len(value) else None
         return _search(element, rest) if rest else element
     if not isinstance(value, dict):

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
@@ -134,7 +135,8 @@ class ResponseReader:
         if "item" not in given and misspelling("item", header.names, RESPONSE_COLUMNS):
             required.append("item")
         if missing := next((name for name in required if name not in given), None):
-            raise source.error(header.line, explain_missing(missing, header.names, RESPONSE_COLUMNS))
+            problem = explain_missing(missing, header.names, RESPONSE_COLUMNS)
+            raise source.error(header.line, f"{problem} (the setting `mapping` can name any column)")
         return columns
 
     def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -202,10 +204,11 @@ def to_chunk(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> Chunk:
         expected = "a time like 2026-01-31T09:30:00Z" if column.name == "time" else "a number like 1234.5"
         for at in column.is_not_null().arg_true():
             text = column[at]
+            doubt = " (thousands or decimals?)" if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else ""
             fields: dict[str, Any] = msgspec.json.decode(lines[at])
             lines[at] = msgspec.json.encode(fields | {column.name: text})
             faults[rows[at]] = InvalidResponseError(
-                "invalid_field", column.name, f"is {text[:40]!r}, not {expected}"
+                "invalid_field", column.name, f"is {text[:40]!r}{doubt}, not {expected}"
             )
     if not batch.unreadable:
         return Chunk(lines, rows, batch.progress, faults)

@@ -37,6 +37,8 @@ class Bridge:
     async def run(self) -> None:
         """Until it fails. The next call goes on from the committed offsets."""
         settings = self._worker.settings
+        if not self._worker.transport.is_reading:
+            return  # under `start = "latest"`, what is forwarded before then would be passed over
         consumer = AIOKafkaConsumer(
             bootstrap_servers=settings.kafka,
             client_id="ogive",

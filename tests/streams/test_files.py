@@ -111,7 +111,7 @@ BAD_ROWS = [
     ("b,q,-1,,,", "`score` -1 is outside"),
     ("b,q,0,0,,", "`max_score` must be above"),
     ("b,q,0,1e12,,", "`max_score` is not valid"),
-    ('b,q,1,"1,200",,', "`max_score` is '1,200'"),
+    ('b,q,1,"1,200",,', "`max_score` is '1,200' (thousands or decimals?)"),
     ("b,q,1,,soon,", "`time` is 'soon'"),
     ("b,q,1,,1700000000000,", "not milliseconds"),
     ("b,q,1,,,a;b;c;d;e;f;g;h;i", "`skill` is not valid"),

@@ -243,7 +243,7 @@ class TestDataShop:
             "Transaction Id | Anon Student Id | Session Id | Time | Problem Name | Step Name"
             " | Attempt At Step | Outcome | KC (Default) | KC Category (Default) | KC (Default) | KC (Other)",
             "t1 | S1 | a | 2026-01-01 00:00:01 | P1 |  |  |  |  |  |  | ",
-            "t2 | S1 | a | 2026-01-01 00:00:02 | P1 | R1 | 1 | HINT | Add | x | Carry | y",
+            "t2 | S1 | a | 2026-01-01 00:00:02 | P1 | R1 | 1.0 | HINT | Add | x | Carry | y",
             "t3 | S1 | a | 2026-01-01 00:00:03 | P1 | R1 | 2 | CORRECT | Add | x | Carry | y",
             f"t4 | S1 | a | 2026-01-01 00:00:04 | P1 | {'R' * 300} | 1 | CORRECT |  | x | Add | y",
             "t5 | S1 | a | 2026-01-01 00:00:05 | P2 | R1 | 1 | STUDY | Add | x |  | y",

@@ -5,8 +5,7 @@ import pytest
 from typer.testing import CliRunner
 
 from ogive.cli.main import app
-from ogive.streams.files import read_bank, read_table
-from ogive.streams.files.messages import convert_messages
+from ogive.streams.files import messages, read_bank, read_table
 from ogive.streams.mapping import Mapping
 from ogive.streams.settings import load_settings
 from tests.platforms import LEARNER, envelope, grade, statement
@@ -122,15 +121,17 @@ def test_a_command_takes_the_mapping_from_its_settings(tmp_path, way):
     assert read_bank(tmp_path / "bank.csv").items == ["0", "1", "2"]
 
 
-def convert(messages, mapping):
-    values = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in messages]
+def convert(sent, mapping):
+    values = [each if isinstance(each, bytes) else json.dumps(each).encode() for each in sent]
     places = range(len(values))
-    converted = convert_messages(values, [f"m{at}" for at in places], [60.0 + at for at in places], mapping)
+    converted = messages.convert_messages(
+        values, [f"m{at}" for at in places], [60.0 + at for at in places], mapping
+    )
     return [json.loads(line) for _, line in converted.responses], dict(converted.faults), converted.skipped
 
 
 def test_a_bad_message_is_refused_alone(mapping):
-    messages = [
+    sent = [
         b"\xff\x00",
         record(7, at=None, session={"device": "phone"}),
         record({"name": "x"}),
@@ -142,7 +143,7 @@ def test_a_bad_message_is_refused_alone(mapping):
         b"[" * 100_000,
         record(8, id="own"),
     ]
-    responses, faults, skipped = convert(messages, mapping)
+    responses, faults, skipped = convert(sent, mapping)
     assert [(each["id"], each["time"]) for each in responses] == [("m1:0", 61), ("own", 1767225600.25)]
     assert {at: fault.field or fault.cause for at, fault in faults.items()} == {
         **{0: "not_json", 2: "invalid_field", 5: "score", 6: "time", 7: "score", 8: "not_json"}
@@ -150,13 +151,30 @@ def test_a_bad_message_is_refused_alone(mapping):
     assert +skipped == {"filtered": 1}
 
 
-@pytest.mark.parametrize("messages", [[b""], [b"x"], [{}], [[]], [record(7, kind="view")]], ids=range(5))
-def test_messages_with_no_response_at_all(mapping, messages):
-    assert convert(messages, mapping)[0] == convert(messages, Mapping())[0] == []
+@pytest.mark.parametrize("sent", [[b""], [b"x"], [{}], [[]], [record(7, kind="view")]], ids=range(5))
+def test_messages_with_no_response_at_all(mapping, sent):
+    for responses, faults, _ in (convert(sent, mapping), convert(sent, Mapping())):
+        assert (responses, [fault for fault in faults.values() if fault.cause == "internal"]) == ([], [])
+
+
+def test_a_message_that_breaks_the_reader_does_not_stall_the_others(monkeypatch, mapping):
+    def breaking(values, *others):
+        return 1 / 0 if b"poison" in values else sound(values, *others)
+
+    sound = messages.open_records
+    monkeypatch.setattr(messages, "open_records", breaking)
+    responses, faults, _ = convert([record(1), record(2), record(3), b"poison", record(4)], mapping)
+    assert [each["id"] for each in responses] == ["m0:0", "m1:0", "m2:0", "m4:0"]
+    assert {at: fault.cause for at, fault in faults.items()} == {3: "internal"}
+
+
+def test_a_response_with_fields_of_a_protocol_is_still_a_response():
+    responses, *_ = convert([{"subject": "a", "score": 1, "actor": "grader", "verb": "marked"}], Mapping())
+    assert [each["subject"] for each in responses] == ["a"]
 
 
 def test_a_message_may_hold_several_events():
-    messages = [envelope(grade(1), grade(2)), [statement(3, id=None), statement(4, id=None)], b"x"]
-    responses, faults, _ = convert(messages, Mapping())
+    sent = [envelope(grade(1), grade(2)), [statement(3, id=None), statement(4, id=None)], b"x"]
+    responses, faults, _ = convert(sent, Mapping())
     assert [each["subject"] for each in responses] == [LEARNER] * 2 + ["ada@example.org"] * 2
     assert ([each["id"] for each in responses[2:]], list(faults)) == (["m1:0", "m1:1"], [2])
