@@ -54,9 +54,9 @@ def summary_of(made: Synthetic, kind: str) -> list[str]:
 
 def write_realism(path: Path, made: Synthetic, kind: str) -> None:
     drawings: dict[str, Callable[[Axes, Portrait, str], None]] = {
-        "Share of subjects at or below a score": _draw_scores,
+        "Share of subjects up to a score": _draw_scores,
         "Mean score along the way": _draw_curve,
-        "Share of answers in streaks, wrong and right": _draw_streaks,
+        "Share of answers in streaks": _draw_streaks,
     }
     plots = {title: _overlaid(made, draw) for title, draw in drawings.items()}
     for title, name in ("Item means", "item_means"), ("Correlations between items", "correlations"):

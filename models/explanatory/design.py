@@ -32,6 +32,7 @@ def numbers(name: str, values: Array) -> Block:
     """Standard scores. Far values are pulled in, lest one of them set the scale or be extrapolated to."""
     is_absent = ~np.isfinite(values)
     known, column = values[~is_absent], np.zeros(len(values))
+    known = known / (np.abs(known).max() or 1)  # so that no square overflows
     low, high = np.quantile(known, [0.05, 0.95])
     if high > low:
         known = known.clip(low - (high - low) / 2, high + (high - low) / 2)

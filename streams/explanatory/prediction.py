@@ -71,7 +71,7 @@ def predict_items(
     hold_out: str | None = None,
     scale: str | None = None,
 ) -> PredictedBank:
-    """Gives every item of `bank` that is not calibrated a prior, from its skills and further columns.
+    """Gives every item of `bank` that has no `b` a prior, from its skills and further columns.
 
     With `responses`, the items that they answer are calibrated first. `text_model` reads the column `text`,
     and is downloaded if need be; None leaves text out. Items that share a value in the column `hold_out` are
@@ -90,7 +90,9 @@ def predict_items(
         from .responses import calibrated_on
 
         bank = calibrated_on(bank, responses, scale, notes)
-    known, wanted = Known.of(bank), ~bank.is_calibrated
+    known, wanted = Known.of(bank), np.isnan(bank.b)
+    if kept := np.count_nonzero(bank.is_predicted):
+        notes.append(f"items that keep the prior that they have: {kept:,}; empty `b` to predict one again")
     if unfit := np.count_nonzero(bank.is_calibrated & ~known.mask):
         notes.append(f"calibrated items not learned from, for a slope under {FLATTEST}: {unfit:,}")
     if known.mask.sum() < FEWEST_ITEMS:
@@ -117,7 +119,7 @@ def predicted(
     kept = kept_of_slopes(known.a_se[known.mask])
     slope = predict(blocks, known.a, kept * known.a_se, rows, plain_variance=_PLAIN_A_VARIANCE, groups=groups)
     slope = slope._replace(sd=np.maximum(slope.sd / kept, known.least_a_sd))
-    is_stated = ~bank.is_predicted[rows] & (np.nan_to_num(bank.a[rows], nan=1.0) != 1)
+    is_stated = np.nan_to_num(bank.a[rows], nan=1.0) != 1
     columns = {}
     for name, values in {
         "a": np.where(is_stated, bank.a[rows], np.maximum(slope.mean, FLATTEST)),
@@ -129,8 +131,7 @@ def predicted(
     }.items():
         columns[name] = getattr(bank, name).copy()
         columns[name][rows] = np.round(values, _DECIMALS)
-    thresholds = bank.thresholds + np.nan_to_num(columns["b"] - bank.b)[:, None]
-    return PredictedBank(replace(bank, thresholds=thresholds, **columns), difficulty, slope, notes)
+    return PredictedBank(replace(bank, **columns), difficulty, slope, notes)
 
 
 def _groups(bank: Bank, column: str) -> Array:

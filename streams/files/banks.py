@@ -38,7 +38,7 @@ _COLUMNS: Vocabulary = {
     "b_se": ("se_b", "b_std"),
     "a_sd": (),
     "b_sd": (),
-    "text": ("item_text", "question_text", "prompt", "stem"),
+    "text": ("item_text", "question_text", "question", "prompt", "stem"),
 }
 _FEATURE = "feature:"  # sets the further columns apart from those above
 _RESULTS = re.compile(
@@ -215,6 +215,8 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
         if "score" in header.columns(source, RESPONSE_COLUMNS) and not columns.keys() & _PARAMETERS.keys():
             raise source.error(header.line, "holds responses, where a bank of items was expected")
         columns = {"item": 0} | columns
+        if columns.get("text") == columns["item"]:  # a lone `question` names the item
+            del columns["text"]
         # A second name for a parameter, such as `difficulty` beside `b`, would give the answer away.
         others = {
             _FEATURE + name: at

@@ -19,6 +19,7 @@ Kind = Literal["static", "changing"]
 MAX_GENERATED = 20_000_000  # responses
 MAX_FITTED = 300_000  # responses
 _FEWEST_SUBJECTS = 10
+_FEW_COMPARED = 30
 # What says which question was asked, and how. Nothing else of a real row reaches a generated one.
 _CARRIED = (
     "min_score",
@@ -101,6 +102,8 @@ def generate(
     if count < len(halves[0]):
         notes.append(f"the log is long, so two samples of {count:,} subjects stand for it")
     (fitted, origins), (held_out, _) = (whole.of_subjects(half[:count]) for half in halves)
+    if held_out.subjects < _FEW_COMPARED:
+        notes.append(f"with under {_FEW_COMPARED} subjects in a sample, the fit and the gaps are rough")
     donors = np.resize(np.arange(fitted.subjects), subjects)
     if (rows := fitted.lengths[donors].sum()) > MAX_GENERATED:
         raise ValueError(

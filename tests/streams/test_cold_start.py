@@ -61,6 +61,7 @@ def test_a_predicted_item_is_still_learned_and_leaves_as_a_prior():
         [reloaded.b, reloaded.b_sd, reloaded.a_sd], [learned.b, learned.b_sd, learned.a_sd], atol=1e-9
     )
 
+    assert_allclose(predict_items(learned).bank.b, learned.b)
     engine.load_bank(bank)
     assert engine.bank().b[KNOWN] == pytest.approx(learned.b[KNOWN])
 
