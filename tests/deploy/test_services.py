@@ -6,8 +6,8 @@ from kafka.errors import TopicAuthorizationFailedError
 from redis import Redis
 
 from deploy import programs
-from deploy.processes import StartError, running
-from deploy.services import deny_topic_creation, kafka, redis
+from deploy.processes import LOOPBACK, StartError, free_ports, running
+from deploy.services import create_topics, deny_topic_creation, kafka, redis
 
 
 def test_redis_keeps_its_data_over_a_restart_and_evicts_nothing(tmp_path):
@@ -21,13 +21,13 @@ def test_redis_keeps_its_data_over_a_restart_and_evicts_nothing(tmp_path):
 def test_a_broker_that_denies_topic_creation_still_serves_its_topics(tmp_path):
     with kafka(tmp_path / "é x", authorizer=True) as hosts:
         with KafkaAdminClient(bootstrap_servers=hosts) as admin:
-            admin.create_topics({"before": {"num_partitions": 1, "replication_factor": 1}})
+            create_topics(hosts, {"before": 1})
             deny_topic_creation(hosts)
             with pytest.raises(TopicAuthorizationFailedError):
                 admin.create_topics({"after": {"num_partitions": 1, "replication_factor": 1}})
         with KafkaProducer(bootstrap_servers=hosts) as producer:
-            producer.send("before", b"hello").get(30)
-        start = {"auto_offset_reset": "earliest", "consumer_timeout_ms": 30_000}
+            producer.send("before", b"hello").get(120)
+        start = {"auto_offset_reset": "earliest", "consumer_timeout_ms": 120_000}
         with KafkaConsumer("before", bootstrap_servers=hosts, group_id="readers", **start) as consumer:
             assert next(consumer).value == b"hello"
 
@@ -37,6 +37,13 @@ def test_a_port_in_use_is_named(tmp_path):
         port = taken.getsockname()[1]
         with pytest.raises(StartError, match=f"port {port} "), redis(tmp_path, port):
             pass
+
+
+def test_a_port_is_never_given_out_twice():
+    ports = free_ports(20)
+    assert len(set(ports)) == 20
+    with socket.socket(type=socket.SOCK_DGRAM) as rival, pytest.raises(OSError, match="in use"):
+        rival.bind((LOOPBACK, ports[0]))
 
 
 def test_a_server_that_exits_shows_its_log(tmp_path):

@@ -5,12 +5,11 @@ import threading
 from collections import Counter
 
 import pytest
-from kafka import KafkaAdminClient
 
 from deploy.processes import free_ports
 from deploy.services import redis
 from ogive.streams import Client, Engine, Response
-from tests.service.harness import PATIENCE, Service, answers, assert_exact, until
+from tests.service.harness import PATIENCE, Service, answers, assert_exact, until, with_ids
 
 
 def test_a_kill_on_either_side_of_the_commit_changes_nothing(service):
@@ -66,17 +65,12 @@ def test_workers_come_and_go_under_load(service):
     assert_exact(service, second, sent)
     assert "Traceback" not in first.log.read_text()
 
-    with KafkaAdminClient(bootstrap_servers=service.hosts) as admin:
-
-        def committed():
-            return sum(each.offset for each in admin.list_group_offsets(service.name)[service.name].values())
-
-        until(lambda: committed() == len(sent))
+    until(lambda: service.counted() == len(sent))
     until(lambda: second.metric("ogive_consumer_lag") == 0)
 
 
 def test_a_resent_id_counts_once_also_after_a_crash(service):
-    events = [event | {"id": str(number)} for number, event in enumerate(answers(20))]
+    events = with_ids(answers(20))
     worker = service.start(bank=service.bank)
     service.send(events + events[:5])
     service.decisions(805)
@@ -109,7 +103,7 @@ def test_shared_evidence_is_merged_once_across_workers_and_failovers(service):
 def test_responses_that_redis_forgot_in_a_crash_are_read_again(tmp_path, kafka_hosts):
     events, [port] = answers(20), free_ports(1)
     with Service(tmp_path, kafka_hosts, f"redis://127.0.0.1:{port}") as service:
-        with redis(tmp_path / "redis", port):
+        with redis(tmp_path / "redis", port, "--appendfsync", "always"):
             worker = service.start(bank=service.bank)
             service.send(events[:400])
             service.decisions(400)

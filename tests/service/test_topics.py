@@ -3,7 +3,9 @@
 import asyncio
 import inspect
 import json
+import time
 from itertools import islice
+from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
 from aiokafka import AIOKafkaConsumer
@@ -15,7 +17,7 @@ from faust.transport.drivers import aiokafka as driver
 from kafka import KafkaAdminClient, KafkaProducer
 
 from deploy.processes import StartError, free_ports
-from deploy.services import deny_topic_creation, kafka
+from deploy.services import create_topics, deny_topic_creation, kafka, wait_for_partitions
 from ogive.streams import RefusedError, Response
 from ogive.streams.events import MAX_RESPONSE_BYTES
 from ogive.streams.kafka.consumer import kafka_app
@@ -47,11 +49,7 @@ BAD_RECORDS = [
 
 
 def create(service, **partitions):
-    with KafkaAdminClient(bootstrap_servers=service.hosts) as admin:
-        sizes = {service.topics[f"{topic}_topic"]: count for topic, count in partitions.items()}
-        admin.create_topics(
-            {name: {"num_partitions": n, "replication_factor": 1} for name, n in sizes.items()}
-        )
+    create_topics(service.hosts, {service.topics[f"{topic}_topic"]: n for topic, n in partitions.items()})
 
 
 def produce(service, records):
@@ -94,10 +92,8 @@ def test_records_on_any_partition_reach_one_state_once(service):
     swelling = b'{"subject": "big", "error": [%b]}' % b",".join([b"1e15"] * 100_000)
     scattered = [(number // 10 % 4, json.dumps(event).encode()) for number, event in enumerate(events)]
     produce(service, scattered)
-    doomed = service.start(
-        fault="SIGKILL before -progress"
-    )  # its outbox has been published, and will be again
-    doomed.process.wait(PATIENCE)
+    # Its outbox has been published, and will be again. It may die before anyone has seen it ready.
+    assert service.start(fault="SIGKILL before -progress", waits=False).process.wait(PATIENCE) == -SIGKILL
 
     worker = service.start()
     produce(service, [(partition, swelling) for partition in range(4)])
@@ -150,14 +146,16 @@ def test_a_topic_that_no_longer_fits_the_store_is_refused(service):
     worker.stop()
     with KafkaAdminClient(bootstrap_servers=service.hosts) as admin:
         admin.create_partitions({topic: 6})
+        wait_for_partitions(service.hosts, {topic: 6})
         with pytest.raises(StartError, match=r"error: the store was made for 4 partitions.*now have 6"):
             service.start()
         admin.delete_topics([topic])
+        wait_for_partitions(service.hosts, {topic: 0})
     with pytest.raises(StartError, match=rf"error: {topic}:\d ends at offset 0.*made anew"):
         service.start()
 
 
-def test_a_broker_that_creates_no_topics_and_then_goes_away(tmp_path, redis_url):
+def test_a_broker_that_creates_no_topics_then_freezes_and_goes_away(tmp_path, redis_url):
     [port], events = free_ports(1), answers(3)
     with Service(tmp_path, f"127.0.0.1:{port}", redis_url) as service:
         with kafka(tmp_path, port, authorizer=True) as hosts:
@@ -171,11 +169,17 @@ def test_a_broker_that_creates_no_topics_and_then_goes_away(tmp_path, redis_url)
             service.send(events)
             assert_exact(service, worker, events)
             service.kafka.close()
+            gone_since = time.monotonic()
+
+            hosts.process.send_signal(SIGSTOP)
+            until(worker.unreadiness)
+            hosts.process.send_signal(SIGCONT)
+            until(lambda: not worker.unreadiness())
 
         until(lambda: worker.request("GET", "/readyz").status == 503)
         assert worker.client.subject("s0").responses == 3
         assert worker.stop() == 0
-        assert worker.log.read_text().count("Unable connect") <= 3
+        assert worker.log.read_text().count("Unable connect") <= 3 + (time.monotonic() - gone_since) / 3
 
 
 @pytest.mark.parametrize(

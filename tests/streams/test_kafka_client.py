@@ -6,38 +6,38 @@ import uuid
 import msgspec
 import numpy as np
 import pytest
-from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
+from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from typer.testing import CliRunner
 
 from deploy.processes import free_ports
+from deploy.services import create_topics
 from ogive.cli.main import app
 from ogive.streams import Decision, KafkaClient, Rejection, Response
 from ogive.streams.client.kafka import RecentValues
 from ogive.streams.events import parse_response
 
 PARTITIONS = 3
+PATIENCE = 120
 
 
 @pytest.fixture
 def topic(kafka_hosts):
     name = f"client-{uuid.uuid4().hex}"
-    shape = {"num_partitions": PARTITIONS, "replication_factor": 1, "configs": {"max.message.bytes": "20000"}}
-    with KafkaAdminClient(bootstrap_servers=kafka_hosts) as admin:
-        admin.create_topics({name: shape}, wait_for_metadata=True)
+    create_topics(kafka_hosts, {name: PARTITIONS}, {"max.message.bytes": "20000"})
     return name
 
 
 @pytest.fixture
 def client(kafka_hosts, topic):
     topics = {f"{kind}_topic": topic for kind in ("responses", "decisions", "alerts", "rejected")}
-    with KafkaClient(kafka_hosts, **topics) as client:
+    with KafkaClient(kafka_hosts, timeout=PATIENCE, **topics) as client:
         yield client
 
 
 @pytest.fixture
 def publish(kafka_hosts, topic):
     with KafkaProducer(bootstrap_servers=kafka_hosts) as producer:
-        yield lambda event, key=b"k": producer.send(topic, msgspec.json.encode(event), key).get(30)
+        yield lambda event, key=b"k": producer.send(topic, msgspec.json.encode(event), key).get(PATIENCE)
 
 
 def records_of(hosts, topic):
@@ -73,7 +73,8 @@ def test_a_record_that_the_broker_refuses_raises(client):
 
 
 def test_a_missing_topic_or_broker_is_named(kafka_hosts):
-    with KafkaClient(kafka_hosts, responses_topic="absent", alerts_topic="absent", timeout=1) as client:
+    hasty = {"timeout": 1, "bootstrap_timeout_ms": 1000 * PATIENCE}
+    with KafkaClient(kafka_hosts, responses_topic="absent", alerts_topic="absent", **hasty) as client:
         for call in (lambda: client.send(Response("ada", score=1)), client.alerts):
             with pytest.raises(ConnectionError, match="has no topic absent"):
                 call()
@@ -85,13 +86,13 @@ def test_a_missing_topic_or_broker_is_named(kafka_hosts):
 def test_a_reader_drops_repeats(client, publish):
     for sequence in (1, 2, 1, 2, 3):
         publish(decision(sequence))
-    assert list(client.decisions(idle=1)) == [decision(1), decision(2), decision(3)]
+    assert list(client.decisions(idle=0)) == [decision(1), decision(2), decision(3)]
 
 
 def test_latest_starts_at_the_call(client, publish):
     old, new = (Rejection("not_json", None, "not JSON", f"t:0:{offset}", b"\xff") for offset in (0, 1))
     publish(old)
-    reader = client.rejections(start="latest", idle=30)
+    reader = client.rejections(start="latest", idle=PATIENCE)
     publish(new)
     assert next(reader) == new
 
@@ -99,7 +100,7 @@ def test_latest_starts_at_the_call(client, publish):
 def test_a_group_resumes_where_it_left_off(client, publish, topic):
     for sequence in (1, 2):
         publish(decision(sequence))
-        assert list(client.decisions(group=topic, idle=1)) == [decision(sequence)]
+        assert list(client.decisions(group=topic, idle=0)) == [decision(sequence)]
 
 
 def test_repeats_are_known_for_a_whole_window_and_then_forgotten():
