@@ -6,12 +6,14 @@ as the metadata of their group's offsets.
 
 import asyncio
 import logging
+import time
 from collections.abc import Mapping
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import msgspec
 from aiokafka import TopicPartition
+from aiokafka.errors import KafkaError
 
 from ...state.format import StoreError
 from ...state.stores import Table
@@ -23,6 +25,8 @@ from ..settings import Settings
 from .topics import Bounds, administering, bounds_of
 
 log = logging.getLogger("Ogive")
+
+_COORDINATOR_SECONDS = 60
 
 
 class HaltError(OSError):
@@ -52,9 +56,12 @@ async def trails_in_kafka(settings: Settings, partitions: int) -> dict[int, Trai
     """What the group's workers last noted of the store that has this prefix."""
     places = [TopicPartition(settings.responses_topic, number) for number in range(partitions)]
     async with administering(settings) as admin:
-        offsets = await admin.list_consumer_group_offsets(settings.group, partitions=places)
-    if len(offsets) < partitions:  # aiokafka hides the error of a coordinator that is still loading
-        raise OSError(f"Kafka did not tell the offsets of group {settings.group}")
+        deadline = time.monotonic() + _COORDINATOR_SECONDS
+        # While a coordinator is loading, aiokafka hides its error and answers with no partitions.
+        while len(offsets := await _group_offsets(admin, settings.group, places)) < partitions:
+            if time.monotonic() > deadline:
+                raise OSError(f"Kafka does not tell the offsets of group {settings.group}")
+            await asyncio.sleep(0.2)
     trails = {}
     for place, (_, metadata) in offsets.items():
         with suppress(ValueError):  # a tool has set this offset
@@ -62,6 +69,15 @@ async def trails_in_kafka(settings: Settings, partitions: int) -> dict[int, Trai
             if note.prefix == settings.redis_prefix:
                 trails[place.partition] = note.trail
     return trails
+
+
+async def _group_offsets(admin: Any, group: str, places: list[TopicPartition]) -> Any:
+    try:
+        return await admin.list_consumer_group_offsets(group, partitions=places)
+    except KafkaError as error:
+        if not error.retriable:
+            raise
+        return {}
 
 
 class Custody:

@@ -7,9 +7,10 @@ from collections import Counter
 
 import pytest
 import urllib3
+from kafka import KafkaAdminClient, TopicPartition
 
 from deploy.processes import free_ports
-from deploy.services import create_topics
+from deploy.services import create_topics, wait_for_partitions
 from ogive.state.stores import HOME, Commit, Table
 from ogive.state.stores.sqlite import SqliteStore
 from ogive.streams import Engine, Response
@@ -174,6 +175,35 @@ def test_a_move_is_refused_while_it_would_lose_responses_and_keeps_unsent_decisi
 
     done(service.ogive("restore", folder / "early", "--prefix", f"{service.name}-2"))
     assert_exact(service, service.start(bank=service.bank, redis_prefix=f"{service.name}-2"), events)
+
+
+def test_where_reading_resumes_on_a_topic_that_has_grown_or_dropped_records(service, small):
+    topic, file = service.topics["responses_topic"], service.folder / "moved"
+
+    def restore(name, *flags):
+        return service.ogive("restore", file, "--prefix", service.name + name, *flags, partitions=3)
+
+    def offsets(name, partitions=2):
+        keys = [f"{service.name}{name}:{{{number}}}:progress" for number in range(partitions)]
+        return [int(service.redis.hget(key, "offset")) for key in keys]
+
+    create_topics(service.hosts, {topic: 2})
+    service.send(answers(1))
+    assert "has 2 partitions, not 4" in refused(service.ogive("restore", small, "--start", "latest"))
+    done(service.ogive("restore", small, "--start", "latest", partitions=2))
+    assert sum(counted := offsets("")) == 40
+    done(service.ogive("backup", file))
+    service.send(answers(1))
+
+    with KafkaAdminClient(bootstrap_servers=service.hosts) as admin:
+        admin.create_partitions({topic: 3})
+        wait_for_partitions(service.hosts, {topic: 3})
+        done(restore("-grown"))
+        assert offsets("-grown", 3) == [*counted, 0]
+        admin.delete_records({TopicPartition(topic, 0): -1})
+    assert f"has dropped offsets {counted[0]} to" in refused(restore("-late"))
+    done(restore("-late", "--abandon-unread"))
+    assert offsets("-late", 3) == [2 * counted[0], counted[1], 0]
 
 
 def test_a_store_that_changes_meanwhile_gives_no_file(embedded, small, monkeypatch):
