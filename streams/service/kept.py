@@ -16,35 +16,38 @@ _MOST_KEYS = 256
 class _Entry(Generic[Value]):
     value: Value | None = None
     version: Hashable = None
-    due: float = 0.0
+    made_at: float = 0.0
+    took: float = 0.0
     making: asyncio.Task[None] | None = None
     expiry: asyncio.TimerHandle | None = None
 
 
 class Kept(Generic[Value]):
-    """Makes a value again only when it is asked for, and after a rest of `rest` times what it last took.
+    """Makes a value again only when it is asked for, and after a rest in proportion to what it last took.
 
     So a cheap value is always fresh, and a costly one takes a bounded share of the time, however many ask.
     One that nobody asks for is forgotten.
     """
 
-    def __init__(self, rest: float) -> None:
-        self._rest, self._entries = rest, dict[Hashable, _Entry[Value]]()
+    def __init__(self) -> None:
+        self._entries: dict[Hashable, _Entry[Value]] = {}
 
     async def get(
         self,
         key: Hashable,
         make: Callable[[], Awaitable[Value]],
-        patience: float | None,
+        *,
+        rest: float,
+        patience: float | None = None,
         version: Hashable = None,
     ) -> Value | None:
         """A fresh value if it comes within `patience` seconds, or else the last one, if there is one.
 
-        A value is not made again for the same `version`, where one is given.
+        `rest` is in seconds for each second of making. A value is not made again for the same `version`.
         """
         entry = self._touch(key)
         is_current = version is not None and version == entry.version
-        if not entry.making and not is_current and time.monotonic() >= entry.due:
+        if not entry.making and not is_current and time.monotonic() >= entry.made_at + rest * entry.took:
             entry.making = asyncio.create_task(self._make(entry, make, version))
         if (making := entry.making) and (await asyncio.wait([making], timeout=patience))[0]:
             entry.making = None if entry.making is making else entry.making
@@ -56,7 +59,8 @@ class Kept(Generic[Value]):
     ) -> None:
         started = time.monotonic()
         entry.value, entry.version = await make(), version
-        entry.due = time.monotonic() + self._rest * (time.monotonic() - started)
+        entry.made_at = time.monotonic()
+        entry.took = entry.made_at - started
         entry.making = None  # after a failure it stays, until someone has been told
 
     def _touch(self, key: Hashable) -> _Entry[Value]:

@@ -7,6 +7,7 @@ import asyncio
 import time
 from collections import defaultdict
 from contextlib import suppress
+from functools import partial
 from typing import NamedTuple
 
 import polars as pl
@@ -24,7 +25,6 @@ from .queries import NotFoundError, Queries
 from .worker import Worker
 
 _STEP = 1000
-_REST = 10  # seconds for each second of reading
 _PATIENCE = 1.0
 _MOST_READ_WHOLE = 200
 _COLUMNS = pl.Schema({"subject": pl.String, "theta": pl.Float64, "se": pl.Float64, "responses": pl.Int64})
@@ -38,15 +38,16 @@ class _Index(NamedTuple):
 class Ranking:
     def __init__(self, worker: Worker, queries: Queries) -> None:
         self._worker, self._queries = worker, queries
-        self._indexes = Kept[_Index](_REST)
+        self._indexes = Kept[_Index]()
 
     async def standings(
-        self, scale: str, search: str, order: Order, offset: int, limit: int, *, waits: bool
+        self, scale: str, search: str, order: Order, offset: int, limit: int, *, waits: bool, rest: float = 10
     ) -> Standings | None:
         """None while a large scale is read for the first time, unless it `waits` for that."""
-        index = await self._indexes.get(scale, lambda: self._read(scale), _PATIENCE)
+        read = partial(self._read, scale)
+        index = await self._indexes.get(scale, read, rest=rest, patience=_PATIENCE)
         if index is None and waits:
-            index = await self._indexes.get(scale, lambda: self._read(scale), None)
+            index = await self._indexes.get(scale, read, rest=rest)
         if index is None:
             return None
         total, rows = await asyncio.to_thread(_pick, index.rows, search, order, offset, limit)

@@ -59,8 +59,8 @@ def test_only_subjects_that_have_been_idle_for_long_enough_expire(embedded):
 def test_subjects_expire_on_every_partition(service):
     worker, names = service.start(expire_after_days=1e-5), [f"Zebulon{n}" for n in range(40)]
     worker.client.send_many(Response(name, 1, judge="gpt") for name in names)
-    until(lambda: worker.client.leaderboard() == [])
-    assert {status_of(worker, name) for name in names} == {404}
+    until(lambda: all(status_of(worker, name) == 404 for name in names))
+    assert worker.client.leaderboard() == []
     until(lambda: b"Zebulon" not in service.stored() + worker.request("GET", "/metrics").data)
 
 

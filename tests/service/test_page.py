@@ -28,6 +28,10 @@ def send(client, events, scale):
     client.send_many(Response(**event | {"scale": scale}) for event in events)
 
 
+def hourly(events):
+    return [event | {"time": 1.7e9 + 3600 * hour} for hour, event in enumerate(events)]
+
+
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with (
@@ -35,8 +39,9 @@ def client(tmp_path_factory):
         Client(service.start().url, token=ADMIN) as client,
     ):
         send(client, answers(12, subjects=250, skill="sums"), "school")
-        send(client, [*spell("strong", 0.9, 60, judge="gpt"), *spell("weak", 0.2, 60, judge="gpt")], "arena")
-        send(client, spell("strong", 0.8, 20, opponent="rival"), "arena")
+        for subject, share_right in (("strong", 0.9), ("weak", 0.2)):
+            send(client, hourly(spell(subject, share_right, 60, judge="gpt")), "arena")
+        send(client, hourly(spell("strong", 0.8, 60, opponent="rival")), "arena")
         send(client, spell("ada", 0.7, 60, tutor="bo"), "helped")
         yield client
 
@@ -110,8 +115,7 @@ def test_an_alert_arrives_is_accepted_and_is_erased_and_names_stay_text(visit, c
     page = visit(scale=MARKUP)
     expect(page.locator("#alerts")).to_contain_text("None so far")
     page.evaluate("window.isSamePage = true")
-    events = collapse(MARKUP, skill=MARKUP, version=MARKUP)
-    send(client, [event | {"time": 60.0 * minute} for minute, event in enumerate(events)], MARKUP)
+    send(client, hourly(collapse(MARKUP, skill=MARKUP, version=MARKUP)), MARKUP)
     card = page.locator(".alert.regression").first
     expect(card.get_by_role("link")).to_have_text(MARKUP)
     expect(page.locator("#overlays .legend")).to_contain_text(MARKUP[:30])
@@ -132,6 +136,7 @@ def test_an_alert_arrives_is_accepted_and_is_erased_and_names_stay_text(visit, c
 def test_a_reader_sees_its_own_scales_and_is_told_when_the_page_is_not_live(visit):
     page = visit(READER)
     expect(page.locator("a.scale strong")).to_have_text(["arena"])
+    expect(page.locator("a.scale td").first).to_have_text("strong")
     page.context.set_offline(True)
     expect(page.get_by_role("status")).to_have_text("Not live: no connection")
     page.context.set_offline(False)
@@ -160,7 +165,7 @@ def test_a_page_of_another_origin_cannot_use_a_service_without_tokens(browser, e
 
 def test_a_costly_value_is_made_once_for_all_and_the_last_one_serves_meanwhile():
     async def watch():
-        kept, gate, made = Kept(rest=0), asyncio.Event(), []
+        kept, gate, made = Kept(), asyncio.Event(), []
 
         async def make():
             await gate.wait()
@@ -170,20 +175,19 @@ def test_a_costly_value_is_made_once_for_all_and_the_last_one_serves_meanwhile()
         async def fail():
             raise OSError
 
-        assert await kept.get("a", make, 0) is None
-        watchers = asyncio.gather(*(kept.get("a", make, None) for _ in range(3)))
+        assert await kept.get("a", make, rest=0, patience=0) is None
+        watchers = asyncio.gather(*(kept.get("a", make, rest=0) for _ in range(3)))
         await asyncio.sleep(0)
         gate.set()
         assert await watchers == [1, 1, 1]
         gate.clear()
-        assert await kept.get("a", make, 0, version="v") == 1
+        assert await kept.get("a", make, rest=0, patience=0, version="v") == 1
         gate.set()
-        assert [await kept.get("a", make, None, version="v") for _ in range(2)] == [2, 2]
+        assert [await kept.get("a", make, rest=0, version="v") for _ in range(2)] == [2, 2]
         with pytest.raises(OSError):
-            await kept.get("a", fail, None)
-        assert await kept.get("a", make, None) == 3
-        resting = Kept(rest=1e15)
-        assert [await resting.get("a", make, None) for _ in range(2)] == [4, 4]
+            await kept.get("a", fail, rest=0)
+        assert await kept.get("a", make, rest=0) == 3
+        assert await kept.get("a", make, rest=1e15) == 3
 
     # Playwright keeps an event loop running in the main thread.
     with ThreadPoolExecutor(1) as thread:

@@ -47,7 +47,8 @@ class Parties(NamedTuple):
             Frame.of("Judges' position bias", "logits in favour of the first of a pair", referees),
             Frame.of("Tutors' help", "logits on the item at hand", tutors),
         ]
-        return [each for each in frames if each.lines]
+        # A file that was sent without times has no history to show.
+        return [each for each in frames if any(len(line.points) > 2 for line in each.lines)]
 
 
 def _points(panel: Panel, subject: str) -> list[TrajectoryPoint]:

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ....models.compiled import Array
 from ....state.census import ability_quantiles
+from ...review.case import Z95
 
 FEWEST_IN_CROWD = 20  # fewer subjects are followed one by one
 _BARS = 36
@@ -29,6 +30,11 @@ class Ruler(NamedTuple):
         values = list(values) or [0.0]
         return cls(low := math.floor(min(values)), max(math.ceil(max(values)), low + 1))
 
+    @classmethod
+    def around(cls, estimates: Iterable[Any]) -> "Ruler":
+        """Over the 95% intervals of things with a `theta` and an `se`."""
+        return cls.over(each.theta + side * Z95 * each.se for each in estimates for side in (-1, 1))
+
     @property
     def ticks(self) -> range:
         return range(self.low, self.high + 1, math.ceil((self.high - self.low) / 8))
@@ -41,15 +47,14 @@ class Ruler(NamedTuple):
 class Histogram(NamedTuple):
     ruler: Ruler
     heights: list[float]  # in percent of the tallest bar
-    is_crowd: bool
 
     @classmethod
     def of(cls, census: Array) -> "Histogram | None":
-        """`census` counts subjects by ability. The bars are read off its quantiles."""
-        if (subjects := int(census.sum())) <= 0:
+        """`census` counts subjects by ability. The bars are read off its quantiles. None for a few."""
+        if (subjects := int(census.sum())) < FEWEST_IN_CROWD:
             return None
         count = min(subjects, 4000)
         abilities = ability_quantiles(census, tuple((np.arange(count) + 0.5) / count))
         ruler = Ruler.over([-1, 1, *np.quantile(abilities, [0.002, 0.998])])
         counts, _ = np.histogram(abilities, _BARS if subjects > 300 else _BARS * 2 // 3, ruler)
-        return cls(ruler, (100 * counts / counts.max()).round(1).tolist(), subjects >= FEWEST_IN_CROWD)
+        return cls(ruler, (100 * counts / counts.max()).round(1).tolist())

@@ -1,5 +1,6 @@
 """Gathers what each of the page's three views shows."""
 
+import asyncio
 from typing import Annotated, Any
 
 import numpy as np
@@ -9,7 +10,7 @@ from msgspec import Meta, Struct
 from ....models.dynamics.prior import AXES, DAY
 from ...access import Grant
 from ...events import MAX_NAME_LENGTH, Name
-from ...listings import Order
+from ...listings import Order, ScaleOverview, Standing
 from ...outputs import Alert, SubjectSummary
 from ...review.case import Z95
 from ..kept import Kept
@@ -22,7 +23,7 @@ from .figures import Frame, Line, Overlay, about, draw_frames, draw_trajectory
 from .parties import MOST_LISTED, Parties
 from .shapes import FEWEST_IN_CROWD, Histogram, Ruler
 
-_SCALES_A_PAGE, _SUBJECTS_A_PAGE, _ALERTS, _SKILLS = 12, 20, 20, 60
+_SCALES_A_PAGE, _SUBJECTS_A_PAGE, _LEADERS, _ALERTS, _SKILLS = 12, 20, 4, 20, 60
 _PATIENCE = 0.5  # seconds for a plot, before the page goes without it or with the last one
 _FORECAST_SHARE = 0.25  # of the span so far
 
@@ -43,9 +44,8 @@ class Views:
     def __init__(self, worker: Worker, queries: Queries, ranking: Ranking) -> None:
         self._worker, self._queries, self._ranking = worker, queries, ranking
         self.painter = SideProcess("draws plots")
-        self._digests = Kept[Digest](rest=10)
-        self._few = Kept[list[Overlay]](rest=3)
-        self._overlays, self._trajectories = Kept[list[Overlay]](rest=1), Kept[Markup](rest=1)
+        self._digests = Kept[Digest]()
+        self._overlays, self._trajectories = Kept[list[Overlay]](), Kept[Markup]()
 
     async def alerts(self, query: PageQuery, grant: Grant) -> Digest | None:
         def is_wanted(alert: Heading) -> bool:
@@ -53,30 +53,36 @@ class Views:
             return grant.covers(alert.scale) and query.scale in (None, alert.scale) and is_own
 
         key = query.scale, query.subject, grant.scales
-        return await self._digests.get(key, lambda: digest(self._worker, is_wanted, _ALERTS), None)
+        return await self._digests.get(key, lambda: digest(self._worker, is_wanted, _ALERTS), rest=10)
 
     async def overview(self, query: PageQuery, grant: Grant) -> dict[str, Any]:
         first = (query.page - 1) * _SCALES_A_PAGE
         found = await self._queries.scales(grant, query.search, first, _SCALES_A_PAGE)
-        scales = [(each, await self._histogram(each.name)) for each in found.scales]
-        return {"title": "Scales", "scales": scales, "total": found.total, "per_page": _SCALES_A_PAGE}
+        scales = await asyncio.gather(*map(self._card, found.scales))
+        return {
+            "title": "Scales",
+            "scales": scales,
+            "total": found.total,
+            "ruler_for": Ruler.around,
+            "per_page": _SCALES_A_PAGE,
+        }
 
     async def scale(self, name: str, query: PageQuery, alerts: list[Alert]) -> dict[str, Any]:
         first = (query.page - 1) * _SUBJECTS_A_PAGE
         board = await self._ranking.standings(
             name, query.search, query.order, first, _SUBJECTS_A_PAGE, waits=False
         )
-        rows = board.subjects if board else []
         state, histogram = (await self._queries.instrument(name)).scale, await self._histogram(name)
         parties, overlays = Parties.of(state.panel), None
         if frames := parties.frames(state.panel, alerts):
             overlays = await self._overlays.get(
                 (name, *(line.name for frame in frames for line in frame.lines)),
                 lambda: self.painter.run(draw_frames, frames, AXES[state.panel.axis]),
-                _PATIENCE,
+                rest=1,
+                patience=_PATIENCE,
                 version=(state.panel.solved_at, *(alert.id for alert in alerts)),
             )
-        elif histogram and not histogram.is_crowd:
+        elif not histogram and state.responses:
             overlays = await self._follow_few(name, alerts, state.responses)
         else:
             overlays = []
@@ -86,7 +92,7 @@ class Views:
             "histogram": histogram,
             "board": board,
             "per_page": _SUBJECTS_A_PAGE,
-            "ruler": Ruler.over(row.theta + side * Z95 * row.se for row in rows for side in (-1, 1)),
+            "ruler": Ruler.around(board.subjects if board else []),
             "parties": parties,
             "most_listed": MOST_LISTED,
             "overlays": overlays,
@@ -98,12 +104,15 @@ class Views:
         decision = await self._queries.next(scale, name, None, None)
         version = summary.responses, summary.theta, summary.se, *(alert.id for alert in alerts)
         plot = await self._trajectories.get(
-            (scale, name), lambda: self._draw_subject(scale, name, alerts), _PATIENCE, version
+            (scale, name),
+            lambda: self._draw_subject(scale, name, alerts),
+            rest=1,
+            patience=_PATIENCE,
+            version=version,
         )
         skills = sorted(summary.skills.items(), key=lambda each: each[1].se)[:_SKILLS]
         versions = list(summary.versions.items())[-_SKILLS:]
-        estimates: list[Any] = [summary, *(estimate for _, estimate in [*skills, *versions])]
-        ends = [each.theta + side * Z95 * each.se for each in estimates for side in (-1, 1)]
+        ruler = Ruler.around([summary, *(estimate for _, estimate in [*skills, *versions])])
         return {
             "title": name,
             "subject": summary,
@@ -111,9 +120,16 @@ class Views:
             "plot": plot,
             "skills": sorted(skills, key=lambda each: -each[1].theta),
             "versions": versions,
-            "ruler": Ruler.over([*ends, *summary.estimates]),
+            "ruler": Ruler.over([*ruler, *summary.estimates]),
             "histogram": await self._histogram(scale),
         }
+
+    async def _card(self, scale: ScaleOverview) -> tuple[ScaleOverview, Histogram | None, list[Standing]]:
+        if histogram := await self._histogram(scale.name):
+            return scale, histogram, []
+        # Many cards are shown at once, so each rests for longer.
+        board = await self._ranking.standings(scale.name, "", "highest", 0, _LEADERS, waits=False, rest=100)
+        return scale, None, board.subjects if board else []
 
     async def _follow_few(self, scale: str, alerts: list[Alert], responses: int) -> list[Overlay] | None:
         """The subjects with the longest histories, on the axis of the first of them."""
@@ -134,7 +150,9 @@ class Views:
             return await self.painter.run(draw_frames, [frame], found[0].axis)
 
         version = responses, *(alert.id for alert in alerts)
-        return await self._few.get((scale, *names), draw, _PATIENCE, version)
+        return await self._overlays.get(
+            (scale, tuple(names)), draw, rest=3, patience=_PATIENCE, version=version
+        )
 
     async def _summary(self, scale: str, name: str, parties: Parties) -> SubjectSummary:
         try:
