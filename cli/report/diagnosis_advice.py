@@ -1,6 +1,5 @@
 """What a diagnosis means, in plain words: first what to fix, then what is in order."""
 
-import math
 from collections.abc import Iterator
 from typing import Literal, NamedTuple
 
@@ -58,7 +57,7 @@ def _faults(found: ScaleDiagnosis) -> Iterator[Advice]:
         yield Advice("fix", "items", f"Check the key of {counted(len(wrong), 'item')}.", detail)
     if len(noisy := flagged.filter(flags="no_signal")["item"]):
         detail = (
-            f"Abler subjects do no better on {_some(noisy)}. Look for a wrong key, an unclear question,"
+            f"Abler subjects do hardly better on {_some(noisy)}. Look for a wrong key, an unclear question,"
             " a faulty grader, or a task on which everybody guesses."
         )
         yield Advice(
@@ -177,6 +176,7 @@ def _reliability(study: Study, wanted: float) -> Iterator[Advice]:
         detail = "Their scores differ little more than by chance, so findings on single items mean little."
         yield Advice("fix", "variance", "The test does not tell these subjects apart.", detail)
         return
+    shown = f"{reached:.{3 if abs(reached - wanted) < 0.005 else 2}f}"
     ways = [
         f"{counted(needed, noun)} in place of {study.sizes[facet]:,.0f}"
         for facet in study.sizes
@@ -186,7 +186,7 @@ def _reliability(study: Study, wanted: float) -> Iterator[Advice]:
     ]
     if reached >= wanted:
         detail = f"For {wanted:g}, {ways[0]} would do." if ways else f"The aim is {wanted:g}."
-        yield Advice("fine", "variance", f"Mean scores have a reliability of {_cut(reached)}.", detail)
+        yield Advice("fine", "variance", f"Mean scores have a reliability of {shown}.", detail)
         return
     detail = f"It takes {', or '.join(ways)}." if ways else "No one facet gets there by growing alone."
     if study.reliability_with({}) >= wanted:
@@ -194,11 +194,6 @@ def _reliability(study: Study, wanted: float) -> Iterator[Advice]:
     yield Advice(
         "check",
         "variance",
-        f"Mean scores have a reliability of {_cut(reached)}, short of {wanted:g}.",
+        f"Mean scores have a reliability of {shown}, short of {wanted:g}.",
         detail,
     )
-
-
-def _cut(reliability: float) -> str:
-    """Rounded down, so that it never reads as reaching an aim that it misses."""
-    return f"{math.floor(reliability * 100 + 1e-9) / 100:.2f}"

@@ -10,7 +10,7 @@ from ..compiled import Array, allocating_kernel
 from .scores import Scores, most_answered, ratio
 
 _PAIRS, _SMALLEST_PANEL, _LARGEST_PANEL = 250_000, 16, 100
-_FEWEST_SHARED = 5
+_FEWEST_SHARED, _ENOUGH_SHARED = 5, 20  # in between, half of all subjects are enough
 _BLOCK_ITEMS = 1024
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
 
@@ -111,6 +111,7 @@ def _exact_scalability(scores: Scores) -> Array:
 def _tables_with_panel(scores: Scores) -> Iterator[tuple[Tables, Array]]:
     """For each block of items, its tables as (items, panel), and which of those say anything."""
     size = int(np.clip(_PAIRS // scores.items, _SMALLEST_PANEL, _LARGEST_PANEL))
+    enough = np.clip(scores.subjects / 2, _FEWEST_SHARED, _ENOUGH_SHARED)
     panel = most_answered(scores.counts * scores.varied, size)
     passed = scores.matrix((scores.score > scores.spread(scores.means)).astype(np.float32))
     answered = scores.matrix(np.ones(len(scores.score), np.float32))
@@ -123,7 +124,7 @@ def _tables_with_panel(scores: Scores) -> Iterator[tuple[Tables, Array]]:
         )
         fewest, most = np.minimum(tables.first, tables.second), np.maximum(tables.first, tables.second)
         varied = (fewest > 0) & (most < tables.subjects)
-        yield tables, varied & (tables.subjects >= _FEWEST_SHARED) & (block[:, None] != panel)
+        yield tables, varied & (tables.subjects >= enough) & (block[:, None] != panel)
 
 
 def tetrachoric(tables: Tables) -> Array:

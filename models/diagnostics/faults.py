@@ -38,7 +38,7 @@ _PRIOR_PRECISION = np.diag([0.5, 5.0, 20.0])  # of the quadratic, in items
 _USUAL_SPREAD, _SPREAD_ITEMS, _LEAST_SPREAD = 0.4, 4.0, 0.15
 _REVERSED_SHIFT, _REVERSED_SPREAD = -0.2, 0.55  # a wrong key among several options is flatter than a flip
 _LEAST_SOUND_SLOPE = 0.25
-_FAINT_BELOW = 0.25  # of the typical slope: such an item gives a sixteenth of the information
+_FAINT_BELOW = 0.25  # of the typical slope, or of 1 if that is less: a sixteenth of the information
 _LEARNED_FROM, _ROUNDS = 4000, 60
 
 
@@ -75,6 +75,7 @@ class _Mixture(NamedTuple):
     quadratic: Array
     spread: float
     lowest_centre: float  # or a test of pure noise would learn that flat is sound
+    one_logit: float  # the log of that slope
 
     def centre(self, evidence: _Evidence) -> Array:
         return np.asarray(np.maximum(evidence.easiness @ self.quadratic, self.lowest_centre))
@@ -83,7 +84,7 @@ class _Mixture(NamedTuple):
         """P(answers, kind) as (items, kinds), and P(answers, slope | sound) as (items, positive slopes)."""
         falling, flat, rising = np.split(evidence.likelihood, [_ZERO, _ZERO + 1], axis=1)
         typical = max(self.quadratic[0], self.lowest_centre)
-        faint = typical + math.log(_FAINT_BELOW) > _LOG_SLOPES
+        faint = min(typical, self.one_logit) + math.log(_FAINT_BELOW) > _LOG_SLOPES
         sound = rising * _log_normal(self.centre(evidence)[:, None], self.spread, ~faint)
         mirrored = _log_normal(typical + _REVERSED_SHIFT, max(self.spread, _REVERSED_SPREAD))
         evenly = np.exp(_LOG_SLOPES) * faint
@@ -103,7 +104,9 @@ class _Mixture(NamedTuple):
         counts = kind.sum(axis=0)
         spread = math.sqrt((squares + _SPREAD_ITEMS * _USUAL_SPREAD**2) / (counts[0] + _SPREAD_ITEMS))
         counts += _PRIOR_ITEMS
-        return _Mixture(counts / counts.sum(), quadratic, max(spread, _LEAST_SPREAD), self.lowest_centre)
+        return self._replace(
+            shares=counts / counts.sum(), quadratic=quadratic, spread=max(spread, _LEAST_SPREAD)
+        )
 
 
 def suspect(scores: Scores, theta: Array) -> Suspicion:
@@ -119,7 +122,9 @@ def suspect(scores: Scores, theta: Array) -> Suspicion:
     evidence = _evidence(scores, theta * unit, judged)
     chosen = most_answered(scores.counts[judged], _LEARNED_FROM)
     sample = _Evidence(*(part[chosen] for part in evidence))
-    mixture = _Mixture(_PRIOR_ITEMS / _PRIOR_ITEMS.sum(), np.zeros(3), _USUAL_SPREAD, math.log(least / unit))
+    mixture = _Mixture(
+        _PRIOR_ITEMS / _PRIOR_ITEMS.sum(), np.zeros(3), _USUAL_SPREAD, math.log(least / unit), -math.log(unit)
+    )
     for _ in range(_ROUNDS):
         mixture = mixture.improved(sample)
     joint, _ = mixture.joint(evidence)

@@ -13,7 +13,7 @@ from ..whole_tables import some_of
 MOST_LEVELS = 50  # of a tag or a further column; with more it is a label, or an outcome
 _REPEATED_SHARE = 0.2
 _NAMED_TAG = re.compile(r"([^=:]+?)\s*[=:]\s*(.+)", re.DOTALL)
-_MOST_TAGS = 1000
+_MOST_TAGS = 200  # the commonest
 
 
 def facets_of(table: pl.DataFrame, named: Sequence[str], notes: list[str]) -> dict[str, Array]:

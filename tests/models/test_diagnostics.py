@@ -116,6 +116,12 @@ def test_a_sound_test_has_at_most_one_in_a_hundred_flagged(world):
     assert flags_of(world.answers(0, faulty=0)[0]).mean() <= 0.01
 
 
+def test_an_ordinary_item_among_steep_ones_is_sound():
+    random = np.random.default_rng(0)
+    logit = random.normal(size=(500, 1)) * np.where(np.arange(100) < 10, 0.8, random.uniform(3, 5, 100))
+    assert not flags_of(random.logistic(random.normal(size=100), size=logit.shape) < logit).any()
+
+
 def test_flags_stop_at_the_false_discovery_rate_and_keep_equal_items_together():
     probability = np.array([0.99, np.nan, 0.9, 0.9, 0.7, 0.52])
     suspicion = Suspicion(np.log(probability / (1 - probability)), None, None)
