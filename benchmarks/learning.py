@@ -1,0 +1,52 @@
+"""Learning and drift against simulated truth, and the study of 3 x 30 against 6 x 15 items.
+
+python -m benchmarks.learning recovery [--seeds N]
+python -m benchmarks.learning schedules
+"""
+
+import argparse
+
+import numpy as np
+from scipy.special import expit
+
+from benchmarks.learning_worlds import RULES, World, simulate
+from ogive.streams.learning import learning
+
+
+def recovery(seeds):
+    for number, (rule, settings) in enumerate(RULES.items()):
+        world = World(**settings)
+        for seed in range(seeds):
+            result = learning(simulate(world, [number, seed])[0])
+            gain, drift = (result.effects[name].value for name in ("gain", "drift"))
+            truth = f"{world.gains['true']}, {world.drift}"
+            print(f"{rule}: {result.rule} won; gain, drift {gain:.4f}, {drift:.4f} of {truth}", flush=True)
+
+
+def schedules(subjects=2000):
+    """Trajectories from a Gaussian process, Rasch answers, and the posterior mode under the true prior."""
+    random, times = np.random.default_rng(0), np.linspace(0, 1, 31)
+    prior = np.exp(-(np.subtract.outer(times, times) ** 2) / (2 * 0.3**2))
+    truth = random.multivariate_normal(np.zeros(len(times)), prior, subjects)
+    for sittings, items in (3, 30), (6, 15):
+        at = np.linspace(0, 30, sittings).astype(int)
+        b = random.normal(size=(subjects, sittings, items))
+        scores = random.random(b.shape) < expit(truth[:, at, None] - b)
+        precision, mode = np.linalg.inv(prior[np.ix_(at, at)]), np.zeros((subjects, sittings))
+        for _ in range(15):
+            chance = expit(mode[..., None] - b)
+            curvature = precision + (chance * (1 - chance)).sum(axis=2)[..., None] * np.eye(sittings)
+            gradient = (scores - chance).sum(axis=2) - mode @ precision
+            mode += np.linalg.solve(curvature, gradient[..., None])[..., 0]
+        found = mode @ precision @ prior[at]
+        error = np.sqrt(np.mean((found - truth) ** 2))
+        rates = np.corrcoef(*(np.polyfit(times, each.T, 1)[0] for each in (found, truth)))[0, 1]
+        print(f"{sittings} x {items}: trajectory RMSE {error:.3f}, correlation of learning rates {rates:.3f}")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("study", choices=["recovery", "schedules"])
+    parser.add_argument("--seeds", type=int, default=2)
+    arguments = parser.parse_args()
+    recovery(arguments.seeds) if arguments.study == "recovery" else schedules()

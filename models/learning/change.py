@@ -1,0 +1,144 @@
+"""Change from a subject's first session to the last, measured from those responses alone.
+
+No curve of learning is assumed. The main fit gives only the items' difficulties and the effect of position,
+and passes on its doubt about both. A subject with one session is compared from its first third to its last.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ..compiled import Array
+from .design import PRIOR_LOGITS
+from .effects import Z95, Effects, Estimate, estimate
+from .filter import LEVEL, RATE, Dynamics, Known, Rows
+from .log import PROBE, Log, means_by
+from .rules import Comparison
+from .scoring import Belief, Fit, Point, Problem, settle
+
+_GROUP_ROUNDS = 6
+
+
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """The arrays have an entry for each subject who is compared."""
+
+    subjects: Array
+    responses: Array  # (subjects, 2) before and after
+    before: Array
+    change: Array
+    reach: Array  # half of its 95% interval
+    population: Estimate
+    groups: dict[int, Estimate]
+    by_session: bool  # or else by thirds
+    net_of_position: bool
+
+
+def changes(comparison: Comparison, group: Array) -> Changes | None:
+    """`group` numbers each subject's group, with -1 for none. None if nobody can be compared."""
+    whole = comparison.log
+    is_before, is_after, by_session = _ends(whole)
+    if not is_after.any():
+        return None
+    taken = np.flatnonzero(is_before | is_after)
+    subjects, log = _two_sittings(whole, taken, is_after[taken])
+    after = log.elapsed > 0
+    known, doubt, net_of_position = _from_main_fit(comparison, taken, log)
+
+    columns = np.column_stack([np.ones(len(log)), after]).astype(np.float32)
+    free = {"start": Belief(4.0), "rate": Belief(2.0)}
+    problem = Problem(Rows.of(log), columns, np.full(2, 2 * PRIOR_LOGITS), known, free)
+    main = comparison.fit.point.dynamics
+    fit = settle(problem, Point(np.zeros(2), Dynamics(1.0, 0.2, skill=main.skill, item=main.item)))
+
+    def with_doubt(own: Estimate, members: Array) -> Estimate:
+        inherited = Effects(comparison).of(doubt[members].mean(axis=0))
+        if not inherited.is_measured:
+            return inherited._replace(rivals=("difficulty",))
+        return Estimate.around(own.value, own.variance + inherited.variance)
+
+    everybody = np.ones(len(subjects), bool)
+    population = with_doubt(estimate(fit, np.array(["start", "change"]), np.array([0.0, 1.0])), everybody)
+    own_group = group[subjects]
+    terms, (start, mean) = problem.follow(fit.point).terms, fit.point.coefficients
+    (level, _), (own, own_variance) = terms[:, LEVEL].T, terms[:, RATE].T
+    # The spread of changes is itself uncertain, and may be estimated at nothing in a small class.
+    spread_doubt = np.sqrt(fit.covariance[-1, -1]) * free["rate"].sd
+    missing = 0.0 if population.is_measured else np.nan
+    return Changes(
+        subjects,
+        np.column_stack([np.bincount(log.subject[~after]), np.bincount(log.subject[after])]),
+        start + level - own + missing,
+        mean + own + missing,
+        Z95 * np.sqrt(own_variance + population.variance + max(spread_doubt - fit.point.dynamics.rate, 0)),
+        population,
+        {at: with_doubt(each, own_group == at) for at, each in _by_group(fit, log, own_group).items()},
+        by_session,
+        net_of_position,
+    )
+
+
+def _ends(log: Log) -> tuple[Array, Array, bool]:
+    first, last = log.session[log.start[:-1]][log.subject], log.session[log.start[1:] - 1][log.subject]
+    if (first < last).any():
+        return (log.session == first) & (first < last), (log.session == last) & (first < last), True
+    length = np.diff(log.start)[log.subject]
+    return log.position < length // 3, log.position >= length - length // 3, False
+
+
+def _two_sittings(log: Log, taken: Array, is_after: Array) -> tuple[Array, Log]:
+    """A log in which one unit of time parts before from after, so that a subject's rate is its change."""
+    subjects, subject = np.unique(log.subject[taken], return_inverse=True)
+    opens = np.diff(is_after, prepend=True)
+    tags = np.isin(log.tag_row, taken)
+    return subjects, replace(
+        log,
+        subject=subject,
+        item=log.item[taken],
+        score=log.score[taken],
+        kind=np.full(len(taken), PROBE),
+        opens=opens,
+        gap=(opens & is_after) * 1.0,
+        tag_row=np.searchsorted(taken, log.tag_row[tags]),
+        tag_skill=log.tag_skill[tags],
+    )
+
+
+def _from_main_fit(comparison: Comparison, taken: Array, log: Log) -> tuple[Known, Array, bool]:
+    """What to subtract from each response, and how each subject's change depends on the main coefficients.
+
+    The data fix the sum of an item's easiness and the ability of those who met it. So a coefficient that puts
+    more ability at an item's place makes the item that much harder.
+    """
+    design, fit = comparison.design, comparison.fit
+    half = 2 * log.subject + (log.elapsed > 0)
+    means = np.column_stack([means_by(half, column) for column in design.values[taken].T])
+    difference = means[1::2] - means[::2]
+    through_items = np.zeros_like(difference)
+    through_items[:, design.mirrored] = difference[:, design.of_difficulty]
+    net = through_items - difference * design.part("position")
+    is_net = Effects(comparison).of(net.mean(axis=0)).is_measured
+    removed = design.part("difficulty", "position") if is_net else design.of_difficulty
+    mean, variance = fit.problem.with_columns(fit.point.coefficients * removed)
+    return Known(mean[taken], variance[taken]), net if is_net else through_items, is_net
+
+
+def _by_group(fit: Fit, log: Log, group: Array) -> dict[int, Estimate]:
+    """Gives each group a start and a change of its own, by Newton's method. Groups share no subject."""
+    if (group < 0).all():
+        return {}
+    problem, own = fit.problem, (group + 1)[log.subject]
+    shifts, prior = np.zeros((own.max() + 1, 2)), np.diag(problem.prior_sd**-2)
+    for _ in range(_GROUP_ROUNDS):
+        mean = problem.known.mean + np.sum(problem.columns * shifts[own], axis=1)
+        found = replace(problem, known=problem.known._replace(mean=mean)).follow(fit.point, with_slopes=True)
+        slopes = found.slopes.T
+        gradient = np.column_stack([np.bincount(own, each * found.residual) for each in slopes])
+        information = [[np.bincount(own, one * other * found.weight) for one in slopes] for other in slopes]
+        covariance = np.linalg.inv(np.transpose(information) + prior)
+        shifts += np.clip(np.einsum("gij,gj->gi", covariance, gradient - shifts @ prior), -2, 2)
+    change = fit.point.coefficients[1] + shifts[:, 1]
+    return {
+        int(at): Estimate.around(change[at + 1], covariance[at + 1, 1, 1])
+        for at in np.unique(group[group >= 0])
+    }

@@ -1,0 +1,71 @@
+"""The difficulties that no bank gave, by expectation propagation.
+
+An item's easiness is its columns in the design, plus its skill's share, plus a part of its own. Each response
+leaves a Gaussian site on that part, and is itself predicted from the other responses' sites only, so an item
+that was answered once cannot explain its answer away.
+"""
+
+import numpy as np
+
+from ..compiled import Array
+from .design import Design
+from .filter import Known, Pass
+from .log import Log
+
+_SKILL_VARIANCE = 1.0
+_LEAST_VARIANCE = 0.01
+
+
+class Difficulties:
+    def __init__(self, log: Log, design: Design) -> None:
+        self._log = log
+        self._supplied = -np.nan_to_num(log.bank.b)[log.item]
+        some_row, self._skill = np.zeros((2, len(log.bank)), np.intp)
+        some_row[log.item] = np.arange(len(log))
+        self._skill[log.item[log.tag_row]] = 1 + log.tag_skill
+        self._columns = design.values[some_row][:, design.of_difficulty].astype(np.float64)
+        self._prior_precision = design.prior_sd[design.of_difficulty] ** -2
+        self._of_skill = np.zeros(log.skills + 1)
+        self._precision, self._pull = np.zeros((2, len(log)))  # the sites' natural parameters
+        self._variance = 1.0
+        self._own = self._without_own_site()
+
+    @property
+    def known(self) -> Known:
+        """Each row's easiness, less the design's columns."""
+        log = self._log
+        shared = self._of_skill[self._skill][log.item]
+        return Known(np.where(log.is_learned, shared + self._own.mean, self._supplied), self._own.variance)
+
+    def learn(self, found: Pass, coefficients: Array) -> Array:
+        """Takes in a pass of the filter. Returns new coefficients for the columns of difficulty."""
+        log, own = self._log, self._own
+        gradient, curvature = found.scale * found.residual, found.scale**2 * found.weight
+        widening = log.is_learned / (1 - curvature * own.variance)
+        self._precision, self._pull = curvature * widening, (gradient + curvature * own.mean) * widening
+
+        precision, pull = np.bincount(log.item, self._precision), np.bincount(log.item, self._pull)
+        kept = 1 / (1 + self._variance * precision)
+        weighted = self._columns.T * (precision * kept)
+        move = np.linalg.solve(
+            weighted @ self._columns + np.diag(self._prior_precision), self._columns.T @ (pull * kept)
+        )
+        shift = self._columns @ move
+        skills = len(self._of_skill)
+        by_skill = np.bincount(self._skill, (pull - precision * shift) * kept, skills)
+        by_skill -= self._of_skill / _SKILL_VARIANCE
+        by_skill /= np.bincount(self._skill, precision * kept, skills) + 1 / _SKILL_VARIANCE
+        self._of_skill += by_skill
+        shift += by_skill[self._skill]
+        self._pull -= self._precision * shift[log.item]
+
+        mean = (pull - precision * shift) * kept * self._variance
+        self._variance = max((mean @ mean + 1) / (np.sum(1 - kept) + 1), _LEAST_VARIANCE)  # MacKay's update
+        self._own = self._without_own_site()
+        return np.asarray(coefficients + move)
+
+    def _without_own_site(self) -> Known:
+        item = self._log.item
+        precision = 1 / self._variance + np.bincount(item, self._precision)[item] - self._precision
+        variance = self._log.is_learned / precision
+        return Known((np.bincount(item, self._pull)[item] - self._pull) * variance, variance)
