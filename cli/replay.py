@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import IO, TYPE_CHECKING, Annotated
 
 import typer
 
@@ -57,6 +57,7 @@ def replay(
         banks = [settings.of_scale(name).bank for name in ["", *settings.scales]]
         inputs = [*files, *filter(None, banks)]
         overrides = overrides_of(
+            config,
             subject=subject,
             version=version,
             step=step,
@@ -82,7 +83,11 @@ def replay_into(
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix=".replay-") as name:
         draft = Path(name)
-        done = _measure(files, settings, overrides, draft)
+        with (
+            (draft / "predictions.csv").open("wb") as predictions,
+            (draft / "rejected.jsonl").open("wb") as rejections,
+        ):
+            done = measure(files, settings, overrides, predictions, rejections)
         _write_results(done, draft, ", ".join(file.name for file in files))
         results = {result: folder / result.name for result in draft.iterdir()}
         if clash := {path.resolve() for path in results.values()} & {path.resolve() for path in inputs}:
@@ -92,8 +97,12 @@ def replay_into(
     return done
 
 
-def _measure(
-    files: Sequence[Path], settings: "Settings", overrides: dict[str, str | float], folder: Path
+def measure(
+    files: Sequence[Path],
+    settings: "Settings",
+    overrides: dict[str, str | float],
+    predictions: IO[bytes] | None = None,
+    rejections: IO[bytes] | None = None,
 ) -> "Replay":
     from ..streams.files import read_responses
     from ..streams.replay import Replay
@@ -101,11 +110,7 @@ def _measure(
 
     with waiting():
         warm_up(with_storage=False)
-    with (
-        (folder / "predictions.csv").open("wb") as predictions,
-        (folder / "rejected.jsonl").open("wb") as rejections,
-        progress_bar() as bar,
-    ):
+    with progress_bar() as bar:
         run = Replay(settings, predictions, rejections)
         tell = telling_runs()
         for file in files:
@@ -117,6 +122,12 @@ def _measure(
     if not run.scored + run.errors:
         first = "".join(f"; {each.source}: {each.message}" for each in run.first_rejections[:1])
         raise ValueError(f"no response could be used{first}")
+    for rejection in run.first_rejections[:5]:
+        err.print(f"{rejection.source}: {rejection.message}")
+    if rejected := run.rejected.total():
+        err.print(
+            f"Rows that could not be used: {rejected:,}.{' All are in rejected.jsonl.' * bool(rejections)}"
+        )
     return run
 
 
@@ -171,10 +182,6 @@ def _bank_files(scales: list[str]) -> dict[str, str]:
 
 
 def _tell(run: "Replay", folder: Path) -> None:
-    for rejection in run.first_rejections[:5]:
-        err.print(f"{rejection.source}: {rejection.message}")
-    if rejected := run.rejected.total():
-        err.print(f"Rows that could not be used: {rejected:,}. All are in {folder / 'rejected.jsonl'}.")
     alerts = run.engine.alerts
     out.print(f"Responses: {run.scored:,}. Subjects: {run.subjects:,}. Alerts: {len(alerts):,}.")
     for name, score in list(run.scores.items())[:_ALERTS_SHOWN]:

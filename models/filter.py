@@ -2,16 +2,18 @@
 
     logit = a (level + form + skill terms + intercept + skill easiness) + item easiness + item terms
 
-    skill terms = the mean, over the item's skills, of offset + form + gain log(1 + attempts)
-    item terms  = offset + gain log(1 + attempts), for this subject on this very item
+    skill terms = the mean, over the item's skills, of offset + form + practice
+    item terms  = offset + practice, for this subject on this very item
+    practice    = gain log(1 + attempts) - forgetting × lapse since the last attempt
 
 Offsets and forms enter through loadings that the scale learns, so they fade where they predict nothing.
+A form also carries its derivatives in its two rates of fading, through which the scale learns those.
 """
 
 import math
 from typing import NamedTuple
 
-from .compiled import F32, F64, I32, I64, U8, U16, U32, Array, Record, kernel, subkernel
+from .compiled import F32, F64, I32, I64, U8, U16, U32, Array, Record, kernel, subkernel, wide
 from .items import Item
 from .likelihood import Gaussian, Tilt
 
@@ -19,11 +21,20 @@ from .likelihood import Gaussian, Tilt
 PRACTICE_LIMIT = 50
 # A calibrated item already says how it depends on ability, so the subject's local terms start smaller.
 SUPPLIED_LOADING = 0.4
+_MINUTE, _YEAR = 60.0, 365 * 86_400.0
+_LOG_YEAR = math.log1p(_YEAR / _MINUTE)
 
 
 class Belief(Record):
     mean: F32
     variance: F32
+
+
+class Form(Record):
+    mean: F32
+    variance: F32
+    by_responses: F32  # the mean's derivative in the logarithm of the rate at which responses fade it
+    by_time: F32
 
 
 class SharedBelief(Record):
@@ -40,6 +51,11 @@ class ScaleTerms(Record):
     form_loading: SharedBelief
     skill_offset_loading: SharedBelief
     skill_form_loading: SharedBelief
+    item_memory: SharedBelief  # what an item's offset counts for on a later attempt, beyond one
+    skill_forgetting: SharedBelief
+    item_forgetting: SharedBelief
+    fading_by_responses: SharedBelief
+    fading_by_time: SharedBelief
     responses: F64
 
 
@@ -55,14 +71,20 @@ class ItemTerms(Record):
     responses: F64
 
 
-SCALE_PRIOR = ((0.0, 1.0), (0.0, 0.02), (0.0, 0.05), (0.5, 0.25), (1.0, 0.1), (0.5, 0.15), 0.0)
+SCALE_PRIOR = (
+    *((0.0, 1.0), (0.0, 0.02), (0.0, 0.05)),  # the intercept and the gains
+    *((0.5, 0.25), (1.0, 0.1), (0.5, 0.15), (0.0, 0.1)),  # the loadings
+    *((0.0, 0.1), (0.0, 0.3), (0.0, 0.5), (0.0, 2.0)),  # forgetting and fading
+    0.0,
+)
 SKILL_PRIOR = ((0.0, 0.3), (0.0, 0.01), 0.0)
 ITEM_PRIOR = ((0.0, 1.0), (1.0, 0.06), 0.0)
 
 
 class SubjectTerms(Record):
     level: Belief
-    form: Belief
+    form: Form
+    advantage: Belief  # on exposed items; zero unless it was found to be contaminated
 
 
 class OwnSkill(Record):
@@ -70,9 +92,10 @@ class OwnSkill(Record):
 
     key: I64
     offset: Belief
-    form: Belief
+    form: Form
     baseline: Belief  # its offset from the subject's baseline
     form_clock: F32  # when `form` last faded
+    age: F32  # the subject's, at that moment
     responses: I32
     attempts: U8  # responses that could teach, up to the practice limit
     session: U16  # the low bits of the last session that touched it
@@ -85,6 +108,7 @@ class OwnItem(Record):
     key: I64
     offset: Belief
     last_sequence: U32  # its low bits
+    age: F32  # the subject's, at its last response to the item
     responses: U16
     attempts: U8
     first_share: U8  # the first score, from 0 to 255
@@ -98,6 +122,8 @@ class Terms(NamedTuple):
     item: Item
     item_terms: ItemTerms
     own_item: OwnItem
+    age: float  # of the subject, in seconds
+    is_exposed: bool
     has_item_offset: bool
     has_form: bool
     is_joint: bool  # then the joint solve sets the zero and the unit of the scale
@@ -108,7 +134,7 @@ class Terms(NamedTuple):
 
 
 @subkernel
-def add_term(total: Gaussian, term: Belief | SharedBelief, weight: float, by: Tilt) -> Gaussian:
+def add_term(total: Gaussian, term: Belief | Form | SharedBelief, weight: float, by: Tilt) -> Gaussian:
     """Adds weight × term to a sum, then moves the term by its share of the sum's tilt."""
     mean, spread = term.mean, weight * term.variance
     term.mean += spread * by.gradient
@@ -123,22 +149,45 @@ def add_doubt(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> 
 
 
 @subkernel
-def _add_loaded(total: Gaussian, loading: SharedBelief, term: Belief, weight: float, by: Tilt) -> Gaussian:
+def _add_loaded(
+    total: Gaussian, loading: SharedBelief, term: Belief | Form, weight: float, by: Tilt
+) -> Gaussian:
     mean = term.mean
     return add_doubt(add_term(total, term, weight * loading.mean, by), loading, weight * mean, by)
 
 
 @subkernel
+def _add_form(
+    total: Gaussian, scale: ScaleTerms, loading: SharedBelief, form: Form, weight: float, by: Tilt
+) -> Gaussian:
+    loaded = weight * loading.mean
+    total = add_doubt(total, scale.fading_by_responses, loaded * form.by_responses, by)
+    total = add_doubt(total, scale.fading_by_time, loaded * form.by_time, by)
+    kept = 1.0 - loaded * loaded * form.variance * by.curvature
+    form.by_responses, form.by_time = kept * form.by_responses, kept * form.by_time
+    return _add_loaded(total, loading, form, weight, by)
+
+
+@subkernel
+def lapse_of(seconds: float) -> float:
+    """From 0 for no time to 1 for a year. Memory fades with the logarithm of time."""
+    return math.log1p(min(seconds, _YEAR) / _MINUTE) / _LOG_YEAR if seconds > 0.0 else 0.0
+
+
+@subkernel
 def _add_own_skill(total: Gaussian, scale: ScaleTerms, own: OwnSkill, weight: float, by: Tilt) -> Gaussian:
     total = _add_loaded(total, scale.skill_offset_loading, own.offset, weight, by)
-    return _add_loaded(total, scale.skill_form_loading, own.form, weight, by)
+    return _add_form(total, scale, scale.skill_form_loading, own.form, weight, by)
 
 
 @subkernel
 def _add_practice(
-    total: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, share: float, by: Tilt
+    total: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, age: float, share: float, by: Tilt
 ) -> Gaussian:
+    if own.attempts == 0:
+        return total
     practice = share * math.log1p(own.attempts)
+    total = add_term(total, scale.skill_forgetting, -share * lapse_of(age - own.age), by)
     return add_term(add_term(total, scale.skill_gain, practice, by), skill.gain, practice, by)
 
 
@@ -165,27 +214,35 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
 
     own_part = add_term(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
     if terms.has_form:
-        own_part = _add_loaded(own_part, scale.form_loading, terms.subject.form, local, inner)
-    rest = add_term(Gaussian(0.0, 0.0), scale.intercept, 1.0 if pooled and not terms.is_joint else 0.0, inner)
+        own_part = _add_form(own_part, scale, scale.form_loading, terms.subject.form, local, inner)
+    held = scale.intercept.mean if pooled and terms.is_joint else 0.0  # the joint solve leaves it there
+    rest = add_term(
+        Gaussian(held, 0.0), scale.intercept, 1.0 if pooled and not terms.is_joint else 0.0, inner
+    )
+    if terms.is_exposed:
+        rest = add_term(rest, terms.subject.advantage, 1.0, inner)
     for k in range(skill_count):
         skill, own = terms.skills[terms.skill_rows[k]], terms.own_skills[terms.own_skill_rows[k]]
         own_part = _add_own_skill(own_part, scale, own, local / skill_count, inner)
-        rest = _add_practice(rest, scale, skill, own, 1.0 / skill_count, inner)
+        rest = _add_practice(rest, scale, skill, own, terms.age, 1.0 / skill_count, inner)
         rest = add_term(rest, skill.easiness, pooled / skill_count, inner)
 
     bracket = own_part.mean + rest.mean
     logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
     logit = add_doubt(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
     logit = add_term(logit, terms.item_terms.easiness, 1.0, by)
-    if terms.own_item.attempts > 0:
-        logit = add_term(logit, scale.item_gain, math.log1p(terms.own_item.attempts), by)
-    with_offset = add_term(logit, terms.own_item.offset, 1.0, by)
+    logit, own_item = Gaussian(logit.mean + terms.item.shift, logit.variance), terms.own_item
+    if own_item.attempts > 0:
+        logit = add_term(logit, scale.item_gain, math.log1p(own_item.attempts), by)
+        logit = add_term(logit, scale.item_forgetting, -lapse_of(terms.age - own_item.age), by)
+        logit = add_term(logit, scale.item_memory, wide(own_item.offset.mean), by)
+    with_offset = add_term(logit, own_item.offset, 1.0, by)
     return (with_offset if terms.has_item_offset else logit), own_part
 
 
 @kernel
 def skill_ability(
-    level: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, local: float
+    level: Gaussian, scale: ScaleTerms, skill: SkillTerms, own: OwnSkill, age: float, local: float
 ) -> Gaussian:
     still = Tilt(0.0, 0.0, 0.0)
-    return _add_practice(_add_own_skill(level, scale, own, local, still), scale, skill, own, 1.0, still)
+    return _add_practice(_add_own_skill(level, scale, own, local, still), scale, skill, own, age, 1.0, still)

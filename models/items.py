@@ -6,12 +6,16 @@ from .bank import MAX_THRESHOLDS
 from .compiled import F32, I32, I64, U8, Array, Flag, Record, subkernel, wide
 from .likelihood import COUNT, GRADE, Gaussian, Trial, attenuation, success
 
+ONE_OFF = 0  # the row of items that stands for every prompt without a name
+
 
 class Item(Record):
     key: I64  # 0 stands for every one-off prompt
     skill_set: I32
     listed: Flag  # in the user's bank
     supplied: Flag  # its a and b came from the user, and stay fixed
+    withheld: Flag  # it has changed, so it is not served and says nothing of ability
+    shift: F32  # of its logit, since it changed
     score_type: U8
     predicted: Flag  # it started from a prior of its own, and is still learned
     guess: F32  # NaN: the scale's rate

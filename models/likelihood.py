@@ -1,15 +1,20 @@
 """The likelihood of one response, and what it does to a Gaussian belief."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 from .bank import ScoreType
-from .compiled import subkernel
+from .compiled import Array, subkernel
 
 GRADE, FRACTION, COUNT = 1, 2, 3
 SCORE_TYPES: dict[ScoreType | None, int] = {None: 0, "grade": GRADE, "fraction": FRACTION, "count": COUNT}
 
+Numbers = TypeVar("Numbers", float, Array)
+
 TINY = 1e-12
+Z95 = 1.959964  # standard deviations to each side of a 95% interval
 
 
 class Gaussian(NamedTuple):
@@ -52,9 +57,9 @@ def logistic(z: float) -> float:
 
 
 @subkernel
-def attenuation(variance: float) -> float:
+def attenuation(variance: Numbers) -> Numbers:
     """κ such that the mean of σ(z + noise) is close to σ(κ z), for Gaussian noise of this variance."""
-    return 1.0 / math.sqrt(1.0 + math.pi / 8.0 * variance)
+    return 1.0 / np.sqrt(1.0 + math.pi / 8.0 * variance)  # type: ignore[no-any-return]
 
 
 @subkernel

@@ -46,6 +46,7 @@ def load_bank(scale: Scale, bank: Bank) -> None:
     scale.fixed["listed"], scale.kept_items = False, 0
     scale.fixed[rows], scale.items.terms[rows] = fixed, terms
     _start_from_priors(scale, rows[takes_prior], bank, takes_prior)
+    scale.vigil.follow_bank(scale)
     scale.fitted["bank_version"] += 1
     scale.fitted["edition"] += 1
     scale.fitted["refitted_at"] = 0

@@ -12,6 +12,10 @@ _CENTRES = (np.arange(_BINS) - (_BINS - 1) / 2) * _WIDTH
 
 class Census(Record):
     tests: I64
+    forecasts: I64  # registered
+    scored: I64
+    covered: I64  # by their interval
+    log_score: I64  # of those scored, in hundredths
     subjects: Annotated[Array, I64, _BINS]
 
 

@@ -2,6 +2,7 @@
 
 from ..models.adaptive.rat import Window
 from ..models.compiled import F32, F64, I32, I64, U8, U16, U32, Record
+from ..models.dynamics.contamination import Contrast
 from ..models.dynamics.mix import Mix, Repeats, Scatter
 from ..models.filter import Belief, SubjectTerms
 
@@ -44,6 +45,7 @@ class Head(Record):
 
     terms: SubjectTerms
     form_clock: F64  # time scales that the forms have lived through
+    age: F64  # seconds since its first response, by which it forgets
     practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
     skill_sums: SkillSums
     lean: F32  # what its skills add to the level, on average over its responses
@@ -75,6 +77,7 @@ class Head(Record):
     error_baseline: Belief  # the log odds of no error
     mix: Mix
     scatter: Scatter
+    contrast: Contrast
     run: Run
 
 
@@ -95,6 +98,18 @@ class Result(Record):
     score: F32  # the mean share over its samples
     samples: U16
     errors: U16
+
+
+class Promise(Record):
+    """A forecast that was registered, and once its time has come, how it fared."""
+
+    key: I64
+    made: F64  # the subject's position then
+    due: F64
+    mean: F32
+    sd: F32
+    measured: F32  # the ability that later responses gave, carried back to `due`; NaN until then
+    error_sd: F32  # of its difference from `mean`
 
 
 class Output(Record):

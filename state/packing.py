@@ -15,11 +15,11 @@ from ..models.dynamics.detector import Watch
 from ..models.dynamics.sites import Site
 from ..models.dynamics.versions import Version
 from ..models.filter import OwnItem, OwnSkill
-from .head import Head, Output, Result, SeenId
+from .head import Head, Output, Promise, Result, SeenId
 from .shelf import PAGE_ROWS, Shelf, mark_stored, rows_for
 
-ROW_TYPES = (OwnItem, OwnSkill, SeenId, Site, Watch, Version, Result, Output)
-ITEMS, SKILLS, IDS, SITES, WATCHES, VERSIONS, RESULTS, OUTPUTS = ALL_LISTS = range(len(ROW_TYPES))
+ROW_TYPES = (OwnItem, OwnSkill, SeenId, Site, Watch, Version, Result, Output, Promise)
+ITEMS, SKILLS, IDS, SITES, WATCHES, VERSIONS, RESULTS, OUTPUTS, PROMISES = ALL_LISTS = range(len(ROW_TYPES))
 
 _SIZES = struct.Struct(f"<{len(ROW_TYPES)}I")
 _SIZES_BYTES, _HEAD_BYTES = _SIZES.size, Head.dtype.itemsize

@@ -7,8 +7,9 @@ import numpy as np
 from msgspec import Struct
 
 from ..models.adaptive.catalog import Shared, SkillSet, pooled_easiness
-from ..models.compiled import I32, I64, Array, Record, kernel
-from ..models.dynamics.prior import DEFAULT_DYNAMICS, Dynamics
+from ..models.compiled import Array, kernel
+from ..models.dynamics.item_change import Reading
+from ..models.dynamics.prior import DEFAULT_DYNAMICS
 from ..models.filter import (
     ITEM_PRIOR,
     SCALE_PRIOR,
@@ -18,29 +19,20 @@ from ..models.filter import (
     ScaleTerms,
     SkillTerms,
 )
-from ..models.items import Item, Noise
+from ..models.items import ONE_OFF, Item
 from .census import Census
+from .fitted import Fitted
+from .format import key_of
 from .panel import Panel, PanelEvidence, StoredPanel
 from .roster import Evidence, Roster
 from .shelf import grown
+from .vigil import Vigil
 
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
 MAX_LEARNED_ITEMS = 500_000
 MAX_SKILL_SETS = 100_000
 
-ONE_OFF = 0  # the row of items that stands for every prompt without a name
-
 Skills = str | tuple[str, ...] | None
-
-
-class Fitted(Record):
-    """What only the scale's owner changes."""
-
-    bank_version: I32
-    dynamics: Dynamics
-    noise: Noise
-    refitted_at: I64  # responses
-    edition: I32  # counts the changes after which the same ability gives other answers
 
 
 class ScaleEvidence(Struct, array_like=True):
@@ -52,6 +44,9 @@ class ScaleEvidence(Struct, array_like=True):
     skills_of_new_items: dict[str, tuple[str, ...]]
     census: bytes
     panel: PanelEvidence | None = None
+    readings: bytes = b""
+    false_alarm_rate: float = 0.0  # for the items that those speak of
+    cleared: str | None = None  # an item whose alert was accepted
 
 
 class _Snapshot(Struct):
@@ -67,15 +62,17 @@ class _Snapshot(Struct):
     items: bytes
     item_terms: bytes
     panel: StoredPanel
+    vigil: bytes
 
 
 class Scale:
     def __init__(self) -> None:
-        self.fitted = np.array([(0, DEFAULT_DYNAMICS, (0.0, 0.0), 0, 0)], Fitted.dtype)
+        self.fitted = Fitted.zeros(1)
+        self.fitted["dynamics"] = DEFAULT_DYNAMICS
         self.census = Census.zeros(1)
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
         self.bank_digest = ""  # of the bank file that the settings last named
-        self.panel = Panel()
+        self.panel, self.vigil = Panel(), Vigil()
         self.own = Roster(ScaleTerms, SCALE_PRIOR)
         self.own.extend([""])
         self.skills = Roster(SkillTerms, SKILL_PRIOR)
@@ -183,6 +180,11 @@ class Scale:
         self.census.view(np.int64)[:] += np.frombuffer(evidence.census, np.int32)
         if evidence.panel:
             self.panel.absorb(evidence.panel)
+        self.vigil.take(
+            self, np.frombuffer(bytearray(evidence.readings), Reading.dtype), evidence.false_alarm_rate
+        )
+        if evidence.cleared:
+            self.vigil.clear(self, key_of(evidence.cleared))
 
     def to_bytes(self) -> bytes:
         items, skills = len(self.items), len(self.skills)
@@ -199,6 +201,7 @@ class Scale:
             items=self.fixed[:items].tobytes(),
             item_terms=self.items.terms[:items].tobytes(),
             panel=self.panel.stored(),
+            vigil=self.vigil.to_bytes(),
         )
         return msgspec.msgpack.encode(snapshot)
 
@@ -209,7 +212,7 @@ class Scale:
             return scale
         snapshot = msgspec.msgpack.decode(data, type=_Snapshot)
         scale.merged, scale.bank_digest = snapshot.merged, snapshot.bank_digest
-        scale.panel = Panel.restored(snapshot.panel)
+        scale.panel, scale.vigil = Panel.restored(snapshot.panel), Vigil(snapshot.vigil)
         scale.skills.extend(snapshot.skill_names)
         for skills in snapshot.skill_sets:
             scale.skill_set(skills)

@@ -26,6 +26,7 @@ class Records(NamedTuple):
     versions: Shelf
     results: Shelf
     outputs: Shelf
+    promises: Shelf
 
     @property
     def shelves(self) -> tuple[Shelf, ...]:

@@ -2,26 +2,21 @@
 
 import dataclasses
 from collections.abc import Iterable
-from urllib.parse import quote
+from urllib.parse import urlencode
 
 from msgspec.structs import replace
 
 from ..state.format import key_of
 from .events import iso_time
 from .outputs import Alert, Verdict
-from .review.case import Change, Finding, Party, Recovery
+from .review.case import Change, Finding, Party, Recovery, Retraction
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
 
 
-def subject_url(base: str, scale: str, subject: str) -> str:
-    return f"{base}/v1/scales/{quote(scale, safe='')}/subjects/{quote(subject, safe='')}"
-
-
-def _party_url(base: str, verdict: Verdict) -> str:
-    if verdict.role == "subject":
-        return f"{subject_url(base, verdict.scale, verdict.name)}/trajectory"
-    return f"{base}/v1/scales/{quote(verdict.scale, safe='')}/{verdict.role}s"
+def _page_url(base: str, scale: str, role: str, name: str) -> str:
+    """A subject's own page. Any other party is shown on its scale's."""
+    return f"{base}/?{urlencode({'scale': scale} | ({'subject': name} if role == 'subject' else {}))}"
 
 
 def _message(change: Change, lasted: int) -> str:
@@ -34,6 +29,12 @@ def _message(change: Change, lasted: int) -> str:
     began = f"starting about {lasted:,} response{'s' if lasted > 1 else ''} ago"
     if change.basis == "errors":
         return f"{who} returns more errors {where}, {began}. {change.remark}"
+    if change.basis == "contamination":
+        return (
+            f"{who} may be contaminated {where}: it scores {change.points:.1f} points higher on exposed "
+            f"items than on fresh ones as difficult, or {size:+.2f} logits (95% interval {low:+.2f} to "
+            f"{high:+.2f}). That gain is not counted as ability."
+        )
     verb = {"regression": "got worse", "improvement": "improved"}.get(change.kind)
     verb = verb or f"has been drifting {'down' if size < 0 else 'up'}"
     points = f"{-change.points if change.lower_is_better else change.points:+.1f} points of expected score"
@@ -51,6 +52,7 @@ def _message(change: Change, lasted: int) -> str:
 def _alert(change: Change, base_url: str | None) -> Alert:
     size, low, high = (round(value, 3) for value in change.logits)
     time, since = (iso_time(round(at, 3)) if at == at else None for at in (change.time, change.since))
+    is_bad = size < 0 or change.basis == "contamination"
     whose = key_of(repr((change.scale, change.subject, change.skill, change.basis, time)))
     return Alert(
         id=f"{whose:016x}-{change.sequence}",
@@ -70,8 +72,8 @@ def _alert(change: Change, base_url: str | None) -> Alert:
         basis=change.basis,
         items=change.items,
         version=change.version,
-        severity="critical" if change.pages else "warning" if size < 0 else "info",
-        url=base_url and f"{subject_url(base_url, change.scale, change.subject)}/trajectory",
+        severity="critical" if change.pages else "warning" if is_bad else "info",
+        url=base_url and _page_url(base_url, change.scale, "subject", change.subject),
         message=_message(change, change.sequence - change.since_sequence + 1),
     )
 
@@ -90,8 +92,8 @@ def _escalated(alert: Alert, change: Change) -> Alert:
 
 
 def is_open_regression(alert: Alert) -> bool:
-    """A fall, sudden or slow, that is neither resolved nor accepted."""
-    return alert.change < 0 and alert.status == "firing"
+    """A fall, sudden or slow, or a fault, that is neither resolved nor accepted."""
+    return (alert.change < 0 or alert.basis in ("item", "contamination")) and alert.status == "firing"
 
 
 def is_output_of(listed: str, subject: str) -> bool:
@@ -103,12 +105,16 @@ def _concerns(alert: Alert, party: Party) -> bool:
         return False
     if party.basis == "canary":
         return alert.basis == "canary" and alert.version == party.version
+    if "contamination" in (alert.basis, party.basis):
+        return alert.basis == party.basis
     return alert.skill == party.skill and (alert.basis == "errors") == (party.basis == "errors")
 
 
 def _may_be_one_change(old: Alert, new: Alert) -> bool:
     """An alert that has ended does not stand for a change that began after it was raised."""
     is_later = old.status not in ("firing", new.status) and new.since_sequence > old.sequence
+    if new.basis == "item":
+        return old.id == new.id
     return old.basis == new.basis and old.change * new.change > 0 and not is_later
 
 
@@ -129,6 +135,9 @@ class AlertBook:
             if isinstance(finding, Change):
                 news.append(self._file(_alert(finding, base_url)))
                 continue
+            if isinstance(finding, Retraction):
+                news += self._retract(finding)
+                continue
             own = filter(is_open_regression, self.of_subject(finding.scale, finding.subject))
             concerned = [alert for alert in own if _concerns(alert, finding)]
             if isinstance(finding, Recovery):
@@ -142,16 +151,28 @@ class AlertBook:
                 self._drop(alert)
         return news
 
+    def _retract(self, finding: Retraction) -> list[Alert]:
+        remark = "Withdrawn, since the gain lies in exposed items alone."
+        return [
+            self._file(replace(alert, status="resolved", message=f"{remark} {alert.message}"))
+            for alert in self.of_subject(finding.scale, finding.subject)
+            if (alert.role, alert.status) == ("subject", "firing")
+            and not is_open_regression(alert)
+            and alert.sequence >= finding.since_sequence
+        ]
+
     def reconcile(self, verdict: Verdict, base_url: str | None) -> list[Alert]:
         """Brings a party's alerts in line with a verdict, which may come twice. Returns the news."""
         unclaimed = [
             alert
             for alert in self.of_subject(verdict.scale, verdict.name)
-            if alert.role == verdict.role and alert.basis in ("joint", "ambiguous")
+            if alert.role == verdict.role and alert.basis in ("joint", "ambiguous", "item")
         ]
         news = []
         for claim in sorted(verdict.claims, key=lambda claim: not claim.is_sure):
-            new = replace(claim.alert, url=base_url and _party_url(base_url, verdict))
+            new = replace(
+                claim.alert, url=base_url and _page_url(base_url, verdict.scale, verdict.role, verdict.name)
+            )
             alike = [old for old in unclaimed if _may_be_one_change(old, new)]
             if old := min(alike, key=lambda old: abs(old.since_sequence - new.since_sequence), default=None):
                 unclaimed.remove(old)

@@ -1,7 +1,7 @@
 """The service's measurement inside your own process: no server, and nothing stored."""
 
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,12 @@ import numpy as np
 
 from ..models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank
 from ..models.compiled import Array
-from ..models.dynamics.trajectory import posteriors
-from ..state import refit
+from ..models.dynamics.forecast import Future
+from ..models.dynamics.trajectory import History, posteriors
+from ..state import dynamics, refit
 from ..state.banking import as_bank, load_bank
-from ..state.packing import ITEMS
+from ..state.format import key_of
+from ..state.packing import ITEMS, RESULTS
 from ..state.panel import Panel
 from ..state.scale import Scale
 from ..state.subjects import Subjects, names_of
@@ -21,15 +23,30 @@ from .coupled.solving import adopt, responses_between_solves, solver_for
 from .coupled.verdicts import verdicts_of
 from .coupled.views import joint_posterior, judges_in, leaderboard_of, tutors_in
 from .events import Response, check_response, check_responses
+from .explanatory import with_priors
 from .files import read_bank
-from .outputs import Alert, Decision, JudgeSummary, Ranked, SubjectSummary, Trajectory, TutorSummary
+from .forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
+from .item_alerts import item_verdicts
+from .outputs import (
+    Alert,
+    Decision,
+    Forecast,
+    JudgeSummary,
+    Plan,
+    Ranked,
+    SubjectSummary,
+    Trajectory,
+    TutorSummary,
+)
+from .review.watches import take_acceptance
 from .settings import Settings, load_settings
-from .step.company import has_company
+from .step.gathering import has_company
 from .step.instrument import Instrument, Step, by_scale
 from .step.ledger import FEWEST_PAIRS
 from .views import at_joint_level, history_of, summary_of, trajectory_of
 
-_LONGEST_STEP = 65_536
+_LONGEST_STEP = 2048  # items are watched, and refits made, between steps
+_OUTLOOK_GROWTH = 1.05
 
 
 class Engine:
@@ -60,6 +77,8 @@ class Engine:
         self._bank = None if bank is None else _checked_bank(bank)
         self._book = AlertBook(limit=None)
         self._selects = selects
+        self._outlooks_at: dict[str, int] = {}
+        self._curves: dict[tuple[object, ...], Array] = {}
 
     @property
     def alerts(self) -> list[Alert]:
@@ -96,6 +115,12 @@ class Engine:
             sample = refit.sample_of(instrument.scale, (self.subjects.rows(slot, ITEMS) for slot in latest))
             refit.adopt(instrument.scale, sample.fit())
             self._set_up(scale, instrument.scale)
+        if dynamics.is_due(instrument.scale):
+            instrument.scale.fitted["dynamics_at"] = instrument.scale.responses
+            if not instrument.scale.panel.is_used:
+                dynamics.adopt(instrument.scale, dynamics.fit(self.histories(scale), outlooks=False))
+        if instrument.scale.vigil.take(instrument.scale, step.readings, instrument.settings.false_alarm_rate):
+            self._follow_items(scale)
         panel = instrument.scale.panel
         if (
             panel.responses > panel.solved_at
@@ -154,8 +179,10 @@ class Engine:
             self.instrument(scale).scale,
         )
 
-    def trajectory(self, subject: str, scale: str = "default", forecast: Sequence[float] = ()) -> Trajectory:
-        state = self.instrument(scale).scale
+    def trajectory(
+        self, subject: str, scale: str = "default", forecast: Sequence[float] = (), *, with_torch: bool = True
+    ) -> Trajectory:
+        state = self._with_outlook(scale) if forecast else self.instrument(scale).scale
         if joint := joint_posterior(panel := self._solved(scale), subject):
             return trajectory_of(
                 scale, subject, self.next(subject, scale).sequence, panel.axis, joint, state, forecast
@@ -165,8 +192,48 @@ class Engine:
             history_of(self.subjects, slot, state),
             int(self.subjects.records.heads["sequence"][slot]),
         )
-        (posterior,) = posteriors([history], state.fitted["dynamics"][0])
-        return trajectory_of(scale, subject, sequence, history.axis, posterior, state, forecast)
+        (posterior,) = posteriors([history], state.fitted["dynamics"][0], with_torch=with_torch)
+        return trajectory_of(scale, subject, sequence, history.axis, posterior, state, forecast, history)
+
+    def forecast(
+        self,
+        subject: str,
+        scale: str = "default",
+        *,
+        at: Sequence[float | str] = (),
+        ahead: Sequence[float | str] = (),
+        goal: float | None = None,
+        goal_score: float | None = None,
+    ) -> Forecast:
+        """Ability and expected score at later times or steps, or so far `ahead`, such as "30d"."""
+        future, curve = self._future(subject, scale)
+        return forecast_of(
+            scale,
+            subject,
+            future,
+            curve,
+            positions_of(future, at, ahead),
+            lower_is_better=self.instrument(scale).settings.lower_is_better,
+            goal=goal,
+            goal_score=goal_score,
+        )
+
+    def plan(self, subject: str, scale: str = "default", *, budget: int, ahead: float | str) -> Plan:
+        """When to ask a budget of items, so that the trajectory so far ahead is best known."""
+        future, curve = self._future(subject, scale)
+        return plan_of(future, curve, budget, *positions_of(future, (), [ahead]))
+
+    def accept(self, alert_id: str) -> Alert:
+        """Takes the new level as the baseline, or serves an item again."""
+        alert = self._book.alerts[alert_id]
+        instrument, slot = self.instrument(alert.scale), self.subjects.slot_of(alert.scale, alert.name)
+        accepted = take_acceptance(
+            self._book, alert, None if slot is None else instrument.case(self.subjects, slot)
+        )
+        if accepted.role == "item" and accepted is not alert:
+            instrument.scale.vigil.clear(instrument.scale, key_of(alert.name))
+            self._set_up(alert.scale, instrument.scale)
+        return accepted
 
     def bank(self, scale: str = "default") -> Bank:
         """The scale's items, with what has been learned of them."""
@@ -174,16 +241,46 @@ class Engine:
 
     def load_bank(self, bank: Bank | Path | str, scale: str = "default") -> None:
         state = self.instrument(scale).scale
-        load_bank(state, _checked_bank(bank))
-        self._set_up(scale, state)
+        load_bank(state, with_priors(_checked_bank(bank), state, self.settings.text_model))
+        self._follow_items(scale)
 
     def instrument(self, scale: str) -> Instrument:
         if scale not in self.instruments:
             state, file = Scale(), self.settings.of_scale(scale).bank
             if (bank := read_bank(file) if self._bank is None and file else self._bank) is not None:
-                load_bank(state, bank)
+                load_bank(state, with_priors(bank, state, self.settings.text_model))
             self._set_up(scale, state)
         return self.instruments[scale]
+
+    def histories(self, scale: str) -> Iterator[History]:
+        """Of subjects spread evenly over the scale, the latest first."""
+        slots, state = list(self.subjects.slots.get(scale, {}).values()), self.instrument(scale).scale
+        stride = len(slots) // dynamics.SAMPLE_SUBJECTS + 1
+        return (history_of(self.subjects, slot, state) for slot in slots[::-stride])
+
+    def _with_outlook(self, scale: str) -> Scale:
+        """Only forecasts need the scale's outlook, so it is fitted when one is asked for."""
+        state = self.instrument(scale).scale
+        if state.responses > _OUTLOOK_GROWTH * self._outlooks_at.get(scale, dynamics.FIRST_FIT):
+            self._outlooks_at[scale] = state.responses
+            if not state.panel.is_joint:
+                dynamics.adopt(state, dynamics.fit(self.histories(scale), wander=False))
+        return state
+
+    def _future(self, subject: str, scale: str) -> tuple[Future, Array]:
+        state = self._with_outlook(scale)
+        if (key := (scale, state.responses, state.bank_version)) not in self._curves:
+            self._curves = {key: score_curve(state)}
+        if joint := joint_posterior(panel := self._solved(scale), subject):
+            return future_of(history_behind(joint, panel.axis), state), self._curves[key]
+        future = future_of(history_of(self.subjects, slot := self._slot(scale, subject), state), state)
+        return future, own_curve(self._curves[key], future, self.subjects.rows(slot, RESULTS))
+
+    def _follow_items(self, scale: str) -> None:
+        for verdict in item_verdicts(
+            scale, self._set_up(scale, self.instruments[scale].scale).scale
+        ).values():
+            self._book.reconcile(verdict, None)
 
     def _solved(self, scale: str) -> Panel:
         instrument = self.instrument(scale)
@@ -217,6 +314,8 @@ def _checked_bank(bank: Bank | Path | str) -> Bank:
         "is not named by text": [not isinstance(name, str) or not name for name in bank.items],
         "is listed twice": [first_rows[name] != row for row, name in enumerate(bank.items)],
         "has an infinite `a` or `b`": np.isinf(bank.a) | np.isinf(bank.b),
+        "has a negative or infinite `a_sd` or `b_sd`": (np.fmin(bank.a_sd, bank.b_sd) < 0)
+        | np.isinf([bank.a_sd, bank.b_sd]).any(axis=0),
         "needs `guess` and `slip` from 0, with a sum below 1": (guess < 0) | (slip < 0) | (guess + slip >= 1),
         f"has over {MAX_SKILLS} skills": [len(skills) > MAX_SKILLS for skills in bank.skills],
         f"has over {MAX_THRESHOLDS} thresholds": np.isfinite(bank.thresholds).sum(axis=1) > MAX_THRESHOLDS,

@@ -63,7 +63,7 @@ class Response(Struct, omit_defaults=True, gc=False):
         ):
             raise self._score_fault()
         if self.time is not None:
-            self.time = _unix_seconds(self.time)
+            self.time = unix_seconds(self.time)
         if self.opponent == self.subject:
             raise OwnOpponentError("invalid_field", "opponent", "is the subject itself")
 
@@ -116,7 +116,7 @@ class OwnOpponentError(InvalidResponseError):
     """Arenas log such games. A stream rejects them one by one, and a whole table keeps them for its job."""
 
 
-def _unix_seconds(time: float | str) -> float:
+def unix_seconds(time: float | str) -> float:
     if isinstance(time, str):
         time = float(time) if _NUMBER.fullmatch(time) else _parse_iso(time)
     if not EARLIEST_TIME <= time <= LATEST_TIME:

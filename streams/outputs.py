@@ -35,7 +35,7 @@ class Decision(Struct, omit_defaults=True, gc=False):
     probe: bool | None = None
 
 
-Basis = Literal["stream", "rerun", "canary", "errors", "joint", "ambiguous"]
+Basis = Literal["stream", "rerun", "canary", "errors", "joint", "ambiguous", "item", "contamination"]
 
 
 class Alert(Struct, kw_only=True):
@@ -122,6 +122,68 @@ class Trajectory(Struct):
     axis: Literal["time", "step", "order"]
     points: list[TrajectoryPoint]
     forecast: list[TrajectoryPoint]
+
+
+class ForecastPoint(Struct):
+    """Ability, and the expected score as a share of the range, each with its 90% interval."""
+
+    time: float  # on the subject's axis
+    mean: float
+    sd: float
+    low: float
+    high: float
+    score: float
+    score_low: float
+    score_high: float
+
+
+class Goal(Struct):
+    """When ability first reaches a level. A time that lies past the horizon is None."""
+
+    ability: float
+    horizon: float
+    chance: float  # of reaching it by then
+    time: float | None  # the median, then its 90% interval
+    earliest: float | None
+    latest: float | None
+
+
+class Forecast(Struct):
+    scale: str
+    subject: str
+    axis: Literal["time", "step", "order"]
+    now: ForecastPoint  # at the last response
+    points: list[ForecastPoint]
+    goal: Goal | None
+
+
+class Sitting(Struct):
+    time: float
+    items: int
+
+
+class Plan(Struct):
+    axis: Literal["time", "step", "order"]
+    sittings: list[Sitting]
+    error: float  # the trajectory's expected root mean squared error, in logits
+    unmeasured_error: float
+
+
+class RegisteredForecast(Struct):
+    made: float
+    time: float
+    mean: float
+    sd: float
+    measured: float | None = None  # these three once it is scored
+    covered: bool | None = None
+    log_score: float | None = None
+
+
+class ForecastRecord(Struct):
+    registered: int
+    scored: int
+    covered: int
+    log_score: float | None  # the mean
 
 
 class Estimate(Struct):

@@ -22,7 +22,7 @@ from .settings import MAX_SCALES, Settings
 from .step.instrument import by_scale
 from .views import history_of
 
-_BATCH = 8192
+_BATCH = 2048  # items are watched, and refits made, between batches
 _SUBJECTS_PER_FRAME = 20_000
 _REJECTIONS_KEPT = 20
 _MEASURES = {"subject": "ability", "judge": "severity", "tutor": "help"}
@@ -65,7 +65,9 @@ def _joint_trajectories(scale: str, panel: Panel) -> pl.DataFrame:
 class Replay:
     """Writes predictions and rejections as it goes, and keeps what the other outputs need."""
 
-    def __init__(self, settings: Settings, predictions: IO[bytes], rejections: IO[bytes]) -> None:
+    def __init__(
+        self, settings: Settings, predictions: IO[bytes] | None, rejections: IO[bytes] | None
+    ) -> None:
         self.engine = Engine(settings=settings, selects=False)
         self.errors = self.duplicates = 0
         self.scored_by_scale: Counter[str] = Counter()
@@ -156,7 +158,8 @@ class Replay:
 
     def _reject(self, fault: InvalidResponseError, place: str, line: bytes) -> None:
         rejection = fault.rejection(place, line)
-        self._rejections.write(msgspec.json.encode(rejection) + b"\n")
+        if self._rejections:
+            self._rejections.write(msgspec.json.encode(rejection) + b"\n")
         self.rejected[rejection.cause] += 1
         self.first_rejections += [rejection][: _REJECTIONS_KEPT - len(self.first_rejections)]
 
@@ -186,6 +189,8 @@ class Replay:
             if (is_scored & (points > 0) & (points < out_of)).any():
                 self._partly_credited.add(scale)
             self._scores[scale].add(outcomes["expected"][is_scored], points[is_scored] > 0)
+        if not self._predictions:
+            return
         table = pl.DataFrame(
             {
                 "subject": [r.subject for r in responses],

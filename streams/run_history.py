@@ -10,9 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..models.compiled import Array
+from ..models.dynamics.contamination import CLEAN
 from ..models.dynamics.prior import STEP, TIME
 from ..models.dynamics.reruns import run_levels
 from ..models.dynamics.sites import MAX_SITES, Site
+from ..models.likelihood import attenuation
 from ..state.packing import ITEMS, RESULTS, SITES
 from ..state.scale import Scale
 from ..state.subjects import Subjects
@@ -38,8 +40,8 @@ def _curves(scale: Scale, keys: Array) -> tuple[Array, Array, Array, Array] | No
     guess, slip = (
         np.where(np.isnan(fixed[name]), fitted["noise"][name], fixed[name]) for name in ("guess", "slip")
     )
-    b = -terms["easiness"]["mean"] / slope - scale.pooled_easiness(rows)
-    return slope / np.sqrt(1 + np.pi / 8 * noise), b, guess, slip
+    b = -(terms["easiness"]["mean"] + fixed["shift"]) / slope - scale.pooled_easiness(rows)
+    return slope * attenuation(noise), b, guess, slip
 
 
 def may_be_one_pass(head: Any, scale: Scale) -> bool:
@@ -51,6 +53,8 @@ def may_be_one_pass(head: Any, scale: Scale) -> bool:
 def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | None:
     """None unless the subject's responses are runs of right or wrong answers, and little else."""
     head = subjects.records.heads[slot]
+    if head["contrast"]["state"] != CLEAN:
+        return None  # only the filter allows for its advantage on exposed items
     if len(subjects.rows(slot, RESULTS)) >= _FEWEST_ITEMS:
         return _of_releases(subjects.rows(slot, RESULTS), subjects.rows(slot, SITES), head, scale)
     if may_be_one_pass(head, scale):

@@ -110,6 +110,9 @@ class Settings(BaseSettings):
 
     @model_validator(mode="after")
     def _check_scales(self) -> "Settings":
+        own = self.responses_topic, self.decisions_topic, self.alerts_topic, self.rejected_topic
+        if self.source_topic in own:
+            raise ValueError(f"`source_topic` is {self.source_topic}, to which the service itself writes")
         for name in ["", *self.scales]:
             scale, place = self.of_scale(name), f"scales.{name}" if name else "defaults"
             if scale.strata > 1 and scale.max_items is None:

@@ -9,13 +9,14 @@ from msgspec.structs import replace
 
 from ..models.dynamics.mix import blur
 from ..models.dynamics.prior import AXES
-from ..models.dynamics.trajectory import History, Posterior, forecast
+from ..models.dynamics.trajectory import History, Posterior
 from ..models.filter import skill_ability
 from ..models.likelihood import Gaussian
 from ..state.format import key_of
 from ..state.packing import RESULTS, SITES, SKILLS, VERSIONS
 from ..state.scale import Scale
 from ..state.subjects import Subjects
+from .forecasts import future_of, history_behind, positions_of
 from .outputs import (
     Decision,
     ItemResult,
@@ -56,7 +57,7 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     for own in subjects.rows(slot, SKILLS).copy():
         name = scale.skills.names_by_key[int(own["key"])]
         skill = scale.skills.terms[scale.skills.rows[name]]
-        mean, variance = skill_ability(level, terms, skill, own, local)
+        mean, variance = skill_ability(level, terms, skill, own, float(head["age"]), local)
         skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
     versions, runs = {}, run_history(subjects, slot, scale)
     latest_runs = dict(zip(runs.versions.tolist(), runs.sites, strict=True)) if runs else {}
@@ -119,17 +120,13 @@ def trajectory_of(
     posterior: Posterior,
     scale: Scale,
     ahead: Sequence[float],
+    history: History | None = None,
 ) -> Trajectory:
-    """Raises `ValueError` for a forecast that does not lie ahead."""
+    """A forecast starts from the history, or else from the posterior's end."""
     points = [TrajectoryPoint(at, round(mean, 4), round(sd, 4)) for at, mean, sd in posterior.points.tolist()]
-    if ahead and not points:
-        raise ValueError("`forecast` needs at least one scored response")
-    if late := [at for at in ahead if not points[-1].time <= at < math.inf]:
-        raise ValueError(
-            f"`forecast` {late[0]:.15g} is not after the last {AXES[axis]}, {points[-1].time:.15g}"
-        )
-    dynamics = scale.fitted["dynamics"].view(np.recarray)[0]
-    future = [
-        TrajectoryPoint(at, *(round(x, 4) for x in forecast(posterior, axis, at, dynamics))) for at in ahead
-    ]
-    return Trajectory(name, subject, sequence, AXES[axis], points, future)
+    later: list[TrajectoryPoint] = []
+    if ahead:
+        future = future_of(history or history_behind(posterior, axis), scale)
+        spread = future.at(np.array(positions_of(future, ahead, ())))
+        later += map(TrajectoryPoint, ahead, spread.mean.round(4).tolist(), spread.sd.round(4).tolist())
+    return Trajectory(name, subject, sequence, AXES[axis], points, later)

@@ -2,13 +2,15 @@
 
 import numpy as np
 
+from ..models.dynamics.item_change import Reading
 from ..state.packing import ALL_LISTS, StoredSubject
 from ..state.scale import Scale
 from ..state.subjects import Subjects
 from .events import Response
+from .forecasts import forecast_of, future_of, score_curve
 from .settings import Settings
 from .step.instrument import Instrument
-from .views import summary_of
+from .views import history_of, summary_of
 
 
 def warm_up(*, with_storage: bool = True) -> None:
@@ -17,6 +19,14 @@ def warm_up(*, with_storage: bool = True) -> None:
     step = instrument.step(subjects, [response], np.zeros(1), with_evidence=with_storage)
     if step.evidence:
         Scale().absorb(step.evidence)
+        _warm_background(subjects, instrument.scale)
         summary_of(step.decisions()[0], subjects, 0, instrument.scale)
         for field, value in subjects.take_changes([0]).heads.items():
             Subjects().restore([StoredSubject.of(field, value, ALL_LISTS, None)], {})
+
+
+def _warm_background(subjects: Subjects, scale: Scale) -> None:
+    """These would otherwise compile on the service's event loop."""
+    scale.vigil.take(scale, Reading.zeros(1), 0.05)
+    Scale.from_bytes(scale.to_bytes())
+    forecast_of("", "", future_of(history_of(subjects, 0, scale), scale), score_curve(scale), (), goal=0.0)

@@ -75,7 +75,7 @@ def describe(offer: Offer, row: int, shared: Shared, noise: Noise, rules: Rules)
     slope = terms.slope.mean if abs(terms.slope.mean) > _FLATTEST else _FLATTEST
     offer.key, offer.row, offer.graded = item.key, row, item.cut_count > 0
     offer.a = slope * attenuation(terms.easiness.variance)
-    offer.b = -terms.easiness.mean / slope - pooled_easiness(shared, row)
+    offer.b = -(terms.easiness.mean + item.shift) / slope - pooled_easiness(shared, row)
     offer.guess, offer.slip = rates_of(item, noise)
     locate(offer, item, rules)
 

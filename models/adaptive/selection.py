@@ -218,7 +218,8 @@ def _search_candidates(candidates: Array, taker: Taker, search: Search) -> None:
     offer, rules = search.shortlist.spare, search.rules
     for row in candidates:
         describe(offer, int(row), search.shared, search.noise, rules)
-        if offer.key != 0 and _is_open(offer, taker, search, len(candidates)):
+        may_be_served = offer.key != 0 and not search.shared.items[row].withheld
+        if may_be_served and _is_open(offer, taker, search, len(candidates)):
             value = worth(offer, search.shared.items[row], rules, taker.theta)
             drawn = uniform(taker.key + taker.sequence, offer.key)
             _consider(search.shortlist, offer, drawn if rules.selector == RANDOM else value)

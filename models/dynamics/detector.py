@@ -112,9 +112,14 @@ def expect_change(watch: Watch, hazard: float) -> None:
 
 
 @subkernel
+def hazard_of(watch: Watch) -> float:
+    return 1.0 / (max(watch.responses, _SETTLING_RESPONSES) * math.log(10.0))
+
+
+@subkernel
 def observe(watch: Watch, ratios: Array, sequence: int) -> float:
     """Takes one response's ratios, and returns the odds of the likelier direction."""
-    hazard = 1.0 / (max(watch.responses, _SETTLING_RESPONSES) * math.log(10.0))
+    hazard = hazard_of(watch)
     rising = hazard * (1.0 if watch.episode.state == CALM else _RECOVERY_HAZARD)
     passed, down, up = wide(sequence - watch.last_sequence), 0.0, 0.0
     for shift in range(len(SIZES)):

@@ -1,15 +1,16 @@
 """How far a subject's terms may move between two responses."""
 
 import math
-from typing import Literal
+from typing import Annotated, Literal
 
-from ..compiled import F64, Record, subkernel
-from ..filter import Belief
+from ..compiled import F64, Array, Record, subkernel
+from ..filter import Form, SharedBelief
 
 ORDER, TIME, STEP = 0, 1, 2
 AXES: tuple[Literal["order", "time", "step"], ...] = ("order", "time", "step")
 
 DAY = 86_400.0
+LAW_SIZE = 10
 
 
 class Dynamics(Record):
@@ -28,17 +29,24 @@ class Dynamics(Record):
     form_seconds: F64  # and over this much time
 
 
+class Outlook(Record):
+    """A Gaussian posterior over a `trend.Law`, for one axis. Its unit is zero until it is fitted."""
+
+    unit: F64
+    centre: Annotated[Array, F64, LAW_SIZE]
+    root: Annotated[Array, F64, LAW_SIZE, LAW_SIZE]  # of the covariance
+
+
 DEFAULT_DYNAMICS = (1.0, 0.01, 0.002, 1.0, 0.25, 0.06, 0.15, 0.5, 0.5, 25.0, 7 * DAY)
 
 # The level wanders with the logarithm of experience, so the error of a long test keeps shrinking.
-_EARLY_RESPONSES = 20.0
+EARLY_RESPONSES = 20.0
+_MOST_FADING = 4.0
 
 
 @subkernel
 def wander_with_practice(dynamics: Dynamics, before: float, after: float) -> float:
-    return dynamics.wander_per_log_response * math.log(
-        (after + _EARLY_RESPONSES) / (before + _EARLY_RESPONSES)
-    )
+    return dynamics.wander_per_log_response * math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
 
 
 @subkernel
@@ -52,8 +60,19 @@ def wander_along(dynamics: Dynamics, axis: int, start: float, end: float) -> flo
 
 
 @subkernel
-def fade(form: Belief, variance: float, elapsed: float) -> None:
-    """An Ornstein-Uhlenbeck step towards N(0, variance), over `elapsed` time scales."""
+def rate_of(fading: SharedBelief, usual: float) -> float:
+    """One over a time scale, which the scale learns as the logarithm of a factor on the usual one."""
+    return math.exp(min(max(fading.mean, -_MOST_FADING), _MOST_FADING)) / usual
+
+
+@subkernel
+def fade(form: Form, variance: float, elapsed: float, in_time: float) -> None:
+    """An Ornstein-Uhlenbeck step towards N(0, variance), over `elapsed` time scales.
+
+    Of those, `in_time` were spent waiting, and the rest answering.
+    """
     kept = math.exp(-max(elapsed, 0.0))
     form.mean *= kept
+    form.by_responses = kept * form.by_responses - max(elapsed - in_time, 0.0) * form.mean
+    form.by_time = kept * form.by_time - in_time * form.mean
     form.variance = variance + kept * kept * (form.variance - variance)

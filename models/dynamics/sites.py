@@ -1,7 +1,10 @@
 """A subject's evidence over time, as a bounded list of Gaussian sites in order of position."""
 
-from ..compiled import F32, F64, Array, Record, kernel, subkernel
-from .prior import ORDER, Dynamics, wander_along
+from typing import NamedTuple
+
+from ..compiled import F32, F64, Array, Record, kernel, subkernel, wide
+from ..likelihood import Gaussian
+from .prior import ORDER, TIME, Dynamics, wander_along
 
 MAX_SITES = 48
 _FEWEST_RESPONSES = 5.0
@@ -78,6 +81,33 @@ def add_site(
     for later in range(merged + 1, size):
         sites[later] = sites[later + 1]
     return size, min(place, merged)
+
+
+class Hindsight(NamedTuple):
+    level: Gaussian
+    practice: float
+
+
+@subkernel
+def look_back(sites: Array, time: float, dynamics: Dynamics) -> Hindsight:
+    """What the sites on both sides say of a time: a Kalman filter from each end."""
+    mean, variance, practice, before, place = 0.0, dynamics.level_variance, 0.0, time, 0
+    while place < len(sites) and sites[place].position <= time:
+        site = sites[place]
+        variance += wander_along(dynamics, TIME, min(before, site.position), site.position) + site.jump
+        narrowing = 1.0 + variance * max(site.precision, 0.0)
+        mean, variance = (mean + variance * site.shift) / narrowing, variance / narrowing
+        practice, before, place = wide(site.practice), site.position, place + 1
+    variance += wander_along(dynamics, TIME, before, time)
+
+    precision, shift = 0.0, 0.0
+    for later in range(len(sites) - 1, place - 1, -1):
+        site, start = sites[later], sites[later - 1].position if later > place else time
+        precision, shift = precision + max(site.precision, 0.0), shift + site.shift
+        kept = 1.0 / (1.0 + precision * (wander_along(dynamics, TIME, start, site.position) + site.jump))
+        precision, shift = kept * precision, kept * shift
+    narrowing = 1.0 + variance * precision
+    return Hindsight(Gaussian((mean + variance * shift) / narrowing, variance / narrowing), practice)
 
 
 @kernel

@@ -1,4 +1,4 @@
-"""From subjects' sites to their trajectory posteriors, and on to a forecast."""
+"""From subjects' sites to their trajectory posteriors."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -7,7 +7,7 @@ import numpy as np
 
 from ..compiled import F32, F64, Array, Record, kernel
 from . import kalman
-from .prior import ORDER, Dynamics, wander_along, wander_with_practice
+from .prior import Dynamics, wander_along, wander_with_practice
 from .sites import MAX_SITES, Site
 
 # Lucky guesses can leave a site with no precision, or less than none.
@@ -94,13 +94,3 @@ def posteriors(histories: Sequence[History], dynamics: Any, *, with_torch: bool 
         ):
             found[member] = Posterior(own[kept], pace)
     return found
-
-
-def forecast(posterior: Posterior, axis: int, position: float, dynamics: Any) -> tuple[float, float]:
-    """The mean and standard deviation at a later position: a random walk keeps its mean and widens."""
-    last, mean, sd = posterior.points[-1].item()
-    span = last - float(posterior.points["position"][0])
-    wander = wander_with_practice(dynamics, last, position) if axis == ORDER else 0.0
-    wander += wander_along(dynamics, axis, last, position)
-    wander += posterior.pace * min((position - last) / span, 1.0) if span > 0 else 0.0
-    return mean, float(np.sqrt(sd**2 + wander))

@@ -14,9 +14,11 @@ from ..listings import Order, ScaleList, Standings
 from ..outputs import (
     Alert,
     Decision,
+    Forecast,
     ItemResult,
     JudgeSummary,
     Ranked,
+    RegisteredForecast,
     SubjectSummary,
     Trajectory,
     TutorSummary,
@@ -135,6 +137,28 @@ class Client:
         return decode(
             self._request("GET", f"{_subject_path(scale, subject)}/trajectory{query}"), type=Trajectory
         )
+
+    def forecast(
+        self,
+        subject: str,
+        scale: str = "default",
+        *,
+        at: Iterable[float | str] = (),
+        ahead: Iterable[float | str] = (),
+        goal: float | None = None,
+        goal_score: float | None = None,
+    ) -> Forecast:
+        """Ability and expected score at later times or steps, or so far `ahead`, such as "30d"."""
+        places = [*(("at", each) for each in at), *(("ahead", each) for each in ahead)]
+        query = _query([*places, ("goal", goal), ("goal_score", goal_score)])
+        return decode(self._request("GET", f"{_subject_path(scale, subject)}/forecast{query}"), type=Forecast)
+
+    def register_forecast(
+        self, subject: str, scale: str = "default", *, at: float | str
+    ) -> RegisteredForecast:
+        """Has the service write a forecast down, and score it when its time comes."""
+        path = f"{_subject_path(scale, subject)}/forecasts{_query([('at', at)])}"
+        return decode(self._request("POST", path), type=RegisteredForecast)
 
     def results(self, subject: str, scale: str = "default", *, version: str) -> list[ItemResult]:
         """How a version, or else the checkpoint at that step, did on each item."""

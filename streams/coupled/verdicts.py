@@ -8,12 +8,11 @@ import numpy as np
 
 from ...models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Episode, Party
 from ...models.dynamics.prior import DAY, STEP, TIME
-from ...models.likelihood import logistic
+from ...models.likelihood import Z95, logistic
 from ...state.format import key_of
 from ...state.panel import JudgeName, Panel
 from ..events import iso_time
 from ..outputs import Alert, Claim, Verdict
-from ..review.case import Z95
 from ..settings import ScaleSettings
 from ..step.watching import RECOVERED_SHARE
 

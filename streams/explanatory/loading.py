@@ -8,7 +8,8 @@ from ...models.bank import Bank
 from ...models.compiled import Array
 from ...models.explanatory import FEWEST_ITEMS
 from ...models.filter import ITEM_PRIOR
-from ...state.scale import ONE_OFF, Scale
+from ...models.items import ONE_OFF
+from ...state.scale import Scale
 from .features import blocks_of
 from .prediction import FLATTEST, Known, predicted
 from .text import TextModel

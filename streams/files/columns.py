@@ -16,7 +16,7 @@ NUMBER_FIELDS = ("score", "min_score", "max_score", "step", "length", "opponent_
 LIST_FIELDS = ("skill", "tags", "candidates")
 TEXT_FIELDS = (
     *("subject", "item", "scale", "id", "score_type", "error", "version", "session", "feedback", "group"),
-    *("judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family"),
+    *("judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family", "split"),
 )
 RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIST_FIELDS, "time"), ()) | {
     "subject": ("subject_id", "user_id", "student_id", "learner_id", "user", "student", "learner", "model"),

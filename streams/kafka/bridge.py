@@ -20,7 +20,6 @@ from ..mapping import Mapping
 from ..service.messages import Letters
 from ..service.protocols import skip_counter_of
 from ..service.worker import Worker
-from .topics import topic_names
 
 _RECORDS_PER_ROUND = 10_000
 _POLL_MILLISECONDS = 1000
@@ -31,8 +30,6 @@ class Bridge:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._topic = worker, worker.settings.source_topic
         self._mapping, self._skipped = worker.settings.mapping or Mapping(), skip_counter_of(worker)
-        if self._topic in topic_names(worker.settings).values():
-            raise ValueError(f"`source_topic` is {self._topic}, to which the service itself writes")
 
     async def run(self) -> None:
         """Until it fails. The next call goes on from the committed offsets."""

@@ -8,13 +8,13 @@ import numpy as np
 
 from ...models.compiled import Array
 from ...models.dynamics.prior import DAY, TIME
+from ...models.likelihood import Z95
 from ...state.packing import SITES, VERSIONS
 from ...state.scale import Scale
 from ...state.subjects import Subjects, names_of
 from ..outputs import Basis
 from ..settings import ScaleSettings
 
-Z95 = 1.96
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY
 _UNKNOWN = 0.5  # the share of their prior doubt beyond which items count as unknown
@@ -59,7 +59,14 @@ class Confirmation(Party):
     change: Change  # as it is now known
 
 
-Finding = Change | Recovery | Confirmation
+@dataclass(kw_only=True)
+class Retraction(Party):
+    """What passed for an improvement, from this response on, was none."""
+
+    since_sequence: int
+
+
+Finding = Change | Recovery | Confirmation | Retraction
 
 
 @dataclass

@@ -11,12 +11,14 @@ from ...models.dynamics import detector
 from ...models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, UP, change_in
 from ...models.dynamics.mix import points_between, seldom_repeats
 from ...models.dynamics.sites import place_of_break
-from ...models.likelihood import logistic
+from ...models.likelihood import Z95, logistic
 from ...state.format import key_of
 from ...state.head import ERRORS, WHOLE
 from ...state.packing import ITEMS, SITES, SKILLS, WATCHES
+from ..alerts import AlertBook
+from ..outputs import Alert
 from ..step.intake import EVAL_SECONDS, TYPICAL_INFORMATION
-from .case import ITEMS_NAMED, Z95, Case, Change, Confirmation, Finding, Recovery, interval
+from .case import ITEMS_NAMED, Case, Change, Confirmation, Finding, Recovery, interval
 
 # An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
 _OPENNESS = 0.3
@@ -146,11 +148,16 @@ def _likeliest(watches: Any, row: int, direction: int) -> Any:
     return watches[np.argmax(odds * prior)]
 
 
-def accept(case: Case, skill: str | None, basis: str) -> None:
+def take_acceptance(book: AlertBook, alert: Alert, case: Case | None) -> Alert:
     """The baseline took the new level with the alert, so only the wait for a recovery ends."""
-    key = ERRORS if basis == "errors" else key_of(skill) if skill else WHOLE
-    episode = case.subjects.row(case.slot, WATCHES, key)["episode"]
-    episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
+    if alert.status != "firing":
+        return alert
+    accepted = book.accept(alert.id)
+    if case and alert.basis in ("stream", "rerun", "errors") and not book.has_open_regression_like(accepted):
+        key = ERRORS if alert.basis == "errors" else key_of(alert.skill) if alert.skill else WHOLE
+        episode = case.subjects.row(case.slot, WATCHES, key)["episode"]
+        episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
+    return accepted
 
 
 def _may_be_a_first_run(case: Case) -> bool:

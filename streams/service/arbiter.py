@@ -1,4 +1,4 @@
-"""Solves the joint posterior of each scale with judges, tutors or pairs, in the worker that owns the scales.
+"""Turns what is known of a whole scale into alerts: the joint posterior, and the items that have changed.
 
 A verdict goes as a command to the partition that keeps its party's alerts. Taking one twice changes nothing,
 so a new owner simply sends them all again.
@@ -11,8 +11,10 @@ from weakref import WeakKeyDictionary
 import msgspec
 
 from ...state.panel import Panel
+from ...state.scale import Scale
 from ..coupled.solving import adopt, solver_for
 from ..coupled.verdicts import verdicts_of
+from ..item_alerts import item_verdicts
 from ..outputs import Verdict
 from .curator import Curator
 from .messages import Command
@@ -25,13 +27,16 @@ Gist = tuple[tuple[object, ...], ...]
 
 def _gist(verdict: Verdict) -> Gist:
     alerts = [(claim.is_sure, claim.alert) for claim in verdict.claims]
-    return tuple((sure, a.basis, a.status, a.severity, round(a.change, 1)) for sure, a in alerts)
+    return tuple(
+        (sure, a.basis, a.basis == "item" and a.id, a.status, a.severity, round(a.change, 1))
+        for sure, a in alerts
+    )
 
 
 class Arbiter:
     def __init__(self, worker: Worker, curator: Curator) -> None:
         self._worker, self._curator = worker, curator
-        self._delivered: WeakKeyDictionary[Panel, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
+        self._delivered: WeakKeyDictionary[Panel | Scale, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
         self._settled_at: WeakKeyDictionary[Panel, int] = WeakKeyDictionary()
         worker.metrics.solved = lambda panel: self._settled_at.get(panel, 0)
 
@@ -51,20 +56,22 @@ class Arbiter:
             if (
                 panel.parties
                 and self._settled_at.get(panel) != solved_at
-                and await self._deliver(name, panel)
+                and await self._deliver(panel, verdicts_of(name, panel, self._worker.settings.of_scale(name)))
             ):
                 self._settled_at[panel] = solved_at
+            await self._deliver(scale, item_verdicts(name, scale))
         return max(_REST * working, 0.5)
 
-    async def _deliver(self, name: str, panel: Panel) -> bool:
-        delivered = self._delivered.setdefault(panel, {})
-        verdicts = verdicts_of(name, panel, self._worker.settings.of_scale(name))
+    async def _deliver(self, source: Panel | Scale, verdicts: dict[tuple[str, str], Verdict]) -> bool:
+        delivered = self._delivered.setdefault(source, {})
         for erased in delivered.keys() - verdicts.keys():
             del delivered[erased]
         news = {
             party: verdict for party, verdict in verdicts.items() if delivered.get(party) != _gist(verdict)
         }
-        commands = [Command("verdict", name, verdict.name, verdict=verdict) for verdict in news.values()]
+        commands = [
+            Command("verdict", verdict.scale, verdict.name, verdict=verdict) for verdict in news.values()
+        ]
         records = [(command.subject, msgspec.json.encode(command)) for command in commands]
         answers = await self._worker.exchange.ask(records, is_command=True) if records else []
         for (party, verdict), answer in zip(news.items(), answers, strict=True):

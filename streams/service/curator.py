@@ -11,20 +11,16 @@ from collections import defaultdict
 
 import msgspec
 
-from ...models.adaptive.noise import NoiseFit
-from ...state import refit
 from ...state.banking import load_bank
-from ...state.loading import load_subjects
-from ...state.packing import ITEMS
 from ...state.scale import Scale
 from ...state.stores import HOME, Commit, Table
-from ...state.subjects import Subjects, subject_field
 from ..files import parse_bank
 from .partition import Partition
+from .refitting import Refit, is_due, refit_from_store
 from .scales import load_scale, merge, read_evidence, rows_in
 from .worker import Worker
 
-_SECONDS_BETWEEN_REFITS = 3.0
+_SECONDS_BETWEEN_REFITS = 2.0
 
 
 class BankOrder(msgspec.Struct):
@@ -37,7 +33,8 @@ class Curator:
         self._worker, self._store = worker, worker.store
         self._home: Partition | None = None
         self._scales: dict[str, Scale] = {}
-        self._refits: dict[str, asyncio.Task[NoiseFit]] = {}
+        self._refits: dict[str, asyncio.Task[Refit]] = {}
+        self._refitted_at: dict[str, float] = {}
         self._rested_at = 0.0
         self._marked: set[str] = set()
         worker.metrics.scales = lambda: self.owned
@@ -112,30 +109,17 @@ class Curator:
         return order.scale
 
     def _start_refits(self) -> None:
-        for name in self._scales:
-            if not self._refits and time.monotonic() > self._rested_at and refit.is_due(self._scales[name]):
-                self._rested_at = time.monotonic() + _SECONDS_BETWEEN_REFITS
-                self._refits[name] = asyncio.create_task(self._refit(name))
-
-    async def _refit(self, name: str) -> NoiseFit:
-        scale, partitions, subjects, slots = (
-            self._scales[name],
-            self._worker.transport.partitions,
-            Subjects(),
-            [],
-        )
-        for partition in range(partitions if refit.is_worthwhile(scale) else 0):
-            count = refit.SAMPLE_SUBJECTS // partitions + 1
-            found = await self._store.sample(partition, Table.SUBJECTS, subject_field(name, ""), count)
-            slots += await load_subjects(
-                self._store, partition, list(found), subjects, [ITEMS], refit.SAMPLE_ITEMS
-            )
-        return await asyncio.to_thread(
-            refit.sample_of(scale, (subjects.rows(slot, ITEMS) for slot in slots)).fit
-        )
+        """One at a time, and the scales in turn."""
+        if self._refits or time.monotonic() < self._rested_at:
+            return
+        if due := [name for name, scale in self._scales.items() if is_due(scale)]:
+            name = min(due, key=lambda name: self._refitted_at.get(name, 0.0))
+            self._refitted_at[name] = time.monotonic()
+            self._rested_at = time.monotonic() + _SECONDS_BETWEEN_REFITS
+            self._refits[name] = asyncio.create_task(refit_from_store(self._worker, name, self._scales[name]))
 
     def _adopt_refits(self) -> set[str]:
         finished = {name for name, task in self._refits.items() if task.done()}
         for name in finished:
-            refit.adopt(self._scales[name], self._refits.pop(name).result())
+            self._refits.pop(name).result().adopt(self._scales[name])
         return finished

@@ -1,9 +1,133 @@
-"""The routes about the future."""
+"""The routes about the future, and the metrics of how past forecasts fared."""
 
+import asyncio
+from collections.abc import Iterator
+from typing import Annotated
+
+import msgspec
+from aiohttp import web
+from msgspec import Meta
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from ...models.compiled import Array
+from ...models.dynamics.forecast import Future
+from ...state.packing import PROMISES, RESULTS
+from ..coupled.views import joint_posterior
+from ..forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
+from ..outputs import Forecast, ForecastRecord, Plan, RegisteredForecast
+from ..promises import record_of, view_of
+from ..views import history_of
+from .http import json_reply, route
+from .messages import Command
+from .metrics import counter, gauge
 from .queries import Queries
+from .routes import OfScale, OfSubject
 from .worker import Worker
+
+_SUBJECT = "/v1/scales/{scale}/subjects/{subject}"
+
+
+class ForecastQuery(OfSubject):
+    at: list[str] = msgspec.field(default_factory=list)
+    ahead: list[str] = msgspec.field(default_factory=list)
+    goal: float | None = None
+    goal_score: float | None = None
+
+
+class OneTimeQuery(OfSubject):
+    at: str | None = None
+    ahead: str | None = None
+
+    def position(self, future: Future) -> float:
+        if (self.at is None) == (self.ahead is None):
+            raise ValueError("give one of `at` and `ahead`")
+        return positions_of(future, [self.at] if self.at else [], [self.ahead or ""] * (not self.at))[0]
+
+
+class PlanQuery(OneTimeQuery, kw_only=True):
+    budget: Annotated[int, Meta(ge=1)]
 
 
 class ForecastRoutes:
     def __init__(self, worker: Worker, queries: Queries) -> None:
         self._worker, self._queries = worker, queries
+        worker.metrics.registry.register(_RecordMetrics(worker))
+
+    @route("GET", f"{_SUBJECT}/forecast", query=ForecastQuery, result=Forecast)
+    async def forecast(self, _: web.Request, query: ForecastQuery) -> web.Response:
+        """Ability and expected score ahead, with 90% intervals, and when a goal will be reached."""
+        future, curve = await self._future(query)
+        found = await asyncio.to_thread(
+            forecast_of,
+            query.scale,
+            query.subject,
+            future,
+            curve,
+            positions_of(future, query.at, query.ahead),
+            lower_is_better=self._worker.settings.of_scale(query.scale).lower_is_better,
+            goal=query.goal,
+            goal_score=query.goal_score,
+        )
+        return json_reply(found)
+
+    @route("GET", f"{_SUBJECT}/plan", query=PlanQuery, result=Plan)
+    async def plan(self, _: web.Request, query: PlanQuery) -> web.Response:
+        """When to ask a budget of items, so that the trajectory up to a time is best known."""
+        future, curve = await self._future(query)
+        return json_reply(
+            await asyncio.to_thread(plan_of, future, curve, query.budget, query.position(future))
+        )
+
+    @route("POST", f"{_SUBJECT}/forecasts", query=OneTimeQuery, result=RegisteredForecast, right="send")
+    async def register(self, _: web.Request, query: OneTimeQuery) -> web.Response:
+        """Writes a forecast down, to be scored when its time comes."""
+        if await self._queries.is_contender(query.scale, query.subject):
+            raise ValueError("forecasts of subjects that are judged or paired cannot be registered")
+        future, _curve = await self._future(query)
+        command = Command("promise", query.scale, query.subject, due=query.position(future))
+        (answer,) = await self._worker.exchange.ask(
+            [(query.subject, msgspec.json.encode(command))], is_command=True
+        )
+        return json_reply(msgspec.Raw(answer.body), answer.status)
+
+    @route("GET", f"{_SUBJECT}/forecasts", query=OfSubject, result=list[RegisteredForecast])
+    async def registered(self, _: web.Request, query: OfSubject) -> web.Response:
+        """A subject's registered forecasts, and how those that are due have fared."""
+        subjects, slot = await self._queries.load_history(query.scale, query.subject, [PROMISES])
+        return json_reply(sorted(map(view_of, subjects.rows(slot, PROMISES)), key=lambda each: each.time))
+
+    @route("GET", "/v1/scales/{scale}/forecasts", query=OfScale, result=ForecastRecord)
+    async def record(self, _: web.Request, query: OfScale) -> web.Response:
+        """How all the scale's registered forecasts have fared."""
+        return json_reply(record_of(await self._worker.scales.complete(query.scale)))
+
+    async def _future(self, query: OfSubject) -> tuple[Future, Array]:
+        scale = (await self._queries.instrument(query.scale)).scale
+        if scale.panel.is_joint:
+            panel = await self._queries.panel(query.scale)
+            if joint := joint_posterior(panel, query.subject):
+                return future_of(history_behind(joint, panel.axis), scale), score_curve(scale)
+        subjects, slot = await self._queries.load_history(query.scale, query.subject, [])
+        future = future_of(history_of(subjects, slot, scale), scale)
+        return future, own_curve(score_curve(scale), future, subjects.rows(slot, RESULTS))
+
+
+class _RecordMetrics(Collector):
+    def __init__(self, worker: Worker) -> None:
+        self._metrics = worker.metrics
+
+    def collect(self) -> Iterator[Metric]:
+        scales = {(name,): scale for name, scale in self._metrics.owned_scales().items()}
+        records = {label: record_of(scale) for label, scale in scales.items()}
+        for field, about in (
+            ("registered", "Forecasts written down."),
+            ("scored", "Forecasts whose time has come."),
+            ("covered", "Scored forecasts whose 90% interval held."),
+        ):
+            counts = {label: getattr(record, field) for label, record in records.items()}
+            yield counter(f"forecasts_{field}", about, ["scale"], counts)
+        scores = {label: each.log_score for label, each in records.items() if each.log_score is not None}
+        yield gauge("forecast_log_score", "The mean log density of scored forecasts.", ["scale"], scores)
+        withheld = {label: int(scale.fixed["withheld"].sum()) for label, scale in scales.items()}
+        yield gauge("items_withheld", "Items that are not served, since they changed.", ["scale"], withheld)

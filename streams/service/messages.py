@@ -26,13 +26,14 @@ class Ticket(Struct, array_like=True, gc=False):
 class Command(Struct):
     """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
 
-    action: Literal["erase", "expire", "redact", "accept", "close", "verdict"]
+    action: Literal["erase", "expire", "redact", "accept", "close", "verdict", "promise"]
     scale: str
     subject: str
     alert: str = ""  # to accept, or to redact
     erased: str = ""  # the subject whose outputs a redacted alert must no longer list
     is_contender: bool = False  # to erase; the worker that owns it may not have heard of that yet
     sequence: int = 0  # at which to close the subject's run or let it expire; a later response calls that off
+    due: float = 0.0  # of a forecast to register
     verdict: Verdict | None = None  # on the party that `subject` names
 
 

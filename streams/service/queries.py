@@ -27,7 +27,7 @@ from ..outputs import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ..run_history import may_be_one_pass
 from ..settings import MAX_SCALES
 from ..step.instrument import Instrument
-from ..views import at_joint_level, results_of, summary_of, trajectory_of
+from ..views import at_joint_level, history_of, results_of, summary_of, trajectory_of
 from .curator import BankOrder
 from .exchange import ANSWER_SECONDS
 from .partition import decode_alert
@@ -64,7 +64,7 @@ class Queries:
 
     async def subject(self, scale: str, subject: str, *, solves: bool = True) -> SubjectSummary:
         """Unless it `solves`, a judged or paired subject is as the last joint solve left it."""
-        subjects, slot = await self._load_history(scale, subject, [SKILLS, VERSIONS])
+        subjects, slot = await self.load_history(scale, subject, [SKILLS, VERSIONS])
         instrument = await self.instrument(scale)
         if not instrument.scale.skills.names_by_key.keys() >= set(
             subjects.rows(slot, SKILLS)["key"].tolist()
@@ -99,14 +99,13 @@ class Queries:
             subjects, slot = await self._load(scale, subject, [])
             sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
             return partial(trajectory_of, scale, subject, sequence, panel.axis, joint, state)
-        subjects, slot = await self._load_history(scale, subject, [])
+        subjects, slot = await self.load_history(scale, subject, [])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
         sequence, axis, _ = job = job_of(subjects, slot, state)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
             (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
-        return partial(
-            trajectory_of, scale, subject, sequence, axis, StoredPosterior.from_bytes(stored).posterior, state
-        )
+        posterior, history = StoredPosterior.from_bytes(stored).posterior, history_of(subjects, slot, state)
+        return partial(trajectory_of, scale, subject, sequence, axis, posterior, state, history=history)
 
     async def panel(self, scale: str) -> Panel:
         """A scale's parties, solved on every response that is committed."""
@@ -200,7 +199,7 @@ class Queries:
         slots = await load_subjects(self._store, partition, [subject_field(scale, subject)], subjects, lists)
         return subjects, slots[0] if slots else None
 
-    async def _load_history(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
+    async def load_history(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
         """With all that its trajectory is made from. Its items can be many, and are seldom needed."""
         subjects, slot = await self._load_known(scale, subject, [*lists, SITES, RESULTS])
         if may_be_one_pass(subjects.records.heads[slot], (await self.instrument(scale)).scale):

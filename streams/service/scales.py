@@ -15,9 +15,11 @@ from ...models.bank import Bank
 from ...state.banking import load_bank
 from ...state.scale import Scale, ScaleEvidence
 from ...state.stores import HOME, Store, Table
+from ..explanatory import is_predictable
 from ..files import read_bank
 from ..settings import MAX_SCALES, Settings
 from ..step.instrument import Instrument
+from .priors import settings_bank
 
 decode_evidence = msgspec.msgpack.Decoder(dict[str, list[ScaleEvidence]]).decode
 
@@ -40,9 +42,17 @@ async def load_scale(store: Store, settings: Settings, name: str) -> Scale:
     if file := settings.of_scale(name).bank:
         bank, digest = bank_in(file)
         if digest != scale.bank_digest:
-            load_bank(scale, bank)
+            load_bank(scale, await settings_bank(file, bank, name, scale, settings.text_model))
             scale.bank_digest = digest
     return scale
+
+
+async def predict_ahead(store: Store, settings: Settings) -> None:
+    """Predicts the new items of the settings' banks before any response could wait for that."""
+    stored = [name.decode() for name in await store.read_all(HOME, Table.REVISIONS)]
+    for name in ["", *settings.scales, *stored]:
+        if (file := settings.of_scale(name).bank) and is_predictable(bank_in(file)[0]):
+            await load_scale(store, settings, name)
 
 
 async def read_evidence(
@@ -71,7 +81,9 @@ def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEviden
 
 def rows_in(scales: Iterable[Scale]) -> int:
     """A measure of the work that it takes to store or load these scales."""
-    return sum(len(scale.items) + 20 * len(scale.panel.parties) + 1000 for scale in scales)
+    return sum(
+        len(scale.items) + len(scale.vigil.watches) + 20 * len(scale.panel.parties) + 1000 for scale in scales
+    )
 
 
 class Scales:

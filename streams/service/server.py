@@ -27,7 +27,7 @@ from .opening import check_pairing, connect_store, open_transport, source_of
 from .protocols import ProtocolRoutes
 from .queries import Queries
 from .routes import Routes
-from .scales import bank_in
+from .scales import bank_in, predict_ahead
 from .skill_survey import SkillSurvey
 from .smoother import Smoother
 from .watchlist import WatchList
@@ -61,6 +61,7 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         stack.callback(smoother.close)
         queries = Queries(worker, smoother)
         await asyncio.to_thread(warm_up)
+        await predict_ahead(store, settings)
 
         stack.push_async_callback(worker.release_all)
         reading = asyncio.create_task(transport.run(worker))

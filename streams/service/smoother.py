@@ -1,16 +1,9 @@
 """Keeps stored trajectory posteriors up to date, in a process of its own so that torch holds nothing up."""
 
-import asyncio
 import logging
-import multiprocessing
-import os
-import signal
-import threading
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
 from itertools import islice
 
 import numpy as np
@@ -23,7 +16,9 @@ from ...state.scale import Scale
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects, names_of
 from ..views import history_of
+from .bookkeeping import keep_books
 from .partition import Partition
+from .side_process import SideProcess
 from .worker import Worker
 
 log = logging.getLogger("Ogive")
@@ -36,20 +31,6 @@ Job = tuple[int, int, bytes]  # a subject's sequence, axis and sites
 def job_of(subjects: Subjects, slot: int, scale: Scale) -> Job:
     sites, axis = history_of(subjects, slot, scale)
     return subjects.records.heads["sequence"].item(slot), axis, sites.tobytes()
-
-
-def _settle_in() -> None:
-    os.environ["OMP_NUM_THREADS"] = "1"
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    if hasattr(os, "nice"):
-        os.nice(10)
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-
-
-def _end_with_parent() -> None:
-    if parent := multiprocessing.parent_process():
-        parent.join()
-        os._exit(0)
 
 
 def _smooth(jobs: Sequence[Job], dynamics: Array) -> tuple[list[bytes], float]:
@@ -68,27 +49,15 @@ def _smooth(jobs: Sequence[Job], dynamics: Array) -> tuple[list[bytes], float]:
 class Smoother:
     def __init__(self, worker: Worker) -> None:
         self._worker = worker
-        self._pool = self._start()
+        self._process = SideProcess("computes trajectories")
         self._turn = 0
 
-    def _start(self) -> ProcessPoolExecutor:
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _settle_in)
-
     def close(self) -> None:
-        self._pool.shutdown(wait=False, cancel_futures=True)
-        for process in multiprocessing.active_children():
-            process.kill()
+        self._process.close()
 
     async def smooth(self, jobs: Sequence[Job], dynamics: Array) -> tuple[list[bytes], float]:
         """The posteriors in their stored form, and the seconds of work that they took."""
-        pool = self._pool
-        try:
-            return await asyncio.get_running_loop().run_in_executor(pool, _smooth, jobs, dynamics.copy())
-        except BrokenProcessPool as error:
-            self._pool = self._start() if pool is self._pool else self._pool
-            raise OSError(
-                "the process that computes trajectories ended, and has been started again"
-            ) from error
+        return await self._process.run(_smooth, jobs, dynamics.copy())
 
     async def catch_up(self) -> float | None:
         """Refreshes the longest-stale posteriors of one partition. Returns the seconds of work, if any."""
@@ -105,7 +74,7 @@ class Smoother:
             seconds += took
             async with self._worker.holding(partition) as is_held:
                 if is_held:
-                    await self._store(partition, jobs, found)
+                    await self._store(partition, name, jobs, found)
         self._worker.limit_memory()
         return seconds
 
@@ -136,9 +105,9 @@ class Smoother:
         return jobs
 
     async def _store(
-        self, partition: Partition, jobs: dict[bytes, Job], found: Sequence[bytes | None]
+        self, partition: Partition, name: str, jobs: dict[bytes, Job], found: Sequence[bytes | None]
     ) -> None:
-        commit, subjects = Commit(), partition.subjects
+        commit, subjects, slots = Commit(), partition.subjects, []
         sequences = subjects.records.heads["sequence"]
         for (field, job), posterior in zip(jobs.items(), found, strict=True):
             if field not in partition.smoothing:
@@ -147,9 +116,12 @@ class Smoother:
                 commit.puts[Table.POSTERIORS][field] = posterior
             del partition.stale[field]
             slot = subjects.slot_of(*names_of(field))
+            slots += [] if slot is None else [slot]
             if slot is not None and sequences.item(slot) == job[0]:
                 commit.drops[Table.STALE].append(field)
             else:
                 partition.stale[field] = None  # to the back of the queue
+        with self._worker.scales.changing():
+            keep_books(self._worker, partition, name, slots, commit)
         await partition.commit(commit)
         self._worker.metrics.posteriors += len(commit.puts[Table.POSTERIORS])

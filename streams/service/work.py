@@ -16,10 +16,12 @@ from ...state.subjects import Subjects, subject_field
 from ..alerts import AlertBook
 from ..events import MAX_RESPONSE_BYTES, InvalidResponseError, Problem, Response
 from ..outputs import Alert, Verdict
+from ..promises import register, view_of
 from ..review.case import Change, Finding
-from ..review.watches import accept
+from ..review.watches import take_acceptance
 from ..step.instrument import Instrument
 from ..step.ledger import FEWEST_PAIRS
+from ..views import history_of
 from .messages import Answer, Command, Fetch, Letters, OpenRun, Topic
 from .metrics import Metrics
 
@@ -105,6 +107,9 @@ class Work:
             return
         elif command.action == "erase":
             self._erase(command, slot, instrument)
+        elif slot is not None and command.action == "promise":
+            self._promise(row, command.due, slot, instrument)
+            return
         elif slot is not None and command.action == "expire":
             if self._subjects.records.heads["sequence"][slot] == command.sequence:
                 self._erase(command, slot, instrument)
@@ -148,17 +153,25 @@ class Work:
         if (alert := self._book.alerts.get(alert_id)) is None:
             self._answer(row, 404, _json.encode(Problem(f"there is no alert {alert_id!r}")))
             return
-        if alert.status == "firing":
-            self._announce([alert := self._book.accept(alert_id)])
-            is_watched = alert.basis in (
-                "stream",
-                "rerun",
-                "errors",
-            ) and not self._book.has_open_regression_like(alert)
-            if is_watched and instrument and slot is not None:
-                accept(instrument.case(self._subjects, slot), alert.skill, alert.basis)
-                self.touched.add(slot)
-        self._answer(row, 200, _json.encode(alert))
+        case = instrument.case(self._subjects, slot) if instrument and slot is not None else None
+        if (accepted := take_acceptance(self._book, alert, case)) is not alert:
+            self._announce([accepted])
+            self.touched.update([case.slot] if case else [])
+            if alert.role == "item" and instrument:
+                self.evidence[alert.scale].append(evidence := Baseline.of_census(instrument.scale).evidence())
+                evidence.cleared = alert.name
+        self._answer(row, 200, _json.encode(accepted))
+
+    def _promise(self, row: int, due: float, slot: int, instrument: Instrument) -> None:
+        scale, baseline = instrument.scale, Baseline.of_census(instrument.scale)
+        try:
+            promise = register(self._subjects, slot, history_of(self._subjects, slot, scale), scale, due)
+        except ValueError as error:
+            self._answer(row, 400, _json.encode(Problem(str(error))))
+        else:
+            self.touched.add(slot)
+            self.evidence[instrument.name].append(baseline.evidence())
+            self._answer(row, 200, _json.encode(view_of(promise)))
 
     def commit(self, number: int, *, with_outbox: bool) -> Commit:
         commit = self._commit

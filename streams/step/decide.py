@@ -42,12 +42,12 @@ def estimate_skills(
     observation: Observation, level: Gaussian, skill_set: int, records: Records, shared: Shared, found: Array
 ) -> None:
     skills, own_skills = shared.skill_sets[skill_set], keyed(records.skills, int(observation.slot))
-    local = local_loading(shared.items[observation.item])
+    local, age = local_loading(shared.items[observation.item]), records.heads[observation.slot].age
     for k in range(skills.size):
         own, ability = find(own_skills, shared.skill_keys[skills.rows[k]]), level
         if own >= 0:
             skill = shared.skill_terms[skills.rows[k]]
-            ability = skill_ability(level, shared.scale_terms[0], skill, own_skills.rows[own], local)
+            ability = skill_ability(level, shared.scale_terms[0], skill, own_skills.rows[own], age, local)
         found[k, 0], found[k, 1] = _rounded(ability.mean, 1e5), _rounded(math.sqrt(ability.variance), 1e5)
 
 

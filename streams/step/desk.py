@@ -25,6 +25,7 @@ class Desk(Record):
 
     row: I32
     candidate: I32
+    readings: I32
     slot: I32  # of the subject that a review is about
     call: Call
 
@@ -50,3 +51,4 @@ class Results(NamedTuple):
     outcomes: Array
     estimates: Array  # (responses, RAT estimates)
     skills: Array  # (responses, MAX_SKILLS, theta and se)
+    readings: Array  # the first `desk.readings` are filled

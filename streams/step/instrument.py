@@ -12,6 +12,7 @@ import numpy as np
 from ...models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
 from ...models.bank import MAX_SKILLS
 from ...models.compiled import Array, with_fixed_types
+from ...models.dynamics.item_change import Reading
 from ...models.dynamics.prior import DAY, TIME
 from ...models.likelihood import SCORE_TYPES
 from ...state.packing import WATCHES
@@ -21,14 +22,17 @@ from ..coupled.advice import advise
 from ..events import Response
 from ..outputs import Decision, SkillEstimate
 from ..review.case import Case, Finding
+from ..review.contamination import credible, review_contamination, review_decontamination
 from ..review.reruns import review_run
 from ..review.versions import review_arrival, review_canary, review_canary_end
 from ..review.watches import review_change, review_confirmation, review_recovery
 from ..settings import ScaleSettings, Settings
 from . import watching
-from .columns import Batch, Outcome, batch_of
-from .company import ALONE, Company, Gathering, has_company
+from .batching import batch_of
+from .columns import Batch, Outcome
+from .company import Company
 from .desk import Desk, Results, Setting
+from .gathering import ALONE, Gathering, has_company
 from .kernel import DONE, REVIEW, run
 from .stock import Stock
 
@@ -44,6 +48,7 @@ class Step:
     responses: Sequence[Response]
     observations: Array
     results: Results
+    readings: Array
     findings: list[Finding]
     evidence: ScaleEvidence | None
 
@@ -106,7 +111,7 @@ class Instrument:
         self._desk = Desk.zeros(1)
         self._desk["rules"] = _rules(self.settings)
         self._desk["id_retention"], self._desk["selects"] = settings.id_retention_days * DAY, selects
-        self._place = self._desk[["row", "candidate"]]
+        self._place = self._desk[["row", "candidate", "readings"]]
         self._stock = Stock(scale, self._desk["rules"][0], self.settings.skill_shares, is_needed=selects)
 
     def step(
@@ -133,6 +138,8 @@ class Instrument:
         if baseline:
             step.evidence = baseline.evidence()
             step.evidence.panel = from_company
+            step.evidence.readings = step.readings.tobytes()
+            step.evidence.false_alarm_rate = self.settings.false_alarm_rate
         return step
 
     def current_decision(
@@ -146,7 +153,8 @@ class Instrument:
 
     def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
         """For a run that no further response will end."""
-        return review_run(self.case(subjects, slot))
+        case = self.case(subjects, slot)
+        return credible(case, review_run(case))
 
     def case(self, subjects: Subjects, slot: int) -> Case:
         return Case(subjects, slot, self.scale, self.settings, time.time())
@@ -165,18 +173,23 @@ class Instrument:
             self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count), company
         )
         estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
-        results, findings = Results(Outcome.zeros(count), estimates, skills), []
-        self._place[0] = (0, 0)
+        results, findings = (
+            Results(Outcome.zeros(count), estimates, skills, np.empty(count, Reading.dtype)),
+            [],
+        )
+        self._place[0] = (0, 0, 0)
         while (stop := _run_kernel(batch, subjects.records, setting, results, now, is_query)) != DONE:
             if stop == REVIEW:
-                findings += self._review(subjects, responses, batch)
+                case = self.case(subjects, int(self._desk["slot"][0]))
+                findings += credible(case, self._review(case, responses, batch))
             else:
                 subjects.double(stop)
-        return Step(self.name, scale, responses, batch.observations, results, findings, None)
+        readings = results.readings[: self._place.item(0)[-1]]
+        return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
 
-    def _review(self, subjects: Subjects, responses: Sequence[Response], batch: Batch) -> list[Finding]:
+    def _review(self, case: Case, responses: Sequence[Response], batch: Batch) -> list[Finding]:
         desk = self._desk[0]
-        case, (reason, row) = self.case(subjects, int(desk["slot"])), desk["call"][["reason", "row"]].item()
+        reason, row = desk["call"][["reason", "row"]].item()
         match reason:
             case watching.RUN_ENDED:
                 return review_run(case)
@@ -187,9 +200,13 @@ class Instrument:
                 return review_canary(case, row)
             case watching.CANARY_ENDED:
                 return review_canary_end(case, row)
+            case watching.CONTAMINATED:
+                return review_contamination(case)
+            case watching.DECONTAMINATED:
+                return review_decontamination(case)
             case watching.CHANGED:
                 return review_change(case, row)
-        watch = subjects.edit(case.slot, WATCHES)[row]
+        watch = case.subjects.edit(case.slot, WATCHES)[row]
         return (review_recovery if reason == watching.RECOVERED else review_confirmation)(case, watch)
 
     def _baseline(self, batch: Batch) -> Baseline:

@@ -1,21 +1,26 @@
 """Takes one new response into its subject's record."""
 
 from ...models.adaptive.catalog import Shared
-from ...models.compiled import subkernel, wide
+from ...models.adaptive.rat import open_window
+from ...models.compiled import Array, subkernel, wide
 from ...models.coupled.terms import Lens
+from ...models.dynamics.contamination import EXPOSED
+from ...models.dynamics.item_change import Reading, logit_of
 from ...models.dynamics.mix import repeats_itself, seldom_repeats, usual
 from ...models.dynamics.prior import Dynamics
+from ...models.dynamics.sites import look_back
 from ...models.dynamics.versions import Version
 from ...models.filter import Terms, local_loading
 from ...models.keyed import find
 from ...models.likelihood import COUNT, TINY, Gaussian, Tilt, tilt
+from ...state.fitted import Fitted
 from ...state.head import Head
-from ...state.scale import Fitted
 from ...state.shelf import Shelf, keyed, touch, touch_from
 from ...state.subjects import Records
 from .columns import Observation, Outcome
 from .coupling import measure_in_company, take_shared_level
 from .desk import Desk, Setting
+from .exposure import kind_of, start_release, watch_exposure
 from .ledger import (
     count_in_run,
     gives_long_runs,
@@ -36,7 +41,7 @@ from .measure import (
     own_skill_row,
     update_terms,
 )
-from .passage import Passage, advance, switch_version
+from .passage import Passage, advance, changes_step, level_of, switch_version
 from .watching import (
     CANARY_ENDED,
     RUN_ENDED,
@@ -50,7 +55,7 @@ from .watching import (
 )
 
 EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
-_KNOWN_VARIANCE = 0.15
+_KNOWN_VARIANCE, _WATCHED_VARIANCE = 0.15, 0.1
 TYPICAL_INFORMATION = 0.2
 _SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
 _RECALIBRATION_VARIANCE = 0.5
@@ -164,7 +169,38 @@ def _follow_edition(head: Head, watches: Shelf, slot: int, edition: int) -> None
 
 
 @subkernel
-def take(observation: Observation, time: float, outcome: Outcome, records: Records, setting: Setting) -> None:
+def _starts_version(head: Head, observation: Observation, records: Records) -> bool:
+    """False for a version that is live beside another, and only takes its turn."""
+    versions = keyed(records.versions, int(observation.slot))
+    row = find(versions, observation.version) if observation.version not in (0, head.version) else -1
+    return row >= 0 and versions.rows[row].stint_responses == 0
+
+
+@subkernel
+def _speaks_of_item(head: Head, terms: Terms, passage: Passage, score_type: int) -> bool:
+    """A first, unaided answer to a known item, which no judge stands between."""
+    is_known = terms.item.key != 0 and terms.item_terms.easiness.variance < _WATCHED_VARIANCE
+    is_plain = not terms.is_joint and head.aided_streak == 0 and score_type != COUNT
+    return is_known and is_plain and terms.own_item.responses == 0 and not passage.is_late
+
+
+@subkernel
+def _travel(head: Head, sites: Shelf, slot: int, time: float, dynamics: Dynamics) -> float:
+    """Sets the level to what the sites say of a time. Returns what practice had added by then."""
+    then = look_back(keyed(sites, slot).rows[: sites.spans[slot].size], time, dynamics)
+    head.terms.level.mean, head.terms.level.variance = then.level
+    return then.practice
+
+
+@subkernel
+def take(
+    observation: Observation,
+    time: float,
+    outcome: Outcome,
+    readings: Array,
+    records: Records,
+    setting: Setting,
+) -> None:
     desk: Desk = setting.desk[0]
     fitted: Fitted = setting.fitted[0]
     slot, shared, rules, dynamics = int(observation.slot), setting.shared, desk.rules, fitted.dynamics
@@ -174,9 +210,13 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
 
     # Time passes.
     axis, sessions, sites = head.axis, head.sessions, keyed(records.sites, slot).rows
+    is_new_release = changes_step(head, observation) or _starts_version(head, observation, records)
     switched = switch_version(head, records.versions, slot, observation.version)
     switched |= take_shared_level(head, setting.company, int(desk.row))
-    passage = advance(head, observation, time, sites[: records.sites.spans[slot].size], dynamics, rules)
+    sites, scale = sites[: records.sites.spans[slot].size], shared.scale_terms[0]
+    if is_new_release:
+        start_release(head)
+    passage = advance(head, observation, time, sites, dynamics, scale, rules)
     if head.axis != axis:
         touch_from(records.sites, slot, 0)
     _follow_edition(head, records.watches, slot, int(fitted.edition))
@@ -188,8 +228,8 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     own_item = own_item_of(records.items, slot, item.key, desk.one_off, dynamics)
     is_error, is_kept = observation.points != observation.points, keeps_results(head, observation, own_item)
     count_in_run(head, own_item, is_kept, time)
+    first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
     if is_kept:
-        first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
         keep_result(records.results, slot, head, observation, item.key, first_skill)
         if run_is_complete(head):
             ask_for(desk.call, RUN_ENDED, 0)
@@ -203,17 +243,23 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
     skill_elapsed = 0.0
     for k in range(skills.size):
         key = shared.skill_keys[skills.rows[k]]
-        desk.own_skill_rows[k], skill_elapsed = own_skill_row(records.skills, slot, key, head, dynamics)
+        desk.own_skill_rows[k], skill_elapsed = own_skill_row(
+            records.skills, slot, key, head, dynamics, scale
+        )
     score_type = int(observation.score_type or item.score_type or rules.score_type)
+    item_terms = shared.item_terms[observation.item]
+    exposure = kind_of(head, own_item, item_terms, is_kept, desk.call.subjects)
     terms = Terms(
         head.terms,
-        shared.scale_terms[0],
+        scale,
         item,
-        shared.item_terms[observation.item],
+        item_terms,
         own_item,
+        head.age,
+        exposure == EXPOSED,
         # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
         (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
-        (skills.size > 0 or not item.supplied) and not is_release(observation),
+        (skills.size > 0 or not item.supplied) and not is_release(observation) and not passage.looks_back,
         observation.is_joint,
         shared.skill_terms,
         skills.rows[: skills.size],
@@ -227,6 +273,10 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
         in_eval_run = _in_eval_run(head, terms, keyed(records.versions, slot).rows[version_row], time)
     is_watched = _is_watched(head, terms, passage, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
+    unlearned = 0.0
+    if passage.looks_back:
+        unlearned = practice_of(head, shared) - _travel(head, records.sites, slot, time, dynamics)
+        head.terms.level.mean -= unlearned
     if len(setting.company.contexts) > 0:
         measured = measure_in_company(head, terms, observation, score_type, records, setting)
     else:
@@ -234,17 +284,29 @@ def take(observation: Observation, time: float, outcome: Outcome, records: Recor
             head, terms, observation, score_type, fitted.noise, Lens(1.0, Gaussian(0.0, 0.0), 1.0)
         )
     outcome.expected = measured.expected
+    if _speaks_of_item(head, terms, passage, score_type):
+        reading: Reading = readings[desk.readings]
+        reading.item, reading.skill, reading.time = item.key, first_skill, time
+        reading.logit, reading.doubt = logit_of(measured.expected) - item.shift, measured.prior.variance
+        reading.share, desk.readings = observation.points / observation.out_of, desk.readings + 1
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
     own_item.last_sequence = head.sequence & 0xFFFFFFFF
-    extend_window(head, measured, passage.starts_afresh or switched, rules)
-    desk.site.position, desk.site.practice = passage.position, practice_of(head, shared)
-    leave_site(head, records.sites, slot, desk.site, measured, dynamics)
+    desk.site.position, desk.site.practice = passage.position, practice_of(head, shared) - unlearned
+    leave_site(head, records.sites, slot, desk.site, measured, dynamics, unlearned)
+    if not passage.looks_back:
+        extend_window(head, measured, passage.starts_afresh or switched, rules)
+    else:
+        _travel(head, records.sites, slot, head.time, dynamics)
+        if not rules.exact_rat:
+            open_window(head.window, level_of(head), False)
 
     if observation.is_joint or head.aided_streak > 0:
         return  # a worker would blame the subject before the other party is seen to move
 
     # It is held against the subject's baseline.
+    if not passage.is_late:
+        watch_exposure(lookout, exposure, measured.on_level, passage.wander)
     _let_scale_settle(head, desk.call.subjects)
     baseline = baseline_of(head, terms)
     residual = tilt(measured.on_ability, baseline)

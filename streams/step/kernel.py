@@ -3,11 +3,12 @@
 import math
 
 from ...models.compiled import kernel, subkernel
+from ...models.dynamics.prior import DAY
+from ...models.items import ONE_OFF
 from ...models.keyed import find
 from ...models.likelihood import Gaussian
 from ...state.head import Head
 from ...state.packing import IDS, ITEMS, OUTPUTS, RESULTS, SITES, SKILLS, VERSIONS, WATCHES
-from ...state.scale import ONE_OFF
 from ...state.shelf import Shelf, append, drop_older_half, keyed, move, reserve, reserve_within, rows_wanted
 from ...state.subjects import Records
 from .columns import ANY_ITEM, Batch, Observation, Outcome
@@ -114,7 +115,9 @@ def run(
                 seen = append(records.ids, slot, observation.id)
                 keyed(records.ids, slot).rows[seen].arrival = int(now)
             head.arrival = int(now)
-            take(observation, time, outcome, records, setting)
+            if abs(time - batch.arrivals[row]) < DAY < head.time - batch.arrivals[row] - DAY:
+                head.time = time  # a clock that was far ahead must not make all that follows late
+            take(observation, time, outcome, results.readings, records, setting)
 
         practice = practice_of(head, shared)
         outcome.sequence, outcome.aided_streak = head.sequence, head.aided_streak

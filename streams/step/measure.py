@@ -8,9 +8,18 @@ from ...models.adaptive.rules import Rules
 from ...models.compiled import subkernel, wide
 from ...models.coupled.terms import Lens
 from ...models.dynamics.mix import blur, follow
-from ...models.dynamics.prior import Dynamics, fade
+from ...models.dynamics.prior import Dynamics, fade, rate_of
 from ...models.dynamics.sites import Site, add_site
-from ...models.filter import ITEM_PRIOR, PRACTICE_LIMIT, OwnItem, OwnSkill, Terms, local_loading, sum_terms
+from ...models.filter import (
+    ITEM_PRIOR,
+    PRACTICE_LIMIT,
+    OwnItem,
+    OwnSkill,
+    ScaleTerms,
+    Terms,
+    local_loading,
+    sum_terms,
+)
 from ...models.items import Noise, expected_share, trial_of
 from ...models.keyed import find
 from ...models.likelihood import Gaussian, Tilt, Trial, integrate_out, tilt
@@ -70,7 +79,9 @@ def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
 
 
 @subkernel
-def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics) -> tuple[int, float]:
+def own_skill_row(
+    skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics, scale: ScaleTerms
+) -> tuple[int, float]:
     """The row of the subject's terms for a skill, brought up to now, and how far its form had to fade."""
     row = find(keyed(skills, slot), key)
     is_new = row < 0
@@ -82,7 +93,8 @@ def own_skill_row(skills: Shelf, slot: int, key: int, head: Head, dynamics: Dyna
         own.baseline.variance = dynamics.skill_offset_variance + dynamics.skill_form_variance
     _tally(head, own, -1.0)
     elapsed = head.form_clock - own.form_clock
-    fade(own.form, dynamics.skill_form_variance, elapsed)
+    in_time = min((head.age - own.age) * rate_of(scale.fading_by_time, dynamics.form_seconds), elapsed)
+    fade(own.form, dynamics.skill_form_variance, elapsed, max(in_time, 0.0))
     own.form_clock = head.form_clock
     touch(skills, slot, row)
     return row, elapsed
@@ -121,7 +133,9 @@ def update_terms(
     seen = Gaussian(
         lens.slope * (logit.mean + offset.mean), lens.slope**2 * (logit.variance + offset.variance)
     )
-    trial = _through(lens, trial, offset)
+    trial = _through(
+        Lens(lens.slope, lens.offset, 0.0 if terms.item.withheld else lens.weight), trial, offset
+    )
     found = tilt(trial, logit)
     sum_terms(terms, found)
     return Measurement(
@@ -166,6 +180,7 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
     if own_item.responses == 0:
         own_item.first_share = round(255 * observation.points / observation.out_of)
     own_item.responses = min(own_item.responses + 1, 0xFFFF)
+    own_item.age = head.age
     own_item.attempts = min(own_item.attempts + teaches, PRACTICE_LIMIT)
 
     practice = 0.0
@@ -173,7 +188,7 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
         own = terms.own_skills[terms.own_skill_rows[k]]
         terms.skills[terms.skill_rows[k]].responses += 1
         before = own.responses * math.log1p(own.attempts)
-        own.responses += 1
+        own.responses, own.age = own.responses + 1, head.age
         own.attempts = min(own.attempts + teaches, PRACTICE_LIMIT)
         own.in_session = min(own.in_session + 1, 0xFFFF) if own.session == head.sessions & 0xFFFF else 1
         own.session = head.sessions & 0xFFFF
@@ -195,12 +210,22 @@ def extend_window(head: Head, measured: Measurement, starts_afresh: bool, rules:
 
 @subkernel
 def leave_site(
-    head: Head, sites: Shelf, slot: int, new: Site, measured: Measurement, dynamics: Dynamics
+    head: Head,
+    sites: Shelf,
+    slot: int,
+    new: Site,
+    measured: Measurement,
+    dynamics: Dynamics,
+    unlearned: float,
 ) -> None:
-    """Keeps what the response said about the level: the posterior divided by the prior."""
+    """Keeps what the response said about the level: the posterior divided by the prior.
+
+    `unlearned` is the practice that a late response was credited with, and did not have at its own time.
+    """
     prior, found = measured.prior, measured.tilt
     kept = 1.0 - prior.variance * found.curvature
     new.precision, new.shift = found.curvature / kept, (found.gradient + prior.mean * found.curvature) / kept
+    new.shift += new.precision * unlearned
     new.responses, new.jump, head.jump = 1.0, head.jump, 0.0
     new.blur = blur(head.repeats, head.terms.level.variance)
     span, rows = sites.spans[slot], keyed(sites, slot).rows

@@ -6,7 +6,18 @@ from typing import NamedTuple
 from ...models.adaptive.rat import open_window
 from ...models.adaptive.rules import Rules
 from ...models.compiled import Array, subkernel, wide
-from ...models.dynamics.prior import ORDER, STEP, TIME, Dynamics, fade, wander_along, wander_with_practice
+from ...models.dynamics.contamination import start_contrast
+from ...models.dynamics.prior import (
+    ORDER,
+    STEP,
+    TIME,
+    Dynamics,
+    fade,
+    rate_of,
+    wander_along,
+    wander_with_practice,
+)
+from ...models.filter import ScaleTerms
 from ...models.keyed import find
 from ...models.likelihood import Gaussian
 from ...state.head import Head
@@ -15,12 +26,15 @@ from .columns import Observation
 from .ledger import is_release
 
 FORM_PER_RELEASE = 2.0  # a model's forms last as long as its version or step does
+_SECONDS_PER_RESPONSE = 15.0  # added to a subject's age, so that a log with no times forgets too
 
 
 class Passage(NamedTuple):
     position: float  # of the response, on the subject's axis
     starts_afresh: bool  # earlier responses no longer speak of the same ability
     is_late: bool
+    looks_back: bool  # it is measured against the level at its own time, and changes no session or form
+    wander: float
     is_simultaneous: bool  # it states the same time as the one before
 
 
@@ -35,6 +49,7 @@ def begin(head: Head, dynamics: Dynamics, rules: Rules, edition: int) -> None:
     head.terms.form.variance = dynamics.form_variance
     head.time = head.step = head.last_step = math.nan
     head.edition = edition
+    start_contrast(head.contrast, level_of(head))
     open_window(head.window, level_of(head), rules.exact_rat)
 
 
@@ -76,13 +91,22 @@ def _take_axis(head: Head, axis: int, position: float, sites: Array) -> None:
 
 @subkernel
 def advance(
-    head: Head, observation: Observation, time: float, sites: Array, dynamics: Dynamics, rules: Rules
+    head: Head,
+    observation: Observation,
+    time: float,
+    sites: Array,
+    dynamics: Dynamics,
+    scale: ScaleTerms,
+    rules: Rules,
 ) -> Passage:
     """Brings a subject's beliefs up to the moment of a response. A comparison with NaN is false."""
     step = observation.step
     axis = STEP if step == step else TIME if time == time else ORDER
     if axis > head.axis:
         _take_axis(head, axis, step if axis == STEP else time, sites)
+
+    if head.axis == TIME and head.time - time > rules.session_gap and not is_release(observation):
+        return Passage(time, False, True, True, 0.0, False)
 
     new_session = opens_session(head, observation, time, rules)
     if new_session:
@@ -94,14 +118,16 @@ def advance(
     wander = wander_with_practice(dynamics, max(head.sequence - 1, 0), head.sequence)
     if is_release(observation):
         wander += wander_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
-        elapsed = FORM_PER_RELEASE * new_step
+        elapsed, in_time = FORM_PER_RELEASE * new_step, 0.0
     else:
-        elapsed = 1.0 / dynamics.form_responses + waited / dynamics.form_seconds
+        in_time = waited * rate_of(scale.fading_by_time, dynamics.form_seconds)
+        elapsed = in_time + rate_of(scale.fading_by_responses, dynamics.form_responses)
+        head.age += waited + _SECONDS_PER_RESPONSE
     if head.axis == TIME:
         wander += wander_along(dynamics, TIME, 0.0, waited)
     head.terms.level.variance += wander
     head.form_clock += elapsed
-    fade(head.terms.form, dynamics.form_variance, elapsed)
+    fade(head.terms.form, dynamics.form_variance, elapsed, in_time)
 
     if time == time and not time < head.time:
         head.time = time
@@ -110,4 +136,4 @@ def advance(
     position = wide(head.sequence + 1)
     if head.axis != ORDER:
         position = head.last_step if head.axis == STEP else time if time == time else head.time
-    return Passage(position, new_session or new_step, is_late, is_simultaneous)
+    return Passage(position, new_session or new_step, is_late, False, wander, is_simultaneous)

@@ -7,8 +7,9 @@ import numpy as np
 from ...models.adaptive.catalog import Area, Catalog, arrange, describe_all
 from ...models.adaptive.criteria import Offer
 from ...models.compiled import Array
+from ...models.items import ONE_OFF
 from ...state.format import key_of
-from ...state.scale import ONE_OFF, Scale
+from ...state.scale import Scale
 
 # A listed item is new, and served only now and then, until its easiness has a variance below this.
 # That takes some 500 responses, which its slope needs.
@@ -37,6 +38,7 @@ class Stock:
         self._items, self._has_bank = len(scale.items), scale.bank_version > 0
         listed = np.flatnonzero(scale.fixed["listed"])
         rows = listed if self._has_bank else np.arange(ONE_OFF + 1, self._items)
+        rows = rows[~scale.fixed["withheld"][rows]]
         supplied = scale.fixed["supplied"][rows]
         is_new = (scale.items.terms["easiness"]["variance"][rows] > _CALIBRATED_VARIANCE) & supplied.any()
         offers = Offer.zeros(len(rows))

@@ -13,6 +13,7 @@ from ...state.head import ERRORS, WHOLE, Head
 from ...state.shelf import Shelf, append, keyed, touch
 
 NOTHING, CHANGED, RECOVERED, CONFIRMED, RUN_ENDED, VERSION_ARRIVED, CANARY_DIFFERS, CANARY_ENDED = range(8)
+CONTAMINATED, DECONTAMINATED = range(8, 10)
 
 FIRST_RESPONSES = 24  # before these a baseline is too vague to depart from, and no watch is kept
 RECOVERED_SHARE = 0.65

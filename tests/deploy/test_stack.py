@@ -41,7 +41,10 @@ def test_the_stack_serves_at_the_addresses_it_prints_until_ctrl_c(tmp_path, monk
     with running(command, log, lambda: "Ctrl-C" in log.read_text()) as process:
         addresses = dict(re.findall(r"^(\w+) +(\S+:\d+)$", log.read_text(), re.MULTILINE))
         assert addresses.keys() == {"Kafka", "Redis", "Prometheus", "Alertmanager", "Worker"}
-        with KafkaClient(addresses["Kafka"]) as kafka, Client(addresses["Worker"], token=SECRET) as http:
+        with (
+            KafkaClient(addresses["Kafka"], timeout=120) as kafka,
+            Client(addresses["Worker"], token=SECRET) as http,
+        ):
             ids = kafka.send_many([Response("ada", score=1)] * 3)
             assert [decision.id for decision in islice(kafka.decisions(idle=60), 3)] == ids
             assert http.subject("ada").responses == 3

@@ -92,13 +92,14 @@ def test_a_long_history_keeps_its_shape_in_a_bounded_list():
     assert np.mean(np.abs(mean - abilities[((times - START) / DAY).astype(int)]) < 2 * sd) > 0.8
 
 
-def test_a_forecast_keeps_the_mean_and_widens():
+def test_a_forecast_starts_where_the_trajectory_ends_and_widens():
     bank, responses = sittings(np.zeros(3), 20, seed=4)
     engine, end = Engine(bank), responses[-1].time
     engine.respond_many(responses)
     found = engine.trajectory("s", forecast=[end, end + 10 * DAY, end + 100 * DAY])
-    assert {point.mean for point in found.forecast} == {found.points[-1].mean}
-    assert found.points[-1].sd == found.forecast[0].sd < found.forecast[1].sd < found.forecast[2].sd
+    assert found.forecast[0].mean == pytest.approx(found.points[-1].mean, abs=0.1)
+    assert found.forecast[0].sd == pytest.approx(found.points[-1].sd, rel=0.3)
+    assert found.forecast[0].sd < found.forecast[1].sd < found.forecast[2].sd
     with pytest.raises(ValueError, match="not after the last time"):
         engine.trajectory("s", forecast=[START])
 

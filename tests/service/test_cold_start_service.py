@@ -23,3 +23,10 @@ def test_every_worker_serves_new_items_from_what_the_scale_has_learned(service):
     until(lambda: first.responses_by_item()["short"] == 150)
     later = parse_bank(first.client.export_bank())
     assert later.b[-2] > one.b[-2] + 0.3 and later.is_predicted[-2]
+
+
+def test_a_bank_in_the_settings_is_predicted_before_the_first_response(embedded):
+    rows = "".join(f"q{n},{b:.3f},{round(2 * b + 4)}\n" for n, b in enumerate(DIFFICULTIES))
+    embedded.bank.write_text(f"item,b,steps\n{rows}long,,7\n")
+    bank = parse_bank(embedded.start(bank=embedded.bank).client.export_bank())
+    assert bank.is_predicted[-1] and 1.2 < bank.b[-1] < 1.8

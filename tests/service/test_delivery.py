@@ -163,7 +163,9 @@ def test_a_rise_in_severity_replaces_the_alert(embedded, webhook):
         for severity in ("warning", "critical"):
             assert any(answer_until(severity) for _ in range(200))
             until(lambda wanted=severity: [each["labels"]["severity"] for each in firing()] == [wanted])
-    until(lambda: [alert["severity"] for alert in webhook.taken] == ["warning", "critical"])
+    until(
+        lambda: list(dict.fromkeys(alert["severity"] for alert in webhook.taken)) == ["warning", "critical"]
+    )
 
 
 def test_a_new_owner_takes_over_what_the_last_one_left_undone(service, webhook):

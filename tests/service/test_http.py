@@ -5,7 +5,7 @@ import io
 import json
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
-from urllib.parse import quote, urlencode
+from urllib.parse import quote
 
 import numpy as np
 import pytest
@@ -14,7 +14,7 @@ from openapi_spec_validator import validate
 from ogive.state.loading import StoredPosterior
 from ogive.streams import Engine, RefusedError, Response
 from ogive.streams.events import MAX_REQUEST_BYTES, MAX_RESPONSE_BYTES, MAX_RESPONSES_PER_REQUEST
-from tests.service.harness import BANK, Service, answers, collapse, spell, until
+from tests.service.harness import BANK, PATIENCE, Service, answers, collapse, spell, until
 
 
 @pytest.fixture(scope="module", params=["embedded", "kafka", "kafka, through a worker that owns nothing"])
@@ -228,10 +228,10 @@ def test_alerts_are_listed_accepted_and_shown(running, worker, client, scale):
     assert (accepted.status, client.accept(alert.id)) == ("accepted", accepted)
     assert (client.alerts(scale, "firing"), client.alerts(scale, "accepted")) == ([], [accepted])
     if running[0].hosts:
-        published = (each for each in running[0].kafka.alerts(idle=30) if each.id == alert.id)
+        published = (each for each in running[0].kafka.alerts(idle=PATIENCE) if each.id == alert.id)
         assert alert in iter(lambda: next(published), accepted)
 
-    page = worker.request("GET", f"/?{urlencode({'scale': scale, 'subject': name})}").data.decode()
+    page = worker.request("GET", "/" + alert.url.split("/", 3)[3]).data.decode()
     assert f'id="alert-{alert.id}"' in page
     assert "&lt;b&gt;gpt" in page
     assert name not in page

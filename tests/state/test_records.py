@@ -12,16 +12,18 @@ from numba import njit
 from ogive.models.coupled.cells import Cell
 from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
 from ogive.models.coupled.verdicts import JointPoint
+from ogive.models.dynamics.item_change import Crowd, ItemWatch, Reading
 from ogive.models.dynamics.prior import DAY
 from ogive.models.dynamics.trajectory import Point
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
 from ogive.models.items import Item
 from ogive.state.banking import as_bank, load_bank
 from ogive.state.census import Census, mean_ability
+from ogive.state.fitted import Fitted
 from ogive.state.format import FORMAT_VERSION, key_of
 from ogive.state.head import Head
 from ogive.state.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
-from ogive.state.scale import Fitted, Scale
+from ogive.state.scale import Scale
 from ogive.state.shelf import PAGE_ROWS, drop_older_half
 from ogive.state.subjects import Subjects, subject_field
 from ogive.streams import Response
@@ -170,30 +172,34 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
 
 
 STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, Census
-STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint
+STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemWatch
 LAYOUTS = {
     1: {
-        "Head": 1316801792,
-        "OwnItem": 1241193642,
-        "OwnSkill": 3348274364,
+        "Head": 987620360,
+        "OwnItem": 2161687378,
+        "OwnSkill": 3348480648,
         "SeenId": 4162701131,
         "Site": 3211670273,
         "Watch": 737059364,
         "Version": 322513597,
         "Result": 1332846155,
         "Output": 1156684203,
+        "Promise": 2288518859,
         "Point": 2431403034,
-        "Item": 1226437951,
+        "Item": 1740661635,
         "ItemTerms": 3677573017,
         "SkillTerms": 2568049379,
-        "ScaleTerms": 1422992646,
-        "Fitted": 3817125918,
-        "Census": 1770725270,
+        "ScaleTerms": 3694053123,
+        "Fitted": 4046081993,
+        "Census": 733678009,
         "Cell": 1137213540,
         "JudgeTerms": 2539914831,
         "TutorTerms": 1963095097,
         "ContenderTerms": 1085929040,
         "JointPoint": 337974292,
+        "Reading": 1704857241,
+        "Crowd": 799033498,
+        "ItemWatch": 3642030424,
     },
 }
 

@@ -149,3 +149,17 @@ def test_the_command_names_what_is_wrong(tmp_path, known, options, message):
     write_bank(Bank.of(NAMES, b=np.where(np.arange(ITEMS) < known, TRUTH, np.nan)), tmp_path / "items.csv")
     result = run(tmp_path / "items.csv", "--out", tmp_path / "bank.csv", *options)
     assert result.exit_code == 2 and message in result.output
+
+
+def test_a_judged_answer_meets_the_same_prior():
+    engine = Engine(Bank.of(["new"], b=3.0, b_sd=0.2, a_sd=0.1))
+    step = engine.step("default", [Response("s", 0, "new", judge="j")], np.array([np.nan]))
+    assert step.results.outcomes["expected"][0] < 0.25
+
+
+def test_an_engine_predicts_new_items_as_it_loads_a_bank():
+    assert Engine(bank_of()).bank().is_predicted.tolist() == IS_NEW.tolist()
+    engine = Engine()
+    engine.respond_many(answers(100, range(KNOWN)))
+    engine.load_bank(Bank.of(NAMES, features={"steps": STEPS}))
+    assert engine.bank().is_predicted.sum() == ITEMS - KNOWN

@@ -1,0 +1,124 @@
+"""One subject's future: a mixture over the scale's plausible laws, weighted by how well each fits it."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from ..compiled import Array
+from .outlook import plausible_laws
+from .trajectory import History
+from .trend import (
+    State,
+    experience_of,
+    first_passages,
+    follow,
+    move_all,
+    place_on,
+    position_at,
+    slowed,
+    stops_of,
+)
+
+COVERAGE = 0.9
+# Nothing is known of spans much longer than the histories. Past so many, the clock runs logarithmically.
+_KNOWN_UNITS = 3.0
+_PATHS, _STEPS = 400, 60
+_LUCK = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
+
+
+class Spread(NamedTuple):
+    """Gaussians of shape (laws, positions), with a weight for each law."""
+
+    weights: Array
+    means: Array
+    variances: Array
+
+    @property
+    def mean(self) -> Array:
+        return np.asarray(self.weights @ self.means)
+
+    @property
+    def sd(self) -> Array:
+        return np.asarray(np.sqrt(self.weights @ (self.variances + (self.means - self.mean) ** 2)))
+
+    def quantile(self, level: float) -> Array:
+        """Newton's method on the probit scale, where a mixture is nearly straight."""
+        sds, found = np.sqrt(self.variances), self.mean + ndtri(level) * self.sd
+        for _ in range(4):
+            z = (found - self.means) / sds
+            probit, density = ndtri(self.weights @ ndtr(z)), self.weights @ (np.exp(-z * z / 2) / sds)
+            found = found + np.clip(
+                (ndtri(level) - probit) * np.exp(-probit * probit / 2) / density, -self.sd / 2, self.sd / 2
+            )
+        return np.asarray(found)
+
+
+class Future:
+    """It takes the subject to go on as it has, and to give at most as many responses again."""
+
+    def __init__(self, history: History, outlook: Any) -> None:
+        self.axis, self.now = history.axis, float(history.sites["position"][-1])
+        self._laws, self._unit = plausible_laws(outlook, history)
+        stops = stops_of([history], self._unit)
+        log_densities, self._states = follow(self._laws, stops)
+        log_weights = log_densities.sum(axis=1)
+        weights = np.exp(log_weights - log_weights.max())
+        self._weights = weights / weights.sum()
+        self._states[:, State._fields.index("level_variance")] += history.sites["blur"][-1]
+        self._span = max(float(stops["du"].sum()), 1e-9)
+        self._responses = float(history.sites["responses"].sum())
+
+    @property
+    def nugget(self) -> float:
+        return float(self._weights @ self._laws["nugget"])
+
+    @property
+    def horizon(self) -> float:
+        """The furthest position of which the scale's histories say much."""
+        return self._position(_KNOWN_UNITS)
+
+    @property
+    def usual_positions(self) -> list[float]:
+        return [self._position(du) for du in (0.25, 0.5, 0.75, 1.0)]
+
+    def at(self, positions: Array) -> Spread:
+        du = (place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
+        far = _KNOWN_UNITS * (1 + np.log(np.maximum(du / _KNOWN_UNITS, 1)))
+        ahead = self._moved(self._states, self._span, np.minimum(du, far), self._practice(du))
+        return Spread(self._weights, ahead.level, ahead.level_variance)  # type: ignore[arg-type]
+
+    def covariance(self, positions: Array) -> Array:
+        """Of ability at rising positions, under the likeliest law."""
+        best = int(self._weights.argmax())
+        du = (place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
+        ahead = self._moved(self._states, self._span, du, self._practice(du))
+        variance, with_slope = np.array([ahead.level_variance, ahead.covariance])[:, best]
+        persistence, earlier = self._laws["persistence"][best], np.minimum.outer(*2 * [np.arange(len(du))])
+        du = slowed(self._laws["slowing"][best], np.array(self._span), du)
+        reach = -persistence * np.expm1(-np.abs(np.subtract.outer(du, du)) / persistence)
+        return np.asarray(variance[earlier] + reach * with_slope[earlier])
+
+    def arrivals(self, goal: float) -> Array:
+        """Where each of many simulated paths first reaches the goal; infinity if not within the horizon."""
+        law = np.searchsorted(np.cumsum(self._weights), (np.arange(_PATHS) + 0.5) / _PATHS)
+        du, steps = _KNOWN_UNITS * np.linspace(0, 1, _STEPS + 1) ** 2, np.empty(_PATHS, np.int64)
+        first_passages(
+            self._laws[law], self._states[law], self._span + du, self._practice(du), goal, _LUCK, steps
+        )
+        return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
+
+    def _position(self, du: float) -> float:
+        return position_at(self.axis, float(place_on(self.axis, np.array(self.now)) + du * self._unit))
+
+    def _practice(self, du: Array) -> Array:
+        counts = self._responses * (1 + np.minimum(du / self._span, 1))
+        return np.asarray(
+            experience_of(self.axis, counts) - experience_of(self.axis, np.array(self._responses))
+        )
+
+    def _moved(self, states: Array, start: Array | float, du: Array, dr: Array) -> State:
+        """Each field has shape (laws, moves)."""
+        ahead = np.empty((len(states), len(du), len(State._fields)))
+        move_all(self._laws, states, start + np.zeros(len(du)), du, dr, ahead)
+        return State(*np.moveaxis(ahead, -1, 0))

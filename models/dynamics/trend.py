@@ -1,0 +1,194 @@
+"""How ability moves on a scale: a random walk with a trend that fades, seen through sites.
+
+With u a subject's place on its axis and r the logarithm of its responses so far,
+
+    dθ = slope du + gain dr + noise of variance (wander du + practice_wander dr)
+    d slope = -slope du / persistence + noise that keeps its variance at `slope_variance`
+
+A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each site is off
+by a noise of variance `nugget`. Learning curves flatten, so u itself runs slower by exp(-slowing u).
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from ..compiled import F64, Array, Flag, Record, kernel, subkernel
+from ..likelihood import Numbers
+from .prior import EARLY_RESPONSES, STEP
+from .trajectory import History
+
+_WARM_UP_STEPS = 1000.0
+
+
+class Law(Record):
+    start: F64
+    drift: F64
+    gain: F64
+    start_variance: F64
+    slope_variance: F64
+    persistence: F64
+    wander: F64
+    practice_wander: F64
+    nugget: F64
+    slowing: F64
+
+
+class Stop(Record):
+    """A site, and the way to it from the one before."""
+
+    is_first: Flag
+    u: F64  # from the subject's first site
+    du: F64
+    dr: F64
+    jump: F64
+    precision: F64
+    shift: F64
+
+
+class State(NamedTuple):
+    level: float
+    slope: float
+    level_variance: float
+    covariance: float
+    slope_variance: float
+
+
+def place_on(axis: int, position: Array) -> Array:
+    """Training gains by factors of steps, so that axis soon becomes logarithmic."""
+    return np.asarray(np.log1p(position / _WARM_UP_STEPS) if axis == STEP else position, np.float64)
+
+
+def position_at(axis: int, place: float) -> float:
+    return _WARM_UP_STEPS * math.expm1(place) if axis == STEP else place
+
+
+def experience_of(axis: int, responses: Array) -> Array:
+    """A checkpoint learns nothing from being evaluated."""
+    return np.asarray(np.log(responses + EARLY_RESPONSES) * (axis != STEP))
+
+
+def stops_of(histories: list[History], unit: float, *, with_practice: bool = True) -> Array:
+    """The sites of subjects on one axis, end to end, as evidence on ability, or else on the level alone."""
+    axis, sizes = histories[0].axis, np.array([len(history.sites) for history in histories])
+    sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
+    firsts, counts = np.cumsum(sizes) - sizes, sites["responses"].astype(np.float64)
+    before = np.cumsum(counts) - counts
+    experience = experience_of(axis, before - np.repeat(before[firsts], sizes) + counts / 2)
+
+    stops = Stop.zeros(len(sites))
+    stops["du"][1:], stops["dr"][1:] = np.diff(place_on(axis, sites["position"])) / unit, np.diff(experience)
+    stops["is_first"][firsts], stops["du"][firsts], stops["dr"][firsts] = True, 0.0, 0.0
+    stops["u"] = np.cumsum(stops["du"])
+    stops["u"] -= np.repeat(stops["u"][firsts], sizes)
+    stops["jump"], stops["precision"] = sites["jump"], np.maximum(sites["precision"], 0.0)
+    stops["shift"] = sites["shift"] + stops["precision"] * sites["practice"] * with_practice
+    return stops
+
+
+@subkernel
+def slowed(slowing: Numbers, start: Numbers, du: Numbers) -> Numbers:
+    return -np.exp(-slowing * start) * np.expm1(-slowing * du) / slowing  # type: ignore[no-any-return]
+
+
+@subkernel
+def moved(state: State, law: Law, start: float, du: float, dr: float) -> State:
+    if du == 0.0:
+        return State(
+            state.level + law.gain * dr, state[1], state[2] + law.practice_wander * dr, state[3], state[4]
+        )
+    du = slowed(law.slowing, start, du)
+    x = du / law.persistence
+    lost = -math.expm1(-x)
+    kept, reach = 1.0 - lost, law.persistence * lost
+    bend = 2.0 * x**3 / 3.0 if x < 1e-3 else 2.0 * (x - lost) - lost * lost  # the second would cancel
+    noise = law.slope_variance * law.persistence**2 * bend + law.wander * du + law.practice_wander * dr
+    covariance = state.covariance + reach * state.slope_variance
+    return State(
+        state.level + reach * state.slope + law.gain * dr,
+        kept * state.slope,
+        state.level_variance + reach * (state.covariance + covariance) + noise,
+        kept * covariance + law.slope_variance * reach * lost,
+        kept * kept * (state.slope_variance - law.slope_variance) + law.slope_variance,
+    )
+
+
+@subkernel
+def _after(state: State, law: Law, stop: Stop) -> tuple[State, float]:
+    """One Kalman step, and the log of the site's predictive density, up to a constant."""
+    if stop.is_first:
+        state = State(law.start, law.drift, law.start_variance, 0.0, law.slope_variance)
+    level, slope, variance, covariance, slope_variance = moved(state, law, stop.u - stop.du, stop.du, stop.dr)
+    variance += stop.jump
+    spread, precision, shift = variance + law.nugget, stop.precision, stop.shift
+    narrowing = 1.0 + spread * precision
+    gradient, curvature = (shift - precision * level) / narrowing, precision / narrowing
+    fit = (spread * shift * shift + level * (2.0 * shift - precision * level)) / narrowing
+    after = State(
+        level + variance * gradient,
+        slope + covariance * gradient,
+        variance - variance * variance * curvature,
+        covariance - variance * covariance * curvature,
+        slope_variance - covariance * covariance * curvature,
+    )
+    return after, 0.5 * (fit - math.log(narrowing))
+
+
+@kernel
+def follow_stops(laws: Array, stops: Array, log_densities: Array, ends: Array) -> None:
+    """Fills in `log_densities` (laws, stops) and `ends` (laws, 5), the state after the last stop."""
+    for number in range(len(laws)):
+        state = State(0.0, 0.0, 0.0, 0.0, 0.0)
+        for row in range(len(stops)):
+            state, log_densities[number, row] = _after(state, laws[number], stops[row])
+        for field in range(5):
+            ends[number, field] = state[field]
+
+
+@kernel
+def move_all(laws: Array, states: Array, starts: Array, du: Array, dr: Array, ahead: Array) -> None:
+    """Fills in `ahead` (laws, places, 5): each law's state after each move."""
+    for number in range(len(laws)):
+        own = states[number]
+        for place in range(len(du)):
+            state = moved(
+                State(own[0], own[1], own[2], own[3], own[4]),
+                laws[number],
+                starts[place],
+                du[place],
+                dr[place],
+            )
+            for field in range(5):
+                ahead[number, place, field] = state[field]
+
+
+@subkernel
+def _drawn(state: State, luck: Array) -> State:
+    sd = math.sqrt(state.level_variance)
+    lean = state.covariance / (sd + 1e-150)
+    rest = math.sqrt(max(state.slope_variance - lean * lean, 0.0))
+    return State(state.level + sd * luck[0], state.slope + lean * luck[0] + rest * luck[1], 0.0, 0.0, 0.0)
+
+
+@kernel
+def first_passages(
+    laws: Array, states: Array, u: Array, r: Array, goal: float, luck: Array, steps: Array
+) -> None:
+    """For a path under each law, fills in the first place of `u` at which it is at the goal, or `len(u)`.
+
+    `luck` holds standard normal draws, of shape (paths, places, 2).
+    """
+    for path in range(len(laws)):
+        own, step = states[path], 0
+        state = _drawn(State(own[0], own[1], own[2], own[3], own[4]), luck[path, 0])
+        while state.level < goal and step + 1 < len(u):
+            state = moved(state, laws[path], u[step], u[step + 1] - u[step], r[step + 1] - r[step])
+            state, step = _drawn(state, luck[path, step + 1]), step + 1
+        steps[path] = step + (state.level < goal)
+
+
+def follow(laws: Array, stops: Array) -> tuple[Array, Array]:
+    log_densities, ends = np.empty((len(laws), len(stops))), np.empty((len(laws), len(State._fields)))
+    follow_stops(laws, stops, log_densities, ends)
+    return log_densities, ends

@@ -1,0 +1,48 @@
+"""Refits how a scale's subjects change, on a sample of their histories, as its responses grow."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from ..models.dynamics.outlook import fit_outlook, fit_wander
+from ..models.dynamics.trajectory import History
+from .scale import Scale
+
+SAMPLE_SUBJECTS = 2000
+_SAMPLE_SITES = 30_000
+FIRST_FIT = 100
+_FEWEST_FOR_THE_FILTER = 400  # sites; on fewer, one subject's luck would set how all are followed
+
+
+class DynamicsFit(NamedTuple):
+    wander: dict[str, float]
+    outlooks: dict[int, Any]  # by axis
+
+
+def is_due(scale: Scale) -> bool:
+    return scale.responses >= max(1.5 * int(scale.fitted["dynamics_at"][0]), FIRST_FIT)
+
+
+def fit(histories: Iterable[History], *, wander: bool = True, outlooks: bool = True) -> DynamicsFit:
+    by_axis: dict[int, list[History]] = {}
+    sites = 0
+    for history in histories:
+        if len(history.sites):
+            by_axis.setdefault(history.axis, []).append(history)
+        if (sites := sites + len(history.sites)) >= _SAMPLE_SITES:
+            break
+    found = DynamicsFit({}, {})
+    for axis, own in sorted(
+        by_axis.items(), key=lambda entry: len(entry[1])
+    ):  # the commonest has the last word
+        if wander and sum(len(history.sites) - 1 for history in own) >= _FEWEST_FOR_THE_FILTER:
+            found.wander.update(fit_wander(own))
+        if outlooks:
+            found.outlooks[axis] = fit_outlook(own)
+    return found
+
+
+def adopt(scale: Scale, found: DynamicsFit) -> None:
+    for name, variance in found.wander.items():
+        scale.fitted["dynamics"][name] = variance
+    for axis, outlook in found.outlooks.items():
+        scale.fitted["outlooks"][0, axis] = outlook

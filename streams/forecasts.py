@@ -1,0 +1,167 @@
+"""A subject's future as users read it: ability, expected score, the way to a goal, and when to measure."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..models.compiled import Array, kernel
+from ..models.dynamics.forecast import COVERAGE, Future
+from ..models.dynamics.prior import AXES, DAY, STEP, TIME
+from ..models.dynamics.sites import Site
+from ..models.dynamics.trajectory import History, Posterior
+from ..models.items import ONE_OFF, Noise, expected_share
+from ..models.learning.schedule import Prior, recommend
+from ..models.likelihood import Gaussian
+from ..state.scale import Scale
+from .events import unix_seconds
+from .outputs import Forecast, ForecastPoint, Goal, Plan, Sitting
+
+MAX_POSITIONS = 1000
+_TAILS = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
+_ABILITIES = np.linspace(-10, 10, 101)
+_ITEMS_AVERAGED, _FEWEST_RESULTS = 1000, 30
+_NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
+_SECONDS = {"s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY, "w": 7 * DAY, "y": 365.25 * DAY}
+_DURATION = re.compile(rf"\s*(\d+\.?\d*(?:e\d+)?)\s*({'|'.join(_SECONDS)})?\s*")
+
+
+def history_behind(posterior: Posterior, axis: int) -> History:
+    """For a subject that the joint solve follows: where it began, and where it is now."""
+    if not len(posterior.points):
+        return History(Site.zeros(0), axis)
+    sites, (last, mean, sd) = Site.zeros(2), posterior.points[-1].item()
+    sites["position"], sites["responses"] = (posterior.points["position"][0], last), 1
+    sites[-1]["jump"], sites[-1]["precision"], sites[-1]["shift"] = 1e4, sd**-2, mean * sd**-2
+    return History(sites, axis)
+
+
+def future_of(history: History, scale: Scale) -> Future:
+    if not len(history.sites):
+        raise ValueError("a forecast needs at least one scored response")
+    return Future(history, scale.fitted["outlooks"][0, history.axis])
+
+
+def positions_of(future: Future, at: Sequence[float | str], ahead: Sequence[float | str]) -> list[float]:
+    """`at` holds places on the subject's axis, and `ahead` distances from its last response."""
+    found = [_place(future, each) for each in at] + [future.now + _distance(future, each) for each in ahead]
+    if len(found) > MAX_POSITIONS:
+        raise ValueError(f"a forecast may have {MAX_POSITIONS:,} points")
+    if early := [each for each in found if not future.now <= each < math.inf]:
+        raise ValueError(
+            f"a forecast at {early[0]:.15g} is not after the last {AXES[future.axis]}, {future.now:.15g}"
+        )
+    return found
+
+
+def _place(future: Future, at: float | str) -> float:
+    try:
+        return unix_seconds(at) if future.axis == TIME else float(at)
+    except ValueError:
+        wanted = (
+            "ISO 8601 or Unix seconds"
+            if future.axis == TIME
+            else f"a number, on the {AXES[future.axis]} axis"
+        )
+        raise ValueError(f"`at` is {str(at)[:40]!r}, and must be {wanted}") from None
+
+
+def _distance(future: Future, ahead: float | str) -> float:
+    if not isinstance(ahead, str):
+        return ahead
+    found = _DURATION.fullmatch(ahead)
+    if not found or (found[2] and future.axis != TIME):
+        wanted = f"a number with one of {', '.join(_SECONDS)}"
+        if future.axis != TIME:
+            wanted = f"a number, since the subject's axis is {AXES[future.axis]}"
+        raise ValueError(f"`ahead` is {ahead[:40]!r}, and must be {wanted}")
+    return float(found[1]) * _SECONDS[found[2] or "s"]
+
+
+@kernel
+def _add_shares(shares: Array, items: Array, noise: Noise, logits: Array, variances: Array) -> None:
+    for row in range(len(items)):
+        for place, logit in enumerate(logits[row]):
+            shares[place] += expected_share(items[row], noise, Gaussian(logit, variances[row]))
+
+
+def score_curve(scale: Scale) -> Array:
+    """The expected share at each of `_ABILITIES`: over the bank, or else the items as they are asked."""
+    fixed, terms, fitted = scale.fixed[: len(scale.items)], scale.items.terms, scale.fitted[0]
+    counts = np.cumsum(fixed["listed"] if fixed["listed"].any() else terms["responses"][: len(fixed)])
+    rows = np.searchsorted(counts, (np.arange(_ITEMS_AVERAGED) + 0.5) / _ITEMS_AVERAGED * counts[-1])
+    shares, supplied = np.zeros(len(_ABILITIES)), fixed["supplied"][rows]
+    logits = terms["slope"]["mean"][rows, None] * (_ABILITIES + scale.pooled_easiness(rows)[:, None])
+    logits += (terms["easiness"]["mean"][rows] + fixed["shift"][rows])[:, None]
+    offsets = fitted["dynamics"]["item_offset_variance"] * (~supplied & (rows != ONE_OFF))
+    _add_shares(shares, fixed[rows], fitted["noise"], logits, terms["easiness"]["variance"][rows] + offsets)
+    return np.maximum.accumulate(shares / len(rows))
+
+
+def own_curve(curve: Array, future: Future, results: Array) -> Array:
+    """A model that is run again and again on its own benchmark starts from its latest score there."""
+    results = results[results["samples"] > 0]
+    if len(results):
+        is_same_step = (results["step"] == future.now) | (future.axis != STEP)
+        results = results[is_same_step & (results["version"] == results["version"][-1])]
+    if len(results) < _FEWEST_RESULTS:
+        return curve
+    at_score = np.interp(np.average(results["score"], weights=results["samples"]), curve, _ABILITIES)
+    return np.interp(_ABILITIES + at_score - future.at(np.array([future.now])).mean, _ABILITIES, curve)
+
+
+def forecast_of(
+    scale: str,
+    subject: str,
+    future: Future,
+    curve: Array,
+    positions: Sequence[float],
+    *,
+    lower_is_better: bool = False,
+    goal: float | None = None,
+    goal_score: float | None = None,
+) -> Forecast:
+    """With no positions, it looks as far ahead as a usual history is long."""
+    places = np.array([future.now, *(positions or future.usual_positions)])
+    spread = future.at(places)
+    low, high = map(spread.quantile, _TAILS)
+    abilities = spread.mean + spread.sd * _NODES[:, None]
+    expected = np.average(np.interp(abilities, _ABILITIES, curve), axis=0, weights=_WEIGHTS)
+    scores = expected, *np.interp([low, high], _ABILITIES, curve)
+    if lower_is_better:
+        scores, goal_score = (1 - scores[0], 1 - scores[2], 1 - scores[1]), goal_score and 1 - goal_score
+    columns = np.round([spread.mean, spread.sd, low, high, *scores], 4).tolist()
+    now, *points = map(ForecastPoint, places.tolist(), *columns)
+    if goal_score is not None:
+        if goal is not None or not curve[0] < goal_score < curve[-1]:
+            raise ValueError("`goal_score` must be a share that the items allow, and cannot go with `goal`")
+        goal = float(np.interp(goal_score, curve, _ABILITIES))
+    return Forecast(
+        scale, subject, AXES[future.axis], now, points, None if goal is None else _goal(future, goal)
+    )
+
+
+def _goal(future: Future, ability: float) -> Goal:
+    if not math.isfinite(ability):
+        raise ValueError("`goal` must be a number")
+    arrivals = future.arrivals(ability)
+    times = np.quantile(arrivals, (0.5, *_TAILS), method="lower").tolist()
+    chance = round(float(np.isfinite(arrivals).mean()), 3)
+    return Goal(round(ability, 4), future.horizon, chance, *(at if at < math.inf else None for at in times))
+
+
+def plan_of(future: Future, curve: Array, budget: int, until: float) -> Plan:
+    """When to ask so many items, so that the trajectory up to a position is best known."""
+    if until <= future.now:
+        raise ValueError("a plan needs some way to look ahead")
+    positions = np.linspace(future.now, until, 41)
+    ability = float(future.at(positions[:1]).mean[0])
+    share, rise = (np.interp(ability, _ABILITIES, each) for each in (curve, np.gradient(curve, _ABILITIES)))
+    information = max(float(rise**2 / (share * (1 - share) + 1e-9)), 1e-3)
+    prior = Prior(positions - future.now, future.covariance(positions))
+    advice = recommend(prior, budget, information, form_variance=future.nugget)
+    sittings = [
+        Sitting(future.now + at, n) for at, n in zip(advice.best.times, advice.best.items, strict=True)
+    ]
+    return Plan(AXES[future.axis], sittings, round(advice.best.error, 4), round(advice.unmeasured, 4))

@@ -1,0 +1,62 @@
+"""Scores a partition's registered forecasts as their subjects answer, and registers more of its own."""
+
+from collections.abc import Sequence
+from itertools import islice
+
+import msgspec
+import numpy as np
+
+from ...models.dynamics.prior import STEP
+from ...state.packing import PROMISES
+from ...state.scale import Baseline
+from ...state.stores import Commit, Table
+from ...state.subjects import Subjects
+from ..promises import AUTOMATIC, register, settle
+from ..views import history_of
+from .partition import Partition
+from .worker import Worker
+
+_NEW_PER_ROUND = 8  # each holds decisions up for a fraction of a millisecond, so a busy scale gets a sample
+_FEWEST_SITTINGS = 3
+
+
+def keep_books(worker: Worker, partition: Partition, name: str, slots: Sequence[int], commit: Commit) -> None:
+    """Adds to the partition's next commit what has come of these subjects of one scale."""
+    instrument, subjects = worker.scales.instruments[name], partition.subjects
+    scale, own, records = instrument.scale, np.array(slots, np.int64), subjects.records
+    if scale.panel.is_joint:
+        return
+    baseline, changed = Baseline.of_census(scale), set()
+    heads, spans = records.heads[own], records.promises.spans[own]
+    latest = np.where(heads["axis"] == STEP, heads["step"], heads["time"])
+    for slot, position in zip(
+        own[spans["size"] > 0].tolist(), latest[spans["size"] > 0].tolist(), strict=True
+    ):
+        if any(due <= position and measured != measured for due, measured in _dues(subjects, slot)):
+            gap = 60 * instrument.settings.session_gap_minutes
+            if settle(subjects, slot, history_of(subjects, slot, scale), scale, gap):
+                changed.add(slot)
+
+    is_seasoned = (heads["sessions"] >= _FEWEST_SITTINGS) | (heads["axis"] == STEP)
+    is_fitted = scale.fitted["outlooks"]["unit"][0, heads["axis"]] > 0
+    idle = (slot for slot in own[is_seasoned & is_fitted].tolist() if _wants_one(subjects, slot))
+    for slot in islice(idle, _NEW_PER_ROUND):
+        history = history_of(subjects, slot, scale)
+        if len(np.unique(history.sites["position"])) >= _FEWEST_SITTINGS:
+            register(subjects, slot, history, scale, None)
+            changed.add(slot)
+
+    if changed:
+        changes, evidence = subjects.take_changes(list(changed)), {name: [baseline.evidence()]}
+        commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
+        commit.puts[Table.EVIDENCE][b"%d" % (partition.commits + 1)] = msgspec.msgpack.encode(evidence)
+        worker.scales.keep(partition.number, partition.commits + 1, evidence)
+
+
+def _dues(subjects: Subjects, slot: int) -> list[tuple[float, float]]:
+    return list(subjects.rows(slot, PROMISES)[["due", "measured"]].tolist())
+
+
+def _wants_one(subjects: Subjects, slot: int) -> bool:
+    rows = subjects.rows(slot, PROMISES)
+    return not len(rows) or not np.isnan(rows["measured"][rows["key"] == AUTOMATIC]).any()

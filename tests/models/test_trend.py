@@ -1,0 +1,49 @@
+"""The trend model's recursion against its covariance written out in full."""
+
+import numpy as np
+import pytest
+from scipy.stats import multivariate_normal
+
+from ogive.models.dynamics.prior import ORDER
+from ogive.models.dynamics.sites import Site
+from ogive.models.dynamics.trajectory import History
+from ogive.models.dynamics.trend import Law, experience_of, follow, stops_of
+
+
+@pytest.mark.parametrize("persistence", [0.3, 2.0, 1e5])
+def test_the_recursion_equals_the_dense_gaussian(persistence):
+    random, sites = np.random.default_rng(0), Site.zeros(9)
+    sites["position"], sites["responses"] = np.cumsum(random.uniform(0.05, 0.4, 9)), 10
+    sites["precision"] = random.uniform(1, 30, 9)
+    sites["shift"] = sites["precision"] * random.normal(size=9)
+    values = {"start": 0.2, "drift": 0.7, "gain": 0.1, "start_variance": 0.8, "slope_variance": 0.5}
+    values |= {
+        "persistence": persistence,
+        "wander": 0.2,
+        "practice_wander": 0.05,
+        "nugget": 0.03,
+        "slowing": 0.4,
+    }
+    laws = np.array([tuple(values[name] for name in Law.dtype.names)], Law.dtype)
+    (log_densities,), (end,) = follow(laws, stops_of([History(sites, ORDER)], 1.0))
+
+    u = (1 - np.exp(-0.4 * (sites["position"] - sites["position"][0]))) / 0.4
+    r = experience_of(ORDER, np.arange(9) * 10 + 5.0) - experience_of(ORDER, np.array(5.0))
+    grid = (np.arange(1500) + 0.5) / 1500 * u[-1]
+    integrate = np.clip((u[:, None] - grid) / (grid[1] - grid[0]) + 0.5, 0, 1) * (grid[1] - grid[0])
+    slopes = 0.5 * np.exp(-np.abs(grid[:, None] - grid) / persistence)
+    mean = 0.2 + 0.7 * integrate @ np.exp(-grid / persistence) + 0.1 * r
+    prior = (
+        0.8 + integrate @ slopes @ integrate.T + 0.2 * np.minimum.outer(u, u) + 0.05 * np.minimum.outer(r, r)
+    )
+    precision = sites["precision"].astype(float)
+    seen, covariance = sites["shift"] / precision, prior + np.diag(0.03 + 1 / precision)
+
+    constant = 0.5 * (np.log(precision / (2 * np.pi)) - precision * seen**2).sum()
+    assert log_densities.sum() + constant == pytest.approx(
+        multivariate_normal(mean, covariance).logpdf(seen), abs=1e-3
+    )
+    gain = np.linalg.solve(covariance, prior[-1])
+    assert end[[0, 2]] == pytest.approx(
+        [mean[-1] + gain @ (seen - mean), prior[-1, -1] - gain @ prior[-1]], abs=1e-4
+    )

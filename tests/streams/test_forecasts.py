@@ -1,0 +1,178 @@
+"""Forecasts, learned dynamics and late events, against simulated truth."""
+
+import numpy as np
+import pytest
+from scipy.special import expit
+
+from benchmarks.forecasts import covered, departure
+from benchmarks.time_worlds import DAY, START, bank_of, course
+from ogive.streams import Engine, Response
+
+
+def measured(world, **settings):
+    (engine := Engine(world.bank, selects=False, **settings)).respond_many(world.responses)
+    return engine
+
+
+@pytest.fixture(scope="module")
+def growing():
+    world = course(11, subjects=200, wander=0.005, growth=0.15, growth_sd=0.03)
+    return world, measured(world)
+
+
+@pytest.mark.parametrize(
+    "design", [{}, {"growth": 0.1, "growth_sd": 0.08, "gap": 100 * DAY}], ids=["walk", "growth"]
+)
+def test_intervals_cover_the_truth_at_their_rate(design):
+    world = course(10, subjects=400, **design)
+    share, error, carried = covered(world, Engine(world.bank, selects=False))
+    assert 0.84 < share < 0.95
+    assert error < (0.85 if design else 1.03) * carried
+
+
+def test_the_expected_score_is_that_of_the_bank(growing):
+    world, engine = growing
+    now = engine.forecast("s0").now
+    abilities = np.random.default_rng(0).normal(now.mean, now.sd, (4000, 1))
+    assert now.score == pytest.approx(expit(world.bank.a * (abilities - world.bank.b)).mean(), abs=0.02)
+    assert now.score_low < now.score < now.score_high
+
+
+def test_a_goal_is_reached_about_when_the_mean_crosses_it(growing):
+    _, engine = growing
+    ahead = engine.forecast("s1", ahead=["5w"]).points[0]
+    goal = engine.forecast("s1", goal=ahead.mean).goal
+    assert goal.earliest < goal.time < goal.latest
+    assert -14 * DAY < goal.time - ahead.time < 3 * DAY  # a path touches a level before its mean does
+    assert engine.forecast("s1", goal_score=ahead.score).goal.ability == pytest.approx(ahead.mean, abs=0.15)
+    far = engine.forecast("s1", goal=30).goal
+    assert (far.chance, far.time) == (0, None)
+
+
+def test_times_and_distances_are_read_as_people_write_them(growing):
+    _, engine = growing
+    found = engine.forecast("s2", at=["2030-01-01", 1893456000], ahead=["36h", "1.5 d", 129_600])
+    assert found.points[0] == found.points[1] and found.points[2] == found.points[3] == found.points[4]
+    for question, message in [
+        ({"at": [START]}, "not after the last time"),
+        ({"at": ["soon"]}, "must be ISO 8601"),
+        ({"ahead": ["3 fortnights"]}, "must be a number with one of"),
+        ({"goal_score": 1.5}, "a share that the items allow"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            engine.forecast("s2", **question)
+
+
+def test_a_plan_spends_the_budget_and_lowers_the_error(growing):
+    plan = growing[1].plan("s3", budget=60, ahead="10w")
+    assert sum(sitting.items for sitting in plan.sittings) == 60
+    assert plan.error < 0.9 * plan.unmeasured_error
+
+
+def test_a_training_curve_that_flattens_is_forecast_to_flatten():
+    random, engine = np.random.default_rng(0), Engine(bank := bank_of(500, np.random.default_rng(0)))
+    luck = random.random(500)
+
+    def ability(step):
+        return 1.5 - 3 * (step / 1000) ** -0.5
+
+    for step in range(2000, 42_000, 4000):
+        right = luck < expit(bank.a * (ability(step) - bank.b))
+        engine.respond_many(
+            Response("m", int(r), item, step=step) for r, item in zip(right, bank.items, strict=True)
+        )
+    found = engine.forecast("m", at=[100_000])
+    assert found.axis == "step" and found.points[0].low < ability(100_000) < found.points[0].high
+    assert found.points[0].high - found.points[0].low < 1.5
+
+
+@pytest.mark.parametrize("gap", [None, 0, 2, 4 * 365 * DAY], ids=["no times", "equal", "seconds", "years"])
+def test_any_clock_gives_a_trajectory_and_a_forecast(gap):
+    bank, engine = bank_of(400, random := np.random.default_rng(1)), None
+    right = random.random(400) < expit(bank.a * (1 - bank.b))
+    responses = [
+        Response("s", int(r), item, time=None if gap is None else 1e8 + gap * (n // 40))
+        for n, (r, item) in enumerate(zip(right, bank.items, strict=True))
+    ]
+    (engine := Engine(bank)).step("default", responses, np.full(400, np.nan))
+    found = engine.forecast("s")
+    assert abs(engine.trajectory("s").points[-1].mean - 1) < 0.6
+    assert all(point.low < 1 < point.high < 5 for point in (found.now, *found.points))
+
+
+def test_the_filter_learns_how_fast_its_subjects_wander():
+    slow, fast = (
+        measured(course(12, wander=wander))
+        .instrument("default")
+        .scale.fitted["dynamics"]["wander_per_day"][0]
+        for wander in (0.0, 0.14)
+    )
+    assert slow < 0.002 and 0.01 < fast < 0.04  # the truth is 0 and 0.02
+
+
+def drill(forgetting, seed=0):
+    """Each skill is practised after gaps of a minute to a month, and what lapses is `forgetting` a year."""
+    random = np.random.default_rng(seed)
+    bank, responses = bank_of(300, random, skills=3), []
+    for subject in range(400):
+        ability, gaps = random.normal(), np.exp(random.uniform(np.log(60), np.log(30 * DAY), 40))
+        items = random.choice(100, 40, replace=False) * 3
+        lapse = np.log1p(gaps / 60) / np.log1p(365 * DAY / 60) * (np.arange(40) > 0)
+        right = random.random(40) < expit(bank.a[items] * (ability - forgetting * lapse - bank.b[items]))
+        responses += map(Response, [f"s{subject}"] * 40, right * 1.0, np.array(bank.items)[items].tolist())
+        for response, time in zip(responses[-40:], START + gaps.cumsum(), strict=True):
+            response.time = time
+    (engine := Engine(bank, selects=False)).respond_many(responses)
+    return engine.instrument("default").scale.own.terms["skill_forgetting"]["mean"][0]
+
+
+def test_forgetting_is_learned():
+    assert drill(0.0) == pytest.approx(0.0, abs=0.2)
+    assert 0.7 < drill(1.5) < 1.8  # 16,000 responses leave it short of the truth
+
+
+@pytest.mark.parametrize(("lasts", "sign"), [(3, 1), (150, -1)])
+def test_the_time_scale_of_form_is_learned(lasts, sign):
+    random, engine = np.random.default_rng(lasts), Engine(selects=False)
+    b, kept = random.normal(size=150), np.exp(-1 / lasts)
+    for subject in range(200):
+        form = np.zeros(150)
+        for n in range(150):
+            form[n] = kept * form[n - 1] + np.sqrt(1 - kept**2) * random.normal() if n else random.normal()
+        items = random.permutation(150)
+        right = random.random(150) < expit(random.normal(0, 0.5) + form - b[items])
+        responses = [
+            Response(f"s{subject}", int(r), f"q{item}") for r, item in zip(right, items, strict=True)
+        ]
+        engine.step("default", responses, np.full(150, np.nan))
+    assert sign * engine.instrument("default").scale.own.terms["fading_by_responses"]["mean"][0] > 0.5
+
+
+@pytest.mark.parametrize("order", ["shuffled", "reversed"])
+def test_late_events_give_the_trajectory_of_the_sorted_ones(order):
+    world = course(13, subjects=12, later=0, growth=0.15)
+    rows = np.arange(len(world.responses))
+    typical, high, at_the_end = departure(
+        world, rows[::-1] if order == "reversed" else np.random.default_rng(0).permutation(rows)
+    )
+    assert typical < 0.08 and high < 0.2 and at_the_end < 0.15
+
+
+def test_an_old_sitting_that_arrives_late_does_not_pull_the_present_down():
+    bank, random = bank_of(400, np.random.default_rng(0)), np.random.default_rng(1)
+    right = random.random(400) < expit(bank.a * (np.repeat([1.5, -1.5], 200) - bank.b))
+    times = np.repeat([START + 700 * DAY, START], 200)
+    decisions = Engine(bank).respond_many(
+        Response("s", int(r), item, time=at) for r, item, at in zip(right, bank.items, times, strict=True)
+    )
+    assert decisions[-1].theta == pytest.approx(decisions[199].theta, abs=0.2)
+
+
+def test_one_clock_far_ahead_does_not_make_the_rest_late():
+    engine = Engine(bank := bank_of(900, random := np.random.default_rng(2)))
+    engine.respond(Response("s", 1, time="2099-01-01"))
+    right = random.random(900) < expit(bank.a * (np.repeat([1.0, -1.0], 450) - bank.b))
+    last = engine.respond_many(
+        Response("s", int(r), item) for r, item in zip(right, bank.items, strict=True)
+    )[-1]
+    assert [alert.kind for alert in engine.alerts] == ["regression"] and last.theta < -0.5
