@@ -40,12 +40,12 @@ def real(options: argparse.Namespace) -> None:
 def truth(options: argparse.Namespace) -> None:
     print(f"\nWinners of {options.runs} logs of {options.subjects} subjects with 100 responses each")
     for name in options.worlds:
-        by_loss, by_evidence = Counter[str](), Counter[str]()
-        for seed in range(options.runs):
+        wins = {rank: Counter[str]() for rank in ("rank", "log_loss_rank", "log_evidence_rank")}
+        for seed in range(options.seed, options.seed + options.runs):
             ranking = trace(worlds.WORLDS[name](np.random.default_rng(seed), (options.subjects, 100))).ranking
-            by_loss[ranking["model"][0]] += 1
-            by_evidence[ranking.filter(evidence_rank=1)["model"][0]] += 1
-        print(f"{name:12} by log loss {dict(by_loss)}, by evidence {dict(by_evidence)}", flush=True)
+            for rank, counts in wins.items():
+                counts.update(ranking.filter(pl.col(rank) == 1)["model"])
+        print(f"{name:12}", *(f"{rank} {dict(counts)}" for rank, counts in wins.items()), flush=True)
 
 
 def bkt(options: argparse.Namespace) -> None:
@@ -98,7 +98,8 @@ def main() -> None:
     parser.add_argument("--logs", nargs="+", default=LOGS)
     parser.add_argument("--worlds", nargs="+", default=list(worlds.WORLDS), choices=list(worlds.WORLDS))
     parser.add_argument("--runs", type=int, default=10)
-    parser.add_argument("--subjects", type=int, default=500)
+    parser.add_argument("--seed", type=int, default=100, help="of the first run")
+    parser.add_argument("--subjects", type=int, default=400)
     options = parser.parse_args()
     chosen = options.sections or list(sections)
     if unknown := set(chosen) - sections.keys():

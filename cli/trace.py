@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from .terminal import (
+    Config,
     Files,
     MaxScore,
     Metric,
@@ -50,6 +51,7 @@ def trace(
     ] = None,
     scale: Annotated[str | None, typer.Option(help="The scale to take, if the files hold several.")] = None,
     seed: Annotated[int, typer.Option(min=0, max=2**32, help="For the split, samples and the GRU.")] = 0,
+    config: Config = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
@@ -69,7 +71,7 @@ def trace(
             _make_room(folder, [*files, subjects])
         with progress_bar() as bar:
             task = bar.add_task("Reading", total=len(names) + 1)
-            overrides = overrides_of(metric=metric, min_score=min_score, max_score=max_score)
+            overrides = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
             found = tracing.trace(
                 read_table(files, overrides, telling_runs()),
                 names,

@@ -60,30 +60,29 @@ def _calibration_plot(expected: Array, score: Array) -> Markup:
 
 
 def _example_rows(found: Tracing) -> list[Array]:
-    subject = found.data.log.subject
-    tested = np.unique(subject[found.data.training :])
-    by_length = tested[np.argsort(np.bincount(subject)[tested], kind="stable")]
+    """Subjects whose clock never moves have no trajectory, and are shown only if there are no others."""
+    log = found.data.log
+    subject, clock = log.subject[found.data.training :], log.clock[found.data.training :]
+    tested = np.unique(subject[clock > 0] if clock.any() else subject)
+    by_length = tested[np.argsort(np.bincount(log.subject)[tested], kind="stable")]
     chosen = dict.fromkeys(by_length[int(share * len(tested))] for share in _EXAMPLES)
-    return [np.flatnonzero(subject == each) for each in chosen]
+    return [np.flatnonzero(log.subject == each) for each in chosen]
 
 
 def _example(found: Tracing, rows: Array) -> dict[str, Any]:
-    """One subject under each model, on one scale. Of several responses at one moment, the last is drawn."""
+    """One subject under each model, on one scale. Responses at one moment are drawn as their mean."""
     data = found.data
     position = data.table["position"].to_numpy()[rows]
-    is_last = np.diff(position, append=np.inf) > 0
-    drawn, traces = rows[is_last], {name: found.traces[name] for name in found.ranking["model"]}
-    abilities = np.array([trace.ability[drawn] for trace in traces.values()])
-    limits = float(abilities.min()) - 0.5, float(abilities.max()) + 0.5
+    moments, moment, counts = np.unique(position, return_inverse=True, return_counts=True)
+
+    def by_moment(values: Array | None) -> Array:
+        return np.zeros(len(moments)) if values is None else np.bincount(moment, values[rows]) / counts
+
+    means = {name: by_moment(found.traces[name].ability) for name in found.ranking["model"]}
+    limits = min(map(np.min, means.values())) - 0.5, max(map(np.max, means.values())) + 0.5
     plots = {
-        name: trajectory_plot(
-            position[is_last],
-            trace.ability[drawn],
-            np.zeros(len(drawn)) if trace.sd is None else trace.sd[drawn],
-            axis=data.axis,
-            limits=limits,
-        )
-        for name, trace in traces.items()
+        name: trajectory_plot(moments, mean, by_moment(found.traces[name].sd), axis=data.axis, limits=limits)
+        for name, mean in means.items()
     }
     name, score = data.table["subject"][int(rows[0])], data.log.score[rows].mean()
     return {"name": name, "responses": len(rows), "score": score, "plots": plots}

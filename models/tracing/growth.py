@@ -1,5 +1,6 @@
 """Rasch with linear growth, which may depend on covariates (Vandemeulebroecke et al., 2017)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self
@@ -14,6 +15,7 @@ from .state_space import Motion, prior_states, run
 
 _EFFECT_VARIANCE = 1.0  # the prior on a covariate's effect
 _NEWTON_STEPS = 4
+_COVARIANCES = (("level_level", "level_pace"), ("level_pace", "pace_pace"))
 
 
 @dataclass(frozen=True)
@@ -28,7 +30,8 @@ class LinearGrowth(Rasch):
     @classmethod
     def fit(cls, log: Log, seed: int = 0) -> Self:
         ranges = rasch_ranges(log) | {"growth": Range(0.0, -20.0, 20.0), "growth_variance": variance(0.5)}
-        sample, build = sample_of(log, seed), partial(cls, span=log.span)
+        sample = sample_of(log, seed)
+        build: Callable[..., Self] = partial(cls, span=log.span)
         model = build(**likeliest(build, ranges, sample))
         if log.covariates:
             build = partial(replace, model._with_effects(log))
@@ -75,6 +78,3 @@ class LinearGrowth(Rasch):
             pairs = zip(*effects.tolist(), strict=True)
             model = replace(model, effects=dict(zip(log.covariates, pairs, strict=True)))
         return model
-
-
-_COVARIANCES = (("level_level", "level_pace"), ("level_pace", "pace_pace"))

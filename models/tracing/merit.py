@@ -73,6 +73,24 @@ def interval(draws: Array) -> tuple[float, float]:
     return float(draws[0] - reach), float(draws[0] + reach)
 
 
+def ranked(losses: dict[str, Array], evidence: dict[str, float]) -> list[str]:
+    """By log loss, but evidence settles first place among the models that are level with the lowest.
+
+    A flexible model can imitate a simple one so well that only chance parts them on held-out responses.
+
+    >>> losses = {"gp": np.array([0.50, 0.4, 0.6]), "walk": np.array([0.51, 0.5, 0.5])}
+    >>> ranked(losses, {"gp": -108.0, "walk": -100.0}), ranked(losses, {"walk": -100.0})
+    (['walk', 'gp'], ['gp', 'walk'])
+    """
+    order = sorted(losses, key=lambda name: losses[name][0])
+    if order[0] in evidence:
+        level = [
+            name for name in order if name in evidence and interval(losses[name] - losses[order[0]])[0] <= 0
+        ]
+        order.insert(0, order.pop(order.index(max(level, key=evidence.__getitem__))))
+    return order
+
+
 def reliability(expected: Array, score: Array) -> Reliability:
     bins = _bin_of(expected, CALIBRATION_BINS)
     responses = np.bincount(bins)

@@ -54,7 +54,9 @@ class Tracing:
             return f"Only {self.best} was fitted."
         if tied.is_empty():
             return f"{self.best} predicts best, and its lead over every other model is beyond chance."
-        return f"{self.best} predicts best, but these responses cannot tell it from {', '.join(tied)}."
+        if self.ranking["log_loss_rank"][0] > 1:
+            return f"{self.best} predicts as well as {', '.join(tied)}, and is first by marginal likelihood."
+        return f"{self.best} predicts best, but the held-out responses cannot tell it from {', '.join(tied)}."
 
 
 def trace(
@@ -101,25 +103,23 @@ def _ranking(data: Prepared, models: dict[str, Model], traces: dict[str, Trace],
         name: merit.measured(each.expected[cut:], score[cut:], clusters, weights)
         for name, each in traces.items()
     }
-    order = sorted(draws, key=lambda name: draws[name]["log_loss"][0])
-
-    def evidence(name: str) -> float:
-        free = models[name].free_parameters
-        return np.nan if free is None else merit.log_evidence(traces[name].expected[:cut], score[:cut], free)
-
+    evidence = {
+        name: merit.log_evidence(traces[name].expected[:cut], score[:cut], model.free_parameters)
+        for name, model in models.items()
+        if model.free_parameters is not None
+    }
+    order = merit.ranked({name: own["log_loss"] for name, own in draws.items()}, evidence)
     rows = [
-        {"rank": rank, "model": name, **_beside(draws[name], draws[order[0]]), "log_evidence": evidence(name)}
+        {"rank": rank, "model": name}
+        | _beside(draws[name], draws[order[0]])
+        | {"log_evidence": evidence.get(name, np.nan)}
         for rank, name in enumerate(order, 1)
     ]
-    return (
-        pl.DataFrame(rows)
-        .fill_nan(None)
-        .with_columns(
-            auc_rank=pl.col("auc").rank("min", descending=True),
-            calibration_rank=pl.col("calibration_error").rank("min"),
-            evidence_rank=pl.col("log_evidence").rank("min", descending=True),
-        )
-    )
+    places = {
+        f"{name}_rank": pl.col(name).rank("min", descending=name in ("auc", "log_evidence"))
+        for name in (*merit.MEASURES, "log_evidence")
+    }
+    return pl.DataFrame(rows).fill_nan(None).with_columns(**places)
 
 
 def _beside(own: dict[str, Array], best: dict[str, Array]) -> dict[str, float]:
