@@ -52,7 +52,7 @@ class Difficulties:
         )
         shift = self._columns @ move
         skills = len(self._of_skill)
-        by_skill = np.bincount(self._skill, (pull - precision * shift) * kept, skills)
+        by_skill: Array = np.bincount(self._skill, (pull - precision * shift) * kept, skills)
         by_skill -= self._of_skill / _SKILL_VARIANCE
         by_skill /= np.bincount(self._skill, precision * kept, skills) + 1 / _SKILL_VARIANCE
         self._of_skill += by_skill
@@ -60,7 +60,7 @@ class Difficulties:
         self._pull -= self._precision * shift[log.item]
 
         mean = (pull - precision * shift) * kept * self._variance
-        self._variance = max((mean @ mean + 1) / (np.sum(1 - kept) + 1), _LEAST_VARIANCE)  # MacKay's update
+        self._variance = max(float((mean @ mean + 1) / (np.sum(1 - kept) + 1)), _LEAST_VARIANCE)  # by MacKay
         self._own = self._without_own_site()
         return np.asarray(coefficients + move)
 

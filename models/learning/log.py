@@ -42,7 +42,7 @@ class Log:
 
     @cached_property
     def session(self) -> Array:
-        return np.cumsum(self.opens) - 1
+        return np.asarray(np.cumsum(self.opens) - 1)
 
     @cached_property
     def position(self) -> Array:

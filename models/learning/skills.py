@@ -11,7 +11,7 @@ from scipy.special import expit
 
 from ..compiled import Array
 from .design import skill_rises
-from .effects import Effects, Estimate
+from .effects import UNMEASURED, Effects, Estimate
 from .filter import LEVEL, Known, Pass, follow
 from .log import Log, means_by
 from .rules import Comparison
@@ -68,7 +68,7 @@ def skills_of(comparison: Comparison) -> Skills:
         weights *= design.part("skill")  # what a skill gains beyond the others can still be seen
     mean_rise = means_by(log.tag_skill[teaches], rise[teaches], log.skills)
     gains = [
-        _plus(effects.of(common), multiple * size, doubt * size**2) if size else Estimate(*[np.nan] * 3)
+        _plus(effects.of(common), multiple * size, doubt * size**2) if size else UNMEASURED
         for common, multiple, doubt, size in zip(weights, multiples, variances, mean_rise, strict=True)
     ]
 
