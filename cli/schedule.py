@@ -57,3 +57,5 @@ def schedule(
     errors = {name: each.error for name, each in {"recommended": advice.best, **advice.alternatives}.items()}
     for name, error in (errors | {"no items": advice.unmeasured}).items():
         out.print(f"  {error:<9.3g} {name}")
+    if sittings is None:
+        out.print("\nThese are the fewest sittings within 3% of the error of eight; --sittings allows more.")

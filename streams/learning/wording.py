@@ -56,7 +56,8 @@ def findings(
         said.append(_unmeasured("drift", found["drift"]))
     if change and change.population.is_measured:
         span = "first session to the last" if change.by_session else "first third of responses to the last"
-        position = "" if change.net_of_position else " That includes any fatigue or in-context gain."
+        verb = "leaves out" if change.net_of_position else "includes"
+        position = f" That {verb} any fatigue or in-context gain."
         said.append(f"From the {span}, ability changed by {_figure(change.population)}.{position}")
     elif change:
         said.append(_unmeasured("the pre-post change", change.population))
