@@ -82,9 +82,10 @@ def jobs(answers, group, model, theta):
 
     def our_q3():
         """mirt standardises the residuals first, where Yen's Q3 and our report do not."""
-        p = curves.expected(scores)
-        residual, p = (scores.score - p).astype(np.float32), p.astype(np.float32)
-        return [next(q3_blocks(scores, residual / np.sqrt(p * (1 - p)), items))[1][upper]]
+        p = curves.expected(scores).astype(np.float32)
+        residual = np.subtract(scores.score, p, dtype=np.float32)
+        residual /= np.sqrt(p - p * p)
+        return [next(q3_blocks(scores, residual, items))[1][upper]]
 
     def their_classics():
         found = mirt.traditional(answers)

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from .terminal import (
+    Config,
     Files,
     MaxScore,
     Metric,
@@ -49,6 +50,7 @@ def diagnose(
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Check a test or a benchmark, and say what to fix.
 
@@ -69,6 +71,7 @@ def diagnose(
         if folder.is_dir():
             check_targets([*targets.values(), page], [*files])
         overrides = overrides_of(
+            config,
             subject=subject,
             version=version,
             step=step,

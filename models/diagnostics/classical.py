@@ -35,7 +35,7 @@ def item_total(scores: Scores) -> Array:
     With no answer missing, that is the corrected item-total correlation.
 
     >>> item_total(Scores.from_matrix([[1, 1, 0], [1, 1, 0], [0, 1, 0], [0, 0, 1]])).round(2).tolist()
-    [nan, 0.0, -0.87]
+    [nan, -0.33, -0.87]
     """
     products, own, rest = _sums_with_the_rest(scores).T
     return ratio(products, np.sqrt(np.where(np.minimum(own, rest) > 1e-12, own * rest, 0)))

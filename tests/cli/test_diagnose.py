@@ -116,6 +116,14 @@ def test_wide_and_shuffled_files_give_the_same_items(tmp_path):
         assert_frame_equal(diagnose(tmp_path / name).items, diagnose(table).items, abs_tol=1e-3)
 
 
+def test_a_mapping_in_the_settings_is_used_beside_a_facet(tmp_path):
+    (tmp_path / "ogive.toml").write_text('[mapping]\nsubject = "who"\n')
+    table = conditions().rename({"subject": "who"})
+    assert run(tmp_path, table, "--config", str(tmp_path / "ogive.toml"), "--facet", "format").exit_code == 0
+    sources = read(tmp_path, "variance")["source"]
+    assert ("subject × format" in sources, sources.str.contains("temperature").any()) == (True, False)
+
+
 def test_scales_are_judged_apart_and_one_without_scores_is_named(tmp_path):
     sound = exam().filter(pl.col("item") > 1).with_columns(item=pl.col("item") - 2, scale=pl.lit("a"))
     failed = sound.head(1).with_columns(scale=pl.lit("c"), error=pl.lit("timeout"))
