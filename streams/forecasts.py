@@ -108,7 +108,8 @@ def own_curve(curve: Array, future: Future, results: Array) -> Array:
     if len(results) < _FEWEST_RESULTS:
         return curve
     at_score = np.interp(np.average(results["score"], weights=results["samples"]), curve, _ABILITIES)
-    return np.interp(_ABILITIES + at_score - future.at(np.array([future.now])).mean, _ABILITIES, curve)
+    shift = float(at_score - future.at(np.array([future.now])).mean[0])
+    return np.asarray(np.interp(_ABILITIES + shift, _ABILITIES, curve))
 
 
 def forecast_of(

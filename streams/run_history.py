@@ -15,6 +15,7 @@ from ..models.dynamics.prior import STEP, TIME
 from ..models.dynamics.reruns import run_levels
 from ..models.dynamics.sites import MAX_SITES, Site
 from ..models.likelihood import attenuation
+from ..state.format import key_of
 from ..state.packing import ITEMS, RESULTS, SITES
 from ..state.scale import Scale
 from ..state.subjects import Subjects
@@ -60,6 +61,31 @@ def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | Non
     if may_be_one_pass(head, scale):
         return _of_one_pass(subjects.rows(slot, ITEMS), subjects.rows(slot, SITES), head, scale)
     return None
+
+
+def latest_skills(
+    subjects: Subjects, slot: int, scale: Scale, runs: RunHistory
+) -> dict[int, tuple[float, float]]:
+    """By key, the ability and its error in each skill of the last run. An item counts for its first."""
+    results = subjects.rows(slot, RESULTS)
+    if len(results) >= _FEWEST_ITEMS:
+        is_last = (results["version"] == runs.versions[-1]) & (results["samples"] > 0)
+        if subjects.records.heads["axis"][slot] == STEP:
+            is_last &= results["step"] == runs.sites["position"][-1]
+        items, scores, skills = (results[name][is_last] for name in ("item", "score", "skill"))
+    else:
+        own = subjects.rows(slot, ITEMS)
+        own = own[own["responses"] > 0][-int(runs.sites["responses"][-1]) :]
+        items, scores = own["key"], own["first_share"] / 255
+        firsts = np.array([key_of(names[0]) if names else 0 for names in scale.skill_sets])
+        skills = firsts[scale.fixed["skill_set"][scale.items.rows_of(items)]]
+    keys, skill_of = np.unique(skills, return_inverse=True)
+    if not len(keys) or (curves := _curves(scale, items)) is None:
+        return {}
+    levels, information = run_levels(skill_of, scores.astype(np.float64), *curves)
+    return dict(
+        zip(keys.tolist(), zip(levels.tolist(), (information**-0.5).tolist(), strict=True), strict=True)
+    )
 
 
 def _sites(run: Array, scores: Array, samples: Array, items: Array, scale: Scale) -> Array | None:

@@ -26,7 +26,7 @@ from .outputs import (
     TrajectoryPoint,
     VersionEstimate,
 )
-from .run_history import run_history
+from .run_history import latest_skills, run_history
 
 
 def history_of(subjects: Subjects, slot: int, scale: Scale) -> History:
@@ -54,12 +54,15 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     level = Gaussian(decision.theta - taught - float(head["lean"]), decision.se**2)
     local = scale.local_loading
     skills, repeats = {}, subjects.records.heads["repeats"].view(np.recarray)[slot]
+    runs = run_history(subjects, slot, scale)
+    in_last_run = latest_skills(subjects, slot, scale, runs) if runs else {}
     for own in subjects.rows(slot, SKILLS).copy():
         name = scale.skills.names_by_key[int(own["key"])]
         skill = scale.skills.terms[scale.skills.rows[name]]
         mean, variance = skill_ability(level, terms, skill, own, float(head["age"]), local)
-        skills[name] = SkillEstimate(round(float(mean), 5), round(math.sqrt(variance), 5))
-    versions, runs = {}, run_history(subjects, slot, scale)
+        theta, se = in_last_run.get(int(own["key"]), (float(mean), math.sqrt(variance)))
+        skills[name] = SkillEstimate(round(theta, 5), round(se, 5))
+    versions = {}
     latest_runs = dict(zip(runs.versions.tolist(), runs.sites, strict=True)) if runs else {}
     for version in subjects.rows(slot, VERSIONS):
         is_current = version["key"] == head["version"]

@@ -8,10 +8,10 @@ from ...models.coupled.lessons import pace_of
 from ...models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ...models.dynamics.prior import AXES
 from ...models.dynamics.trajectory import Point, Posterior
+from ...models.likelihood import Z95
 from ...state.format import key_of
 from ...state.panel import Panel
 from ..outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
-from ..review.case import Z95
 from .verdicts import who_is
 
 

@@ -13,6 +13,7 @@ from prometheus_client.registry import Collector
 from ...models.compiled import Array
 from ...models.dynamics.forecast import Future
 from ...state.packing import PROMISES, RESULTS
+from ...state.scale import Scale
 from ..coupled.views import joint_posterior
 from ..forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
 from ..outputs import Forecast, ForecastRecord, Plan, RegisteredForecast
@@ -118,7 +119,9 @@ class _RecordMetrics(Collector):
         self._metrics = worker.metrics
 
     def collect(self) -> Iterator[Metric]:
-        scales = {(name,): scale for name, scale in self._metrics.owned_scales().items()}
+        scales: dict[tuple[str, ...], Scale] = {
+            (name,): scale for name, scale in self._metrics.owned_scales().items()
+        }
         records = {label: record_of(scale) for label, scale in scales.items()}
         for field, about in (
             ("registered", "Forecasts written down."),

@@ -7,10 +7,10 @@ from urllib.parse import urlencode
 from aiohttp import web
 from msgspec import Meta, Struct
 
+from ...models.likelihood import Z95
 from ..events import Name
 from ..listings import Order, ScaleList, Standings
 from ..pages.page import templates
-from ..review.case import Z95
 from .guard import grant_of
 from .http import json_reply, route
 from .page.views import PageQuery, Search, Views

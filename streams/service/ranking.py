@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import polars as pl
 
+from ...models.likelihood import Z95
 from ...state.heads import heads_in
 from ...state.loading import load_subjects
 from ...state.stores import Table
@@ -19,7 +20,6 @@ from ...state.subjects import Subjects, subject_field
 from ..coupled.views import leaderboard_of
 from ..events import iso_time
 from ..listings import Order, Standing, Standings
-from ..review.case import Z95
 from .kept import Kept
 from .queries import NotFoundError, Queries
 from .worker import Worker

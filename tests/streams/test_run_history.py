@@ -63,3 +63,19 @@ def test_models_that_arrive_from_weakest_to_strongest_are_ranked_by_their_scores
             for n, y in enumerate(scores)
         )
     assert spearmanr([engine.subject(name).theta for name in totals], list(totals.values()))[0] > 0.99
+
+
+@pytest.mark.parametrize("version", ["b", None])
+def test_a_skill_is_scored_on_its_whole_run_and_not_on_its_last_block(version):
+    def run(subject, version, shares):
+        return [
+            Response(subject, int(n >= 200 * (1 - share)), f"{skill}{n}", skill=skill, version=version)
+            for skill, share in shares.items()
+            for n in range(200)
+        ]
+
+    engine = Engine(selects=False)
+    engine.respond_many(run("model" if version else "other", version and "a", {"x": 0.5, "y": 0.5}))
+    engine.respond_many(run("model", version, {"x": 0.3, "y": 0.7}))
+    skills = engine.subject("model").skills
+    assert skills["x"].theta + 0.8 < engine.subject("model").theta < skills["y"].theta - 0.8

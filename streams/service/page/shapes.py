@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ....models.compiled import Array
+from ....models.likelihood import Z95
 from ....state.census import ability_quantiles
-from ...review.case import Z95
 
 FEWEST_IN_CROWD = 20  # fewer subjects are followed one by one
 _BARS = 36

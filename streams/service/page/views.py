@@ -8,11 +8,11 @@ from markupsafe import Markup
 from msgspec import Meta, Struct
 
 from ....models.dynamics.prior import AXES, DAY
+from ....models.likelihood import Z95
 from ...access import Grant
 from ...events import MAX_NAME_LENGTH, Name
 from ...listings import Order, ScaleOverview, Standing
 from ...outputs import Alert, SubjectSummary
-from ...review.case import Z95
 from ..kept import Kept
 from ..queries import Queries
 from ..ranking import Ranking
