@@ -23,7 +23,7 @@ from torch import Tensor
 from ..compiled import Array
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
-from .search import likeliest, sample_of
+from .search import likeliest, sample_of, variance
 from .state_space import Motion, run
 
 _ROUNDS, _ITERATIONS = 3, 8
@@ -70,7 +70,10 @@ class GaussianProcess(Rasch):
         model = build(**likeliest(build, ranges, sample))
         for _ in range(_ROUNDS):
             model = model._with_kernel_for(_sites_of(log, model._steps(log), seed), log.span)
-        del ranges["level_variance"]
+        if np.isin(log.score, (0, 1)).all():
+            del ranges["level_variance"]
+        else:  # partial credit scatters less than its sites' noise says, so they understate both variances
+            ranges["curve_variance"] = variance(0.5)
         return replace(model, **likeliest(partial(replace, model), ranges, sample))
 
     def predict(self, log: Log) -> Trace:

@@ -31,6 +31,7 @@ _EPOCHS, _MOST_UPDATES, _FEWEST_UPDATES = 4, 1200, 60
 _CHECKS = 4
 _LEARNING_RATE, _WEIGHT_DECAY = 0.006, 0.1
 _HELD_BACK = 0.05  # the share of stretches that choose when to stop
+_FEWEST_HELD_BACK = 32  # or a third of a small log's
 _FEWEST_RESPONSES = 50  # for an item or a skill to get an embedding
 
 
@@ -172,7 +173,8 @@ def _batches(stretches: Array, size: int) -> list[Array]:
 def _train(network: Network, inputs: Inputs, stretches: Stretches, random: np.random.Generator) -> None:
     """Leaves the network with the weights that did best on the stretches held back."""
     shuffled = random.permutation(len(stretches.rows))
-    held_back, taught = np.split(shuffled, [min(math.ceil(_HELD_BACK * len(shuffled)), _PREDICTED_AT_ONCE)])
+    count = max(math.ceil(_HELD_BACK * len(shuffled)), min(_FEWEST_HELD_BACK, math.ceil(len(shuffled) / 3)))
+    held_back, taught = np.split(shuffled, [min(count, _PREDICTED_AT_ONCE)])
     if len(taught) == 0:
         return
     per_epoch = math.ceil(len(taught) / _BATCH)

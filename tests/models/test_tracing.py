@@ -199,3 +199,9 @@ def test_paired_intervals_cover_although_a_subjects_responses_go_together():
         low, high = merit.interval(first - second)
         covered += low < 0 < high
     assert 85 <= covered < 100
+
+
+def test_partial_credit_does_not_shrink_the_gps_variances():
+    ability = np.random.default_rng(0).normal(size=(150, 1)).repeat(10, axis=1)
+    log = prepare(worlds.table_of(np.zeros((150, 10), int), expit(ability)), with_filter=False).log
+    assert GaussianProcess.fit(log).level_variance > 0.5
