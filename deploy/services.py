@@ -61,6 +61,15 @@ def kafka(folder: Path, port: int | None = None, *, authorizer: bool = False) ->
 
 
 @contextmanager
+def relayed_kafka(folder: Path, port: int, relay: int, behind_relay: int) -> Iterator[Address]:
+    """Also listens on `behind_relay`, and tells the clients that come that way to go on using `relay`."""
+    listeners = {"PLAINTEXT": claim_port(port), "RELAYED": claim_port(behind_relay)}
+    advertised = {"advertised.listeners": f"PLAINTEXT://{LOOPBACK}:{port},RELAYED://{LOOPBACK}:{relay}"}
+    with _broker(folder, listeners, advertised) as address:
+        yield address
+
+
+@contextmanager
 def secured_kafka(
     folder: Path, certificates: Certificates, user: str, password: str
 ) -> Iterator[SecuredKafka]:
@@ -82,13 +91,16 @@ def secured_kafka(
         yield SecuredKafka(*(f"{LOOPBACK}:{port}" for port in listeners.values()))
 
 
+def kafka_java() -> list[str]:
+    """The start of a command that runs one of Kafka's classes."""
+    return [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{kafka_jars()}/*"]
+
+
 @contextmanager
 def _broker(
     folder: Path, listeners: Mapping[str, int], extra: Mapping[str, object], formatting: Sequence[str] = ()
 ) -> Iterator[Address]:
-    jars = kafka_jars()
-    java = [program("java"), "-Xmx1g", "-XX:+UseSerialGC", "-cp", f"{jars}/*"]
-    data = folder.resolve() / "kafka"
+    java, data = kafka_java(), folder.resolve() / "kafka"
     properties = {**_broker_properties(data, {**listeners, "CONTROLLER": claim_port(None)}), **extra}
     data.mkdir(parents=True, exist_ok=True)
     file, log = folder / "kafka.properties", folder / "kafka.log"
@@ -106,7 +118,7 @@ def _broker(
 
 
 def _broker_properties(data: Path, listeners: Mapping[str, int]) -> dict[str, object]:
-    protocols = [f"{name}:{name.replace('CONTROLLER', 'PLAINTEXT')}" for name in listeners]
+    protocols = [f"{name}:{name if 'SSL' in name else 'PLAINTEXT'}" for name in listeners]
     return {
         "process.roles": "broker,controller",
         "node.id": 1,

@@ -4,12 +4,23 @@
   <artifactId>kafka-broker</artifactId>
   <version>1</version>
   <packaging>pom</packaging>
-  <description>The jars of an Apache Kafka broker, for the local stack and the tests.</description>
+  <description>The jars of an Apache Kafka broker and its console producer, for the local stack and the tests.</description>
   <dependencies>
     <dependency>
       <groupId>org.apache.kafka</groupId>
       <artifactId>kafka_2.13</artifactId>
       <version>4.2.1</version>
+    </dependency>
+    <dependency>
+      <groupId>org.apache.kafka</groupId>
+      <artifactId>kafka-tools</artifactId>
+      <version>4.2.1</version>
+      <exclusions>
+        <exclusion>
+          <groupId>*</groupId>
+          <artifactId>*</artifactId>
+        </exclusion>
+      </exclusions>
     </dependency>
     <dependency>
       <groupId>org.slf4j</groupId>

@@ -1,0 +1,1 @@
+"""A seeded run of faults on real Kafka, Redis and workers, and an independent count of what came of it."""
