@@ -7,14 +7,22 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .terminal import BankFile, Config, Kafka, out, progress_bar, reporting_bad_input, run_async
+from .terminal import (
+    BankFile,
+    Config,
+    Data,
+    Kafka,
+    Redis,
+    out,
+    progress_bar,
+    reporting_bad_input,
+    run_async,
+)
 
 if TYPE_CHECKING:
     from ..streams.backup.saving import Outcome
     from ..streams.settings import Settings
 
-Data = Annotated[Path | None, typer.Option(help="The embedded store's folder.", show_default="ogive-data")]
-Redis = Annotated[str | None, typer.Option(metavar="URL", help="Such as redis://127.0.0.1:6379.")]
 Prefix = Annotated[str | None, typer.Option(help="Of the store's keys in Redis.", show_default="ogive")]
 Topic = Annotated[str | None, typer.Option(help="The responses topic.", show_default="ogive.responses")]
 

@@ -5,22 +5,22 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .reading import read_one_scale
 from .terminal import (
     Config,
     Files,
+    LowerIsBetter,
     MaxScore,
     Metric,
     MinScore,
-    Step,
-    Subject,
-    Version,
+    OneScale,
+    OutBank,
     check_targets,
     err,
     out,
     overrides_of,
     progress_bar,
     reporting_bad_input,
-    telling_runs,
 )
 
 if TYPE_CHECKING:
@@ -37,43 +37,42 @@ _FLAGS = {
 
 def calibrate(
     files: Files,
-    bank_file: Annotated[Path, typer.Option("--out", metavar="BANK.csv", help="Where to write the bank.")],
+    bank_file: OutBank,
     model: Annotated[
         Literal["rasch", "2pl", "3pl", "4pl", "graded"],
         typer.Option(case_sensitive=False, help="The response model."),
     ] = "2pl",
     prior: Annotated[bool, typer.Option(help="Weak priors, which keep every estimate moderate.")] = True,
     anchors: Annotated[
-        Path | None, typer.Option(metavar="BANK", help="A bank whose items stay fixed and set the scale.")
+        Path | None,
+        typer.Option(
+            "--anchor-bank", metavar="FILE", help="A bank whose items stay fixed and set the scale."
+        ),
     ] = None,
     dimensions: Annotated[int, typer.Option(help="Explore this many uncorrelated abilities.")] = 1,
     by_skill: Annotated[
         bool, typer.Option("--by-skill", help="Fit one correlated ability per skill.")
     ] = False,
     items: Annotated[
-        Path | None, typer.Option(metavar="TABLE", help="A table of items with `skill` or `score_type`.")
+        Path | None,
+        typer.Option("--item-table", metavar="FILE", help="A table of items with `skill` or `score_type`."),
     ] = None,
-    scale: Annotated[str | None, typer.Option(help="The scale to fit, if the files hold several.")] = None,
     score_type: Annotated[
         Literal["grade", "fraction", "count"] | None,
         typer.Option(case_sensitive=False, help="For scores that state none; count is k right of n."),
     ] = None,
-    subject: Subject = None,
-    version: Version = None,
-    step: Step = None,
-    metric: Metric = None,
-    min_score: MinScore = None,
-    max_score: MaxScore = None,
     repeats: Annotated[
         Literal["mean", "first", "all"],
         typer.Option(case_sensitive=False, help="What counts when a subject answers an item again."),
     ] = "mean",
-    lower_is_better: Annotated[
-        bool, typer.Option("--lower-is-better", help="Fit the scores turned around, as such a scale does.")
-    ] = False,
+    lower_is_better: LowerIsBetter = None,
     abilities: Annotated[
-        Path | None, typer.Option(metavar="FILE.csv", help="Also write the subjects' abilities.")
+        Path | None, typer.Option(metavar="FILE", help="A CSV file for the subjects' abilities.")
     ] = None,
+    scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
     config: Config = None,
 ) -> None:
     """Fit a bank of items to responses, by marginal likelihood.
@@ -81,39 +80,32 @@ def calibrate(
     The bank comes with standard errors, and with flags on items that need a look.
     """
     from ..streams.calibrate import calibrate as fit
-    from ..streams.files import read_bank, read_table, write_csv
+    from ..streams.files import read_bank, write_csv
 
     with reporting_bad_input():
-        overrides = overrides_of(
-            config,
-            subject=subject,
-            version=version,
-            step=step,
-            metric=metric,
-            min_score=min_score,
-            max_score=max_score,
-        )
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         check_targets([bank_file, abilities], [*files, anchors, items])
         with progress_bar() as bar:
             bar.add_task("Calibrating", total=None)
+            table, stated = read_one_scale(
+                files, reading, config, scale, score_type=score_type, lower_is_better=lower_is_better
+            )
             result = fit(
-                read_table(files, overrides, telling_runs()),
+                table,
                 model,
                 prior=prior,
                 anchors=read_bank(anchors) if anchors else None,
                 dimensions=dimensions,
                 by_skill=by_skill,
                 items=read_bank(items) if items else None,
-                scale=scale,
-                score_type=score_type,
+                score_type=stated.get("score_type"),
                 repeats=repeats,
-                lower_is_better=lower_is_better,
             )
         result.write(bank_file)
         if abilities:
             write_csv(result.abilities, abilities, decimals=6)
     _report(result, model)
-    out.print(f"wrote {bank_file}" + (f" and {abilities}" if abilities else ""))
+    err.print(f"wrote {bank_file}" + (f" and {abilities}" if abilities else ""))
 
 
 def _report(result: "CalibratedBank", model: str) -> None:

@@ -1,25 +1,38 @@
 """`ogive compare`: the release gate."""
 
-import os
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .terminal import Config, MaxScore, Metric, MinScore, client_for, overrides_of, reporting_bad_input
+from .reading import among, stated_settings
+from .terminal import (
+    BankFile,
+    Config,
+    LowerIsBetter,
+    MaxScore,
+    Metric,
+    MinScore,
+    OneScale,
+    OneStep,
+    OneSubject,
+    OneVersion,
+    Url,
+    client_for,
+    format_option,
+    overrides_of,
+    reporting_bad_input,
+)
 
 if TYPE_CHECKING:
     from ..streams.evals import Run
 
 EXIT_CODES = {"pass": 0, "regression": 1, "incomplete": 2, "ambiguous": 2}
 CRASHED = 3
-
-_choosing = partial(typer.Option, rich_help_panel="Choosing the runs")
 
 
 def compare(
@@ -32,35 +45,37 @@ def compare(
         float, typer.Option(metavar="POINTS", help="Drops of up to this many points in 100 do not matter.")
     ] = 0.0,
     false_alarm_rate: Annotated[
-        float, typer.Option(help="The chance that an unchanged model fails, all tests together.")
-    ] = 0.05,
-    lower_is_better: Annotated[
-        bool | None,
-        typer.Option("--lower-is-better/--higher-is-better", help="In place of what settings or logs say."),
+        float | None,
+        typer.Option(
+            help="The chance that an unchanged model fails, all tests together.", show_default="0.05"
+        ),
     ] = None,
+    lower_is_better: LowerIsBetter = None,
     allow_incomplete: Annotated[
         bool,
         typer.Option("--allow-incomplete", help="Let a cancelled or incomplete run pass on what it has."),
     ] = False,
-    bank: Annotated[Path | None, typer.Option(help="Links runs that were given different items.")] = None,
-    output: Annotated[
-        Literal["text", "json", "markdown"], typer.Option("--format", case_sensitive=False)
-    ] = "text",
-    config: Config = None,
     files: Annotated[
         list[Path] | None,
-        _choosing("--from", metavar="FILE", help="OLD and NEW are versions, steps or subjects in this file."),
+        typer.Option(
+            "--from", metavar="FILE", help="OLD and NEW are versions, steps or subjects in this file."
+        ),
     ] = None,
-    url: Annotated[str | None, _choosing(help="OLD and NEW are versions or steps in this service.")] = None,
-    subject: Annotated[str | None, _choosing(help="Take only this subject.")] = None,
-    version: Annotated[str | None, _choosing(help="Take only this version.")] = None,
-    step: Annotated[int | None, _choosing(help="Take only this step.")] = None,
-    scale: Annotated[str | None, _choosing(help="Take only this scale.")] = None,
+    url: Url = None,
+    bank: BankFile = None,
+    output: Annotated[Literal["text", "json", "markdown"], format_option] = "text",
+    scale: OneScale = None,
+    subject: OneSubject = None,
+    version: OneVersion = None,
+    step: OneStep = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """The release gate: is NEW worse than OLD, overall or in a skill or tag?
+
+    With --url, OLD and NEW are versions or steps of --subject. A bank links runs of different items.
 
     Exits with 1 on a regression, 0 if there is none, and 2 on bad input or if it cannot tell.
     """
@@ -82,15 +97,15 @@ def compare(
             runs = evals.find_runs(files, old, new, reading, **chosen)
         else:
             runs = [evals.read_run(path, reading, **chosen) for path in _existing(old, new)]
-        if lower_is_better is None and url is None and _settings_say_lower_is_better(config, runs[1].scale):
-            lower_is_better = True
+        stated = stated_settings(config, runs[1].scale, bank=bank, false_alarm_rate=false_alarm_rate)
+        if lower_is_better is None and url is None:  # a service has turned its scores itself
+            lower_is_better = stated.get("lower_is_better") or None
         result = evals.compare(
             *runs,
-            bank=bank,
             margin=margin,
-            false_alarm_rate=false_alarm_rate,
             lower_is_better=lower_is_better,
             allow_incomplete=allow_incomplete,
+            **among(stated, "bank", "false_alarm_rate"),
         )
         if output == "json":
             typer.echo(msgspec.json.format(msgspec.json.encode(result)))
@@ -130,11 +145,3 @@ def _from_service(
         raise ValueError("--url needs --subject, to say whose versions these are")
     with client_for(load_settings(config=config, url=url)) as client:
         return [service_run(client, subject, version, scale) for version in (old, new)]
-
-
-def _settings_say_lower_is_better(config: Path | None, scale: str) -> bool:
-    if config is None and not any(name.upper().startswith("OGIVE_") for name in os.environ):
-        return False  # without waiting for Pydantic
-    from ..streams.settings import load_settings
-
-    return load_settings(config=config).of_scale(scale).lower_is_better

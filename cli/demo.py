@@ -6,7 +6,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .terminal import out, progress_bar, reporting_bad_input, run_async, waiting
+from .terminal import (
+    REPORT,
+    OutFolder,
+    Seed,
+    check_folder,
+    out,
+    progress_bar,
+    reporting_bad_input,
+    run_async,
+    waiting,
+)
 
 if TYPE_CHECKING:
     from ..streams.client import Client
@@ -16,16 +26,15 @@ _WATCHING_PAUSE = 1.5  # seconds for each simulated week or day
 
 
 def demo(
-    folder: Annotated[Path, typer.Option("--out", help="The folder for the data and the report.")] = Path(
-        "ogive-demo"
-    ),
-    seed: Annotated[int, typer.Option(min=0, help="Another seed gives another world.")] = 0,
+    folder: OutFolder = Path("ogive-demo"),
+    seed: Seed = 0,
     watch: Annotated[
         bool, typer.Option("--watch", help="Stream slowly, and serve the live page until Ctrl-C.")
     ] = False,
 ) -> None:
     """Stream a simulated school and judged models into the embedded service, and show what it finds."""
     with reporting_bad_input():
+        check_folder(folder, [], [])
         run_async(_demo(folder, seed, watch))
 
 
@@ -58,7 +67,7 @@ async def _demo(folder: Path, seed: int, watch: bool) -> None:
                 await asyncio.shield(running)
     log.write_bytes(world.log())
     replay_into(folder, [log], settings, {})
-    out.print(f"\nThe responses are in {log}. Open {folder / 'report.html'} for the trajectories.")
+    out.print(f"\nThe responses are in {log}. Open {folder / REPORT} for the trajectories.")
 
 
 def _stream_and_show(world: "World", url: str, pause: float) -> None:

@@ -1,24 +1,26 @@
 """`ogive diagnose`: checks a test or a benchmark."""
 
-from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from .reading import stated_settings
 from .terminal import (
+    REPORT,
     Config,
     Files,
+    LowerIsBetter,
     MaxScore,
     Metric,
     MinScore,
-    Step,
-    Subject,
-    Version,
-    check_targets,
+    OneScale,
+    OutFolder,
+    check_folder,
     out,
     overrides_of,
     progress_bar,
     reporting_bad_input,
+    tell_written,
     telling_runs,
 )
 
@@ -27,26 +29,21 @@ _TABLES = ("items", "subjects", "pairs", "dif", "variance")
 
 def diagnose(
     files: Files,
-    folder: Annotated[
-        Path, typer.Option("--out", metavar="DIR", help="Where to write the report and tables.")
-    ],
+    folder: OutFolder,
     facet: Annotated[
         list[str] | None,
         typer.Option(
             metavar="COLUMN", help="A condition of measurement, such as a prompt format. Repeatable."
         ),
     ] = None,
-    reliability: Annotated[float, typer.Option(help="Say how many items and judges this one takes.")] = 0.9,
+    reliability: Annotated[
+        float, typer.Option(help="Say how many items and judges it takes to reach this.")
+    ] = 0.9,
     false_discovery_rate: Annotated[
-        float | None, typer.Option(help="The share of flagged items that may be sound; 0.1 by default.")
+        float | None, typer.Option(help="The share of flagged items that may be sound.", show_default="0.1")
     ] = None,
-    scale: Annotated[str | None, typer.Option(help="Check only this scale.")] = None,
-    lower_is_better: Annotated[
-        bool, typer.Option("--lower-is-better", help="Turn the scores around, as such a scale does.")
-    ] = False,
-    subject: Subject = None,
-    version: Version = None,
-    step: Step = None,
+    lower_is_better: LowerIsBetter = None,
+    scale: OneScale = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
@@ -62,23 +59,12 @@ def diagnose(
     from .report.diagnosis import write_diagnosis
     from .report.diagnosis_advice import advice_on
 
-    targets, page = {name: folder / f"{name}.csv" for name in _TABLES}, folder / "report.html"
+    tables = {f"{name}.csv": name for name in _TABLES}
     with reporting_bad_input():
         if not 0 < reliability < 1:
             raise ValueError(f"--reliability is {reliability:g}, and must be between 0 and 1")
-        if folder.is_file():
-            raise ValueError(f"{folder} is a file; --out names a folder")
-        if folder.is_dir():
-            check_targets([*targets.values(), page], [*files])
-        overrides = overrides_of(
-            config,
-            subject=subject,
-            version=version,
-            step=step,
-            metric=metric,
-            min_score=min_score,
-            max_score=max_score,
-        )
+        check_folder(folder, tables, [*files])
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         with progress_bar() as bar:
             bar.add_task("Diagnosing", total=None)
             found = check(
@@ -88,14 +74,16 @@ def diagnose(
                 false_discovery_rate=FALSE_DISCOVERY_RATE
                 if false_discovery_rate is None
                 else false_discovery_rate,
-                lower_is_better=lower_is_better,
-                overrides=overrides,
+                lower_is_better=stated_settings(config, scale, lower_is_better=lower_is_better).get(
+                    "lower_is_better", False
+                ),
+                overrides=reading,
                 on_run=telling_runs(),
             )
             folder.mkdir(parents=True, exist_ok=True)
-            for name, path in targets.items():
-                write_csv(getattr(found, name), path, decimals=6)
-            write_diagnosis(page, found, ", ".join(path.name for path in files), reliability)
+            for file, name in tables.items():
+                write_csv(getattr(found, name), folder / file, decimals=6)
+            write_diagnosis(folder / REPORT, found, ", ".join(path.name for path in files), reliability)
     for name, each in found.scales.items():
         size = f"subjects: {each.scores.subjects:,}; items: {each.scores.items:,}"
         out.print(f"\nscale {name!r}; {size}" if len(found.scales) > 1 else size)
@@ -105,4 +93,4 @@ def diagnose(
             out.print(f"note: {note}")
     for note in found.notes:
         out.print(f"note: {note}")
-    out.print(f"wrote {page}, {targets['items']} and the other tables")
+    tell_written(folder, tables)

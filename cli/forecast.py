@@ -9,13 +9,19 @@ from .terminal import (
     BankFile,
     Config,
     MaxScore,
+    MaybeOutFolder,
     Metric,
     MinScore,
+    OneScale,
     Scale,
+    Subject,
+    Url,
+    check_folder,
     client_for,
     out,
     overrides_of,
     reporting_bad_input,
+    tell_written,
 )
 
 if TYPE_CHECKING:
@@ -30,15 +36,27 @@ def forecast(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Files of responses, unless there is --url.")
     ] = None,
-    at: Annotated[Texts, typer.Option(help="A later time or training step. Repeat it for more.")] = None,
-    ahead: Annotated[Texts, typer.Option(help="So far past the last response: 30d, 12h, or steps.")] = None,
+    at: Annotated[
+        Texts, typer.Option(metavar="WHEN", help="A later time or training step. Repeatable.")
+    ] = None,
+    ahead: Annotated[
+        Texts,
+        typer.Option(metavar="SPAN", help="So far past the last response: 30d, 12h, or steps. Repeatable."),
+    ] = None,
     goal: Annotated[float | None, typer.Option(help="Also say when this ability will be reached.")] = None,
     goal_score: Annotated[float | None, typer.Option(help="Or this expected score, from 0 to 1.")] = None,
-    of: Annotated[Texts, typer.Option(help="Only this subject. Repeat it for more.")] = None,
-    folder: Annotated[Path | None, typer.Option("--out", help="A folder for a table and a report.")] = None,
-    url: Annotated[str | None, typer.Option(help="Ask this service about the subjects of --of.")] = None,
+    folder: MaybeOutFolder = None,
+    url: Url = None,
     bank: BankFile = None,
-    scale: Scale = None,
+    scale: OneScale = None,
+    subjects: Annotated[
+        Texts,
+        typer.Option(
+            "--subject", metavar="NAME", help="Take only this subject. Repeatable.", rich_help_panel="Reading"
+        ),
+    ] = None,
+    as_scale: Scale = None,
+    as_subject: Subject = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
@@ -53,24 +71,36 @@ def forecast(
 
     question: dict[str, Any] = {"at": at or (), "ahead": ahead or (), "goal": goal, "goal_score": goal_score}
     with reporting_bad_input():
-        if bool(files) == bool(url) or (url and not of):
-            raise ValueError("give files of responses, or else --url and --of")
+        if bool(files) == bool(url) or (url and not subjects):
+            raise ValueError("give files of responses, or else --url and --subject")
+        check_folder(folder, ["forecasts.csv", "goals.csv"], [*(files or []), bank])
         settings, engine, checks = load_settings(bank=bank, config=config, url=url), None, []
         if files:
             from ..streams.promises import rehearse
+            from ..streams.whole_tables import some_of
             from .replay import measure
 
             overrides = overrides_of(
-                config, scale=scale, metric=metric, min_score=min_score, max_score=max_score
+                config,
+                scale=as_scale,
+                subject=as_subject,
+                metric=metric,
+                min_score=min_score,
+                max_score=max_score,
             )
             engine = measure(files, settings, overrides).engine
-            found = _from_engine(engine, of, question)
-            checks = [
-                rehearse(name, engine.histories(name), each) for name, each in engine.instruments.items()
-            ]
+            if scale is not None and scale not in engine.instruments:
+                raise ValueError(
+                    f"no response is on the scale {scale!r}; there are: {some_of([*engine.instruments])}"
+                )
+            scales = [*engine.instruments] if scale is None else [scale]
+            found = _from_engine(engine, scales, subjects, question)
+            checks = [rehearse(name, engine.histories(name), engine.instruments[name]) for name in scales]
         else:
             with client_for(settings) as client:
-                found = [client.forecast(subject, scale or "default", **question) for subject in of or ()]
+                found = [
+                    client.forecast(subject, scale or "default", **question) for subject in subjects or ()
+                ]
         if folder:
             write_forecasts(folder, found, list(filter(None, checks)), engine)
 
@@ -80,18 +110,20 @@ def forecast(
             out.print(f"{each.subject} {describe_goal(each)}")
     if len(found) > _SUBJECTS_SHOWN and not folder:
         out.print(
-            f"These are {_SUBJECTS_SHOWN} of {len(found):,} subjects. --out writes all, and --of chooses."
+            f"These are {_SUBJECTS_SHOWN} of {len(found):,} subjects. --out writes all; --subject chooses."
         )
     for check in filter(None, checks):
         out.print(str(check))
     if folder:
-        out.print(f"Open {folder / 'report.html'}")
+        tell_written(folder, ["forecasts.csv", *["goals.csv"] * any(each.goal for each in found)])
 
 
-def _from_engine(engine: "Engine", wanted: Texts, question: dict[str, Any]) -> list["Forecast"]:
+def _from_engine(
+    engine: "Engine", scales: list[str], wanted: Texts, question: dict[str, Any]
+) -> list["Forecast"]:
     heads, found = engine.subjects.records.heads, []
-    for scale, slots in engine.subjects.slots.items():
-        for subject, slot in slots.items():
+    for scale in scales:
+        for subject, slot in engine.subjects.slots.get(scale, {}).items():
             if (not wanted or subject in wanted) and heads["sequence"][slot] > heads["errors"][slot]:
                 try:
                     found.append(engine.forecast(subject, scale, **question))

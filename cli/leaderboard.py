@@ -6,21 +6,29 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .reading import read_one_scale
 from .terminal import (
+    REPORT,
     Config,
+    LowerIsBetter,
     MaxScore,
+    MaybeOutFolder,
     MinScore,
-    check_targets,
+    OneScale,
+    check_folder,
     err,
+    format_option,
     out,
     overrides_of,
     progress_bar,
     reporting_bad_input,
+    tell_written,
 )
 
 if TYPE_CHECKING:
     from ..streams.leaderboard import Leaderboard
 
+_TABLES = ("leaderboard.csv", "biases.csv", "trajectories.csv")
 _JUDGES_SHOWN = 5  # of each kind of bias
 
 
@@ -32,15 +40,12 @@ def leaderboard(
     over_time: Annotated[
         bool, typer.Option("--over-time", help="Let abilities change, and rank by the latest.")
     ] = False,
-    folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Also write tables and a page here.")
-    ] = None,
-    output: Annotated[
-        Literal["text", "json", "csv"], typer.Option("--format", case_sensitive=False)
-    ] = "text",
+    folder: MaybeOutFolder = None,
+    output: Annotated[Literal["text", "json", "csv"], format_option] = "text",
     prior: Annotated[bool, typer.Option(help="A weak prior, which keeps the unbeaten finite.")] = True,
     biases: Annotated[bool, typer.Option(help="Measure and remove position and length bias.")] = True,
-    scale: Annotated[str | None, typer.Option(help="The scale to rank, if the files hold several.")] = None,
+    lower_is_better: LowerIsBetter = None,
+    scale: OneScale = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
     config: Config = None,
@@ -51,16 +56,16 @@ def leaderboard(
     """
     import msgspec
 
-    from ..streams.files import read_table, write_csv
+    from ..streams.files import write_csv
     from ..streams.leaderboard import leaderboard as rank
 
     with reporting_bad_input():
+        check_folder(folder, _TABLES, [*files])
+        reading = overrides_of(config, min_score=min_score, max_score=max_score)
         with progress_bar() as bar:
             bar.add_task("Ranking", total=None)
-            table = read_table(files, overrides_of(config, min_score=min_score, max_score=max_score))
-            board = rank(table, over_time=over_time, prior=prior, biases=biases, scale=scale)
-        if folder:
-            _write(board, folder, files)
+            table, _ = read_one_scale(files, reading, config, scale, lower_is_better=lower_is_better)
+            board = rank(table, over_time=over_time, prior=prior, biases=biases)
     if output == "json":
         typer.echo(msgspec.json.format(msgspec.json.encode(board.as_dict())))
     elif output == "csv":
@@ -72,22 +77,21 @@ def leaderboard(
     for note in board.notes:
         (out if output == "text" else err).print(f"note: {note}")
     if folder:
-        err.print(f"wrote {folder / 'leaderboard.html'} and its tables")
+        with reporting_bad_input():
+            _write(board, folder, files)
 
 
 def _write(board: "Leaderboard", folder: Path, sources: list[Path]) -> None:
     from ..streams.files import write_csv
     from .report.leaderboard import write_leaderboard
 
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; --out names a folder")
     folder.mkdir(parents=True, exist_ok=True)
-    tables = {"leaderboard": board.standings, "biases": board.biases, "trajectories": board.trajectories}
-    targets = {folder / f"{name}.csv": table for name, table in tables.items() if table is not None}
-    check_targets([*targets], [*sources])
-    for path, table in targets.items():
-        write_csv(table, path, decimals=6)
-    write_leaderboard(folder / "leaderboard.html", board, ", ".join(path.name for path in sources))
+    found = zip(_TABLES, (board.standings, board.biases, board.trajectories), strict=True)
+    tables = {name: table for name, table in found if table is not None}
+    for name, table in tables.items():
+        write_csv(table, folder / name, decimals=6)
+    write_leaderboard(folder / REPORT, board, ", ".join(path.name for path in sources))
+    tell_written(folder, tables)
 
 
 def _printable(name: str) -> str:

@@ -1,42 +1,61 @@
 """`ogive learning`: tells what practice taught from what changed between sessions."""
 
-from pathlib import Path
-from typing import Annotated
-
-import typer
-
-from .terminal import BankFile, Files, check_targets, err, out, progress_bar, reporting_bad_input
-
-OneScale = Annotated[str | None, typer.Option(help="The scale to use, if the files hold several.")]
+from .reading import among, bank_of, read_one_scale
+from .terminal import (
+    REPORT,
+    BankFile,
+    Config,
+    Files,
+    LowerIsBetter,
+    MaxScore,
+    MaybeOutFolder,
+    Metric,
+    MinScore,
+    OneScale,
+    check_folder,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+    tell_written,
+)
 
 
 def learning(
     files: Files,
-    folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Also write tables and a report here.")
-    ] = None,
+    folder: MaybeOutFolder = None,
     bank: BankFile = None,
+    lower_is_better: LowerIsBetter = None,
     scale: OneScale = None,
-    gap: Annotated[float, typer.Option("--session-gap-minutes", help="The gap that starts a session.")] = 60,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
-    """Tell learning within sessions from drift between them, and say whether practice caused a gain."""
-    from ..streams.files import read_bank, write_csv
+    """Tell learning within sessions from drift between them, and say whether practice caused a gain.
+
+    With --out, it also writes each subject's mastery of each skill.
+    """
+    from ..streams.files import write_csv
     from ..streams.learning import learning as analyse
     from .report.learning import write_learning
 
     with reporting_bad_input():
-        if folder and folder.is_file():
-            raise ValueError(f"{folder} is a file; --out names a folder")
+        check_folder(folder, [], [*files])
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         with progress_bar() as bar:
             bar.add_task("Fitting", total=None)
-            result = analyse(files, read_bank(bank) if bank else None, scale=scale, session_gap_minutes=gap)
+            table, stated = read_one_scale(
+                files, reading, config, scale, bank=bank, lower_is_better=lower_is_better
+            )
+            result = analyse(table, bank_of(stated), **among(stated, "session_gap_minutes"))
+        tables = {f"{name}.csv": each for name, each in result.tables.items()}
         if folder:
+            check_folder(folder, tables, [*files, stated.get("bank")])
             folder.mkdir(parents=True, exist_ok=True)
-            targets = {folder / f"{name}.csv": table for name, table in result.tables.items()}
-            check_targets([*targets], [*files, bank])
-            for path, table in targets.items():
-                write_csv(table, path, decimals=9)
-            write_learning(folder / "report.html", result, ", ".join(path.name for path in files))
+            for name, each in tables.items():
+                write_csv(each, folder / name, decimals=9)
+            write_learning(folder / REPORT, result, ", ".join(path.name for path in files))
     out.print("\n".join(result.findings), end="\n\n")
     for name, value, low, high, meaning in result.tables["effects"].iter_rows():
         figure = f"{value:>z8.4f}  {low:>z8.4f} to {high:>z8.4f}" if value == value else "not measurable"
@@ -47,4 +66,4 @@ def learning(
     for note in result.notes:
         out.print(f"note: {note}")
     if folder:
-        err.print(f"wrote {folder / 'report.html'} and {', '.join(path.name for path in targets)}")
+        tell_written(folder, tables)

@@ -5,7 +5,21 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .terminal import check_targets, out, progress_bar, reporting_bad_input, telling_runs
+from .reading import read_one_scale
+from .terminal import (
+    Config,
+    MaxScore,
+    Metric,
+    MinScore,
+    OneScale,
+    OutBank,
+    check_targets,
+    err,
+    out,
+    overrides_of,
+    progress_bar,
+    reporting_bad_input,
+)
 
 if TYPE_CHECKING:
     from ..streams.explanatory import PredictedBank
@@ -15,7 +29,7 @@ def predict_items(
     items: Annotated[
         Path, typer.Argument(help="A table of items, with features or `text`. The new ones have no `b`.")
     ],
-    bank_file: Annotated[Path, typer.Option("--out", metavar="BANK.csv", help="Where to write the bank.")],
+    bank_file: OutBank,
     files: Annotated[
         list[Path] | None, typer.Argument(help="Responses, to calibrate the items that they answer first.")
     ] = None,
@@ -24,42 +38,42 @@ def predict_items(
     ] = True,
     text_model: Annotated[
         str | None,
-        typer.Option(
-            metavar="NAME",
-            envvar="OGIVE_TEXT_MODEL",
-            help="A hub name or a folder, in place of all-MiniLM-L6-v2.",
-        ),
+        typer.Option(metavar="NAME", help="A hub name or a folder.", show_default="all-MiniLM-L6-v2"),
     ] = None,
     hold_out: Annotated[
         str | None,
         typer.Option(metavar="COLUMN", help="Hold out items that share this column's value together."),
     ] = None,
-    scale: Annotated[
-        str | None, typer.Option(help="The scale to use, if the responses hold several.")
-    ] = None,
+    scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Predict the difficulty and slope of items that nobody has answered.
 
     The bank gives them standard deviations, so the service starts from the predictions and goes on learning.
     """
     from ..streams import explanatory
-    from ..streams.files import read_bank, read_table
+    from ..streams.files import read_bank
+    from ..streams.settings import load_settings
 
     with reporting_bad_input(), progress_bar() as bar:
         check_targets([bank_file], [items, *(files or [])])
         if scale is not None and not files:
             raise ValueError("--scale needs files of responses")
         bar.add_task("Predicting", total=None)
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
+        text_model = load_settings(config=config, text_model=text_model).text_model
         result = explanatory.predict_items(
             read_bank(items),
-            read_table(files, on_run=telling_runs()) if files else None,
+            read_one_scale(files, reading, config, scale)[0] if files else None,
             text_model=(text_model or explanatory.DEFAULT_TEXT_MODEL) if text else None,
             hold_out=hold_out,
-            scale=scale,
         )
         result.write(bank_file)
     _report(result)
-    out.print(f"wrote {bank_file}")
+    err.print(f"wrote {bank_file}")
 
 
 def _report(result: "PredictedBank") -> None:

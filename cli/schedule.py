@@ -6,8 +6,18 @@ from typing import Annotated, Literal
 
 import typer
 
-from .learning import OneScale
-from .terminal import BankFile, out, reporting_bad_input
+from .reading import among, bank_of, read_one_scale
+from .terminal import (
+    BankFile,
+    Config,
+    MaxScore,
+    Metric,
+    MinScore,
+    OneScale,
+    out,
+    overrides_of,
+    reporting_bad_input,
+)
 
 
 def schedule(
@@ -15,7 +25,8 @@ def schedule(
     horizon: Annotated[float, typer.Option(help="Days ahead, or steps if the log has steps.")],
     files: Annotated[list[Path] | None, typer.Argument(help="A log to learn the dynamics from.")] = None,
     goal: Annotated[
-        Literal["trajectory", "final", "rate"], typer.Option(case_sensitive=False, help="What to know best.")
+        Literal["trajectory", "final", "rate"],
+        typer.Option("--aim", case_sensitive=False, help="What to know best."),
     ] = "trajectory",
     sittings: Annotated[int | None, typer.Option(help="The most sittings, up to 12.")] = None,
     wander: Annotated[float | None, typer.Option(help="SD of chance change in a day, in logits.")] = None,
@@ -25,9 +36,12 @@ def schedule(
     information: Annotated[float | None, typer.Option(help="Of one item; 0.2 without a log.")] = None,
     bank: BankFile = None,
     scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Recommend when to measure, and with how many items. Stated dynamics replace those of the log."""
-    from ..streams.files import read_bank
     from ..streams.learning import Conditions
     from ..streams.learning import schedule as plan
 
@@ -41,11 +55,11 @@ def schedule(
     with reporting_bad_input():
         if not files and wander is None and drift_spread is None:
             raise ValueError("give a log to learn the dynamics from, or state --wander or --drift-spread")
-        own = (
-            Conditions.learned(files, read_bank(bank) if bank else None, scale=scale)
-            if files
-            else Conditions(0)
-        )
+        own = Conditions(0)
+        if files:
+            reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
+            table, settings = read_one_scale(files, reading, config, scale, bank=bank)
+            own = Conditions.learned(table, bank_of(settings), **among(settings, "session_gap_minutes"))
         own = replace(
             own, unit=own.unit, **{name: value for name, value in stated.items() if value is not None}
         )

@@ -2,12 +2,21 @@
 
 import logging
 import signal
-from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .terminal import BankFile, Config, Kafka, out, reporting_bad_input, run_async, waiting
+from .terminal import (
+    BankFile,
+    Config,
+    Data,
+    Kafka,
+    Redis,
+    out,
+    reporting_bad_input,
+    run_async,
+    waiting,
+)
 
 if TYPE_CHECKING:
     from ..streams.settings import Settings
@@ -37,12 +46,10 @@ def serve(
     host: Annotated[
         str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
     ] = None,
-    data: Annotated[
-        Path | None, typer.Option(help="The embedded store's folder.", show_default="ogive-data")
-    ] = None,
+    data: Data = None,
     bank: BankFile = None,
     kafka: Kafka = None,
-    redis: Annotated[str | None, typer.Option(metavar="URL", help="Such as redis://127.0.0.1:6379.")] = None,
+    redis: Redis = None,
     config: Config = None,
 ) -> None:
     """Run the service: on Kafka and Redis if both are given, and else embedded, on a SQLite file."""

@@ -6,7 +6,20 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
-from .terminal import BankFile, out, progress_bar, reporting_bad_input, telling_runs
+from .terminal import (
+    REPORT,
+    BankFile,
+    OneScale,
+    OutFolder,
+    Seed,
+    check_folder,
+    names_in,
+    out,
+    progress_bar,
+    reporting_bad_input,
+    tell_written,
+    telling_runs,
+)
 
 if TYPE_CHECKING:
     import polars as pl
@@ -14,6 +27,7 @@ if TYPE_CHECKING:
     from ..streams.simulate import Study
 
 _METHODS, _SUBJECTS = "Methods", "Subjects"
+_STEPS = "steps.csv"
 _SHOWN_STEPS = (5, 10, 20)
 _FEW_SUBJECTS = 30
 _GENERATING = ("files", "folder", "generate", "subjects", "scale", "seed")
@@ -24,12 +38,10 @@ def simulate(
     files: Annotated[
         list[Path] | None, typer.Argument(help="Logged responses. Without them, subjects are simulated.")
     ] = None,
-    folder: Annotated[
-        Path, typer.Option("--out", metavar="DIR", help="Where to write the table and plots.")
-    ] = Path("ogive-simulation"),
+    folder: OutFolder = Path("ogive-simulation"),
     bank: BankFile = None,
     length: Annotated[int | None, typer.Option(help="Items in a test: 20, if there are as many.")] = None,
-    seed: Annotated[int, typer.Option(help="The same seed gives the same results.")] = 0,
+    seed: Seed = 0,
     model: Annotated[
         Literal["irt", "mirt", "ncdm"],
         typer.Option(case_sensitive=False, help="The response model.", rich_help_panel=_METHODS),
@@ -95,21 +107,22 @@ def simulate(
             "--validation", help="Test the log's validation fifth, to tune on.", rich_help_panel=_SUBJECTS
         ),
     ] = False,
-    scale: Annotated[
-        str | None,
-        typer.Option(help="The scale to use, if the files hold several.", rich_help_panel=_SUBJECTS),
-    ] = None,
+    scale: OneScale = None,
 ) -> None:
     """Run adaptive tests on simulated or logged subjects, and compare the methods.
 
     Every selector is run with every estimator. Separate several names with commas.
     With --generate, write the responses of new subjects instead.
     """
-    if generate:
-        with reporting_bad_input():
+    with reporting_bad_input():
+        if not files and (generate or synthetic or validation or scale is not None):
+            raise ValueError(
+                "--generate, --synthetic, --validation and --scale need files of logged responses"
+            )
+        if generate and files:
             _refuse_test_options(context)
-            _generate(files or [], folder, generate, subjects, scale, seed)
-        return
+            _generate(files, folder, generate, subjects, scale, seed)
+            return
 
     import polars as pl
 
@@ -118,17 +131,16 @@ def simulate(
     from ..streams.simulate import Method, Study
     from .report.simulation import write_simulation
 
-    table_file, page_file = folder / "steps.csv", folder / "simulation.html"
-    selectors = _names(selector) or ["fisher"]
+    selectors = names_in(selector) or ["fisher"]
     can_be_live = model == "irt" and "bobcat" not in selectors and estimates <= Method.MAX_LIVE_ESTIMATES
-    estimators = _names(estimator) or ["rat", "paper", "ml", "eap"] + ["live"] * can_be_live
+    estimators = names_in(estimator) or ["rat", "paper", "ml", "eap"] + ["live"] * can_be_live
     with reporting_bad_input(), progress_bar() as bar:
         # Fitting can be long, so whatever can be refused is refused first.
         methods = [Method(*pair, estimates, diversity) for pair in product(selectors, estimators)]
         for method in methods:
             method.check_model(is_irt=model == "irt")
         check_noise(guess, slip)
-        _check_paths(files or [], bank, table_file, needs_files=synthetic or validation or scale is not None)
+        check_folder(folder, [_STEPS], [*(files or []), bank])
 
         task = bar.add_task("Testing", total=1 + len(methods))
         shared: dict[str, Any] = {"dimensions": dimensions, "earlier": earlier, "seed": seed}
@@ -160,11 +172,11 @@ def simulate(
             if outcome.learned_noise
         ]
         folder.mkdir(parents=True, exist_ok=True)
-        write_csv(table, table_file, decimals=5)
-        write_simulation(page_file, study, outcomes, summary)
+        write_csv(table, folder / _STEPS, decimals=5)
+        write_simulation(folder / REPORT, study, outcomes, summary)
     out.print("\n".join(summary))
     _print_table(table, study.length)
-    out.print(f"wrote {table_file} and {page_file}")
+    tell_written(folder, [_STEPS])
 
 
 def _refuse_test_options(context: typer.Context) -> None:
@@ -188,40 +200,24 @@ def _generate(
     from ..streams.simulate import generate
     from .report.realism import rows_of, summary_of, write_realism
 
-    targets = responses_file, table_file, page_file = [
-        folder / name for name in ("responses.csv", "realism.csv", "realism.html")
-    ]
-    for target in targets:
-        _check_paths(files, None, target, needs_files=True)
+    tables = responses_name, table_name = "responses.csv", "realism.csv"
+    check_folder(folder, tables, [*files])
     with progress_bar() as bar:
         bar.add_task("Generating", total=None)
         made = generate(
             read_table(files, on_run=telling_runs()), kind, subjects=subjects, scale=scale, seed=seed
         )
         folder.mkdir(parents=True, exist_ok=True)
-        made.write(responses_file)
-        write_csv(made.table(), table_file, decimals=5)
-        write_realism(page_file, made, kind)
+        made.write(folder / responses_name)
+        write_csv(made.table(), folder / table_name, decimals=5)
+        write_realism(folder / REPORT, made, kind)
     out.print("\n".join(summary_of(made, kind)))
     shown = Table("gap to the held-out subjects", "generated", "real", "measure", box=None, pad_edge=False)
     for row in rows_of(made):
         shown.add_row(row.label, row.generated, row.real, row.measure)
     out.print()
     out.print(shown)
-    out.print(f"\nwrote {responses_file}, {table_file} and {page_file}")
-
-
-def _names(options: list[str] | None) -> list[str]:
-    return list(dict.fromkeys(" ".join(options or []).lower().replace(",", " ").split()))
-
-
-def _check_paths(files: list[Path], bank: Path | None, table_file: Path, *, needs_files: bool) -> None:
-    if needs_files and not files:
-        raise ValueError("--generate, --synthetic, --validation and --scale need files of logged responses")
-    if table_file.parent.exists() and not table_file.parent.is_dir():
-        raise ValueError(f"{table_file.parent} is a file; --out names a folder")
-    if table_file.resolve() in {path.resolve() for path in (*files, bank) if path}:
-        raise ValueError(f"{table_file} is an input; write to another folder")
+    tell_written(folder, tables)
 
 
 def _describe(study: "Study", model: str, guess: float, slip: float, known: bool) -> str:

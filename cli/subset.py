@@ -5,14 +5,20 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .reading import stated_settings
 from .terminal import (
     BankFile,
     Config,
     MaxScore,
     Metric,
     MinScore,
+    OneScale,
+    OneStep,
+    OneSubject,
+    OneVersion,
     check_targets,
     err,
+    format_option,
     out,
     overrides_of,
     reporting_bad_input,
@@ -24,7 +30,6 @@ if TYPE_CHECKING:
     from ..streams.files.columns import Overrides
 
 _EARLIER = "Earlier runs of the whole benchmark: files of responses, eval logs or folders of logs."
-OneScale = Annotated[str | None, typer.Option(help="Take only this scale.")]
 
 
 def subset(
@@ -32,7 +37,8 @@ def subset(
     size: Annotated[int, typer.Option("--size", "-k", min=1, help="How many items to pick.")] = 50,
     bank: BankFile = None,
     target: Annotated[
-        Path | None, typer.Option("--out", metavar="FILE.csv", help="Write here, and not to the terminal.")
+        Path | None,
+        typer.Option("--out", metavar="FILE", help="The CSV file for the items, in place of the terminal."),
     ] = None,
     scale: OneScale = None,
     metric: Metric = None,
@@ -48,7 +54,7 @@ def subset(
     with reporting_bad_input(), waiting():
         check_targets([target], [*(earlier or []), bank])
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
-        benchmark = _benchmark(earlier, bank, reading, scale)
+        benchmark = _benchmark(earlier, bank, reading, scale, config)
         write_csv(pl.DataFrame({"item": benchmark.subset(size)}), target or typer.get_binary_stream("stdout"))
         err.print(f"picked {size:,} of {len(benchmark.items):,} items")
         if accuracy := benchmark.accuracy(size):
@@ -62,17 +68,20 @@ def estimate(
     run: Annotated[Path, typer.Argument(help="A run of some of the benchmark's items.")],
     earlier: Annotated[list[Path] | None, typer.Option("--from", metavar="FILE", help=_EARLIER)] = None,
     bank: BankFile = None,
-    output: Annotated[Literal["text", "json"], typer.Option("--format", case_sensitive=False)] = "text",
-    subject: Annotated[str | None, typer.Option(help="Take only this subject of the run's file.")] = None,
-    version: Annotated[str | None, typer.Option(help="Take only this version of it.")] = None,
-    step: Annotated[int | None, typer.Option(help="Take only this step of it.")] = None,
+    output: Annotated[Literal["text", "json"], format_option] = "text",
     scale: OneScale = None,
+    subject: OneSubject = None,
+    version: OneVersion = None,
+    step: OneStep = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
     config: Config = None,
 ) -> None:
-    """Estimate the score on a whole benchmark from a run of some of its items."""
+    """Estimate the score on a whole benchmark from a run of some of its items.
+
+    --subject, --version and --step choose within RUN, and never among the earlier runs.
+    """
     import msgspec
 
     from ..streams.evals import read_run
@@ -80,7 +89,7 @@ def estimate(
     with reporting_bad_input(), waiting():
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         found = read_run(run, reading, scale=scale, subject=subject, version=version, step=step)
-        benchmark = _benchmark(earlier, bank, reading, scale)
+        benchmark = _benchmark(earlier, bank, reading, scale, config)
         result = benchmark.estimate(dict(found.items["item", "score"].rows()))
     for remark in dict.fromkeys([*found.notes, *(line for log in found.logs for line in log.remarks())]):
         err.print(remark)
@@ -95,12 +104,16 @@ def estimate(
 
 
 def _benchmark(
-    earlier: list[Path] | None, bank: Path | None, reading: "Overrides", scale: str | None
+    earlier: list[Path] | None,
+    bank: Path | None,
+    reading: "Overrides",
+    scale: str | None,
+    config: Path | None,
 ) -> "Benchmark":
     from ..streams.evals import Benchmark
 
     if earlier and not bank:
         return Benchmark.from_results(earlier, reading, scale)
-    if bank and not earlier:
+    if not earlier and (bank := stated_settings(config, scale, bank=bank).get("bank")):
         return Benchmark.from_bank(bank)
     raise ValueError("give either earlier runs or --bank")

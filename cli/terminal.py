@@ -2,7 +2,7 @@
 
 import sys
 import threading
-from collections.abc import Callable, Coroutine, Iterator
+from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
 from pathlib import Path
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ..streams.files import RunInfo
     from ..streams.settings import Settings
 
+REPORT = "report.html"
+
 # Names come from users' data, so nothing printed is read as markup.
 out = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr=True)
@@ -29,24 +31,64 @@ Files = Annotated[
         " or logs of lm-eval, Inspect, HELM or promptfoo, or folders of them."
     ),
 ]
-Config = Annotated[Path | None, typer.Option(help="A TOML file of settings.")]
-BankFile = Annotated[Path | None, typer.Option(help="A table of items and their parameters.")]
-Kafka = Annotated[str | None, typer.Option(metavar="HOSTS", help="Kafka brokers, separated by commas.")]
+Config = Annotated[Path | None, typer.Option(metavar="FILE", help="A TOML file of settings.")]
+BankFile = Annotated[
+    Path | None,
+    typer.Option(
+        metavar="FILE", help="A table of items and their parameters.", show_default="as in the settings"
+    ),
+]
+LowerIsBetter = Annotated[
+    bool | None,
+    typer.Option(
+        "--lower-is-better/--higher-is-better",
+        help="Which way scores point.",
+        show_default="as in the settings",
+    ),
+]
+Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same results.")]
 
-_reading = partial(typer.Option, rich_help_panel="Reading")
-Subject = Annotated[str | None, _reading(help="The subject of every row, in place of the file's.")]
-Version = Annotated[str | None, _reading(help="The version of every row, in place of the file's.")]
-Step = Annotated[int | None, _reading(min=0, help="The training step of every row.")]
-Scale = Annotated[str | None, _reading(help="Put every row on this scale.")]
+_folder = typer.Option("--out", metavar="DIR", help="The folder for the tables and report.html.")
+OutFolder = Annotated[Path, _folder]
+MaybeOutFolder = Annotated[Path | None, _folder]
+OutBank = Annotated[Path, typer.Option("--out", metavar="FILE", help="The CSV file for the bank.")]
+format_option = typer.Option("--format", case_sensitive=False, help="How to print the result.")
+
+Url = Annotated[
+    str | None, typer.Option("--url", metavar="URL", help="A running service, such as http://127.0.0.1:8000.")
+]
+Kafka = Annotated[str | None, typer.Option(metavar="HOSTS", help="Kafka brokers, separated by commas.")]
+Redis = Annotated[str | None, typer.Option(metavar="URL", help="Redis, such as redis://127.0.0.1:6379.")]
+Data = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="The embedded store's folder.", show_default="ogive-data")
+]
+
+# An option with a field's name chooses rows. With `as-` before it, it replaces the field in every row.
+_reading = partial(typer.Option, metavar="NAME", rich_help_panel="Reading")
+OneScale = Annotated[str | None, _reading(help="Take only this scale.")]
+OneSubject = Annotated[str | None, _reading(help="Take only this subject.")]
+OneVersion = Annotated[str | None, _reading(help="Take only this version.")]
+OneStep = Annotated[int | None, _reading(metavar="N", help="Take only this training step.")]
+Scale = Annotated[str | None, _reading("--as-scale", help="Put every row on this scale.")]
+Subject = Annotated[str | None, _reading("--as-subject", help="Give every row this subject.")]
+Version = Annotated[str | None, _reading("--as-version", help="Give every row this version.")]
+Step = Annotated[
+    int | None, _reading("--as-step", min=0, metavar="N", help="Give every row this training step.")
+]
 Metric = Annotated[str | None, _reading(help="The metric to take from eval logs that have several.")]
-MinScore = Annotated[float | None, _reading(help="The lowest score, for every row.")]
-MaxScore = Annotated[float | None, _reading(help="The highest score, for every row.")]
+MinScore = Annotated[float | None, _reading(metavar="X", help="The lowest possible score, for every row.")]
+MaxScore = Annotated[float | None, _reading(metavar="X", help="The highest possible score, for every row.")]
+
+
+def names_in(options: list[str] | None) -> list[str]:
+    """The names given to an option that may be repeated, or take several with commas."""
+    return list(dict.fromkeys(" ".join(options or []).lower().replace(",", " ").split()))
 
 
 def overrides_of(config: Path | None = None, /, **flags: str | float | None) -> dict[str, Any]:
     """The flags that were given, and the mapping in the settings file, as the readers of files take them."""
     if empty := [name for name, value in flags.items() if value == ""]:
-        raise ValueError(f"--{empty[0]} is empty")
+        raise ValueError(f"the {empty[0]} that was given is empty")
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     if config:
         from ..streams.settings import load_settings
@@ -121,3 +163,15 @@ def check_targets(targets: list[Path | None], sources: list[Path | None]) -> Non
         if not path.parent.is_dir():
             raise ValueError(f"{path} cannot be written: there is no folder {path.parent}")
         taken.add(path.resolve())
+
+
+def check_folder(folder: Path | None, names: Iterable[str], sources: list[Path | None]) -> None:
+    """Does the same for a report and the files of these names, in a folder that may not exist yet."""
+    if folder and folder.is_file():
+        raise ValueError(f"{folder} is a file; --out names a folder")
+    if folder and folder.is_dir():
+        check_targets([folder / name for name in (REPORT, *names)], sources)
+
+
+def tell_written(folder: Path, names: Iterable[str]) -> None:
+    err.print(f"wrote {folder / REPORT}, and beside it {', '.join(names)}")

@@ -151,7 +151,7 @@ def test_anchors_carry_the_scale_to_abler_subjects(run, model, cuts):
     table = wide(scores_of(cuts, 3000, seed=1, mean=0.8)).rename(
         {item: f"new {item}" for item in ITEMS[1::2]}
     )
-    printed, new = run(table, "--model", model, "--anchors", "old.csv")
+    printed, new = run(table, "--model", model, "--anchor-bank", "old.csv")
     assert (new.b[::2] == old.b[::2]).all() and (new.thresholds[::2] == old.thresholds[::2]).all()
     np.testing.assert_allclose(new.b, old.b, atol=0.2)
     assert float(printed.split("abilities: mean ")[1].split(",")[0]) == pytest.approx(0.8, abs=0.1)
@@ -166,7 +166,7 @@ def test_skills_are_kept_and_can_be_dimensions(run):
     assert abs(float(printed.split("with 'algebra' ")[1].split()[0])) < 0.25
     assert (pl.read_csv("bank.csv")["slope:geometry"] > 0).to_list() == [False] * 4 + [True] * 4
     table.select("item", "skill").unique().write_csv("items.csv")
-    assert_same(run(long(scores), "--by-skill", "--items", "items.csv")[1], bank)
+    assert_same(run(long(scores), "--by-skill", "--item-table", "items.csv")[1], bank)
     assert "have no `skill`" in run(long(scores), "--by-skill", code=2)
     assert (run(long(scores), "--dimensions", "2")[1].a > 0.3).all()
 

@@ -150,14 +150,14 @@ def test_over_time_ranks_by_the_latest_in_any_row_order(run, tmp_path):
     assert path.columns[:6] == ["scale", "role", "name", "time", "mean", "sd"]
     assert path["time"].is_sorted()
     assert path["mean"][0] - path["mean"][-1] == pytest.approx(1.2 * 4 / 5, abs=0.35)
-    assert (tmp_path / "o/leaderboard.html").read_text().count("<svg") == 5
+    assert (tmp_path / "o/report.html").read_text().count("<svg") == 5
 
 
 def test_names_stay_text(run, tmp_path):
     result = run("subject,opponent,score\n=1+1,<i>[red]x,1\n", "--out", tmp_path / "o")
     assert "<i>[red]x" in result.stdout
     assert "'=1+1" in (tmp_path / "o/leaderboard.csv").read_text()
-    assert "&lt;i&gt;[red]x" in (tmp_path / "o/leaderboard.html").read_text()
+    assert "&lt;i&gt;[red]x" in (tmp_path / "o/report.html").read_text()
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,11 @@ def test_names_stay_text(run, tmp_path):
         ("subject,score\na,1\n", [], "no row has `opponent`"),
         ("subject,opponent,score\na,b,1\na,b,2\n", [], "2 is outside 0 to 1"),
         ("subject,opponent,score\na,b,1\n", ["--no-prior"], "'a' never dropped a point"),
-        ("subject,opponent,score,scale\na,b,1,x\na,b,1,y\n", [], "choose one with --scale: 'x', 'y'"),
+        (
+            "subject,opponent,score,scale\na,b,1,x\na,b,1,y\n",
+            [],
+            "2 scales ('x', 'y'): choose one with --scale",
+        ),
         ("subject,opponent,score,time\na,b,1,5\na,b,1,\n", ["--over-time"], "1 of 2 rows have no `time`"),
         (
             "subject,opponent,score\n" + "".join(f"{n},b,1\n" for n in range(MAX_SUBJECTS)),

@@ -48,7 +48,7 @@ def test_the_bare_command_writes_a_table_and_plots(tmp_path):
     assert table.filter(step=20)["mse"].is_between(0.03, 0.06).all()
     assert f"{table['mse'][19]:.3f}" in result.output
     # The error by step, and three subjects' paths for each of the three estimators that have a set.
-    assert (tmp_path / "ogive-simulation/simulation.html").read_text().count("<svg") == 1 + 3 * 3
+    assert (tmp_path / "ogive-simulation/report.html").read_text().count("<svg") == 1 + 3 * 3
 
 
 @pytest.mark.parametrize("selector", ["fisher", "kl", "maat"])

@@ -48,7 +48,7 @@ def test_a_registered_forecast_is_scored_once_and_outlives_the_worker(embedded):
     record = worker.request("GET", "/v1/scales/default/forecasts").json()
     assert record["registered"] >= record["scored"] >= max(record["covered"], 2) and record["log_score"] < 0
 
-    done = CliRunner().invoke(app, ["forecast", "--url", worker.url, "--of", "s0", "--ahead", "30d"])
+    done = CliRunner().invoke(app, ["forecast", "--url", worker.url, "--subject", "s0", "--ahead", "30d"])
     assert done.exit_code == 0 and when("time", world.times[0, 5] + 30 * DAY) in done.output
 
 

@@ -83,7 +83,7 @@ def test_a_file_sent_twice_counts_once_and_equal_rows_twice(client, tmp_path):
     file = tmp_path / "answers.csv"
     file.write_text("subject,item,score\n" + "0301,q1,1\n" * 2)
     for _ in range(2):
-        assert send(client, file, "--scale", "twice").exit_code == 0
+        assert send(client, file, "--as-scale", "twice").exit_code == 0
     assert client.subject("0301", "twice").responses == 2
 
 

@@ -464,7 +464,7 @@ class TestPromptfoo:
 def test_replay_names_the_metric_once(tmp_path):
     for day in (1, 2):
         lm_eval(tmp_path / "logs", day=day)
-    arguments = [tmp_path / "logs", "--out", tmp_path / "out", "--metric", "other", "--subject", "mine"]
+    arguments = [tmp_path / "logs", "--out", tmp_path / "out", "--metric", "other", "--as-subject", "mine"]
     result = CliRunner().invoke(app, ["replay", *map(str, arguments)])
     assert result.exit_code == 0, result.output
     assert result.stderr.count("lm-eval: scores are other") == 1
@@ -476,6 +476,8 @@ def test_sending_a_growing_folder_counts_each_sample_once(tmp_path):
     with worker(tmp_path, {}) as served, Client(served.url) as client:
         for day in (1, 2):
             for path in (inspect_eval(logs, day=day), logs):
-                result = CliRunner().invoke(app, ["send", str(path), "--url", client.url, "--subject", "m"])
+                result = CliRunner().invoke(
+                    app, ["send", str(path), "--url", client.url, "--as-subject", "m"]
+                )
                 assert result.exit_code == 0, result.output
         assert client.subject("m").responses == 8

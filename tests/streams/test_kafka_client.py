@@ -115,7 +115,7 @@ def test_send_gives_lasting_ids_and_passes_bad_rows_on(kafka_hosts, topic, tmp_p
     file = tmp_path / "answers.csv"
     file.write_text("subject,score,id\n007,1,\n007,1,\n007,5,\n007,0,mine\n")
     for scale in ("maths", "maths", "art"):
-        arguments = ["send", str(file), "--kafka", kafka_hosts, "--scale", scale]
+        arguments = ["send", str(file), "--kafka", kafka_hosts, "--as-scale", scale]
         result = CliRunner().invoke(app, arguments, env={"OGIVE_RESPONSES_TOPIC": topic})
         assert result.exit_code == 1
         assert f"{file}:4: `score` 5 is outside 0 to 1" in result.stderr

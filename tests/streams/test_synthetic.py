@@ -101,7 +101,7 @@ def test_the_command_writes_a_response_file_and_a_report(tmp_path):
     assert "a classifier cannot tell" in result.output
     assert len(read_table(tmp_path / "responses.csv")) == 7 * 30
     assert pl.read_csv(tmp_path / "realism.csv").shape == (6, 3)
-    assert (tmp_path / "realism.html").read_text().count("<svg") == 5
+    assert (tmp_path / "report.html").read_text().count("<svg") == 5
 
 
 @pytest.mark.parametrize(
