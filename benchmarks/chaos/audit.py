@@ -10,9 +10,8 @@ from typing import Any, NamedTuple
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
-from benchmarks.chaos.stack import ALERTS, DECISIONS, PATIENCE, REJECTED, ChaosError, Stack
+from benchmarks.chaos.stack import ALERTS, DECISIONS, PARTITIONS, PATIENCE, REJECTED, ChaosError, Stack
 from benchmarks.chaos.traffic import Ledger
-from benchmarks.load import PARTITIONS
 from ogive.state.banking import as_bank
 from ogive.state.heads import heads_in
 from ogive.state.scale import Scale

@@ -44,6 +44,7 @@ class Faults:
             self.restart_redis,
             self.refuse_writes,
             self.slow_link,
+            self.stall_link,
             self.cut_link,
             self.flood,
         ]
@@ -105,6 +106,14 @@ class Faults:
         self._last()
         self._stack.link.delay = 0
         self._recover("link slowed")
+
+    def stall_link(self) -> None:
+        """Until the group has given every worker up. What they had sent then arrives after all."""
+        self._stack.link.is_stalled = True
+        time.sleep(self._stack.session_timeout)
+        self._last()
+        self._stack.link.is_stalled = False
+        self._recover("link stalled")
 
     def cut_link(self) -> None:
         """On a slow link, so that the cuts fall between requests and their replies."""

@@ -18,8 +18,8 @@ class Size(NamedTuple):
     flood: int
 
 
-FULL = Size(1_000_000, faults=54, workers=3, rate=500, session_timeout=10, fault_seconds=4, flood=128_000)
-SHORT = Size(20_000, faults=9, workers=2, rate=400, session_timeout=3, fault_seconds=1, flood=4000)
+FULL = Size(1_000_000, faults=50, workers=3, rate=500, session_timeout=10, fault_seconds=4, flood=128_000)
+SHORT = Size(20_000, faults=10, workers=2, rate=400, session_timeout=3, fault_seconds=1, flood=4000)
 
 
 def run(

@@ -12,7 +12,6 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from redis import Redis
 
 from benchmarks.chaos.link import Link
-from benchmarks.load import PARTITIONS
 from deploy.processes import LOOPBACK, answers_ok, free_ports
 from deploy.services import create_topics, redis, relayed_kafka
 from deploy.worker import Served, worker
@@ -20,6 +19,7 @@ from deploy.worker import Served, worker
 RESPONSES, DECISIONS, ALERTS, REJECTED = (
     f"ogive.{name}" for name in ("responses", "decisions", "alerts", "rejected")
 )
+PARTITIONS = 8
 PATIENCE = 300  # seconds; only a run that fails waits this long
 
 
@@ -36,6 +36,7 @@ class Stack(ExitStack):
         self._redis_port, self._redis_relay, *self._kafka_ports = free_ports(5)
 
     def start(self, workers: int, session_timeout: float) -> None:
+        self.session_timeout = session_timeout
         _, kafka_relay, behind_relay = self._kafka_ports
         self.link = self.enter_context(Link({kafka_relay: behind_relay, self._redis_relay: self._redis_port}))
         self._servers = self.enter_context(ExitStack())  # so that those started later also end last

@@ -23,6 +23,7 @@ log = logging.getLogger("Ogive")
 
 TICKET_HEADER = "ogive-ticket"
 _POLL_MILLISECONDS = 250
+_QUICK_ROUND = 200  # records, which take a few milliseconds
 _REPORT_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
 _CHECK_SECONDS = 2.0
@@ -49,6 +50,21 @@ def fetch_of(partition: int, records: Sequence[ConsumerRecord]) -> Fetch:
     arrivals = np.where((stamps > 0) & (stamps < now), stamps, now)
     offsets = range(first, last + 1) if last - first + 1 == len(records) else [r.offset for r in records]
     return Fetch(partition, [record.value or b"" for record in records], arrivals, offsets, tickets)
+
+
+async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, list[ConsumerRecord]]:
+    """The records of the next round. It fetches ahead only if there is a backlog.
+
+    Otherwise the next round would be closed as this one begins, and all that came meanwhile would miss it.
+    """
+    consumer.resume(*consumer.paused())
+    fetched: dict[TopicPartition, list[ConsumerRecord]] = await consumer.getmany(
+        timeout_ms=_POLL_MILLISECONDS
+    )
+    unread = sum((consumer.highwater(place) or 0) - own[-1].offset - 1 for place, own in fetched.items())
+    if unread <= _QUICK_ROUND < sum(map(len, fetched.values())):
+        consumer.pause(*consumer.assignment())
+    return fetched
 
 
 class Reader:
@@ -78,7 +94,7 @@ class Reader:
         while True:
             await self._prepare()
             # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
-            fetched = await self._link.call(lambda consumer: consumer.getmany(timeout_ms=_POLL_MILLISECONDS))
+            fetched = await self._link.call(poll)
             if self._is_positioned:
                 await self._process(fetched)
                 self._report_progress()

@@ -3,13 +3,13 @@
 import asyncio
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from functools import lru_cache
 from itertools import repeat
 from typing import Any
 
 import msgspec
-from aiokafka import AIOKafkaProducer
+from aiokafka import AIOKafkaProducer, TopicPartition
 from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from redis.exceptions import RedisClusterException, RedisError
@@ -27,16 +27,38 @@ from .topics import client_options, ensure_topics, topic_names
 log = logging.getLogger("Ogive")
 
 _BATCH_BYTES = 900_000  # under the megabyte that a broker takes by default
+_FEW_RECORDS = 100
 _pack = msgspec.msgpack.Encoder().encode
 _decode_answers = msgspec.msgpack.Decoder(list[Answer]).decode
 
-Headers = Sequence[tuple[str, bytes]]
+Records = Iterable[tuple[bytes, bytes, Sequence[tuple[str, bytes]]]]  # keys, values and headers
+Acknowledgements = list[Awaitable[object]]
+Queueing = Callable[[Any, TopicPartition, Records], Awaitable[Acknowledgements]]
 
 
 @lru_cache(1 << 16)
 def _hash_of(subject: str) -> int:
     """As the Java client and kafka-python partition."""
     return int(murmur2(subject.encode()) & 0x7FFFFFFF)
+
+
+async def _in_own_batches(producer: Any, place: TopicPartition, records: Records) -> Acknowledgements:
+    """Cheap for each record, but a partition takes only one batch in each round trip."""
+    batch, sent = producer.create_batch(), []
+    for key, value, headers in records:
+        if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
+            sent.append(await producer.send_batch(batch, place.topic, partition=place.partition))
+            batch = producer.create_batch()
+            batch.append(timestamp=None, key=key, value=value, headers=headers)
+    return [*sent, await producer.send_batch(batch, place.topic, partition=place.partition)]
+
+
+async def _in_shared_batches(producer: Any, place: TopicPartition, records: Records) -> Acknowledgements:
+    """So that many small requests take one round trip together."""
+    return [
+        await producer.send(place.topic, value, key, place.partition, headers=headers)
+        for key, value, headers in records
+    ]
 
 
 class KafkaTransport:
@@ -48,6 +70,7 @@ class KafkaTransport:
         self._counts: dict[Topic, int] = {}
         self._producer: Any = None
         self._connecting = asyncio.Lock()
+        self._turns = defaultdict[TopicPartition, asyncio.Lock](asyncio.Lock)
         self._reader: Reader | None = None
         self._hears_answers = False
 
@@ -93,30 +116,23 @@ class KafkaTransport:
             records[self.partition_of(subject)].append(
                 (subject.encode(), value, [(TICKET_HEADER, _pack(ticket))])
             )
-        await self._write([("responses", partition, own) for partition, own in records.items()])
+        queue = _in_shared_batches if len(submissions) <= _FEW_RECORDS else _in_own_batches
+        await self._write([("responses", partition, own) for partition, own in records.items()], queue)
 
     async def publish(self, outbox: Sequence[Letters]) -> None:
         await self._write(
-            [(each.topic, each.partition, zip(each.keys, each.values, repeat([]))) for each in outbox]
+            [(each.topic, each.partition, zip(each.keys, each.values, repeat([]))) for each in outbox],
+            _in_own_batches,
         )
 
-    async def _write(
-        self, parcels: Iterable[tuple[Topic, int, Iterable[tuple[bytes, bytes, Headers]]]]
-    ) -> None:
+    async def _write(self, parcels: Iterable[tuple[Topic, int, Records]], queue: Queueing) -> None:
         producer, sent = await self._connected(), []
         try:
             for topic, partition, records in parcels:
-                name, number, batch = (
-                    self._names[topic],
-                    partition % self._counts[topic],
-                    producer.create_batch(),
-                )
-                for key, value, headers in records:
-                    if batch.append(timestamp=None, key=key, value=value, headers=headers) is None:
-                        sent.append(await producer.send_batch(batch, name, partition=number))
-                        batch = producer.create_batch()
-                        batch.append(timestamp=None, key=key, value=value, headers=headers)
-                sent.append(await producer.send_batch(batch, name, partition=number))
+                place = TopicPartition(self._names[topic], partition % self._counts[topic])
+                # aiokafka lets writers race for a partition, and soon times out those that lose.
+                async with self._turns[place]:
+                    sent += await queue(producer, place, records)
             for acknowledgement in sent:
                 await acknowledgement
         except KafkaError as error:

@@ -4,6 +4,7 @@ import asyncio
 import gc
 import logging
 import socket
+import sys
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
@@ -80,6 +81,7 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         # A batch makes many objects and no cycles, so looking for cycles at the usual rate is wasted.
         gc.freeze()
         gc.set_threshold(200_000, 20, 20)
+        sys.setswitchinterval(0.001)  # the loop waits this long for a fitting thread, after each system call
         yield reading
 
 

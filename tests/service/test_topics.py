@@ -8,7 +8,7 @@ from itertools import islice
 from signal import SIGCONT, SIGKILL, SIGSTOP
 
 import pytest
-from aiokafka import AIOKafkaConsumer
+from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust import App
 from faust.tables import TableManager
@@ -21,6 +21,9 @@ from deploy.services import create_topics, deny_topic_creation, kafka, wait_for_
 from ogive.streams import RefusedError, Response
 from ogive.streams.events import MAX_RESPONSE_BYTES
 from ogive.streams.kafka.consumer import kafka_app
+from ogive.streams.kafka.reader import poll
+from ogive.streams.kafka.transport import KafkaTransport
+from ogive.streams.service.messages import Submission, Ticket
 from ogive.streams.settings import Settings
 from tests.service.harness import PATIENCE, Service, answers, assert_exact, until
 
@@ -202,6 +205,44 @@ def test_faust_still_calls_what_the_consumer_overrides(owner, name, used_by):
     caller = __import__(used_by, fromlist=["*"]) if isinstance(used_by, str) else used_by
     assert callable(getattr(owner, name))
     assert f".{name}(" in inspect.getsource(caller)
+
+
+def test_thousands_of_requests_at_once_reach_one_partition_in_order(service):
+    names = [f"s{number}" for number in range(2000)]
+    transport = KafkaTransport(Settings(**service.settings | {"partitions": 1}), store=None)
+
+    async def submit_all():
+        await transport.open()
+        try:
+            requests = [[Submission(name, b"{}", Ticket("w", 0, 0))] for name in names]
+            await asyncio.gather(*map(transport.submit, requests))
+        finally:
+            await transport.close()
+
+    asyncio.run(submit_all())
+    assert service.keys_in("responses") == [name.encode() for name in names]
+
+
+def test_the_reader_fetches_ahead_on_a_backlog_and_not_at_its_end(service):
+    create_topics(service.hosts, {service.name: 1})
+    with KafkaProducer(bootstrap_servers=service.hosts, batch_size=50_000, linger_ms=60_000) as producer:
+        for _ in range(3):
+            for _ in range(300):
+                producer.send(service.name, bytes(100))
+            producer.flush()
+
+    async def rounds():
+        async with AIOKafkaConsumer(bootstrap_servers=service.hosts, max_partition_fetch_bytes=40_000) as own:
+            own.assign([place := TopicPartition(service.name, 0)])
+            own.seek(place, 0)
+            found = []
+            async with asyncio.timeout(PATIENCE):
+                while len(found) < 3:
+                    found += [(len(records), bool(own.paused())) for records in (await poll(own)).values()]
+            assert (await poll(own), own.paused()) == ({}, set())
+            return found
+
+    assert asyncio.run(rounds()) == [(300, False), (300, False), (300, True)]
 
 
 def test_faust_still_has_what_the_consumer_reads():
