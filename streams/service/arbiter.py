@@ -18,6 +18,7 @@ from ..item_alerts import item_verdicts
 from ..outputs import Verdict
 from .curator import Curator
 from .messages import Command
+from .pacing import paced
 from .worker import Worker
 
 _REST = 8  # seconds for each second of solving
@@ -38,12 +39,13 @@ class Arbiter:
         self._worker, self._curator = worker, curator
         self._delivered: WeakKeyDictionary[Panel | Scale, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
         self._settled_at: WeakKeyDictionary[Panel, int] = WeakKeyDictionary()
+        self._items_seen_at: WeakKeyDictionary[Scale, int] = WeakKeyDictionary()
         worker.metrics.solved = lambda panel: self._settled_at.get(panel, 0)
 
     async def solve(self) -> float:
         """One round. Returns the seconds to rest before the next."""
         working = 0.0
-        for name, scale in list(self._curator.owned.items()):
+        async for name, scale in paced(list(self._curator.owned.items())):
             panel = scale.panel
             if panel.responses > panel.solved_at:
                 started = time.monotonic()
@@ -59,7 +61,11 @@ class Arbiter:
                 and await self._deliver(panel, verdicts_of(name, panel, self._worker.settings.of_scale(name)))
             ):
                 self._settled_at[panel] = solved_at
-            await self._deliver(scale, item_verdicts(name, scale))
+            changes = self._curator.changes[name]
+            if self._items_seen_at.get(scale) != changes and await self._deliver(
+                scale, item_verdicts(name, scale)
+            ):
+                self._items_seen_at[scale] = changes
         return max(_REST * working, 0.5)
 
     async def _deliver(self, source: Panel | Scale, verdicts: dict[tuple[str, str], Verdict]) -> bool:

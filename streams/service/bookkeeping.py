@@ -1,6 +1,6 @@
 """Scores a partition's registered forecasts as their subjects answer, and registers more of its own."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import islice
 
 import msgspec
@@ -8,10 +8,11 @@ import numpy as np
 
 from ...models.dynamics.prior import STEP
 from ...state.packing import PROMISES
-from ...state.scale import Baseline
+from ...state.scale import Baseline, ScaleEvidence
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects
 from ..promises import AUTOMATIC, register, settle
+from ..step.instrument import Instrument
 from ..views import history_of
 from .partition import Partition
 from .worker import Worker
@@ -20,13 +21,29 @@ _NEW_PER_ROUND = 8  # each holds decisions up for a fraction of a millisecond, s
 _FEWEST_SITTINGS = 3
 
 
-def keep_books(worker: Worker, partition: Partition, name: str, slots: Sequence[int], commit: Commit) -> None:
-    """Adds to the partition's next commit what has come of these subjects of one scale."""
-    instrument, subjects = worker.scales.instruments[name], partition.subjects
+def keep_books(
+    worker: Worker, partition: Partition, slots: Mapping[str, Sequence[int]], commit: Commit
+) -> None:
+    """Adds to the partition's next commit what has come of these subjects, which are listed by scale."""
+    subjects, number = partition.subjects, partition.commits + 1
+    changed, evidence = set[int](), dict[str, list[ScaleEvidence]]()
+    for name, own in slots.items():
+        instrument = worker.scales.instruments[name]
+        baseline = Baseline.of_census(instrument.scale)
+        if not instrument.scale.panel.is_joint and (news := _review(instrument, subjects, own)):
+            changed |= news
+            evidence[name] = [baseline.evidence()]
+    if changed:
+        changes = subjects.take_changes(list(changed))
+        commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
+        commit.puts[Table.EVIDENCE][b"%d" % number] = msgspec.msgpack.encode(evidence)
+        worker.scales.keep(partition.number, number, evidence)
+
+
+def _review(instrument: Instrument, subjects: Subjects, slots: Sequence[int]) -> set[int]:
+    """Returns the subjects whose forecasts were scored or added to."""
     scale, own, records = instrument.scale, np.array(slots, np.int64), subjects.records
-    if scale.panel.is_joint:
-        return
-    baseline, changed = Baseline.of_census(scale), set()
+    changed = set[int]()
     heads, spans = records.heads[own], records.promises.spans[own]
     latest = np.where(heads["axis"] == STEP, heads["step"], heads["time"])
     for slot, position in zip(
@@ -45,12 +62,7 @@ def keep_books(worker: Worker, partition: Partition, name: str, slots: Sequence[
         if len(np.unique(history.sites["position"])) >= _FEWEST_SITTINGS:
             register(subjects, slot, history, scale, None)
             changed.add(slot)
-
-    if changed:
-        changes, evidence = subjects.take_changes(list(changed)), {name: [baseline.evidence()]}
-        commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
-        commit.puts[Table.EVIDENCE][b"%d" % (partition.commits + 1)] = msgspec.msgpack.encode(evidence)
-        worker.scales.keep(partition.number, partition.commits + 1, evidence)
+    return changed
 
 
 def _dues(subjects: Subjects, slot: int) -> list[tuple[float, float]]:

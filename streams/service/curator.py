@@ -5,9 +5,11 @@ records the last commit of each partition that it holds, so evidence that is rea
 """
 
 import asyncio
+import logging
 import secrets
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Iterable
 
 import msgspec
 
@@ -15,10 +17,13 @@ from ...state.banking import load_bank
 from ...state.scale import Scale
 from ...state.stores import HOME, Commit, Table
 from ..files import parse_bank
+from .pacing import paced
 from .partition import Partition
 from .refitting import Refit, is_due, refit_from_store
-from .scales import load_scale, merge, read_evidence, rows_in
+from .scales import load_scales, merge, read_evidence, rows_in
 from .worker import Worker
+
+log = logging.getLogger("Ogive")
 
 _SECONDS_BETWEEN_REFITS = 2.0
 
@@ -31,6 +36,7 @@ class BankOrder(msgspec.Struct):
 class Curator:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._store = worker, worker.store
+        self.changes = Counter[str]()  # how often it has changed each scale
         self._home: Partition | None = None
         self._scales: dict[str, Scale] = {}
         self._refits: dict[str, asyncio.Task[Refit]] = {}
@@ -63,18 +69,23 @@ class Curator:
         waiting = await read_evidence(self._store, self._worker.transport.partitions)
         changed, commit = self._adopt_refits() | (self._marked & self._scales.keys()), Commit()
         self._marked = set()
-        for partition, number, evidence in waiting:
-            for name, parts in evidence.items():
-                merge(await self._scale(name), partition, number, parts)
-            changed.update(evidence)
+        merges = [
+            (name, partition, number, parts)
+            for partition, number, evidence in waiting
+            for name, parts in evidence.items()
+        ]
+        changed |= await self._ensure(name for name, *_ in merges)
+        async for name, partition, number, parts in paced(merges):
+            merge(self._scales[name], partition, number, parts)
         for field, value in sorted((await self._store.read_all(HOME, Table.BANKS)).items()):
-            changed.add(await self._load_bank(msgspec.msgpack.decode(value, type=BankOrder)))
+            changed |= await self._load_bank(msgspec.msgpack.decode(value, type=BankOrder))
             commit.drops[Table.BANKS].append(field)
         if not changed:
             self._start_refits()
             return 0
 
-        for name in changed:
+        self.changes.update(changed)
+        async for name in paced(changed):
             self._scales[name].prune(self._worker.settings.of_scale(name).max_unrepeated_items)
             commit.puts[Table.SCALES][name.encode()] = self._scales[name].to_bytes()
             commit.puts[Table.REVISIONS][name.encode()] = secrets.token_bytes(8)
@@ -93,20 +104,29 @@ class Curator:
         for task in self._refits.values():
             task.cancel()
         self._scales, self._refits = {}, {}
-        for name in await self._store.read_all(HOME, Table.REVISIONS) if home else ():
-            await self._scale(name.decode())
+        await self._ensure(
+            map(bytes.decode, await self._store.read_all(HOME, Table.REVISIONS) if home else ())
+        )
         self._home = home
 
-    async def _scale(self, name: str) -> Scale:
-        if name not in self._scales:
-            self._scales[name] = await load_scale(self._store, self._worker.settings, name)
-        return self._scales[name]
+    async def _ensure(self, names: Iterable[str]) -> set[str]:
+        """Loads those of the scales that it lacks, and returns all the names."""
+        wanted = set(names)
+        absent = sorted(wanted - self._scales.keys())
+        async for name, scale, _ in load_scales(self._store, self._worker.settings, absent):
+            self._scales[name] = scale
+        return wanted
 
-    async def _load_bank(self, order: BankOrder) -> str:
-        load_bank(await self._scale(order.scale), await asyncio.to_thread(parse_bank, order.file))
+    async def _load_bank(self, order: BankOrder) -> set[str]:
+        """An order that cannot be carried out is passed over, or it would stop every later merge."""
+        names = await self._ensure([order.scale])
+        try:
+            load_bank(self._scales[order.scale], await asyncio.to_thread(parse_bank, order.file))
+        except ValueError:
+            log.exception("a bank for scale %r could not be loaded", order.scale)
         if task := self._refits.pop(order.scale, None):
             task.cancel()
-        return order.scale
+        return names
 
     def _start_refits(self) -> None:
         """One at a time, and the scales in turn."""
@@ -121,5 +141,11 @@ class Curator:
     def _adopt_refits(self) -> set[str]:
         finished = {name for name, task in self._refits.items() if task.done()}
         for name in finished:
-            self._refits.pop(name).result().adopt(self._scales[name])
+            if error := (task := self._refits.pop(name)).exception():
+                cause = None if isinstance(error, OSError) else error
+                log.warning(
+                    "the refit of %r failed, and will be tried again: %s", name, error, exc_info=cause
+                )
+            else:
+                task.result().adopt(self._scales[name])
         return finished

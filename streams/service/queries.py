@@ -30,6 +30,7 @@ from ..step.instrument import Instrument
 from ..views import at_joint_level, history_of, results_of, summary_of, trajectory_of
 from .curator import BankOrder
 from .exchange import ANSWER_SECONDS
+from .pacing import viewed
 from .partition import decode_alert
 from .priors import uploaded_bank
 from .smoother import Smoother, job_of
@@ -74,11 +75,12 @@ class Queries:
         if subject in instrument.scale.panel.contenders.rows:
             panel = await self.panel(scale) if solves else instrument.scale.panel
             decision = at_joint_level(decision, joint_posterior(panel, subject))
-        return summary_of(decision, subjects, slot, instrument.scale)
+        return await viewed(partial(summary_of, decision), subjects, slot, instrument.scale)
 
     async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
         subjects, slot = await self._load_known(scale, subject, [RESULTS])
-        if found := results_of(subjects, slot, await self.worker.scales.complete(scale), version):
+        state = await self.worker.scales.complete(scale)
+        if found := await asyncio.to_thread(results_of, subjects, slot, state, version):
             return found
         raise NotFoundError(f"subject {subject!r} has no results for a version or step {version!r}")
 
@@ -101,10 +103,11 @@ class Queries:
             return partial(trajectory_of, scale, subject, sequence, panel.axis, joint, state)
         subjects, slot = await self.load_history(scale, subject, [])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
-        sequence, axis, _ = job = job_of(subjects, slot, state)
+        history = await viewed(history_of, subjects, slot, state)
+        sequence, axis, _ = job = job_of(subjects, slot, history)
         if stored is None or StoredPosterior.from_bytes(stored).sequence != sequence:
             (stored,), _ = await self._smoother.smooth([job], state.fitted["dynamics"])
-        posterior, history = StoredPosterior.from_bytes(stored).posterior, history_of(subjects, slot, state)
+        posterior = StoredPosterior.from_bytes(stored).posterior
         return partial(trajectory_of, scale, subject, sequence, axis, posterior, state, history=history)
 
     async def panel(self, scale: str) -> Panel:

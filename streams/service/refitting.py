@@ -12,6 +12,7 @@ from ...state.scale import Scale
 from ...state.stores import Table
 from ...state.subjects import Subjects, subject_field
 from ..views import history_of
+from .pacing import paced, viewed
 from .worker import Worker
 
 _FEW_SUBJECTS = 200  # on a larger scale, the results of reruns are too much to read
@@ -45,7 +46,7 @@ async def refit_from_store(worker: Worker, name: str, scale: Scale) -> Refit:
         lists = [SITES, RESULTS] if scale.census["subjects"].sum() <= _FEW_SUBJECTS else [SITES]
         count = dynamics.SAMPLE_SUBJECTS * (not scale.panel.is_joint)
         subjects, slots = await _sample(worker, name, count, lists, None)
-        histories = [history_of(subjects, slot, scale) for slot in slots]
+        histories = [await viewed(history_of, subjects, slot, scale) async for slot in paced(slots)]
         change = await asyncio.to_thread(dynamics.fit, histories, wander=not scale.panel.is_used)
     return Refit(responses, noise, change)
 

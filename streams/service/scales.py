@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -19,7 +19,10 @@ from ..explanatory import is_predictable
 from ..files import read_bank
 from ..settings import MAX_SCALES, Settings
 from ..step.instrument import Instrument
+from .pacing import paced
 from .priors import settings_bank
+
+_SCALES_PER_READ = 250
 
 decode_evidence = msgspec.msgpack.Decoder(dict[str, list[ScaleEvidence]]).decode
 
@@ -36,8 +39,28 @@ def bank_in(file: Path) -> tuple[Bank, str]:
 
 
 async def load_scale(store: Store, settings: Settings, name: str) -> Scale:
-    """The stored scale. A bank file in the settings is loaded when it is new, and not again after that."""
     (stored,) = await store.get(HOME, Table.SCALES, [name.encode()])
+    return await _restored(stored, settings, name)
+
+
+async def load_scales(
+    store: Store, settings: Settings, names: Sequence[str]
+) -> AsyncIterator[tuple[str, Scale, bytes | None]]:
+    """Each with its name and revision. On a busy worker every read waits for a batch, so there are few."""
+    for part in _in_reads(names):
+        fields = [name.encode() for name in part]
+        found = await store.read(HOME, {Table.SCALES: fields, Table.REVISIONS: fields})
+        rows = zip(part, found[Table.SCALES], found[Table.REVISIONS], strict=True)
+        async for name, stored, revision in paced(rows):
+            yield name, await _restored(stored, settings, name), revision
+
+
+def _in_reads(names: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (names[first : first + _SCALES_PER_READ] for first in range(0, len(names), _SCALES_PER_READ))
+
+
+async def _restored(stored: bytes | None, settings: Settings, name: str) -> Scale:
+    """A bank file in the settings is loaded when it is new, and not again after that."""
     scale = Scale.from_bytes(stored)
     if file := settings.of_scale(name).bank:
         bank, digest = bank_in(file)
@@ -62,10 +85,10 @@ async def read_evidence(
     tables = await asyncio.gather(
         *(store.read_all(partition, Table.EVIDENCE) for partition in range(partitions))
     )
+    commits = ((number, commit) for number, table in enumerate(tables) for commit in sorted(table, key=int))
     return [
-        (partition, int(commit), decode_evidence(table[commit]))
-        for partition, table in enumerate(tables)
-        for commit in sorted(table, key=int)
+        (partition, int(commit), decode_evidence(tables[partition][commit]))
+        async for partition, commit in paced(commits)
     ]
 
 
@@ -82,7 +105,7 @@ def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEviden
 def rows_in(scales: Iterable[Scale]) -> int:
     """A measure of the work that it takes to store or load these scales."""
     return sum(
-        len(scale.items) + len(scale.vigil.watches) + 20 * len(scale.panel.parties) + 1000 for scale in scales
+        len(scale.items) + len(scale.vigil.watches) + 20 * len(scale.panel.parties) + 200 for scale in scales
     )
 
 
@@ -96,10 +119,10 @@ class Scales:
 
     async def ensure(self, names: Iterable[str]) -> None:
         """Loads scales, as far as the limit allows."""
-        for name in [name for name in names if name not in self.instruments]:
+        for part in _in_reads([name for name in names if name not in self.instruments]):
             async with self._loading:
-                if name not in self.instruments and self._make_room():
-                    await self._load(name, None)
+                absent = [name for name in part if name not in self.instruments]
+                await self._load(absent[: self._make_room(len(absent))])
 
     def keep(self, partition: int, commit: int, evidence: Mapping[str, list[ScaleEvidence]]) -> None:
         for name, parts in evidence.items():
@@ -127,14 +150,12 @@ class Scales:
 
     async def refresh(self) -> int:
         """Reloads the scales that their owner has changed. Returns the rows that this took."""
-        async with self._loading:
-            revisions = await self._store.read_all(HOME, Table.REVISIONS) if self.instruments else {}
-            changed = [
-                name for name in self.instruments if revisions.get(name.encode()) != self._revisions[name]
-            ]
-            for name in changed:
-                await self._load(name, revisions.get(name.encode()))
-            return rows_in(self.instruments[name].scale for name in changed)
+        revisions = await self._store.read_all(HOME, Table.REVISIONS) if self.instruments else {}
+        changed = [name for name in self.instruments if revisions.get(name.encode()) != self._revisions[name]]
+        for part in _in_reads(changed):
+            async with self._loading:  # and not for all at once, since a response to a new scale waits for it
+                await self._load([name for name in part if name in self.instruments])
+        return rows_in(self.instruments[name].scale for name in changed if name in self.instruments)
 
     async def complete(self, name: str) -> Scale:
         """The scale with everything that any worker has committed, merged or not."""
@@ -144,16 +165,17 @@ class Scales:
             merge(scale, partition, commit, evidence.get(name, ()))
         return scale
 
-    async def _load(self, name: str, revision: bytes | None) -> None:
-        scale = await load_scale(self._store, self._settings, name)
-        own = self._unmerged[name]
-        own[:] = [part for part in own if part.commit > scale.merged.get(part.partition, 0)]
-        for part in own:
-            scale.absorb(part.evidence)
-        self.instruments[name], self._revisions[name] = Instrument(name, scale, self._settings), revision
+    async def _load(self, names: Sequence[str]) -> None:
+        async for name, scale, revision in load_scales(self._store, self._settings, names):
+            own = self._unmerged[name]
+            own[:] = [part for part in own if part.commit > scale.merged.get(part.partition, 0)]
+            for part in own:
+                scale.absorb(part.evidence)
+            self.instruments[name], self._revisions[name] = Instrument(name, scale, self._settings), revision
 
-    def _make_room(self) -> bool:
-        if len(self.instruments) >= MAX_SCALES:
+    def _make_room(self, wanted: int) -> int:
+        """Returns for how many more scales there is room."""
+        if len(self.instruments) + wanted > MAX_SCALES:
             for name in [name for name, known in self.instruments.items() if known.scale.responses == 0]:
                 del self.instruments[name], self._revisions[name]  # only ever asked about
-        return len(self.instruments) < MAX_SCALES
+        return MAX_SCALES - len(self.instruments)

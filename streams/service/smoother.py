@@ -12,7 +12,6 @@ from ...models.compiled import Array
 from ...models.dynamics.sites import Site
 from ...models.dynamics.trajectory import History, posteriors
 from ...state.loading import StoredPosterior, load_subjects
-from ...state.scale import Scale
 from ...state.stores import Commit, Table
 from ...state.subjects import Subjects, names_of
 from ..views import history_of
@@ -23,13 +22,14 @@ from .worker import Worker
 
 log = logging.getLogger("Ogive")
 
-_SUBJECTS_PER_ROUND = 1000
+_SUBJECTS_PER_ROUND = 500
+_GATHERING_SECONDS = 0.005  # of CPU in one round, during which the partition takes no responses
 
 Job = tuple[int, int, bytes]  # a subject's sequence, axis and sites
 
 
-def job_of(subjects: Subjects, slot: int, scale: Scale) -> Job:
-    sites, axis = history_of(subjects, slot, scale)
+def job_of(subjects: Subjects, slot: int, history: History) -> Job:
+    sites, axis = history
     return subjects.records.heads["sequence"].item(slot), axis, sites.tobytes()
 
 
@@ -65,16 +65,18 @@ class Smoother:
         if not behind:
             return None
         self._turn += 1
-        partition, fields, seconds = behind[self._turn % len(behind)], {}, 0.0
+        partition, groups, seconds = behind[self._turn % len(behind)], [], 0.0
         async with self._worker.holding(partition) as is_held:
-            fields = await self._gather(partition) if is_held else {}
-        for name, jobs in fields.items():
-            dynamics = self._worker.scales.instruments[name].scale.fitted["dynamics"]
+            if is_held:
+                names, started = await self._load(partition), time.thread_time()
+                groups = self._gather(partition, names)
+                seconds = time.thread_time() - started  # much, for a subject with long runs
+        for dynamics, jobs in groups:
             found, took = await self._smooth_each(list(jobs.values()), dynamics)
             seconds += took
             async with self._worker.holding(partition) as is_held:
                 if is_held:
-                    await self._store(partition, name, jobs, found)
+                    await self._store(partition, jobs, found)
         self._worker.limit_memory()
         return seconds
 
@@ -92,22 +94,35 @@ class Smoother:
         second, more = await self._smooth_each(jobs[len(jobs) // 2 :], dynamics)
         return [*first, *second], took + more
 
-    async def _gather(self, partition: Partition) -> dict[str, dict[bytes, Job]]:
-        subjects, jobs = partition.subjects, defaultdict[str, dict[bytes, Job]](dict)
+    async def _load(self, partition: Partition) -> dict[bytes, tuple[str, str]]:
+        """Reads the longest-stale subjects and their scales, and returns their names."""
+        subjects = partition.subjects
         names = {field: names_of(field) for field in islice(partition.stale, _SUBJECTS_PER_ROUND)}
         absent = [field for field in names if subjects.slot_of(*names[field]) is None]
         await load_subjects(self._worker.store, partition.number, absent, subjects)
         await self._worker.scales.ensure({scale for scale, _ in names.values()})
-        for field, (scale, subject) in names.items():
-            if (slot := subjects.slot_of(scale, subject)) is not None:
-                jobs[scale][field] = job_of(subjects, slot, self._worker.scales.instruments[scale].scale)
         partition.smoothing = set(names)
-        return jobs
+        return names
+
+    def _gather(
+        self, partition: Partition, names: dict[bytes, tuple[str, str]]
+    ) -> list[tuple[Array, dict[bytes, Job]]]:
+        """Jobs in groups with the same dynamics. Small scales all have the default ones."""
+        subjects, groups = partition.subjects, dict[bytes, tuple[Array, dict[bytes, Job]]]()
+        deadline = time.thread_time() + _GATHERING_SECONDS
+        for field, (name, subject) in names.items():
+            if (slot := subjects.slot_of(name, subject)) is not None:
+                scale = self._worker.scales.instruments[name].scale
+                _, jobs = groups.setdefault((dynamics := scale.fitted["dynamics"]).tobytes(), (dynamics, {}))
+                jobs[field] = job_of(subjects, slot, history_of(subjects, slot, scale))
+                if time.thread_time() > deadline:
+                    break
+        return list(groups.values())
 
     async def _store(
-        self, partition: Partition, name: str, jobs: dict[bytes, Job], found: Sequence[bytes | None]
+        self, partition: Partition, jobs: dict[bytes, Job], found: Sequence[bytes | None]
     ) -> None:
-        commit, subjects, slots = Commit(), partition.subjects, []
+        commit, subjects, slots = Commit(), partition.subjects, defaultdict[str, list[int]](list)
         sequences = subjects.records.heads["sequence"]
         for (field, job), posterior in zip(jobs.items(), found, strict=True):
             if field not in partition.smoothing:
@@ -115,13 +130,14 @@ class Smoother:
             if posterior is not None:
                 commit.puts[Table.POSTERIORS][field] = posterior
             del partition.stale[field]
-            slot = subjects.slot_of(*names_of(field))
-            slots += [] if slot is None else [slot]
+            name, subject = names_of(field)
+            if (slot := subjects.slot_of(name, subject)) is not None:
+                slots[name].append(slot)
             if slot is not None and sequences.item(slot) == job[0]:
                 commit.drops[Table.STALE].append(field)
             else:
                 partition.stale[field] = None  # to the back of the queue
         with self._worker.scales.changing():
-            keep_books(self._worker, partition, name, slots, commit)
+            keep_books(self._worker, partition, slots, commit)
         await partition.commit(commit)
         self._worker.metrics.posteriors += len(commit.puts[Table.POSTERIORS])

@@ -1,12 +1,12 @@
 """Everything that one fetch leads to, gathered so that it can be committed at once."""
 
-import math
 import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import compress
 
 import msgspec
+import numpy as np
 
 from ...state.census import count_subject
 from ...state.panel import PanelEvidence
@@ -53,7 +53,7 @@ class Work:
         fetch = self._fetch
         arrivals = fetch.arrivals if len(rows) == len(fetch.arrivals) else fetch.arrivals[rows]
         step = instrument.step(self._subjects, responses, arrivals, with_evidence=True)
-        decisions = list(map(_json.encode, step.decisions()))
+        decisions = _json.encode_lines(step.decisions()).split(b"\n")[:-1]
         self._post("decisions", [response.subject.encode() for response in responses], decisions)
         if fetch.tickets:
             for row, decision in zip(rows, decisions, strict=True):
@@ -62,11 +62,10 @@ class Work:
             self._report(step.findings)
 
         is_new = ~step.results.outcomes["is_repeat"]
-        taken = step.observations["points"][is_new].tolist()
+        taken = step.observations["points"][is_new]
         self.touched.update(step.observations["slot"][is_new].tolist())
-        self._counts.append(
-            (instrument.name, len(taken), sum(map(math.isnan, taken)), len(rows) - len(taken))
-        )
+        errors = np.count_nonzero(np.isnan(taken))
+        self._counts.append((instrument.name, len(taken), int(errors), len(rows) - len(taken)))
         if step.evidence:
             self.evidence[instrument.name].append(step.evidence)
 
@@ -94,28 +93,32 @@ class Work:
             or command.is_contender
             or command.subject in instrument.scale.panel.contenders.rows
         )
-        if command.action == "accept":
-            self._accept(row, command.alert, slot, instrument)
-            return
-        if command.action == "redact":
-            self._book.redact(command.alert, command.erased)
-        elif command.verdict and (is_known or command.verdict.role != "subject"):
-            self._reconcile(command.verdict)
-        elif not instrument or not is_known:
-            problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
-            self._answer(row, 404, _json.encode(problem))
-            return
-        elif command.action == "erase":
-            self._erase(command, slot, instrument)
-        elif slot is not None and command.action == "promise":
-            self._promise(row, command.due, slot, instrument)
-            return
-        elif slot is not None and command.action == "expire":
-            if self._subjects.records.heads["sequence"][slot] == command.sequence:
+        match command.action:
+            case "accept":
+                self._accept(row, command.alert, slot, instrument)
+                return
+            case "redact":
+                self._book.redact(command.alert, command.erased)
+            case "verdict" if command.verdict and (is_known or command.verdict.role != "subject"):
+                self._reconcile(command.verdict)
+            case _ if not instrument or not is_known:
+                problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
+                self._answer(row, 404, _json.encode(problem))
+                return
+            case "erase":
                 self._erase(command, slot, instrument)
-        elif slot is not None:
-            self._close(command, slot, instrument)
+            case "promise" if slot is not None:
+                self._promise(row, command.due, slot, instrument)
+                return
+            case "expire" if slot is not None and self._is_unchanged(slot, command):
+                self._erase(command, slot, instrument)
+            case "close" if slot is not None and self._is_unchanged(slot, command):
+                self._close(slot, instrument)
         self._answer(row, 204, b"")
+
+    def _is_unchanged(self, slot: int, command: Command) -> bool:
+        """Whether the subject has not answered since the command was given."""
+        return bool(self._subjects.records.heads["sequence"][slot] == command.sequence)
 
     def _reconcile(self, verdict: Verdict) -> None:
         known = {alert.id for alert in self._book.of_subject(verdict.scale, verdict.name)}
@@ -141,13 +144,11 @@ class Work:
         for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE, Table.OPEN_RUNS):
             self._commit.drops[table].append(subjects.fields[slot])
 
-    def _close(self, command: Command, slot: int, instrument: Instrument) -> None:
-        head = self._subjects.records.heads[slot]
-        if head["sequence"] == command.sequence:
-            self._commit.drops[Table.OPEN_RUNS].append(self._subjects.fields[slot])
-            if head["run"]["pairs"] >= FEWEST_PAIRS:
-                self._report(instrument.close_run(self._subjects, slot))
-                self.touched.add(slot)
+    def _close(self, slot: int, instrument: Instrument) -> None:
+        self._commit.drops[Table.OPEN_RUNS].append(self._subjects.fields[slot])
+        if self._subjects.records.heads["run"]["pairs"][slot] >= FEWEST_PAIRS:
+            self._report(instrument.close_run(self._subjects, slot))
+            self.touched.add(slot)
 
     def _accept(self, row: int, alert_id: str, slot: int | None, instrument: Instrument | None) -> None:
         if (alert := self._book.alerts.get(alert_id)) is None:
