@@ -69,6 +69,12 @@ def test_a_forecast_grows_less_certain(client):
     assert near.sd < far.sd
 
 
+def test_one_text_is_one_value_and_not_its_letters(client):
+    client.send_many(Response("run", n % 2, f"q{n % 30}", "letters", step=n // 20) for n in range(100))
+    assert [point.time for point in client.forecast("run", "letters", ahead="30").points] == [34]
+    assert client.next("new", "letters", candidates="q17").next_item == "q17"
+
+
 def test_an_alert_is_listed_and_accepted(client):
     scores = [int(n % 10 > 0) for n in range(600)] + [int(n % 10 == 0) for n in range(300)]
     client.send_many(Response("org/model", score=score, scale="a&b") for score in scores)
