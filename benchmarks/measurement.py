@@ -2,7 +2,7 @@
 
 Usage: python -m benchmarks.measurement [SECTION...] [--data DATA_FOLDER]
 
-Times are CPU seconds of one thread, except start-up and the elapsed time of `replay`.
+Times are CPU seconds of one thread.
 """
 
 # ruff: noqa: E402  (libraries read their thread counts on import)
@@ -10,25 +10,21 @@ import os
 
 for library in ("OMP_NUM", "OPENBLAS_NUM", "RAYON_NUM", "POLARS_MAX"):
     os.environ[f"{library}_THREADS"] = "1"
-os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 import argparse
 import asyncio
-import subprocess
-import sys
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import polars as pl
 from scipy.special import expit
 
-from deploy.services import kafka, redis
-from deploy.worker import OGIVE, worker
+from deploy.services import redis
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
 from ogive.models.dynamics.trajectory import posteriors
@@ -47,7 +43,8 @@ from ogive.state.stores.redis import RedisStore
 from ogive.streams import Engine, Response
 from ogive.streams.views import history_of
 
-from .load import PARTITIONS, simulated_bank
+from .load import simulated_bank
+from .timing import cost_of_command
 
 LENGTH, COHORT = 20, 100
 
@@ -252,60 +249,13 @@ def size(_: Path) -> None:
             print(f"{label:40}{values / count:>10,.0f}{memory / count:>10,.0f}")
 
 
-def start(_: Path) -> None:
-    def command(*arguments: str) -> float:
-        started = time.perf_counter()
-        subprocess.run(arguments, check=True, capture_output=True)
-        return time.perf_counter() - started
-
-    def serve(**settings: object) -> float:
-        started = time.perf_counter()
-        with worker(folder, settings):
-            return time.perf_counter() - started
-
-    print(f"{'Seconds until ready, warm':40}{'median of 3':>12}")
-    with TemporaryDirectory() as name, kafka(folder := Path(name)) as hosts, redis(folder) as url:
-        for label, run in {
-            "python -c pass": partial(command, sys.executable, "-c", "pass"),
-            "ogive --help": partial(command, *OGIVE, "--help"),
-            "ogive serve": serve,
-            "ogive serve --kafka --redis": partial(serve, kafka=hosts, redis=url, partitions=PARTITIONS),
-        }.items():
-            print(f"{label:40}{np.median([run() for _ in range(4)][1:]):>12.2f}")
-
-
-class Usage(NamedTuple):
-    elapsed: float
-    cpu: float
-    megabytes: float
-
-
-def run_replay(log: pl.DataFrame, folder: Path) -> Usage:
-    log.write_csv(folder / "log.csv")
-    command = [*OGIVE, "replay", str(folder / "log.csv"), "--out", str(folder)]
-    started, peak = time.perf_counter(), 0
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-        # The peak that `wait4` reports would include this process's own, from before the fork.
-        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
-            lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
-            peak = next((int(line.split()[1]) for line in lines if line.startswith("VmHWM")), peak)
-            time.sleep(0.02)
-    if ended[1]:
-        sys.exit("error: ogive replay failed")
-    return Usage(time.perf_counter() - started, ended[2].ru_utime + ended[2].ru_stime, peak / 1024)
-
-
 def replay(data: Path) -> None:
     log = pl.read_csv(data / "assist09" / "responses.csv.gz", infer_schema=False)
     log = log.sort(pl.col("split") == "test", maintain_order=True)
-    tenfold = pl.concat(log.with_columns(pl.col("subject") + f"-{copy}") for copy in range(10))
-    print(f"{'All of ogive replay':40}{'elapsed':>9}{'CPU':>7}{'responses a CPU second':>24}{'MB':>7}")
     with TemporaryDirectory() as name:
-        run_replay(log.head(100), folder := Path(name))
-        for part in log.head(100), tenfold, log:
-            elapsed, cpu, memory = run_replay(part, folder)
-            label = f"{len(part):,} responses"
-            print(f"{label:40}{elapsed:>9.1f}{cpu:>7.1f}{len(part) / cpu:>24,.0f}{memory:>7,.0f}")
+        log.write_csv((folder := Path(name)) / "log.csv")
+        cost = cost_of_command(["replay", "log.csv", "--out", "."], folder)
+        print(f"{len(log):,} responses: {cost.cpu:.1f} s, {cost.megabytes:.0f} MB")
         expected = pl.read_csv(folder / "predictions.csv", columns=["expected"])["expected"]
 
     log = log.with_columns(pl.col("score").cast(pl.Float64), ours=expected)
@@ -316,7 +266,7 @@ def replay(data: Path) -> None:
         print(f"AUC on assist09's test students, {label}: {score.auc:.4f}")
 
 
-SECTIONS = {each.__name__: each for each in (accuracy, noise, step, history, size, start, replay)}
+SECTIONS = {each.__name__: each for each in (accuracy, noise, step, history, size, replay)}
 
 
 def main() -> None:

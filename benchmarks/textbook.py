@@ -17,7 +17,9 @@ class Response(faust.Record):
     score: float
     item: str
     id: str
-    skill: str | None = None
+    skill: str
+    scale: str
+    time: float
 
 
 class Decision(faust.Record):
