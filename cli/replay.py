@@ -1,5 +1,7 @@
 """`ogive replay`: the service's engine over files, with no server."""
 
+import atexit
+import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Annotated
@@ -50,6 +52,9 @@ def replay(
 
     Bad rows are listed in rejected.jsonl, and the rest are measured.
     """
+    # Imports make millions of objects that last, and searching them for garbage costs a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     from ..streams.settings import load_settings
 
     with reporting_bad_input():
@@ -104,7 +109,7 @@ def measure(
     predictions: IO[bytes] | None = None,
     rejections: IO[bytes] | None = None,
 ) -> "Replay":
-    from ..streams.files import read_responses
+    from ..streams.files.screening import read_screened
     from ..streams.replay import Replay
     from ..streams.warming import warm_up
 
@@ -115,9 +120,9 @@ def measure(
         tell = telling_runs()
         for file in files:
             task = bar.add_task(file.name, total=1)
-            for chunk in read_responses(file, overrides, tell):
-                run.add(str(file), chunk)
-                bar.update(task, completed=chunk.progress)
+            for rows in read_screened(file, overrides, tell):
+                run.add(rows)
+                bar.update(task, completed=rows.progress)
         run.finish()
     if not run.scored + run.errors:
         first = "".join(f"; {each.source}: {each.message}" for each in run.first_rejections[:1])
@@ -133,18 +138,14 @@ def measure(
 
 def _write_results(run: "Replay", folder: Path, title: str) -> None:
     import msgspec
-    import polars as pl
 
     from ..state.banking import as_bank
     from ..streams.files import write_bank, write_csv
+    from ..streams.trajectory_table import trajectory_table
     from .report.overview import Accuracy, Summary, write_report
 
-    trajectories = pl.concat(run.trajectories())
-    write_csv(
-        trajectories.drop("responses", "weight").sort("time", maintain_order=True),
-        folder / "trajectories.csv",
-        decimals=6,
-    )
+    trajectories = trajectory_table(run.engine)
+    write_csv(trajectories.drop("responses", "weight"), folder / "trajectories.csv", decimals=6)
     (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(run.engine.alerts))
 
     banks = {name: as_bank(instrument.scale) for name, instrument in run.engine.instruments.items()}

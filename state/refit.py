@@ -57,17 +57,17 @@ def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
     """Subjects' first right or wrong answers to well-known items that take the scale's rates."""
     histories = [rows[:SAMPLE_ITEMS] for rows in own_items] if is_worthwhile(scale) else []
     subjects = np.repeat(np.arange(len(histories)), np.array([len(rows) for rows in histories], int))
-    seen = np.frombuffer(b"".join(rows.tobytes() for rows in histories), OwnItem.dtype)
-    rows = scale.items.rows_of(seen["key"])
-    fixed, terms = scale.fixed[rows], scale.items.terms[rows]
+    seen = np.frombuffer(b"".join([rows.tobytes() for rows in histories]), OwnItem.dtype)
+    rows, fixed, terms = scale.items.rows_of(seen["key"]), scale.fixed, scale.items.terms
 
-    usable = (seen["responses"] > 0) & (seen["first_share"] % 255 == 0)
-    usable &= _takes_scale_rates(fixed) & (terms["easiness"]["variance"] < _KNOWN_VARIANCE)
-    items_are_fixed = bool(scale.fixed["supplied"].any())
-    kept = np.flatnonzero(usable & (fixed["supplied"] == items_are_fixed))[:_SAMPLE_ANSWERS]
-    answers = Answer.zeros(len(kept))
-    answers["a"], answers["share"] = terms["slope"]["mean"][kept], seen["first_share"][kept] // 255
-    answers["easiness"] = terms["easiness"]["mean"][kept] + answers["a"] * scale.pooled_easiness(rows[kept])
+    items_are_fixed = bool(fixed["supplied"].any())
+    is_known = terms["easiness"]["variance"][rows] < _KNOWN_VARIANCE
+    usable = (_takes_scale_rates(fixed) & (fixed["supplied"] == items_are_fixed))[rows] & is_known
+    kept = np.flatnonzero(usable & (seen["responses"] > 0) & (seen["first_share"] % 255 == 0))
+    kept = kept[:_SAMPLE_ANSWERS]
+    answers, rows = Answer.zeros(len(kept)), rows[kept]
+    answers["a"], answers["share"] = terms["slope"]["mean"][rows], seen["first_share"][kept] // 255
+    answers["easiness"] = terms["easiness"]["mean"][rows] + answers["a"] * scale.pooled_easiness(rows)
     _, starts, sizes = np.unique(subjects[kept], return_index=True, return_counts=True)
     guess, slip = scale.fitted["noise"][0].item()
     return Sample(Tests(answers, starts, starts + sizes), guess, slip, items_are_fixed)

@@ -43,6 +43,23 @@ class Shelf(NamedTuple):
         buckets, dirty = grown(self.buckets, 2 * len(all_rows)), grown(self.dirty, len(all_rows) // PAGE_ROWS)
         return Shelf(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
 
+    def repacked(self) -> "Shelf":
+        """A copy without the rows that subjects have moved out of, and with room for any subject to move."""
+        spans = self.spans.view(np.uint8).copy().view(Span.dtype)
+        pages = spans["capacity"].astype(np.int64) // PAGE_ROWS
+        starts, held = np.cumsum(pages) - pages, int(pages.sum())
+        kept = np.repeat(spans["start"] // PAGE_ROWS - starts, pages) + np.arange(held)
+        spans["start"], room = starts * PAGE_ROWS, max(held, 2 * int(pages.max()), 1)
+
+        def moved(array: Array, per_page: int) -> Array:
+            new, width = np.zeros((held + room) * per_page, array.dtype), per_page * array.itemsize
+            source, target = (each.view(np.uint8).reshape(-1, width) for each in (array, new))
+            source.take(kept, axis=0, out=target[:held], mode="clip")  # other modes copy twice
+            return new
+
+        rows, buckets = moved(self.rows, PAGE_ROWS), moved(self.buckets, 2 * PAGE_ROWS)
+        return Shelf(rows, buckets, moved(self.dirty, 1), spans, np.array([held * PAGE_ROWS]))
+
     @property
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self)

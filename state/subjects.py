@@ -62,6 +62,7 @@ class Subjects:
     def _hold(self, records: Records) -> None:
         self.records = records
         self._raw = records.heads.view(np.uint8), tuple(map(RawShelf.of, records.shelves))
+        self._lists = [(shelf.rows, shelf.spans["start"], shelf.spans["size"]) for shelf in records.shelves]
         per_subject = Head.dtype.itemsize + ClosedRuns.dtype.itemsize + 200  # 200 for its name and slot
         self.bytes_used = len(records.heads) * per_subject + sum(shelf.nbytes for shelf in records.shelves)
 
@@ -83,8 +84,11 @@ class Subjects:
         shelves = (shelf.with_room(free, subjects) for shelf, free in zip(records.shelves, rows, strict=True))
         self._hold(Records(grown(records.heads, subjects), grown(records.closed, subjects), *shelves))
 
-    def double(self, list_number: int) -> None:
-        self.make_room([len(shelf.rows) * (n == list_number) for n, shelf in enumerate(self.records.shelves)])
+    def enlarge(self, list_number: int) -> None:
+        """Makes room on a shelf that is full."""
+        shelves = list(self.records.shelves)
+        shelves[list_number] = shelves[list_number].repacked()
+        self._hold(Records(self.records.heads, self.records.closed, *shelves))
 
     def restore(self, stored: Sequence[StoredSubject], pages: Mapping[bytes, bytes]) -> list[int]:
         slots = [self.add(*names_of(subject.field)) for subject in stored]
@@ -101,9 +105,9 @@ class Subjects:
         return slots
 
     def rows(self, slot: int, list_number: int) -> Array:
-        shelf = self.records.shelves[list_number]
-        start, size = shelf.spans[slot].item()[:2]
-        return shelf.rows[start : start + size]
+        rows, starts, sizes = self._lists[list_number]
+        start = starts.item(slot)
+        return rows[start : start + sizes.item(slot)]
 
     def edit(self, slot: int, list_number: int) -> Array:
         """The rows of one of a subject's short lists, all of which the next commit will write."""
@@ -113,7 +117,7 @@ class Subjects:
     def row(self, slot: int, list_number: int, key: int) -> Any:
         """The row that has this key, to be changed. It is added if it is not there."""
         while (row := row_with_key(self.records.shelves[list_number], slot, key)) < 0:
-            self.double(list_number)
+            self.enlarge(list_number)
         return self.rows(slot, list_number)[row]
 
     def forget(self, slot: int) -> Iterator[bytes]:

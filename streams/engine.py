@@ -40,12 +40,13 @@ from .outputs import (
 )
 from .review.watches import take_acceptance
 from .settings import Settings, load_settings
+from .sheet import by_scale
 from .step.gathering import has_company
-from .step.instrument import Instrument, Step, by_scale
+from .step.instrument import Instrument, Step
 from .step.ledger import FEWEST_PAIRS
 from .views import at_joint_level, history_of, summary_of, trajectory_of
 
-_LONGEST_STEP = 2048  # items are watched, and refits made, between steps
+LONGEST_STEP = 2048  # items are watched, and refits made, between steps
 _OUTLOOK_GROWTH = 1.05
 
 
@@ -91,15 +92,23 @@ class Engine:
     def respond_many(self, responses: Iterable[Response | Mapping[str, Any]]) -> list[Decision]:
         """The decisions, in order. If any response is invalid, none is taken."""
         checked = check_responses(responses)
-        decisions: dict[int, Decision] = {}
+        decisions: list[Decision] = []
+        order: list[int] = []
         for name, rows, own in by_scale(checked):
-            done = 0
-            while done < len(own):
-                size = self.batch_size(own[done : done + _LONGEST_STEP])
-                step = self.step(name, own[done : done + size], np.full(size, time.time()))
-                decisions.update(zip(rows[done : done + size], step.decisions(), strict=True))
-                done += size
-        return [decisions[row] for row in range(len(checked))]
+            order += rows
+            for step in self.steps(name, own, time.time()):
+                decisions += step.decisions()
+        return [decisions[place] for place in np.argsort(order, kind="stable").tolist()]
+
+    def steps(self, scale: str, responses: Sequence[Response], arrival: float) -> Iterator[Step]:
+        """As many steps as one scale's responses need, lest a refit or a joint solve come late."""
+        done, panel = 0, self.instrument(scale).scale.panel
+        while done < len(responses):
+            own = responses[done : done + LONGEST_STEP]
+            if panel.is_used or has_company(own):
+                own = own[: responses_between_solves(panel)]
+            yield self.step(scale, own, np.full(len(own), arrival))
+            done += len(own)
 
     def step(self, scale: str, responses: Sequence[Response], arrivals: Array) -> Step:
         """The batch step on one scale's checked responses, with its results left as arrays."""

@@ -39,7 +39,7 @@ def overlays(parties: pl.DataFrame, points: pl.DataFrame, alerts: AlertsByParty)
     """Raw score, ability and each kind of term on one scale. `parties` come the most urgent first."""
     if not points["score"].count():
         return []
-    scored = points.filter(pl.col("score").is_not_null())
+    scored = points.filter(pl.col("score").is_not_null()).cast({pl.Categorical: pl.String})
     axis = scored["axis"][0]
     terms = {measure: own for measure in TERMS if len(own := parties.filter(measure=measure))}
     subjects = parties.filter(role="subject")

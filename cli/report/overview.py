@@ -91,9 +91,8 @@ def write_report(
 
     scales, sections, others = pl.DataFrame(), [], pl.DataFrame(schema=[*_PARTY, "measure"])
     if len(trajectories):
-        points = trajectories.with_columns(pl.col(*_PARTY, "axis").cast(pl.String))
-        points = points.with_columns(
-            **{name: value for name, value in _UNCOUPLED.items() if name not in points}
+        points = trajectories.with_columns(
+            **{name: value for name, value in _UNCOUPLED.items() if name not in trajectories}
         )
         parties = _parties(points, list(by_party))
         scales, others = _scales(parties, ranked), parties.filter(pl.col("role") != "subject")
@@ -139,6 +138,7 @@ def _parties(points: pl.DataFrame, alerted: list[Party]) -> pl.DataFrame:
     return (
         points.group_by(*_PARTY, "measure")
         .agg(pl.col("axis", "mean", "sd", "responses", "version").last())
+        .cast({pl.Categorical: pl.String})
         .with_columns(low=pl.col("mean") - reach, high=pl.col("mean") + reach)
         .join(urgency, on=_PARTY, how="left")
         .sort("urgency", -pl.col("responses").cast(pl.Int64), *_PARTY, "measure", nulls_last=True)
@@ -189,9 +189,8 @@ def _section(
 
 
 def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[Party, list[Alert]]) -> list[_Card]:
-    points = points.filter(pl.col("name").is_in(chosen["name"].to_list())).join(
-        chosen, on=_PARTY, how="semi", maintain_order="left"
-    )
+    points = points.filter(pl.col("name").is_in(chosen["name"].to_list())).cast({pl.Categorical: pl.String})
+    points = points.join(chosen, on=_PARTY, how="semi", maintain_order="left")
     reach = Z95 * pl.col("sd")
     low, high = points.select(low=(pl.col("mean") - reach).min(), high=(pl.col("mean") + reach).max()).row(0)
     margin = 0.05 * (high - low) + 0.01

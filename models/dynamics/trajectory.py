@@ -1,6 +1,7 @@
 """From subjects' sites to their trajectory posteriors."""
 
 from collections.abc import Iterator, Sequence
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -63,34 +64,40 @@ def _groups(sizes: Array) -> Iterator[tuple[int, Array]]:
 
 def posteriors(histories: Sequence[History], dynamics: Any, *, with_torch: bool = True) -> list[Posterior]:
     """One posterior for each history, with a point for each distinct position."""
+    points, counts, paces = posteriors_in_a_row(histories, dynamics, with_torch=with_torch)
+    bounds = pairwise([0, *np.cumsum(counts).tolist()])
+    return [Posterior(points[a:b], pace) for (a, b), pace in zip(bounds, paces.tolist(), strict=True)]
+
+
+def posteriors_in_a_row(
+    histories: Sequence[History], dynamics: Any, *, with_torch: bool
+) -> tuple[Array, Array, Array]:
+    """All their points end to end, and for each history the count of its points and its pace."""
     smooth = kalman.smooth
     if with_torch:
         from .gp import smooth  # torch takes seconds to import
 
-    found = [Posterior(Point.zeros(0), 0.0)] * len(histories)
     sizes = np.array([len(history.sites) for history in histories], np.int64)
     axes = np.array([history.axis for history in histories], np.int64)
+    starts, paces = np.cumsum(sizes) - sizes, np.zeros(len(sizes))
+    points, is_kept = Point.zeros(sizes.sum()), np.zeros(sizes.sum(), bool)
     for width, members in _groups(sizes):
-        padded = b"".join(
-            histories[m].sites.tobytes().ljust(width * Site.dtype.itemsize, b"\0") for m in members
-        )
+        length = width * Site.dtype.itemsize
+        padded = b"".join([histories[m].sites.tobytes().ljust(length, b"\0") for m in members.tolist()])
         sites = np.frombuffer(padded, Site.dtype).reshape(-1, width)
         clock, share = np.empty(sites.shape), np.empty(sites.shape)
         _set_clocks(sites, sizes[members], axes[members], dynamics, clock, share)
         is_real = sites["responses"] > 0
         precision = np.where(is_real, np.maximum(sites["precision"], _LEAST_PRECISION), _PADDING_PRECISION)
-        mean, variance, paces = smooth(clock, share, precision.astype(float), sites["shift"].astype(float))
-
-        points = np.empty(sites.shape, Point.dtype)
-        points["position"], points["mean"], points["sd"] = (
-            sites["position"],
-            mean + sites["practice"],
-            np.sqrt(variance + sites["blur"]),
+        mean, variance, paces[members] = smooth(
+            clock, share, precision.astype(float), sites["shift"].astype(float)
         )
+
         is_last_there = is_real.copy()
         is_last_there[:, :-1] &= ~is_real[:, 1:] | (np.diff(sites["position"]) != 0)
-        for member, own, kept, pace in zip(
-            members.tolist(), points, is_last_there, paces.tolist(), strict=True
-        ):
-            found[member] = Posterior(own[kept], pace)
-    return found
+        places = (starts[members, None] + np.arange(width))[is_last_there]
+        is_kept[places], points["position"][places] = True, sites["position"][is_last_there]
+        points["mean"][places] = (mean + sites["practice"])[is_last_there]
+        points["sd"][places] = np.sqrt(variance + sites["blur"])[is_last_there]
+    before = np.append(0, np.cumsum(is_kept))
+    return points.compress(is_kept), before[starts + sizes] - before[starts], paces

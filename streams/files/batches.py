@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
+from operator import itemgetter
 from typing import Any
 
 import msgspec
@@ -169,7 +170,7 @@ def json_batch(records: Records, choose: Choice, mapping: Mapping, progress: flo
         unreadable.setdefault(rows[at], Unreadable(msgspec.json.encode(originals[at]), problem))
 
     flat = list((records.originals | records.translated).values()) if records.translated else originals
-    found = _usual_values(flat, choose, refuse)
+    found = _usual_values(flat, records.shape, choose, refuse)
     for name, rule in mapping.rules.items():
         found |= {part_of(name, number): values_at(originals, path) for number, path in enumerate(rule.paths)}
     columns = [pl.Series(ROW, rows, pl.Int64)]
@@ -183,17 +184,25 @@ def json_batch(records: Records, choose: Choice, mapping: Mapping, progress: flo
                         refuse(
                             at, f"`{name}` is not valid: it holds a nested value; `mapping` can reach into it"
                         )
-        if not kinds <= {str, type(None)}:
+        if kinds and kinds <= {int, float, bool}:
+            values = _scalar_texts(values)
+        elif not kinds <= {str, type(None)}:
             values = [_json_text(name, value) for value in values]
-        columns.append(_without_empty(pl.Series(values, dtype=pl.String)).alias(column))
-    cells = pl.DataFrame(columns).filter(~pl.col(ROW).is_in(list(unreadable)))
+        texts = pl.Series(column, values, pl.String)
+        columns.append(_without_empty(texts).alias(column) if "" in values else texts)
+    cells = pl.DataFrame(columns)
+    if unreadable:
+        cells = cells.filter(~pl.col(ROW).is_in(list(unreadable)))
     return Batch(
         Header(list(found)), cells, progress, unreadable, records.skipped, records.voided, records.has_events
     )
 
 
 def _usual_values(
-    records: list[dict[str, Any]], choose: Choice, refuse: Callable[[int, str], None]
+    records: list[dict[str, Any]],
+    shared: tuple[str, ...] | None,
+    choose: Choice,
+    refuse: Callable[[int, str], None],
 ) -> dict[str, list[Any]]:
     """Each record is read by its own keys, so that none depends on those that share its batch."""
 
@@ -204,10 +213,10 @@ def _usual_values(
         except InvalidResponseError as clash:
             return str(clash)
 
+    if shared and records and isinstance(only := keys_in(shared), dict):
+        return {name: list(map(itemgetter(key), records)) for name, key in only.items()}
     chosen = list(map(keys_in, map(tuple, records)))
     distinct = list({id(keys): keys for keys in chosen}.values())
-    if len(distinct) == 1 and isinstance(only := distinct[0], dict):
-        return {name: [record[key] for record in records] for name, key in only.items()}
     usable = [{} if isinstance(keys, str) else keys for keys in chosen]
     for at, problem in enumerate(chosen):
         if isinstance(problem, str):
@@ -235,6 +244,11 @@ def _json_text(name: str, value: Any) -> str | None:
     if isinstance(value, list) and name in LIST_FIELDS:
         return join_names([str(part) for part in value if part not in (None, "")])
     return as_text(value)
+
+
+def _scalar_texts(values: list[Any]) -> list[str]:
+    """`as_text` of each, in one call."""
+    return f"{as_text(values)[1:-1]},".replace(".0,", ",").split(",")[:-1]
 
 
 def _parquet_batches(source: Source, choose: Choice, mapping: Mapping) -> Iterator[Batch]:

@@ -37,21 +37,25 @@ class Records:
     skipped: Counter[Reason] = field(default_factory=Counter)
     voided: set[str] = field(default_factory=set)
     has_events: bool = False
+    shape: tuple[str, ...] | None = None  # the keys, if all are known to have the same
 
 
 def open_records(texts: Sequence[str | bytes], first: int, mapping: Mapping) -> Records:
     records = Records(range(first, first + len(texts)), first + len(texts))
     values: dict[int, Any] = {}
-    for row, text in enumerate(texts, first):
-        try:
-            values[row] = _decode(text)
-        except (ValueError, RecursionError):
-            if original := (text.encode() if isinstance(text, str) else text).strip():
-                records.unreadable[row] = Unreadable(original, None)
+    try:
+        values = dict(enumerate(map(_decode, texts), first))
+    except (ValueError, RecursionError):
+        for row, text in enumerate(texts, first):
+            try:
+                values[row] = _decode(text)
+            except (ValueError, RecursionError):
+                if original := (text.encode() if isinstance(text, str) else text).strip():
+                    records.unreadable[row] = Unreadable(original, None)
     has_arrays = list in map(type, values.values())
-    if has_arrays or any(map(_is_of_a_protocol, set(map(tuple, values.values())))):
+    if has_arrays or any(map(_is_of_a_protocol, shapes := set(map(tuple, values.values())))):
         return _opened(values, records, mapping)
-    records.originals = values
+    records.originals, records.shape = values, shapes.pop() if len(shapes) == 1 else None
     _filter(records, mapping)
     return records
 

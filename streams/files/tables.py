@@ -2,15 +2,15 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 
 import polars as pl
 
 from ..events import InvalidResponseError, OwnOpponentError
-from .batches import ROW, Batch, compacted
+from .batches import ROW, compacted
 from .columns import Overrides
 from .logs import OnRun
-from .responses import ResponseReader, to_chunk
+from .responses import Chunk, ResponseReader
+from .screening import screen
 from .source import FileError, StrPath
 
 _DEFAULTS = {
@@ -53,53 +53,17 @@ def _frames(path: str, overrides: Overrides, on_run: OnRun | None) -> Iterator[p
     reader = ResponseReader(path, overrides)
     for batch in reader.batches(on_run, may_be_wide=True):
         typed, bad = reader.convert(batch)
-        _check(path, batch, typed, bad)
+        _check(path, screen(batch, typed, bad)[1])
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
         yield compacted(typed)
 
 
-def _check(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> None:
-    """Every rule that a table must keep is a bound, so if the most extreme rows pass, all rows do."""
-    if not batch.unreadable and typed.is_empty():
-        return
-    if not batch.unreadable and not any(column.count() for column in bad) and "score" in typed:
-        extremes = typed[_extreme_rows(typed)]
-        if _first_fault(path, replace(batch, cells=extremes), extremes, pl.DataFrame()) is None:
-            return
-    if fault := _first_fault(path, batch, typed, bad):
-        raise fault
-
-
-def _extreme_rows(typed: pl.DataFrame) -> pl.Series:
-    def filled(name: str) -> pl.Expr:
-        return pl.col(name).fill_null(_DEFAULTS[name]) if name in typed else _DEFAULTS[name]
-
-    scored = pl.col("error").is_null() if "error" in typed else pl.col(ROW).is_not_null()
-    score, low, high = pl.col("score"), filled("min_score"), filled("max_score")
-    margins = (score - low, high - score, high - low, score.is_not_null().cast(pl.Int8))
-    picks = [pl.when(scored).then(margin).arg_min() for margin in margins]
-    for name, dtype in typed.drop(ROW).schema.items():
-        column = pl.col(name)
-        if name == "score_type":
-            picks.append(column.arg_unique())
-        elif dtype == pl.String:
-            picks += [column.str.len_chars().arg_max(), column.is_null().arg_max()]
-        elif dtype == pl.List:
-            longest = column.list.eval(pl.element().str.len_chars()).list.max()
-            picks += [column.list.len().arg_max(), longest.arg_max()]
-        else:
-            picks += [column.arg_min(), column.arg_max()]
-    return typed.select(pl.concat(picks).drop_nulls().unique()).to_series()
-
-
-def _first_fault(path: str, batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> FileError | None:
-    chunk = to_chunk(batch, typed, bad)
-    for index, row in enumerate(chunk.rows):
+def _check(path: str, doubtful: Chunk) -> None:
+    for index, row in enumerate(doubtful.rows):
         try:
-            chunk.parse(index)
+            doubtful.parse(index)
         except OwnOpponentError:
             continue
         except InvalidResponseError as error:
-            return FileError(path, row, str(error))
-    return None
+            raise FileError(path, row, str(error)) from None

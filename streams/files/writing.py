@@ -11,6 +11,8 @@ import polars as pl
 from .cells import FRAGILE, PLAIN_NUMBER, join_names
 from .source import StrPath
 
+_ROWS_AT_ONCE = 100_000
+
 
 def write_csv(
     table: pl.DataFrame | Iterable[pl.DataFrame],
@@ -30,29 +32,33 @@ def write_csv(
     b"subject,theta\\n'=1+1,-0.5\\n-7,\\n"
     """
     with Path(target).open("wb") if isinstance(target, str | os.PathLike) else nullcontext(target) as file:
-        for chunk in [table] if isinstance(table, pl.DataFrame) else table:
-            names = _guarded(pl.Series(chunk.columns, dtype=pl.String))
-            cells = pl.DataFrame(
-                [_cells(column, decimals).alias(name) for column, name in zip(chunk, names, strict=True)]
-            )
-            cells.write_csv(file, include_header=header)
-            header = False
+        for whole in [table] if isinstance(table, pl.DataFrame) else table:
+            for start in range(0, max(len(whole), 1), _ROWS_AT_ONCE):
+                _cells(whole.slice(start, _ROWS_AT_ONCE), decimals).write_csv(file, include_header=header)
+                header = False
 
 
-def _cells(column: pl.Series, decimals: int | None) -> pl.Series:
-    if column.dtype.is_float():
-        return (column if decimals is None else column.round(decimals)).fill_nan(None)
-    if column.dtype == pl.List:
-        column = pl.Series(
-            [join_names(list(map(str, names or []))) or None for names in column.to_list()], dtype=pl.String
-        )
-    return (
-        _guarded(column.cast(pl.String)) if column.dtype in (pl.String, pl.Categorical, pl.Enum) else column
+def _cells(table: pl.DataFrame, decimals: int | None) -> pl.DataFrame:
+    numbers = pl.selectors.float()
+    table = table.with_columns(
+        (numbers if decimals is None else numbers.round(decimals)).fill_nan(None),
+        *(_text(column) for column in table if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.List)),
     )
+    table.columns = _guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
+    return table
+
+
+def _text(column: pl.Series) -> pl.Series:
+    if column.dtype == pl.List:
+        joined = [join_names(list(map(str, names))) or None if names else None for names in column.to_list()]
+        return _guarded(pl.Series(column.name, joined, pl.String))
+    if column.dtype != pl.String and not column.unique().cast(pl.String).str.contains(FRAGILE).any():
+        return column
+    return _guarded(column.cast(pl.String))
 
 
 def _guarded(texts: pl.Series) -> pl.Series:
     if not (fragile := texts.str.contains(FRAGILE)).any():
         return texts
     fragile &= ~texts.str.contains(f"^{PLAIN_NUMBER}$")
-    return pl.select(pl.when(fragile).then("'" + texts).otherwise(texts)).to_series()
+    return pl.select(pl.when(fragile).then("'" + texts).otherwise(texts)).to_series().alias(texts.name)

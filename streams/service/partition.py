@@ -16,7 +16,7 @@ from ..alerts import AlertBook, is_output_of
 from ..events import InvalidResponseError, Response, parse_responses
 from ..outputs import Alert
 from ..settings import MAX_SCALES
-from ..step.instrument import by_scale
+from ..sheet import by_scale
 from .messages import Command, Fetch, Letters
 from .trail import NO_TRAIL, Trail
 from .work import Work

@@ -1,8 +1,10 @@
 """Turns responses into the records that the kernel reads."""
 
 import struct
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from itertools import filterfalse
 from math import nan
+from typing import Any
 
 import numpy as np
 
@@ -13,70 +15,87 @@ from ...state.format import key_of
 from ...state.scale import Scale
 from ...state.subjects import Subjects
 from ..events import Response
+from ..sheet import DEFAULTS, Sheet, has_any, values_of
 from .columns import ANY_ITEM, Batch, Observation
 
 _pack = struct.Struct("<iiiddBddqqq?ix").pack
 _NO_CANDIDATES = np.zeros(0, np.int64)
+
+Numbers = Mapping[Any, int]
 
 
 def batch_of(
     responses: Sequence[Response], arrivals: Array, name: str, scale: Scale, subjects: Subjects
 ) -> Batch:
     """Subjects, items and skills that are new get their rows on the way."""
-    slots = subjects.slots.setdefault(name, {})
+    slots, known = subjects.slots.setdefault(name, {}), scale.items.rows
+    observe: Callable[..., Array] = _by_column if type(responses) is Sheet else _by_row
     try:
-        packed = _packed(responses, slots, scale.items.rows, scale.skill_set_numbers)
+        observations = observe(responses, slots, known, scale.skill_set_numbers)
     except KeyError:
-        for subject in dict.fromkeys(r.subject for r in responses if r.subject not in slots):
+        for subject in filterfalse(slots.__contains__, values_of(responses, "subject")):
             subjects.add(name, subject)
-        known = scale.items.rows
-        scale.learn_items({r.item: r.skill for r in responses if r.item is not None and r.item not in known})
-        items = {r.item: known.get(r.item, ONE_OFF) for r in responses}
-        packed = _packed(
-            responses,
-            slots,
-            items,
-            {s: scale.skill_set(s) for s in dict.fromkeys(r.skill for r in responses)},
+        items, skills = values_of(responses, "item"), values_of(responses, "skill")
+        if new := {item: skill for item, skill in zip(items, skills, strict=True) if item not in known}:
+            scale.learn_items(new)
+        if not known.keys() >= new.keys():
+            known = {item: known.get(item, ONE_OFF) for item in items}
+        skill_sets = {skill: scale.skill_set(skill) for skill in dict.fromkeys(skills)}
+        observations = observe(responses, slots, known, skill_sets)
+    return Batch(observations, _candidate_rows(responses, scale), np.array(arrivals, np.float64))
+
+
+def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
+    packed = [
+        _pack(
+            slots[r.subject],
+            items[r.item],
+            skill_sets[r.skill],
+            nan if r.score is None or r.error else r.score - r.min_score,
+            r.max_score - r.min_score,
+            SCORE_TYPES[r.score_type],
+            nan if r.time is None else r.time,
+            nan if r.step is None else r.step,
+            0 if r.id is None else key_of(r.id),
+            0 if r.version is None else key_of(r.version),
+            0 if r.session is None else key_of(r.session),
+            r.feedback,
+            ANY_ITEM if r.candidates is None else len(r.candidates),
         )
-    return Batch(
-        np.frombuffer(packed, Observation.dtype),
-        _candidate_rows(responses, scale),
-        np.array(arrivals, np.float64),
-    )
+        for r in responses
+    ]
+    return np.frombuffer(bytearray().join(packed), Observation.dtype)
 
 
-def _packed(
-    responses: Sequence[Response],
-    slots: dict[str, int],
-    items: dict[str | None, int],
-    skill_sets: dict[str | tuple[str, ...] | None, int],
-) -> bytearray:
-    return bytearray().join(
-        [
-            _pack(
-                slots[r.subject],
-                items[r.item],
-                skill_sets[r.skill],
-                nan if r.score is None or r.error else r.score - r.min_score,
-                r.max_score - r.min_score,
-                SCORE_TYPES[r.score_type],
-                nan if r.time is None else r.time,
-                nan if r.step is None else r.step,
-                0 if r.id is None else key_of(r.id),
-                0 if r.version is None else key_of(r.version),
-                0 if r.session is None else key_of(r.session),
-                r.feedback,
-                ANY_ITEM if r.candidates is None else len(r.candidates),
-            )
-            for r in responses
-        ]
-    )
+def _by_column(sheet: Sheet, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
+    """The same records as `_by_row`."""
+    observations = Observation.zeros(len(sheet))
+
+    def fill(target: str, field: str, convert: Callable[[Any], Any]) -> None:
+        if field in sheet.columns:
+            observations[target] = np.fromiter(map(convert, sheet.values(field)), np.int64, len(sheet))
+        else:
+            observations[target] = convert(DEFAULTS[field])
+
+    fill("slot", "subject", slots.__getitem__)
+    fill("item", "item", items.__getitem__)
+    fill("skill_set", "skill", skill_sets.__getitem__)
+    fill("score_type", "score_type", SCORE_TYPES.__getitem__)
+    for field in ("id", "version", "session"):
+        fill(field, field, lambda name: 0 if name is None else key_of(name))
+    fill("feedback", "feedback", bool)
+    fill("candidate_count", "candidates", lambda names: ANY_ITEM if names is None else len(names))
+    lowest = sheet.column("min_score")
+    observations["points"] = sheet.scores - lowest
+    observations["out_of"] = sheet.column("max_score") - lowest
+    observations["time"], observations["step"] = sheet.column("time"), sheet.column("step")
+    return observations
 
 
 def _candidate_rows(responses: Sequence[Response], scale: Scale) -> Array:
-    names = [name for r in responses if r.candidates for name in r.candidates]
-    if not names:
+    if not has_any(responses, "candidates"):
         return _NO_CANDIDATES
+    names = [name for own in values_of(responses, "candidates") if own for name in own]
     known = scale.items.rows
     if new := [name for name in names if name not in known]:
         scale.learn_items(dict.fromkeys(new))

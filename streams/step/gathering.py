@@ -1,8 +1,10 @@
 """Finds each response's judge, tutor or opponent, and afterwards the evidence that the batch left of them."""
 
 import math
-import struct
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain, compress, repeat
+from typing import Any
 
 import numpy as np
 
@@ -26,27 +28,29 @@ from ...state.panel import (
 )
 from ...state.roster import Roster
 from ..events import Response
+from ..sheet import has_any, values_of
 from .columns import Batch
 from .company import Company, Context
 
 _SAMPLES_PER_BATCH = 8
 
+Values = Callable[[str], list[Any]]  # of one field, for each response
 
-_pack = struct.Struct("<iiii???dq?qqd").pack
+
 ALONE = Company(Context.zeros(0), Cell.zeros(0), *(roster.terms for roster in Panel().rosters.values()))
 
 
 def has_company(responses: Sequence[Response]) -> bool:
-    return any(r.judge or r.opponent or r.tutor for r in responses)
+    return has_any(responses, "judge") or has_any(responses, "opponent") or has_any(responses, "tutor")
 
 
-def judge_name(response: Response) -> str | None:
-    return response.judge and str(
-        JudgeName(response.judge, response.judge_version or "", bool(response.opponent))
-    )
+def _judge_names(values: Values, is_pair: list[bool]) -> list[str | None]:
+    parts = list(zip(values("judge"), values("judge_version"), is_pair, strict=True))
+    names = {each: each[0] and str(JudgeName(each[0], each[1] or "", each[2])) for each in set(parts)}
+    return list(map(names.__getitem__, parts))
 
 
-def _admit(roster: Roster, names: Sequence[str | None], limit: int) -> None:
+def _admit(roster: Roster, names: Iterable[str | None], limit: int) -> None:
     new = [name for name in dict.fromkeys(names) if name and name not in roster.rows]
     if new and len(roster) <= limit:
         roster.extend(new[: limit + 1 - len(roster)])
@@ -71,6 +75,9 @@ def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
     """In a file sorted by item, a subject's knack for the item at hand must not pass for a change."""
     repeats = items == np.append(streak.item, items[:-1])
     in_streak = (repeats | np.append(repeats[1:], True)) & (items != ONE_OFF)
+    streak.item = items[-1] if len(items) else streak.item
+    if not in_streak.any():
+        return
     weights = (readings["weight"] * (readings["link"] == 0)).tolist()
     subjects, opponents, clumping = (
         readings["subject"].tolist(),
@@ -83,25 +90,60 @@ def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
         for key in (sides := [key for key in (subjects[row], opponents[row]) if key > CROWD]):
             clumping[row] += weights[row] * streak.weights[key] / len(sides)
             streak.weights[key] += weights[row]
-    streak.item = items[-1] if len(items) else streak.item
 
 
-def _log_length(response: Response) -> float:
-    if response.length is None or (response.opponent and response.opponent_length is None):
+def _log_length(length: float | None, opponent: str | None, opponent_length: float | None) -> float:
+    if length is None or (opponent and opponent_length is None):
         return math.nan
-    return math.log1p(response.length) - (
-        math.log1p(response.opponent_length or 0) if response.opponent else 0
-    )
+    return math.log1p(length) - (math.log1p(opponent_length or 0) if opponent else 0)
 
 
-def _output_key(response: Response) -> int:
-    if response.output:
-        return key_of(repr((response.output, response.opponent)))
-    return (
-        key_of(repr((response.item, response.opponent, response.version, response.step)))
-        if response.item
-        else 0
-    )
+def _output_key(judge: str | None, output: str | None, *rest: Any) -> int:
+    """`rest` is the item, opponent, version and step, by which an output with no name is known."""
+    if judge and output:
+        return key_of(repr((output, rest[1])))
+    return key_of(repr(rest)) if judge and rest[0] else 0
+
+
+def _contexts(panel: Panel, responses: Sequence[Response]) -> Array:
+    """Parties that are new get their rows on the way."""
+    values, contexts = partial(values_of, responses), Context.zeros(len(responses))
+    subjects, opponents, tutors = values("subject"), values("opponent"), values("tutor")
+
+    def fill(field: str, cells: Iterable[Any]) -> None:
+        contexts[field] = np.fromiter(cells, Context.dtype[field], len(contexts))
+
+    def find(field: str, roster: Roster, names: list[str | None]) -> None:
+        if len(roster) > NOBODY + 1:
+            fill(field, map(roster.rows.get, names, repeat(NOBODY)))
+
+    if any(opponents):
+        fill("is_pair", map(bool, opponents))
+        pairs = compress(zip(subjects, opponents, strict=True), opponents)
+        _admit(panel.contenders, chain.from_iterable(pairs), MAX_CONTENDERS)
+        find("opponent", panel.contenders, opponents)
+    if any(tutors):
+        fill("is_aided", map(bool, tutors))
+        find("tutor", panel.tutors, _admitted(panel.tutors, tutors, MAX_TUTORS, lambda _: OTHERS))
+    if has_any(responses, "judge"):
+        judges = _judge_names(values, contexts["is_pair"].tolist())
+        find("judge", panel.judges, _admitted(panel.judges, judges, MAX_JUDGES, _other_judges))
+        known_by = map(values, ("output", "item", "opponent", "version", "step"))
+        fill("output", map(_output_key, judges, *known_by))
+    if panel.is_joint:
+        _admit(panel.contenders, subjects, MAX_GRADED_CONTENDERS)
+        find("subject", panel.contenders, subjects)
+    if has_any(responses, "judge_family"):
+        families = zip(values("judge_family"), values("family"), strict=True)
+        fill("is_kin", (bool(judges) and judges == own for judges, own in families))
+    if has_any(responses, "output"):
+        fill("names_output", map(bool, values("output")))
+    contexts["log_length"] = math.nan
+    if (lengths := values("length")).count(None) < len(lengths):
+        fill("log_length", map(_log_length, lengths, opponents, values("opponent_length")))
+    contexts["judge_key"] = panel.judges.keys[contexts["judge"]]
+    contexts["tutor_key"] = panel.tutors.keys[contexts["tutor"]]
+    return contexts
 
 
 def _positions(panel: Panel, batch: Batch) -> Array:
@@ -124,42 +166,8 @@ class Gathering:
     def __init__(self, panel: Panel, responses: Sequence[Response], batch: Batch) -> None:
         self._panel, self._responses = panel, responses
         self._items = batch.observations["item"].copy()
-        judges = _admitted(panel.judges, [judge_name(r) for r in responses], MAX_JUDGES, _other_judges)
-        tutors = _admitted(panel.tutors, [r.tutor for r in responses], MAX_TUTORS, lambda _: OTHERS)
-        _admit(
-            panel.contenders,
-            [name for r in responses if r.opponent for name in (r.subject, r.opponent)],
-            MAX_CONTENDERS,
-        )
-        if panel.is_joint:
-            _admit(panel.contenders, [r.subject for r in responses], MAX_GRADED_CONTENDERS)
-
-        contender, judge, tutor = (roster.rows.get for roster in panel.rosters.values())
-        packed = [
-            _pack(
-                contender(r.subject, NOBODY),
-                contender(r.opponent, NOBODY),
-                judge(name, NOBODY),
-                tutor(helper, NOBODY),
-                r.opponent,
-                r.tutor,
-                r.judge_family and r.family == r.judge_family,
-                _log_length(r),
-                _output_key(r) if name else 0,
-                r.output,
-                0,
-                0,
-                position,
-            )
-            for r, name, helper, position in zip(
-                responses, judges, tutors, _positions(panel, batch).tolist(), strict=True
-            )
-        ]
-        contexts = np.frombuffer(bytearray().join(packed), Context.dtype)
-        contexts["judge_key"], contexts["tutor_key"] = (
-            panel.judges.keys[contexts["judge"]],
-            panel.tutors.keys[contexts["tutor"]],
-        )
+        contexts = _contexts(panel, responses)
+        contexts["position"] = _positions(panel, batch)
         batch.observations["is_joint"] = panel.is_joint
         for field in ("item", "skill_set"):  # both sides of a pair had the same item, so it cancels
             batch.observations[field][contexts["is_pair"]] = ONE_OFF
@@ -167,7 +175,8 @@ class Gathering:
             contexts, Cell.zeros(len(contexts)), *(roster.terms for roster in panel.rosters.values())
         )
         fields = ("subject", "opponent"), ("judge",), ("tutor",)
-        rows = [np.setdiff1d([contexts[field] for field in own], NOBODY).astype(np.int64) for own in fields]
+        counts = (np.bincount(np.concatenate([contexts[field] for field in own])) for own in fields)
+        rows = [NOBODY + 1 + np.flatnonzero(own[NOBODY + 1 :]) for own in counts]
         self._before = [(r, own, r.numbers[own]) for r, own in zip(panel.rosters.values(), rows, strict=True)]
 
     def finish(self) -> PanelEvidence:
@@ -188,7 +197,7 @@ class Gathering:
             for row in graded[:: len(graded) // _SAMPLES_PER_BATCH + 1].tolist()
             if contexts["subject"][row] != NOBODY and (r := self._responses[row])
         ]
-        readings = readings[readings["weight"] > 0]
+        readings = readings.compress(readings["weight"] > 0)
         panel.add(readings, samples)
         gains = [roster.evidence_since(rows, before) for roster, rows, before in self._before]
         return PanelEvidence(panel.axis, gains, readings.tobytes(), samples)

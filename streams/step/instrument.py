@@ -27,6 +27,7 @@ from ..review.reruns import review_run
 from ..review.versions import review_arrival, review_canary, review_canary_end
 from ..review.watches import review_change, review_confirmation, review_recovery
 from ..settings import ScaleSettings, Settings
+from ..sheet import values_of
 from . import watching
 from .batching import batch_of
 from .columns import Batch, Outcome
@@ -63,9 +64,9 @@ class Step:
             map(
                 Decision,
                 repeat(self.name),
-                [response.subject for response in self.responses],
+                values_of(self.responses, "subject"),
                 outcomes["sequence"].tolist(),
-                [response.id for response in self.responses],
+                values_of(self.responses, "id"),
                 outcomes["theta"].tolist(),
                 outcomes["se"].tolist(),
                 self.results.estimates.tolist(),
@@ -92,17 +93,6 @@ class Step:
             else {name: SkillEstimate(*found[row, k].tolist()) for k, name in enumerate(names)}
             for row, (number, first) in enumerate(zip(numbers, firsts, strict=True))
         ]
-
-
-def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Sequence[Response]]]:
-    """Each scale's name, and the rows and responses that belong to it."""
-    names = {response.scale for response in responses}
-    if len(names) == 1:
-        return [(names.pop(), range(len(responses)), responses)]
-    rows: dict[str, list[int]] = {}
-    for row, response in enumerate(responses):
-        rows.setdefault(response.scale, []).append(row)
-    return [(name, own, [responses[row] for row in own]) for name, own in rows.items()]
 
 
 class Instrument:
@@ -183,7 +173,7 @@ class Instrument:
                 case = self.case(subjects, int(self._desk["slot"][0]))
                 findings += credible(case, self._review(case, responses, batch))
             else:
-                subjects.double(stop)
+                subjects.enlarge(stop)
         readings = results.readings[: self._place.item(0)[-1]]
         return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
 

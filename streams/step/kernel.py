@@ -17,6 +17,7 @@ from .desk import Desk, Results, Setting
 from .intake import practice_of, take
 from .ledger import FEWEST_PAIRS, is_release, start_run, version_arrives
 from .passage import begin, changes_step, opens_session
+from .prefetch import look_ahead
 from .watching import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
 
 DONE, REVIEW = -1, -2
@@ -89,6 +90,7 @@ def run(
     desk.call.subjects = max(setting.census[0].subjects.sum(), 1)
     while desk.row < len(batch.observations) and desk.call.reason == NOTHING:
         row = int(desk.row)
+        look_ahead(batch.observations[row + 1 :], records, shared)
         observation: Observation = batch.observations[row]
         outcome: Outcome = results.outcomes[row]
         slot = desk.slot = int(observation.slot)
