@@ -3,8 +3,6 @@
 import math
 from typing import NamedTuple, TypeVar
 
-import numpy as np
-
 from .bank import ScoreType
 from .compiled import Array, subkernel
 
@@ -59,7 +57,7 @@ def logistic(z: float) -> float:
 @subkernel
 def attenuation(variance: Numbers) -> Numbers:
     """κ such that the mean of σ(z + noise) is close to σ(κ z), for Gaussian noise of this variance."""
-    return 1.0 / np.sqrt(1.0 + math.pi / 8.0 * variance)  # type: ignore[no-any-return]
+    return 1.0 / (1.0 + math.pi / 8.0 * variance) ** 0.5  # type: ignore[no-any-return]
 
 
 @subkernel

@@ -31,9 +31,8 @@ def fit(histories: Iterable[History], *, wander: bool = True, outlooks: bool = T
         if (sites := sites + len(history.sites)) >= _SAMPLE_SITES:
             break
     found = DynamicsFit({}, {})
-    for axis, own in sorted(
-        by_axis.items(), key=lambda entry: len(entry[1])
-    ):  # the commonest has the last word
+    # The commonest axis has the last word.
+    for axis, own in sorted(by_axis.items(), key=lambda entry: len(entry[1])):
         if wander and sum(len(history.sites) - 1 for history in own) >= _FEWEST_FOR_THE_FILTER:
             found.wander.update(fit_wander(own))
         if outlooks:

@@ -19,7 +19,7 @@ from ..models.dynamics.item_change import (
     take_reading,
 )
 from ..models.keyed import find, scramble
-from ..models.likelihood import logistic
+from ..models.likelihood import Numbers, logistic
 from .shelf import PAGE_ROWS, Shelf, append, keyed, reindex, reserve
 
 if TYPE_CHECKING:
@@ -44,8 +44,9 @@ def _row_of(shelf: Shelf, key: int) -> int:
 
 
 @subkernel
-def _is_miscalibrated(watch: ItemWatch) -> bool:
-    return abs(watch.offset.mean) - 3.0 * math.sqrt(watch.offset.variance) > _LEAST_MISFIT
+def _misfit(mean: Numbers, variance: Numbers) -> Numbers:
+    """How far from zero an offset surely is."""
+    return abs(mean) - 3.0 * variance**0.5  # type: ignore[no-any-return]
 
 
 @kernel
@@ -60,7 +61,8 @@ def _take(shelf: Shelf, crowd: Array, readings: Array, ratios: Array, bar: float
             watches = keyed(shelf, 0).rows
             watch: ItemWatch = watches[row]
             take_reading(reading, watch, watches[skill].offset, crowd[0], ratios)
-            needs_review |= watch.odds > bar or watch.state != SOUND or _is_miscalibrated(watch)
+            is_off = _misfit(watch.offset.mean, watch.offset.variance) > _LEAST_MISFIT
+            needs_review |= watch.odds > bar or watch.state != SOUND or is_off
     return len(readings), needs_review
 
 
@@ -76,17 +78,20 @@ def _fill(shelf: Shelf, watches: Array) -> None:
 class Vigil:
     def __init__(self, stored: bytes = b"") -> None:
         self._crowd, self._ratios = Crowd.zeros(1), np.empty(SHIFTS)
-        self._crowd.view(np.float32)[1::2] = SHARED_VARIANCE
+        for term in Crowd.dtype.names or ():
+            self._crowd[term]["variance"] = SHARED_VARIANCE
         self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1)
         if stored:
             self._crowd = np.frombuffer(stored, Crowd.dtype, 1).copy()
-            watches = np.frombuffer(stored, ItemWatch.dtype, offset=Crowd.dtype.itemsize).copy()
-            self._shelf = self._shelf.with_room(2 * len(watches) + PAGE_ROWS, 1)
-            _fill(self._shelf, watches)
+            self._hold(np.frombuffer(stored, ItemWatch.dtype, offset=Crowd.dtype.itemsize).copy())
+
+    def _hold(self, watches: Array) -> None:
+        self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1).with_room(2 * len(watches) + PAGE_ROWS, 1)
+        _fill(self._shelf, watches)
 
     @property
     def watches(self) -> Array:
-        start, size = self._shelf.spans[0].item()[:2]
+        start, size = self._shelf.spans[["start", "size"]].item(0)
         return self._shelf.rows[start : start + size]
 
     @property
@@ -128,7 +133,7 @@ class Vigil:
 
     def _review(self, scale: "Scale", false_alarm_rate: float) -> bool:
         watches, names, is_news = self.watches, scale.items.names_by_key, False
-        misfit = abs(watches["offset"]["mean"]) - 3 * np.sqrt(watches["offset"]["variance"]) > _LEAST_MISFIT
+        misfit = _misfit(watches["offset"]["mean"], watches["offset"]["variance"]) > _LEAST_MISFIT
         is_due = _stand_out(watches, false_alarm_rate)
         for place in np.flatnonzero(is_due | misfit | (watches["state"] != SOUND)).tolist():
             watch = watches[place]
@@ -159,17 +164,12 @@ class Vigil:
         logit, share = float(watch["usual_logit"]) + before, age / max(watch["shifts"]["responses"], 1)
         served = np.count_nonzero(scale.fixed["listed"]) or len(scale.items) - 1
         is_withheld = np.count_nonzero(scale.fixed["withheld"]) + 1 <= MOST_WITHHELD * served
-        watch["finding"] = (
-            scale.responses,
-            max(scale.responses * (1 - share), watch["finding"]["sequence"]) + 1,
-            watch["time"],
-            watch["time"] - (age - 1) * watch["pause"],
-            size,
-            sd,
-            100 * (logistic(logit + size) - logistic(logit)),
-            cause,
-            is_withheld,
-        )
+        finding = watch["finding"]
+        finding["since_sequence"] = max(scale.responses * (1 - share), finding["sequence"]) + 1
+        finding["sequence"], finding["cause"], finding["is_withheld"] = scale.responses, cause, is_withheld
+        finding["time"], finding["since"] = watch["time"], watch["time"] - (age - 1) * watch["pause"]
+        finding["size"], finding["sd"] = size, sd
+        finding["points"] = 100 * (logistic(logit + size) - logistic(logit))
         _restart(watch, ALERTED)
         offset["variance"] += _REOPENED_VARIANCE
         watch["supplied_easiness"] = _supplied_easiness(scale, np.array([row]))[0]
@@ -189,6 +189,7 @@ def _restart(watch: Any, state: int) -> None:
 def _stand_out(watches: Array, false_alarm_rate: float) -> Array:
     """The e-BH rule (Wang and Ramdas, 2022): the k highest of n odds stand out if each reaches n / (k α)."""
     odds = np.where(watches["state"] == ALERTED, np.inf, watches["odds"])
+    items = np.count_nonzero(watches["shifts"]["responses"])  # the others are skills
     highest = np.sort(odds[odds * false_alarm_rate >= 1])[::-1]
-    passing = highest[highest * false_alarm_rate * np.arange(1, len(highest) + 1) >= len(odds)]
+    passing = highest[highest * false_alarm_rate * np.arange(1, len(highest) + 1) >= items]
     return np.asarray(odds >= passing.min(initial=np.inf))

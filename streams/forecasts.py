@@ -16,7 +16,7 @@ from ..models.learning.schedule import Prior, recommend
 from ..models.likelihood import Gaussian
 from ..state.scale import Scale
 from .events import unix_seconds
-from .outputs import Forecast, ForecastPoint, Goal, Plan, Sitting
+from .outputs import Forecast, ForecastPoint, Goal, Places, Plan, Sitting, each_of
 
 MAX_POSITIONS = 1000
 _TAILS = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
@@ -43,9 +43,10 @@ def future_of(history: History, scale: Scale) -> Future:
     return Future(history, scale.fitted["outlooks"][0, history.axis])
 
 
-def positions_of(future: Future, at: Sequence[float | str], ahead: Sequence[float | str]) -> list[float]:
+def positions_of(future: Future, at: Places | None, ahead: Places | None) -> list[float]:
     """`at` holds places on the subject's axis, and `ahead` distances from its last response."""
-    found = [_place(future, each) for each in at] + [future.now + _distance(future, each) for each in ahead]
+    found = [_place(future, each) for each in each_of(at)]
+    found += [future.now + _distance(future, each) for each in each_of(ahead)]
     if len(found) > MAX_POSITIONS:
         raise ValueError(f"a forecast may have {MAX_POSITIONS:,} points")
     if early := [each for each in found if not future.now <= each < math.inf]:

@@ -1,8 +1,17 @@
 """What users get back: decisions, alerts and summaries."""
 
+from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
+
+Places = float | str | Iterable[float | str]  # what a forecast is asked for
+
+
+def each_of(places: Places | None) -> list[float | str]:
+    if places is None:
+        return []
+    return [places] if isinstance(places, str) or not isinstance(places, Iterable) else list(places)
 
 
 class SkillEstimate(Struct, gc=False):
@@ -202,7 +211,7 @@ class JudgeSummary(Struct, kw_only=True):
     position_bias: Estimate | None  # in pairs, towards the subject over the opponent
     scale_use: Estimate  # 1 is typical; below it, the judge's grades lie closer together
     reliability: float | None  # how its view of an output correlates with other judges'
-    length_bias: Estimate | None  # logits per factor e of length
+    length_bias: Estimate | None  # logits per doubling of length
     self_preference: Estimate | None
     axis: Literal["time", "step", "order"]
     trajectory: list[TrajectoryPoint]  # of its severity or its position bias

@@ -13,6 +13,7 @@ CLEAN, FLAGGED = range(2)
 _INNOCENT, _GUILTY = Gaussian(0.0, 0.15**2), Gaussian(1.2, 0.7**2)
 _FORGETTING = 2e-4  # variance a response, so that a long clean history does not hide a new gap
 _INTERLEAVED = 8
+_VAGUEST = 0.4  # with more variance, one of the two kinds has hardly been seen
 
 
 class Contrast(Record):
@@ -67,6 +68,6 @@ def log_odds_of_contamination(contrast: Contrast) -> float:
     """Where the two kinds came in blocks, a fall in between leaves the same gap, so a gain must be seen."""
     gap = gap_of(contrast)
     has_gained = contrast.exposed.mean - contrast.before > gap.mean / 2.0
-    if gap.mean < 0.3 or not (has_gained or contrast.switches >= _INTERLEAVED):
+    if gap.mean < 0.3 or gap.variance > _VAGUEST or not (has_gained or contrast.switches >= _INTERLEAVED):
         return -math.inf
     return _log_density(gap, _GUILTY) - _log_density(gap, _INNOCENT)

@@ -38,13 +38,10 @@ _DRAWS = np.concatenate([_HALF, -_HALF]) / _HALF.std(axis=0)
 _SPREAD_OF_WANDER = 0.5  # between subjects, in its logarithm
 _LEAST_UNIT = {ORDER: 100.0, TIME: DAY, STEP: 1.0}  # until a scale has been fitted
 _ZERO, _TINY = (0.0, 1e-6), (1e-12, 1e-6)
-_RANDOM_WALK = {
-    "drift": _ZERO,
-    "gain": _ZERO,
-    "slope_variance": _TINY,
-    "persistence": _TINY,
-    "slowing": _TINY,
-}
+_RANDOM_WALK = dict.fromkeys(("slope_variance", "persistence", "wander", "slowing"), _TINY)
+_RANDOM_WALK |= {"drift": _ZERO, "gain": _ZERO}
+_CLEARLY_BETTER = 10.0  # in log likelihood
+_STIFFEST = 0.5  # of the usual wander
 
 
 def _prior(**changes: tuple[float, float]) -> tuple[Array, Array]:
@@ -105,19 +102,26 @@ def fit_outlook(histories: list[History]) -> Any:
 def fit_wander(histories: list[History]) -> dict[str, float]:
     """The fields of `Dynamics` by which the filter, which has no trend, follows these subjects' levels.
 
-    None for checkpoints, since a steady run says nothing of how far the next one may fall.
+    The usual ones stay unless others are clearly better, and never fall far: a steady past says little of
+    the next change. For that reason checkpoints keep theirs.
     """
     axis, usual = histories[0].axis, np.array(DEFAULT_DYNAMICS, Dynamics.dtype)
     if axis == STEP:
         return {}
-    prior = _prior(
-        **_RANDOM_WALK,
-        wander=(float(usual["wander_per_day"]), 3.0) if axis == TIME else _TINY,
-        practice_wander=(float(usual["wander_per_log_response"]), 1.5),
+    fields = {"practice_wander": "wander_per_log_response"} | (
+        {"wander": "wander_per_day"} if axis == TIME else {}
     )
-    (law,) = _laws(_posterior(stops_of(histories, DAY, with_practice=False), *prior)[0])
-    found = {"wander_per_log_response": float(law["practice_wander"])}
-    return found | ({"wander_per_day": float(law["wander"])} if axis == TIME else {})
+    stops = stops_of(histories, DAY, with_practice=False)
+
+    def fitted(sd: float) -> tuple[float, Any]:
+        free = {name: (float(usual[field]), sd) for name, field in fields.items()}
+        laws = _laws(_posterior(stops, *_prior(**_RANDOM_WALK | free))[0])
+        return follow(laws, stops)[0].sum(), laws[0]
+
+    (as_usual, _), (at_best, law) = fitted(1e-6), fitted(2.5)
+    if at_best < as_usual + _CLEARLY_BETTER:
+        return {field: float(usual[field]) for field in fields.values()}
+    return {field: float(max(law[name], _STIFFEST * usual[field])) for name, field in fields.items()}
 
 
 def plausible_laws(outlook: Any, history: History) -> tuple[Array, float]:

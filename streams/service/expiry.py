@@ -7,6 +7,7 @@ from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
 
+from ...models.dynamics.prior import DAY
 from ...state.format import key_of
 from ...state.heads import heads_in
 from ...state.stores import Table
@@ -16,7 +17,6 @@ from .messages import Command
 from .stored_alerts import Heading, find_alerts
 from .worker import Worker
 
-_SECONDS_A_DAY = 86_400
 _SHORTEST_REST, _LONGEST_REST = 0.5, 3600.0
 _STEP, _STEP_REST = 500, 0.02
 _ERASED_AT_ONCE = 5000  # the embedded store rewrites its file for each commit that erases
@@ -29,13 +29,13 @@ async def expire_idle_subjects(worker: Worker) -> float:
     if not worker.partitions:
         return _SHORTEST_REST
     for partition in list(worker.partitions):
-        async for commands in _idle_subjects(worker, partition, time.time() - days * _SECONDS_A_DAY):
+        async for commands in _idle_subjects(worker, partition, time.time() - days * DAY):
             by_scale = defaultdict[str, list[Command]](list)
             for command in commands:
                 by_scale[command.scale].append(command)
             for scale, own in by_scale.items():
                 await _expire(worker, scale, own)
-    return min(max(days * _SECONDS_A_DAY / 10, _SHORTEST_REST), _LONGEST_REST)
+    return min(max(days * DAY / 10, _SHORTEST_REST), _LONGEST_REST)
 
 
 async def redact_alerts(worker: Worker, scale: str, erased: Collection[str]) -> None:

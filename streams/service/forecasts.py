@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterator
 from typing import Annotated
+from weakref import WeakKeyDictionary
 
 import msgspec
 from aiohttp import web
@@ -43,7 +44,7 @@ class OneTimeQuery(OfSubject):
     def position(self, future: Future) -> float:
         if (self.at is None) == (self.ahead is None):
             raise ValueError("give one of `at` and `ahead`")
-        return positions_of(future, [self.at] if self.at else [], [self.ahead or ""] * (not self.at))[0]
+        return positions_of(future, self.at, self.ahead)[0]
 
 
 class PlanQuery(OneTimeQuery, kw_only=True):
@@ -53,6 +54,7 @@ class PlanQuery(OneTimeQuery, kw_only=True):
 class ForecastRoutes:
     def __init__(self, worker: Worker, queries: Queries) -> None:
         self._worker, self._queries = worker, queries
+        self._curves = WeakKeyDictionary[Scale, Array]()
         worker.metrics.registry.register(_RecordMetrics(worker))
 
     @route("GET", f"{_SUBJECT}/forecast", query=ForecastQuery, result=Forecast)
@@ -105,13 +107,15 @@ class ForecastRoutes:
 
     async def _future(self, query: OfSubject) -> tuple[Future, Array]:
         scale = (await self._queries.instrument(query.scale)).scale
+        if scale not in self._curves:  # a scale is read anew after each merge
+            self._curves[scale] = await asyncio.to_thread(score_curve, scale)
         if scale.panel.is_joint:
             panel = await self._queries.panel(query.scale)
             if joint := joint_posterior(panel, query.subject):
-                return future_of(history_behind(joint, panel.axis), scale), score_curve(scale)
+                return future_of(history_behind(joint, panel.axis), scale), self._curves[scale]
         subjects, slot = await self._queries.load_history(query.scale, query.subject, [])
         future = future_of(history_of(subjects, slot, scale), scale)
-        return future, own_curve(score_curve(scale), future, subjects.rows(slot, RESULTS))
+        return future, own_curve(self._curves[scale], future, subjects.rows(slot, RESULTS))
 
 
 class _RecordMetrics(Collector):

@@ -105,7 +105,7 @@ def test_a_harsher_judge_is_named_and_no_subject(running):
     client = workers[-1].client
     assert told(alerts := client.alerts("default")) == [("judge", "sour", "drift", "firing")]
     assert alerts[0].change == pytest.approx(HARSHER, abs=0.35)
-    assert alerts[0].url.endswith("/v1/scales/default/judges")
+    assert alerts[0].url.endswith("/?scale=default")
 
     severities = {judge.name: judge.severity.value for judge in client.judges()}
     assert severities["sour"] - severities["fair"] == pytest.approx(HARSHER, abs=0.35)

@@ -6,7 +6,7 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from benchmarks.time_worlds import DAY, course, season
+from benchmarks.time_worlds import DAY, course, releases, season
 from ogive.cli.main import app
 from ogive.cli.report.forecast import when
 from ogive.streams import RefusedError, Response
@@ -66,6 +66,15 @@ def test_two_workers_withhold_a_leaked_item_until_its_alert_is_accepted(service)
     until(lambda: one.metric("ogive_items_withheld") + two.metric("ogive_items_withheld") == 1)
     assert two.client.accept(alert.id).status == "accepted"
     until(lambda: all(worker.client.next("new", candidates=[item]).next_item for worker in (one, two)))
+
+
+def test_a_contaminated_model_is_flagged(embedded):
+    (bank, responses), client = releases(26, memorised=0.6, is_shuffled=False), embedded.start().client
+    client.load_bank(format_bank(bank))
+    client.send_many(responses)
+    found = {(alert.basis, alert.kind, alert.status) for alert in client.alerts()}
+    assert found == {("contamination", "drift", "firing"), ("rerun", "improvement", "resolved")}
+    assert abs(client.subject("model").theta) < 0.35
 
 
 def test_the_command_forecasts_a_file(tmp_path):
