@@ -1,5 +1,6 @@
 """The mean ability on each of a scale's busiest skills, from a sample that the scales' owner reads."""
 
+import time
 from collections.abc import Iterator
 from statistics import fmean
 from typing import NamedTuple
@@ -23,6 +24,7 @@ SURVEYED_SUBJECTS = 200
 class _Survey(NamedTuple):
     read_on: ref[Scale]  # each merge of new responses gives the worker another copy
     means: dict[str, float]
+    made_at: float
 
 
 class SkillSurvey(Collector):
@@ -32,17 +34,22 @@ class SkillSurvey(Collector):
         worker.metrics.registry.register(self)
 
     async def refresh(self) -> float:
-        """Surveys the scales that have changed. Returns the seconds to rest."""
+        """Surveys scales that have changed, in turn, until it has read enough. Returns seconds to rest."""
         scales, read = self._worker.scales, list[SubjectSummary]()
         owned = {name: each for name, each in self._worker.metrics.owned_scales().items() if len(each.skills)}
         await scales.ensure(owned)
-        for name in owned.keys() & scales.instruments.keys():
-            last, scale = self._surveys.get(owned[name]), scales.instruments[name].scale
+        lasts = {name: self._surveys.get(scale) for name, scale in owned.items()}
+        for name, last in sorted(lasts.items(), key=lambda entry: entry[1].made_at if entry[1] else 0):
+            if len(read) >= SURVEYED_SUBJECTS or name not in scales.instruments:
+                continue
+            scale = scales.instruments[name].scale
             if last is None or last.read_on() is not scale:
                 sample = await self._sample(
                     name, everyone=scale.census["subjects"].sum() <= SURVEYED_SUBJECTS
                 )
-                self._surveys[owned[name]] = _Survey(ref(scale), _means(sample, busiest_skills(scale)))
+                self._surveys[owned[name]] = _Survey(
+                    ref(scale), _means(sample, busiest_skills(scale)), time.monotonic()
+                )
                 read += sample
         return rest_after(read)
 
