@@ -3,7 +3,7 @@
 import gc
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING
 
 import typer
 
@@ -17,6 +17,7 @@ from .terminal import (
     Scale,
     Step,
     Subject,
+    Url,
     Version,
     client_for,
     err,
@@ -34,9 +35,7 @@ if TYPE_CHECKING:
 
 def send(
     files: Files,
-    url: Annotated[
-        str | None, typer.Option(help="The service.", show_default="http://127.0.0.1:8000")
-    ] = None,
+    url: Url = None,
     kafka: Kafka = None,
     subject: Subject = None,
     version: Version = None,

@@ -17,11 +17,13 @@ from ..outputs import (
     Forecast,
     ItemResult,
     JudgeSummary,
+    Places,
     Ranked,
     RegisteredForecast,
     SubjectSummary,
     Trajectory,
     TutorSummary,
+    each_of,
 )
 from .encoding import encode, with_id
 
@@ -106,7 +108,7 @@ class Client:
         candidates: Iterable[str] = (),
     ) -> Decision:
         """The current decision; for a new subject or a new session, the first item."""
-        query = _query([("session", session), *(("candidates", item) for item in _listed(candidates))])
+        query = _query([("session", session), *(("candidates", item) for item in each_of(candidates))])
         return decode(self._request("GET", f"{_subject_path(scale, subject)}/next{query}"), type=Decision)
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
@@ -143,13 +145,13 @@ class Client:
         subject: str,
         scale: str = "default",
         *,
-        at: Iterable[float | str] | float | str = (),
-        ahead: Iterable[float | str] | float | str = (),
+        at: Places = (),
+        ahead: Places = (),
         goal: float | None = None,
         goal_score: float | None = None,
     ) -> Forecast:
         """Ability and expected score at later times or steps, or so far `ahead`, such as "30d"."""
-        places = [*(("at", each) for each in _listed(at)), *(("ahead", each) for each in _listed(ahead))]
+        places = [*(("at", each) for each in each_of(at)), *(("ahead", each) for each in each_of(ahead))]
         query = _query([*places, ("goal", goal), ("goal_score", goal_score)])
         return decode(self._request("GET", f"{_subject_path(scale, subject)}/forecast{query}"), type=Forecast)
 
@@ -249,11 +251,6 @@ def _segment(name: str) -> str:
         raise ValueError("a scale, a subject or an alert cannot have an empty name")
     # `quote` leaves dots, but "." and ".." would be read as steps in the path.
     return quote(str(name), safe="").replace(".", "%2E")
-
-
-def _listed(values: object) -> Iterable[object]:
-    """One text is one value, and not its letters."""
-    return values if isinstance(values, Iterable) and not isinstance(values, str) else [values]
 
 
 def _query(pairs: Iterable[tuple[str, object]]) -> str:

@@ -191,7 +191,7 @@ def test_a_trajectory_is_never_older_than_the_last_response(running, client, sca
         trajectory = client.trajectory("ada", scale, forecast=[86400.0 * 400])
         assert (trajectory.sequence, trajectory.points[-1].time) == (10 * day, 86400.0 * day)
     assert trajectory.forecast[0].sd > trajectory.points[-1].sd
-    with pytest.raises(RefusedError, match="`forecast` 5 is not after"):
+    with pytest.raises(RefusedError, match="a forecast at 5 is not after"):
         client.trajectory("ada", scale, forecast=[5])
     client.send(Response("failed", error="timeout", scale=scale))
     assert client.trajectory("failed", scale).points == []
