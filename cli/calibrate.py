@@ -24,8 +24,11 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from ..streams.calibrate import CalibratedBank
 
+_FEW_RESPONSES = 10
 _FLAGS = {
     "reversed_key": "abler subjects score lower; check the key",
     "negative_slope": "the slope is below 0, but within its error",
@@ -105,6 +108,7 @@ def calibrate(
         if abilities:
             write_csv(result.abilities, abilities, decimals=6)
     _report(result, model)
+    _warn_of_rare_items(table)
     err.print(f"wrote {bank_file}" + (f" and {abilities}" if abilities else ""))
 
 
@@ -133,3 +137,12 @@ def _report(result: "CalibratedBank", model: str) -> None:
             out.print(f"{flag} ({meaning}): {some_of(flagged)}")
     if not fit.converged:
         err.print("warning: the fit did not converge; these responses may need priors or a simpler model")
+
+
+def _warn_of_rare_items(table: "pl.DataFrame") -> None:
+    counts = table["item"].drop_nulls().unique_counts()
+    if (rare := (counts < _FEW_RESPONSES).sum()) > len(counts) / 2:
+        err.print(
+            f"warning: {rare:,} of {len(counts):,} items have under {_FEW_RESPONSES} responses, so their"
+            " parameters are mostly chance. The service keeps a bank fixed; with none, it learns the items"
+        )

@@ -102,14 +102,16 @@ def _show_school(world: "World", client: "Client") -> None:
     import numpy as np
     from rich.table import Table
 
+    from ..models.likelihood import Z95
+
     found = [client.subject(name, "school") for name in world.learners]
     errors = np.array([summary.theta for summary in found]) - world.learner_abilities(world.WEEKS - 1)
-    covered = np.mean(np.abs(errors) < 1.96 * np.array([summary.se for summary in found]))
+    covered = np.mean(np.abs(errors) < Z95 * np.array([summary.se for summary in found]))
     tests = f"a {world.TEST_LENGTH}-item adaptive test in each of {world.WEEKS} weeks"
     out.print(f"\nSchool: {len(found)} learners took {tests}.")
     table = Table("learner", "true ability", "measured", "next item")
     for summary, error in list(zip(found, errors, strict=True))[:4]:
-        measured = f"{summary.theta:+.2f} ± {1.96 * summary.se:.2f}"
+        measured = f"{summary.theta:+.2f} ± {Z95 * summary.se:.2f}"
         table.add_row(
             summary.subject,
             f"{summary.theta - error:+.2f}",

@@ -59,6 +59,9 @@ def diagnose(
     from .report.diagnosis import write_diagnosis
     from .report.diagnosis_advice import advice_on
 
+    def is_turned(name: str) -> bool:
+        return stated_settings(config, name, lower_is_better=lower_is_better).get("lower_is_better") is True
+
     tables = {f"{name}.csv": name for name in _TABLES}
     with reporting_bad_input():
         if not 0 < reliability < 1:
@@ -74,9 +77,7 @@ def diagnose(
                 false_discovery_rate=FALSE_DISCOVERY_RATE
                 if false_discovery_rate is None
                 else false_discovery_rate,
-                lower_is_better=stated_settings(config, scale, lower_is_better=lower_is_better).get(
-                    "lower_is_better", False
-                ),
+                lower_is_better=is_turned,
                 overrides=reading,
                 on_run=telling_runs(),
             )

@@ -30,16 +30,12 @@ def read_one_scale(
     files: list[Path], reading: "Overrides", config: Path | None, scale: str | None, **flags: Any
 ) -> tuple["pl.DataFrame", Stated]:
     """One scale's responses, turned so that higher is better, and its stated settings."""
-    import polars as pl
-
     from ..streams.files import read_table
-    from ..streams.whole_tables import on_one_scale
+    from ..streams.whole_tables import on_one_scale, turned
 
     table = on_one_scale(read_table(files, reading, telling_runs()), scale)
     stated = stated_settings(config, table["scale"][0], **flags)
-    if stated.get("lower_is_better"):
-        table = table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
-    return table, stated
+    return turned(table) if stated.get("lower_is_better") else table, stated
 
 
 def among(stated: Stated, *names: str) -> Stated:

@@ -1,20 +1,26 @@
 """`ogive simulate`: compares ways of adaptive testing, or generates subjects like those of a log."""
 
-from itertools import chain, product
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
+from .reading import bank_of, read_one_scale, stated_settings
 from .terminal import (
     REPORT,
     BankFile,
+    Config,
+    MaxScore,
+    Metric,
+    MinScore,
     OneScale,
     OutFolder,
     Seed,
     check_folder,
     names_in,
     out,
+    overrides_of,
     progress_bar,
     reporting_bad_input,
     tell_written,
@@ -30,7 +36,8 @@ _METHODS, _SUBJECTS = "Methods", "Subjects"
 _STEPS = "steps.csv"
 _SHOWN_STEPS = (5, 10, 20)
 _FEW_SUBJECTS = 30
-_GENERATING = ("files", "folder", "generate", "subjects", "scale", "seed")
+_GENERATING = ("files", "folder", "generate", "subjects", "seed")
+_READING = ("scale", "metric", "min_score", "max_score", "config")
 
 
 def simulate(
@@ -108,6 +115,10 @@ def simulate(
         ),
     ] = False,
     scale: OneScale = None,
+    metric: Metric = None,
+    min_score: MinScore = None,
+    max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Run adaptive tests on simulated or logged subjects, and compare the methods.
 
@@ -119,15 +130,16 @@ def simulate(
             raise ValueError(
                 "--generate, --synthetic, --validation and --scale need files of logged responses"
             )
+        reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         if generate and files:
             _refuse_test_options(context)
-            _generate(files, folder, generate, subjects, scale, seed)
+            _generate(files, reading, folder, generate, subjects, scale, seed)
             return
 
     import polars as pl
 
     from ..models.study.response import check_noise
-    from ..streams.files import describe, read_bank, write_csv
+    from ..streams.files import write_csv
     from ..streams.simulate import Method, Study
     from .report.simulation import write_simulation
 
@@ -144,15 +156,15 @@ def simulate(
 
         task = bar.add_task("Testing", total=1 + len(methods))
         shared: dict[str, Any] = {"dimensions": dimensions, "earlier": earlier, "seed": seed}
-        given = read_bank(bank) if bank else None
-        if files:
-            tell = telling_runs()
-            for run in chain.from_iterable(map(describe, files)):
-                tell(run)
+        log, stated = (
+            read_one_scale(files, reading, config, scale, bank=bank)
+            if files
+            else (None, stated_settings(config, None, bank=bank))
+        )
+        given = bank_of(stated)
+        if log is not None:
             steps = None if synthetic else length
-            study = Study.logged(
-                files, model, bank=given, scale=scale, validation=validation, length=steps, **shared
-            )
+            study = Study.logged(log, model, bank=given, validation=validation, length=steps, **shared)
         if synthetic or not files:
             source = study.model if files else given
             study = Study.simulated(source, model, items=items, subjects=subjects, length=length, **shared)
@@ -182,12 +194,13 @@ def simulate(
 def _refuse_test_options(context: typer.Context) -> None:
     for option in context.command.params:
         source = context.get_parameter_source(option.name or "")
-        if option.name not in _GENERATING and source and source.name == "COMMANDLINE":
+        if option.name not in _GENERATING + _READING and source and source.name == "COMMANDLINE":
             raise ValueError(f"{option.opts[0]} is for adaptive tests, and --generate gives none")
 
 
 def _generate(
     files: list[Path],
+    reading: dict[str, Any],
     folder: Path,
     kind: Literal["static", "changing"],
     subjects: int,
@@ -205,7 +218,7 @@ def _generate(
     with progress_bar() as bar:
         bar.add_task("Generating", total=None)
         made = generate(
-            read_table(files, on_run=telling_runs()), kind, subjects=subjects, scale=scale, seed=seed
+            read_table(files, reading, telling_runs()), kind, subjects=subjects, scale=scale, seed=seed
         )
         folder.mkdir(parents=True, exist_ok=True)
         made.write(folder / responses_name)

@@ -46,7 +46,9 @@ LowerIsBetter = Annotated[
         show_default="as in the settings",
     ),
 ]
-Seed = Annotated[int, typer.Option(min=0, metavar="N", help="The same seed gives the same results.")]
+Seed = Annotated[
+    int, typer.Option(min=0, max=2**32, metavar="N", help="The same seed gives the same results.")
+]
 
 _folder = typer.Option("--out", metavar="DIR", help="The folder for the tables and report.html.")
 OutFolder = Annotated[Path, _folder]
@@ -135,7 +137,7 @@ def progress_bar() -> Progress:
 @contextmanager
 def waiting() -> Iterator[None]:
     """Explains a slow start, which is usually the first."""
-    message = "Starting. The first run compiles Ogive's kernels, which takes about a minute."
+    message = "Still starting. A first run compiles Ogive's kernels, which takes a minute or two."
     timer = threading.Timer(4, err.print, [message])
     timer.start()
     try:

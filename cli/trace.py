@@ -5,35 +5,38 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
+from .reading import read_one_scale
 from .terminal import (
+    REPORT,
     Config,
     Files,
+    LowerIsBetter,
     MaxScore,
+    MaybeOutFolder,
     Metric,
     MinScore,
-    check_targets,
-    err,
+    OneScale,
+    Seed,
+    check_folder,
+    names_in,
     out,
     overrides_of,
     progress_bar,
     reporting_bad_input,
-    telling_runs,
+    tell_written,
 )
 
 if TYPE_CHECKING:
     from ..streams.tracing import Tracing
 
-_TABLES = ("ranking", "predictions", "parameters")
-_PAGE = "report.html"
+_TABLES = {f"{name}.csv": name for name in ("ranking", "predictions", "parameters")}
 
 
 def trace(
     files: Files,
-    folder: Annotated[
-        Path | None, typer.Option("--out", metavar="DIR", help="Also write tables and a page here.")
-    ] = None,
+    folder: MaybeOutFolder = None,
     models: Annotated[
-        str | None,
+        list[str] | None,
         typer.Option(
             metavar="NAMES",
             help="Some of filter, elo, growth, walk, gp, changepoint, gru, bkt and bkt-forget, separated by"
@@ -41,7 +44,12 @@ def trace(
         ),
     ] = None,
     subjects: Annotated[
-        Path | None, typer.Option(help="A table of subjects, whose other columns growth may depend on.")
+        Path | None,
+        typer.Option(
+            "--subject-table",
+            metavar="FILE",
+            help="A table of subjects, whose other columns growth may depend on.",
+        ),
     ] = None,
     axis: Annotated[
         Literal["step", "time", "order"] | None,
@@ -49,12 +57,13 @@ def trace(
             case_sensitive=False, help="What ability changes along. By default, the first there is."
         ),
     ] = None,
-    scale: Annotated[str | None, typer.Option(help="The scale to take, if the files hold several.")] = None,
-    seed: Annotated[int, typer.Option(min=0, max=2**32, help="For the split, samples and the GRU.")] = 0,
-    config: Config = None,
+    seed: Seed = 0,
+    lower_is_better: LowerIsBetter = None,
+    scale: OneScale = None,
     metric: Metric = None,
     min_score: MinScore = None,
     max_score: MaxScore = None,
+    config: Config = None,
 ) -> None:
     """Fit models of ability over time, and rank them by how well they predict held-out responses.
 
@@ -63,45 +72,37 @@ def trace(
     """
     from ..models.tracing import DEFAULT_MODELS
     from ..streams import tracing
-    from ..streams.files import read_table
 
-    names = DEFAULT_MODELS if models is None else models.lower().replace(",", " ").split()
+    names = DEFAULT_MODELS if models is None else names_in(models)
     with reporting_bad_input():
-        if folder:
-            _make_room(folder, [*files, subjects])
+        check_folder(folder, _TABLES, [*files, subjects])
         with progress_bar() as bar:
             task = bar.add_task("Reading", total=len(names) + 1)
-            overrides = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
+            reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
+            table, _ = read_one_scale(files, reading, config, scale, lower_is_better=lower_is_better)
             found = tracing.trace(
-                read_table(files, overrides, telling_runs()),
+                table,
                 names,
                 subjects=tracing.read_subjects(subjects) if subjects else None,
                 axis=axis,
-                scale=scale,
                 seed=seed,
                 on_model=lambda name: bar.update(task, advance=1, description=f"Fitting {name}"),
             )
         _print(found)
         if folder:
             _write(found, folder, ", ".join(path.name for path in files))
-            err.print(f"wrote {folder / _PAGE} and its tables")
-
-
-def _make_room(folder: Path, sources: list[Path | None]) -> None:
-    if folder.is_file():
-        raise ValueError(f"{folder} is a file; --out names a folder")
-    folder.mkdir(parents=True, exist_ok=True)
-    check_targets([folder / _PAGE, *(folder / f"{name}.csv" for name in _TABLES)], sources)
 
 
 def _write(found: "Tracing", folder: Path, source: str) -> None:
     from ..streams.files import write_csv
     from .report.trace import write_tracing
 
-    for name in _TABLES:
+    folder.mkdir(parents=True, exist_ok=True)
+    for file, name in _TABLES.items():
         # A rate per training step can be far below any fixed number of decimals.
-        write_csv(getattr(found, name), folder / f"{name}.csv", decimals=None if name == "parameters" else 6)
-    write_tracing(folder / _PAGE, found, source)
+        write_csv(getattr(found, name), folder / file, decimals=None if name == "parameters" else 6)
+    write_tracing(folder / REPORT, found, source)
+    tell_written(folder, _TABLES)
 
 
 def _print(found: "Tracing") -> None:

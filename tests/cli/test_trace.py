@@ -25,7 +25,7 @@ def log(tmp_path):
 
 def test_every_model_is_ranked_and_reported(log, tmp_path):
     (subjects := tmp_path / "subjects.csv").write_text(f"subject,<b>age\n{HOSTILE}1,8\n{HOSTILE}2,11\n")
-    result = run(log, "--out", out := tmp_path / "out", "--subjects", subjects)
+    result = run(log, "--out", out := tmp_path / "out", "--subject-table", subjects)
     assert result.exit_code == 0, result.output
     ranking, predictions = (
         pl.read_csv(out / name, infer_schema_length=None) for name in ("ranking.csv", "predictions.csv")
@@ -62,7 +62,7 @@ def test_bad_input_ends_with_one_line_and_nothing_is_overwritten(log, tmp_path):
         (["--models", "dkt"], "there is no model 'dkt'"),
         (["--out", tmp_path], "already an input"),
         (["--out", source], "--out names a folder"),
-        (["--subjects", source], "twice"),
+        (["--subject-table", source], "twice"),
     ):
         result = run(source, *arguments)
         assert (result.exit_code, message in result.output) == (2, True), result.output
