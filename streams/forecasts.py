@@ -132,25 +132,35 @@ def forecast_of(
     expected = np.average(np.interp(abilities, _ABILITIES, curve), axis=0, weights=_WEIGHTS)
     scores = expected, *np.interp([low, high], _ABILITIES, curve)
     if lower_is_better:
-        scores, goal_score = (1 - scores[0], 1 - scores[2], 1 - scores[1]), goal_score and 1 - goal_score
+        scores = 1 - scores[0], 1 - scores[2], 1 - scores[1]
     columns = np.round([spread.mean, spread.sd, low, high, *scores], 4).tolist()
     now, *points = map(ForecastPoint, places.tolist(), *columns)
-    if goal_score is not None:
-        if goal is not None or not curve[0] < goal_score < curve[-1]:
+    horizon = max(future.horizon, float(places.max()))
+    found = _goal(future, curve, goal, goal_score, horizon, lower_is_better)
+    return Forecast(scale, subject, AXES[future.axis], now, points, found)
+
+
+def _goal(
+    future: Future, curve: Array, ability: float | None, score: float | None, horizon: float, is_turned: bool
+) -> Goal | None:
+    if score is not None:
+        share = 1 - score if is_turned else score
+        if ability is not None or not curve[0] < share < curve[-1]:
             raise ValueError("`goal_score` must be a share that the items allow, and cannot go with `goal`")
-        goal = float(np.interp(goal_score, curve, _ABILITIES))
-    return Forecast(
-        scale, subject, AXES[future.axis], now, points, None if goal is None else _goal(future, goal)
-    )
-
-
-def _goal(future: Future, ability: float) -> Goal:
+        ability = float(np.interp(share, curve, _ABILITIES))
+    if ability is None:
+        return None
     if not math.isfinite(ability):
         raise ValueError("`goal` must be a number")
-    arrivals = future.arrivals(ability)
+    share, arrivals = float(np.interp(ability, _ABILITIES, curve)), future.arrivals(ability, horizon)
     times = np.quantile(arrivals, (0.5, *_TAILS), method="lower").tolist()
-    chance = round(float(np.isfinite(arrivals).mean()), 3)
-    return Goal(round(ability, 4), future.horizon, chance, *(at if at < math.inf else None for at in times))
+    return Goal(
+        round(ability, 4),
+        round(1 - share if is_turned else share, 4),
+        horizon,
+        round(float(np.isfinite(arrivals).mean()), 3),
+        *(at if at < math.inf else None for at in times),
+    )
 
 
 def plan_of(future: Future, curve: Array, budget: int, until: float) -> Plan:

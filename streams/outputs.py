@@ -150,6 +150,7 @@ class Goal(Struct):
     """When ability first reaches a level. A time that lies past the horizon is None."""
 
     ability: float
+    score: float  # the expected share at that ability
     horizon: float
     chance: float  # of reaching it by then
     time: float | None  # the median, then its 90% interval

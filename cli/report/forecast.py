@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from ...streams.promises import Rehearsal
 
 _DRAWN = 18
-_HEADINGS = ("Subject", "When", "Ability", "90% interval", "Expected score", "90% interval")
+_HEADINGS = ("Subject", "When", "Ability", "90% interval", "Score", "90% interval")
 
 
 def when(axis: str, position: float) -> str:
@@ -30,13 +30,15 @@ def describe_goal(forecast: Forecast) -> str:
     goal, axis = forecast.goal, forecast.axis
     if goal is None:
         return ""
+    aim = f"an expected score of {goal.score:.0%} (ability {goal.ability:z.2f})"
     if goal.time is None:
-        return f"has a {goal.chance:.0%} chance of reaching {goal.ability:.2f} by {when(axis, goal.horizon)}."
+        chance = f"{goal.chance:.0%}" if goal.chance >= 0.01 else "under 1%"
+        return f"has a chance of {chance} to reach {aim} by {when(axis, goal.horizon)}."
     if goal.time == forecast.now.time:
-        return f"has probably reached {goal.ability:.2f} already."
+        return f"has probably reached {aim} already."
     latest = f"after {when(axis, goal.horizon)}" if goal.latest is None else when(axis, goal.latest)
     span = f"90% interval {when(axis, goal.earliest or forecast.now.time)} to {latest}"
-    return f"reaches {goal.ability:.2f} around {when(axis, goal.time)} ({span})."
+    return f"reaches {aim} around {when(axis, goal.time)}, with a {span}."
 
 
 def _rows(forecast: Forecast) -> list[tuple[str, ...]]:
@@ -46,14 +48,14 @@ def _rows(forecast: Forecast) -> list[tuple[str, ...]]:
             f"{point.mean:z.2f}",
             f"{point.low:z.2f} to {point.high:z.2f}",
             f"{point.score:.1%}",
-            f"{point.score_low:.1%} to {point.score_high:.1%}",
+            f"{point.score_low:.0%} to {point.score_high:.0%}",
         )
         for point in (forecast.now, *forecast.points)
     ]
 
 
 def table_of(forecasts: Sequence[Forecast]) -> Table:
-    table = Table(*_HEADINGS, box=None)
+    table = Table(*_HEADINGS, box=None, pad_edge=False)
     for forecast in forecasts:
         for number, row in enumerate(_rows(forecast)):
             table.add_row(Text("" if number else forecast.subject), *row)

@@ -21,7 +21,6 @@ from .trend import (
 )
 
 COVERAGE = 0.9
-# Nothing is known of spans much longer than the histories. Past so many, the clock runs logarithmically.
 _KNOWN_UNITS = 3.0
 _PATHS, _STEPS = 400, 60
 _LUCK = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
@@ -54,6 +53,11 @@ class Spread(NamedTuple):
         return np.asarray(found)
 
 
+def _credible(du: Array) -> Array:
+    """Nothing is known of spans much longer than the histories, so past those the clock is logarithmic."""
+    return np.asarray(np.minimum(du, _KNOWN_UNITS * (1 + np.log(np.maximum(du / _KNOWN_UNITS, 1)))))
+
+
 class Future:
     """It takes the subject to go on as it has, and to give at most as many responses again."""
 
@@ -83,30 +87,31 @@ class Future:
         return [self._position(du) for du in (0.25, 0.5, 0.75, 1.0)]
 
     def at(self, positions: Array) -> Spread:
-        du = (place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
-        far = _KNOWN_UNITS * (1 + np.log(np.maximum(du / _KNOWN_UNITS, 1)))
-        ahead = self._moved(self._states, self._span, np.minimum(du, far), self._practice(du))
+        du = self._distance(positions)
+        ahead = self._moved(self._states, _credible(du), self._practice(du))
         return Spread(self._weights, ahead.level, ahead.level_variance)  # type: ignore[arg-type]
 
     def covariance(self, positions: Array) -> Array:
         """Of ability at rising positions, under the likeliest law."""
         best = int(self._weights.argmax())
-        du = (place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
-        ahead = self._moved(self._states, self._span, du, self._practice(du))
+        du = _credible(self._distance(positions))
+        ahead = self._moved(self._states, du, self._practice(du))
         variance, with_slope = np.array([ahead.level_variance, ahead.covariance])[:, best]
         persistence, earlier = self._laws["persistence"][best], np.minimum.outer(*2 * [np.arange(len(du))])
         du = slowed(self._laws["slowing"][best], np.array(self._span), du)
         reach = -persistence * np.expm1(-np.abs(np.subtract.outer(du, du)) / persistence)
         return np.asarray(variance[earlier] + reach * with_slope[earlier])
 
-    def arrivals(self, goal: float) -> Array:
-        """Where each of many simulated paths first reaches the goal; infinity if not within the horizon."""
+    def arrivals(self, goal: float, until: float) -> Array:
+        """Where each of many simulated paths first reaches the goal; infinity if not by `until`."""
         law = np.searchsorted(np.cumsum(self._weights), (np.arange(_PATHS) + 0.5) / _PATHS)
-        du, steps = _KNOWN_UNITS * np.linspace(0, 1, _STEPS + 1) ** 2, np.empty(_PATHS, np.int64)
-        first_passages(
-            self._laws[law], self._states[law], self._span + du, self._practice(du), goal, _LUCK, steps
-        )
+        du = self._distance(np.array(until)) * np.linspace(0, 1, _STEPS + 1) ** 2
+        u, steps = self._span + _credible(du), np.empty(_PATHS, np.int64)
+        first_passages(self._laws[law], self._states[law], u, self._practice(du), goal, _LUCK, steps)
         return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
+
+    def _distance(self, positions: Array) -> Array:
+        return (place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
 
     def _position(self, du: float) -> float:
         return position_at(self.axis, float(place_on(self.axis, np.array(self.now)) + du * self._unit))
@@ -117,8 +122,8 @@ class Future:
             experience_of(self.axis, counts) - experience_of(self.axis, np.array(self._responses))
         )
 
-    def _moved(self, states: Array, start: Array | float, du: Array, dr: Array) -> State:
+    def _moved(self, states: Array, du: Array, dr: Array) -> State:
         """Each field has shape (laws, moves)."""
         ahead = np.empty((len(states), len(du), len(State._fields)))
-        move_all(self._laws, states, start + np.zeros(len(du)), du, dr, ahead)
+        move_all(self._laws, states, np.full(len(du), self._span), du, dr, ahead)
         return State(*np.moveaxis(ahead, -1, 0))

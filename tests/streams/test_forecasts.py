@@ -47,6 +47,8 @@ def test_a_goal_is_reached_about_when_the_mean_crosses_it(growing):
     assert engine.forecast("s1", goal_score=ahead.score).goal.ability == pytest.approx(ahead.mean, abs=0.15)
     far = engine.forecast("s1", goal=30).goal
     assert (far.chance, far.time) == (0, None)
+    later = engine.forecast("s1", goal=30, ahead="9y")
+    assert far.horizon < later.goal.horizon == later.points[0].time
 
 
 def test_times_and_distances_are_read_as_people_write_them(growing):
