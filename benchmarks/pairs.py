@@ -19,6 +19,7 @@ import polars as pl
 from scipy.special import expit
 
 from ogive.models.pairs import Games, fit_ratings, fit_standings
+from ogive.models.scoring import log_losses
 from ogive.streams.files import read_table
 from ogive.streams.leaderboard import leaderboard
 
@@ -104,7 +105,7 @@ def league(seed, players, games):
 def log_loss(score, mean, variance):
     nodes, weights = np.polynomial.hermite_e.hermegauss(15)
     chance = expit(mean[:, None] + np.sqrt(variance)[:, None] * nodes) @ weights / weights.sum()
-    return -np.log(np.where(score, chance, 1 - chance))
+    return log_losses(chance, 1.0 * score)
 
 
 def losses(at, held_out):

@@ -17,8 +17,8 @@ from tempfile import TemporaryDirectory
 import numpy as np
 import polars as pl
 
+from ogive.models.scoring import log_losses
 from ogive.models.tracing.bkt import BKT
-from ogive.models.tracing.log import log_losses
 from ogive.streams.files import read_table
 from ogive.streams.tracing import prepare, trace
 

@@ -13,7 +13,7 @@ from grafana_foundation_sdk.cog.runtime import UnknownDataquery
 from grafana_foundation_sdk.cog.variants import Dataquery
 from grafana_foundation_sdk.models.dashboard import DataSourceRef, DataTransformerConfig, DynamicConfigValue
 
-from .style import plot, with_interval
+from .style import REACH, plot, with_interval
 
 INFINITY = "yesoreyeram-infinity-datasource"
 API = DataSourceRef(type_val=INFINITY, uid="${api}")
@@ -95,8 +95,8 @@ def history(title: str, path: str, owners: str, points: str) -> list[timeseries.
     """A posterior with its band, once for each kind of axis. `owners` have an `axis` and these `points`."""
     band: dict[str, Column] = {
         "estimate": figure("mean"),
-        "low": figure("mean - 1.96 * $row.sd"),
-        "high": figure("mean + 1.96 * $row.sd"),
+        "low": figure(f"mean - {REACH} * $row.sd"),
+        "high": figure(f"mean + {REACH} * $row.sd"),
     }
 
     def query(axis: str, name: str, position: Column) -> Query:

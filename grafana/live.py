@@ -17,7 +17,7 @@ from grafana_foundation_sdk.models.dashboard import (
     VariableSort,
 )
 
-from .style import plot, with_interval
+from .style import REACH, plot, with_interval
 
 PROMETHEUS = DataSourceRef(type_val="prometheus", uid="${datasource}")
 SCALE = 'scale="$scale"'
@@ -113,7 +113,7 @@ def watch_list(noun: str) -> list[timeseries.Panel]:
     """Every watched subject, the chosen one with its interval, and that one's skills."""
     own = f'{{{SCALE}, subject="$subject"}}'
     mean, se = f"max(ogive_subject_ability{own})", f"max(ogive_subject_ability_se{own})"
-    band = {"estimate": mean, "high": f"{mean} + 1.96 * {se}", "low": f"{mean} - 1.96 * {se}"}
+    band = {"estimate": mean, "high": f"{mean} + {REACH} * {se}", "low": f"{mean} - {REACH} * {se}"}
     everyone = "Those in the scale's `watch` setting; without it, all of a scale that has up to 50."
     panels = [
         logits_by("subject", f"Watched {noun}s", everyone, f"ogive_subject_ability{{{SCALE}}}"),

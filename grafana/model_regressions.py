@@ -6,6 +6,7 @@ from . import api
 from .api import estimate, figure, text
 from .board import Document, Rows, board
 from .live import SCALE, alert_bars, firing, lines, number, watch_list, watched_subject
+from .style import REACH
 
 
 def dashboard() -> Document:
@@ -51,8 +52,8 @@ def _versions() -> table.Panel:
     columns = {
         "Version": text("name"),
         "Ability": figure("theta"),
-        "Low": figure("theta - 1.96 * $row.se"),
-        "High": figure("theta + 1.96 * $row.se"),
+        "Low": figure(f"theta - {REACH} * $row.se"),
+        "High": figure(f"theta + {REACH} * $row.se"),
         "Responses": figure("responses"),
     }
     about = "In logits, with 95% intervals."

@@ -11,29 +11,45 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from ..models.bank import Bank
     from .client import Client, KafkaClient, RefusedError
     from .engine import Engine
     from .events import Rejection, Response
-    from .outputs import Alert, Decision, SubjectSummary, Trajectory
+    from .kafka.security import KafkaSecurity
+    from .outputs import Alert, Decision, Forecast, Plan, SubjectSummary, Trajectory
+    from .settings import load_settings
 
 __all__ = [
     "Alert",
+    "Bank",
     "Client",
     "Decision",
     "Engine",
+    "Forecast",
     "KafkaClient",
+    "KafkaSecurity",
+    "Plan",
     "RefusedError",
     "Rejection",
     "Response",
     "SubjectSummary",
     "Trajectory",
+    "load_settings",
 ]
-_MODULES = {"Engine": ".engine", "Rejection": ".events", "Response": ".events"}
-_MODULES |= dict.fromkeys(("Client", "KafkaClient", "RefusedError"), ".client")
+_NAMES_BY_MODULE = {
+    "..models.bank": ("Bank",),
+    ".client": ("Client", "KafkaClient", "RefusedError"),
+    ".engine": ("Engine",),
+    ".events": ("Rejection", "Response"),
+    ".kafka.security": ("KafkaSecurity",),
+    ".outputs": ("Alert", "Decision", "Forecast", "Plan", "SubjectSummary", "Trajectory"),
+    ".settings": ("load_settings",),
+}
 
 
 def __getattr__(name: str) -> object:
-    """Imports on first use, so that the service and the commands do not pay for the clients' libraries."""
-    if name not in __all__:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(_MODULES.get(name, ".outputs"), __name__), name)
+    """Imports on first use, so that a client does not wait for Numba, nor a command for the clients."""
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(import_module(module, __name__), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,6 +1,6 @@
 """Calibrates a bank from files or a table of responses: names, scores and repeats in, a bank out."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 
@@ -8,22 +8,28 @@ import numpy as np
 import polars as pl
 
 from ..models.bank import MAX_THRESHOLDS, Bank, ScoreType
-from ..models.calibration import MAX_DIMENSIONS, Calibration, Model, Responses
+from ..models.calibration import Calibration, Responses
 from ..models.calibration import calibrate as calibrate_arrays
+from ..models.calibration.fit import MAX_DIMENSIONS
+from ..models.calibration.parameters import Model
 from ..models.compiled import Array
-from .files import read_table, write_bank
+from .files import write_bank
 from .files.source import StrPath
 from .whole_tables import (
     POINTS,
     SHARE,
+    Source,
     aligned,
-    completed,
     numbered,
     on_one_scale,
     skills_of_items,
     some_of,
+    table_of,
+    turned,
     usable,
 )
+
+__all__ = ["CalibratedBank", "calibrate"]
 
 Repeats = Literal["mean", "first", "all"]
 
@@ -59,7 +65,7 @@ class CalibratedBank:
 
 
 def calibrate(
-    source: pl.DataFrame | StrPath | Iterable[StrPath],
+    source: Source,
     model: Model = "2pl",
     *,
     prior: bool = True,
@@ -89,10 +95,9 @@ def calibrate(
         if value not in get_args(kind):
             raise ValueError(f"`{option}` is {value!r}, and not one of {', '.join(get_args(kind))}")
     notes: list[str] = []
-    table = completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
-    table = usable(on_one_scale(table, scale), notes)
+    table = usable(on_one_scale(table_of(source), scale), notes)
     if lower_is_better:
-        table = table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
+        table = turned(table)
     table, sittings, names = numbered(table)
     known = [aligned(bank, names) for bank in (items, anchors) if bank is not None]
     skills = skills_of_items(table, names, known)

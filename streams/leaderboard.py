@@ -8,12 +8,23 @@ import polars as pl
 
 from ..models.compiled import Array
 from ..models.coupled.ranks import rank_intervals
+from ..models.likelihood import Z95
 from ..models.pairs import Games, Ratings, Standings, UnboundedError, fit_ratings, fit_standings
-from .whole_tables import some_of
+from .whole_tables import (
+    POINTS,
+    SHARE,
+    as_clock,
+    numbered_by_name,
+    on_one_scale,
+    some_of,
+    with_defaults,
+    without_faults,
+)
+
+__all__ = ["Leaderboard", "leaderboard"]
 
 MAX_SUBJECTS = 5_000
 MAX_JUDGES = 2_000
-Z95 = 1.959964
 
 Axis = Literal["time", "step", "order"]
 
@@ -65,9 +76,9 @@ def leaderboard(
     if over_time and not prior:
         raise ValueError("ratings over time need their prior, which is learned from the data")
     notes: list[str] = []
-    table, scale = _one_scale(table, scale)
-    table = _usable(table, notes)
-    names, (first, second) = _numbered(table["subject"], table["opponent"])
+    table = _usable(on_one_scale(with_defaults(table), scale), notes)
+    scale = str(table["scale"][0])
+    names, (first, second) = numbered_by_name(table["subject"], table["opponent"])
     judges, judge = _judges(table) if biases else (pl.Series(dtype=pl.String), None)
     for found, most, noun in ((names, MAX_SUBJECTS, "subjects"), (judges, MAX_JUDGES, "judges")):
         if len(found) > most:
@@ -110,61 +121,35 @@ def _has(table: pl.DataFrame, column: str) -> bool:
     return column in table and table[column].count() > 0
 
 
-def _one_scale(table: pl.DataFrame, scale: str | None) -> tuple[pl.DataFrame, str]:
-    scales = table["scale"].unique().drop_nulls().sort().to_list() if _has(table, "scale") else ["default"]
-    if scale is None and len(scales) > 1:
-        raise ValueError(f"scales share nothing, so choose one with --scale: {some_of(scales)}")
-    if scale is not None and scale not in scales:
-        raise ValueError(f"there is no scale {scale!r} among {some_of(scales)}")
-    return table.filter(pl.col("scale") == scale) if len(scales) > 1 else table, scale or scales[0]
-
-
 def _usable(table: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     for column in ("subject", "opponent", "score"):
         if not _has(table, column):
             raise ValueError(f"no row has `{column}`; a leaderboard needs `subject`, `opponent` and `score`")
     if table["subject"].has_nulls():
         raise ValueError(f"row {table['subject'].is_null().arg_true()[0] + 1:,} has no `subject`")
-    table = table.cast({"subject": pl.String, "opponent": pl.String})
-    faults = [
-        ("id", pl.col("id").is_not_null() & ~pl.col("id").is_first_distinct(), "a repeated `id`"),
-        ("error", pl.col("error").is_not_null(), "an `error`"),
-        ("opponent", pl.col("opponent").is_null(), "no `opponent`"),
-        ("opponent", pl.col("opponent") == pl.col("subject"), "a subject that is its own opponent"),
-    ]
-    for column, fault, reason in faults:
-        if column in table and (count := table.select(fault.sum()).item()):
-            table = table.filter(~fault)
-            notes.append(f"rows left out for {reason}: {count:,}")
+    table = table.cast({"subject": pl.String, "opponent": pl.String, "score": pl.Float64})
+    faults = {
+        "no `opponent`": pl.col("opponent").is_null(),
+        "a subject that is its own opponent": pl.col("opponent") == pl.col("subject"),
+    }
+    table = without_faults(table, faults, notes)
     if table.is_empty():
         raise ValueError("; ".join(["no comparison can be used", *notes]))
     return table
 
 
-def _numbered(*columns: pl.Series) -> tuple[pl.Series, list[Array]]:
-    """The distinct names in order, and each column as positions among them."""
-    kind = pl.Categorical(pl.Categories.random())
-    coded = [column.cast(kind) for column in columns]
-    names = kind.categories.to_series().drop_nulls()
-    positions = np.argsort(names.arg_sort().to_numpy()).astype(np.int32)
-    return names.sort(), [positions.take(column.to_physical().to_numpy()) for column in coded]
-
-
 def _scores(table: pl.DataFrame) -> tuple[Array, Array | None]:
     """Scores from 0 to 1, and the games in each row if some rows are counts."""
-    score = table["score"].cast(pl.Float64).to_numpy()
-    low, high = (
-        table[name].fill_null(default).to_numpy() if name in table else default
-        for name, default in (("min_score", 0.0), ("max_score", 1.0))
-    )
-    share = (score - low) / (high - low)
+    share = table.select(SHARE).to_series().to_numpy()
     if not 0 <= share.min() <= share.max() <= 1:
         row = int(np.argmin((share >= 0) & (share <= 1)))
         pair = f"{table['subject'][row]!r} against {table['opponent'][row]!r}"
-        raise ValueError(f"the score {score[row]:g} of {pair} is not from `min_score` to `max_score`")
+        score = table["score"].to_numpy()[row]
+        raise ValueError(f"the score {score:g} of {pair} is not from `min_score` to `max_score`")
     if not _has(table, "score_type"):
         return share, None
-    return share, np.where(table["score_type"].eq_missing("count").to_numpy(), high - low, 1.0)
+    games = pl.when(pl.col("score_type") == "count").then(POINTS).otherwise(1.0)
+    return share, table.select(games.cast(pl.Float64)).to_series().to_numpy()
 
 
 def _judges(table: pl.DataFrame) -> tuple[pl.Series, Array | None]:
@@ -174,9 +159,7 @@ def _judges(table: pl.DataFrame) -> tuple[pl.Series, Array | None]:
     label = table["judge"].cast(pl.String)
     if "judge_version" in table:
         label += (" (" + table["judge_version"].cast(pl.String) + ")").fill_null("")
-    names, (known,) = _numbered(label.drop_nulls())
-    judge = np.full(len(table), -1)
-    judge[label.is_not_null().to_numpy()] = known
+    names, (judge,) = numbered_by_name(label)
     return names, judge
 
 
@@ -218,12 +201,10 @@ def _doublings(table: pl.DataFrame, notes: list[str]) -> Array | None:
 def _clock(table: pl.DataFrame, notes: list[str]) -> tuple[Axis, Array]:
     axes: list[Axis] = [axis for axis in ("time", "step") if _has(table, axis)]
     for axis in axes:
-        if table[axis].dtype.is_temporal():
-            table = table.with_columns(pl.col(axis).dt.epoch("us") / 1e6)
-        if (time := table[axis].cast(pl.Float64, strict=False)).is_finite().sum() == len(table):
+        if (time := as_clock(table[axis])).is_finite().sum() == len(table):
             return axis, time.to_numpy()
     if axes:
-        lacking = len(table) - table[axes[0]].cast(pl.Float64, strict=False).is_finite().sum()
+        lacking = len(table) - as_clock(table[axes[0]]).is_finite().sum()
         raise ValueError(
             f"{lacking:,} of {len(table):,} rows have no `{axes[0]}`; give it for all or for none"
         )

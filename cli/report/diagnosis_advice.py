@@ -170,6 +170,18 @@ def _misfit(found: ScaleDiagnosis) -> Iterator[Advice]:
         yield Advice("fine", "misfit", "Every subject's answers fit.", "Nobody has too many surprises.")
 
 
+def _ways(study: Study, wanted: float) -> Iterator[str]:
+    """For each facet, the size that would give this reliability."""
+    for facet, size in study.sizes.items():
+        needed = study.needed(facet, wanted)
+        if needed and needed != round(size) and (facet != "repeat" or size > 1.5):
+            noun = facet if facet in ("item", "judge", "occasion", "repeat") else f"{facet!r} level"
+            if abs(size - round(size)) < 1e-6:
+                yield f"{counted(needed, noun)} in place of {size:,.0f}"
+            else:  # subjects met different numbers
+                yield f"{counted(needed, noun)} a subject in place of about {size:,.0f}"
+
+
 def _reliability(study: Study, wanted: float) -> Iterator[Advice]:
     reached = study.reliability()
     if not reached >= _NO_SIGNAL:
@@ -177,20 +189,15 @@ def _reliability(study: Study, wanted: float) -> Iterator[Advice]:
         yield Advice("fix", "variance", "The test does not tell these subjects apart.", detail)
         return
     shown = f"{reached:.{3 if abs(reached - wanted) < 0.005 else 2}f}"
-    ways = [
-        f"{counted(needed, noun)} in place of {study.sizes[facet]:,.0f}"
-        for facet in study.sizes
-        if (needed := study.needed(facet, wanted)) and (facet != "repeat" or study.sizes[facet] > 1.5)
-        for noun in [facet if facet in ("item", "judge", "occasion", "repeat") else f"{facet!r} level"]
-        if needed != round(study.sizes[facet])
-    ]
+    ways = list(_ways(study, wanted))
     if reached >= wanted:
         detail = f"For {wanted:g}, {ways[0]} would do." if ways else f"The aim is {wanted:g}."
         yield Advice("fine", "variance", f"Mean scores have a reliability of {shown}.", detail)
         return
     detail = f"It takes {', or '.join(ways)}." if ways else "No one facet gets there by growing alone."
     if study.reliability_with({}) >= wanted:
-        detail = "It is enough that all subjects meet the same items and judges, in the same numbers."
+        met = "items and judges" if "judge" in study.sizes else "items"
+        detail = f"It would reach {wanted:g} if all subjects met the same {met} equally often."
     yield Advice(
         "check",
         "variance",

@@ -5,8 +5,9 @@ from pathlib import Path
 import polars as pl
 from markupsafe import Markup
 
+from ...models.likelihood import Z95
 from ...streams.leaderboard import BIAS_MEANINGS, Leaderboard
-from ...streams.pages.plots import Z95, trajectory_plot
+from ...streams.pages.plots import trajectory_plot, with_bars
 from .page import write_page
 
 _ROWS_SHOWN, _JUDGES_SHOWN, _DRAWN = 200, 10, 18
@@ -15,19 +16,14 @@ _ROWS_SHOWN, _JUDGES_SHOWN, _DRAWN = 200, 10, 18
 def write_leaderboard(path: Path, board: Leaderboard, source: str) -> None:
     # Every group's leaders come before any group's tail.
     by_rank = board.standings.sort("rank", "group")
-    low, high = pl.col("low").min().over("group"), pl.col("high").max().over("group")
-    bars = {
-        f"{name}_at": (100 * (pl.col(name) - low) / (high - low)).round(1)
-        for name in ("low", "ability", "high")
-    }
-    shown = by_rank.head(_ROWS_SHOWN).with_columns(**bars).sort("group", "rank", "subject")
+    shown = by_rank.head(_ROWS_SHOWN).with_columns(mean="ability").sort("group", "rank", "subject")
     write_page(
         path,
         "leaderboard.html",
         title=f"Leaderboard of {source}",
         board=board,
         hidden=len(by_rank) - len(shown),
-        groups=[group.to_dicts() for group in shown.partition_by("group")],
+        groups=[with_bars(group).to_dicts() for group in shown.partition_by("group")],
         biases=[
             (BIAS_MEANINGS[kind], rows.head(_JUDGES_SHOWN).to_dicts(), max(len(rows) - _JUDGES_SHOWN, 0))
             for (kind,), rows in board.biases.group_by("kind", maintain_order=True)

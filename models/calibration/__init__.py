@@ -1,8 +1,7 @@
 """Fits item parameters to responses by marginal likelihood."""
 
-from .fit import MAX_DIMENSIONS, calibrate
-from .parameters import Model
+from .fit import calibrate
 from .responses import Responses
-from .result import Calibration, Estimates
+from .result import Calibration
 
-__all__ = ["MAX_DIMENSIONS", "Calibration", "Estimates", "Model", "Responses", "calibrate"]
+__all__ = ["Calibration", "Responses", "calibrate"]

@@ -103,17 +103,13 @@ def _incidence(terms: list[_Term], parties: int, bins: int) -> Any:
 
 def design_of(cells: Array, cast: Cast) -> Design:
     register, weights, is_crowd = _Register(), cells["weight"], cells["subject"] == CROWD
-    both_sides, both_judges = (
-        np.array([cells["subject"], cells["opponent"]]),
-        np.array([cells["judge"], cells["link"]]),
-    )
+    both_sides = np.array([cells["subject"], cells["opponent"]])
+    both_judges = np.array([cells["judge"], cells["link"]])
     sides = register.enter(SUBJECT, both_sides, both_sides > CROWD)
     judge, link = judges = register.enter(JUDGE, both_judges, both_judges != 0)
     tutor = register.enter(TUTOR, cells["tutor"], cells["tutor"] != 0)
-    subject, opponent = (
-        np.where(is_crowd, register.enter(UNNAMED, cells["cohort"], is_crowd), sides[0]),
-        sides[1],
-    )
+    crowd = register.enter(UNNAMED, cells["cohort"], is_crowd)
+    subject, opponent = np.where(is_crowd, crowd, sides[0]), sides[1]
     starts, bins = np.unique(np.concatenate([cells["start"], cells["link_start"]]), return_inverse=True)
     (now, then), carry, one = np.split(bins, 2), cells["carry"] / weights, np.ones(len(cells))
 

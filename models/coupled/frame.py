@@ -14,10 +14,8 @@ from .verdicts import JUDGE, SUBJECT, TASTE, UNNAMED
 _LEVEL_VARIANCES = np.array([2.0, 0.5, 1.0, 0.25, 0.05])  # by role; that of tastes is then learned
 _PINNED = 1e6
 _LAG_COLUMNS = 256  # for all crowds together
-_LAG_SWELL, _LAG_SWELL_LENGTH = (
-    0.1,
-    0.3,
-)  # a smooth part of the lag, with its length as a share of the history
+_LAG_SWELL = 0.1  # the variance of a smooth part of the lag
+_LAG_SWELL_LENGTH = 0.3  # as a share of the history
 _LAG_JITTERS = 0.06, 0.002  # in each bin: where anyone may turn up, and among one tutor's students
 _LEAST_TASTE_VARIANCE = 1e-4
 _RAMPS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # as shares of all responses so far
@@ -125,10 +123,8 @@ class Frame:
         onsets = np.flatnonzero((begins >= _FIRST_RESPONSES) & (counts > 0))
         hazards = counts[onsets] / (np.maximum(middles[onsets], _SETTLING_RESPONSES) * np.log(10))
         lengths = np.maximum(np.array(_RAMPS) * ends[-1], 1e-9)
-        shapes = np.clip((middles[:, None, None] - begins[onsets, None]) / lengths, 0, 1).reshape(
-            len(counts), -1
-        )
-        return shapes, np.log(np.outer(hazards, _RAMP_PRIOR)).ravel()
+        risen = np.clip((middles[:, None, None] - begins[onsets, None]) / lengths, 0, 1)
+        return risen.reshape(len(counts), -1), np.log(np.outer(hazards, _RAMP_PRIOR)).ravel()
 
     def selector(self, members: Array) -> sparse.csr_array:
         """Sums the members' unknowns in each bin: (bins, parties × bins)."""

@@ -146,9 +146,8 @@ class Fit:
     def variances(self) -> Array:
         """(parties, bins)"""
         parties, covariance, columns = self.frame.design.shape[0], self.covariance, self._columns
-        total = np.diag(covariance)[:parties, None] + 2 * np.einsum(
-            "pk,kpt->pt", covariance[:parties, parties:], columns
-        )
+        with_changes = np.einsum("pk,kpt->pt", covariance[:parties, parties:], columns)
+        total = np.diag(covariance)[:parties, None] + 2 * with_changes
         total += (np.tensordot(covariance[parties:, parties:], columns, 1) * columns).sum(axis=0)
         for change, size in zip(self.changes, self.sizes, strict=True):
             total[change.members] += size**2 * change.doubt

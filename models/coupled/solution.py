@@ -34,7 +34,10 @@ def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
             shift.sd,
             float(design.starts[shift.onset]),
             int(design.counts[: shift.onset].sum()),
-            *shift[5:],
+            shift.log_odds,
+            shift.is_sure,
+            shift.is_shared,
+            shift.is_ambiguous,
         )
         last = episodes[-1] if episodes else None
         if last and _goes_on(last, new, shares[shift.onset] - shares[ended]):
@@ -65,9 +68,8 @@ def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
     subjects, is_active = np.flatnonzero(design.roles == SUBJECT), design.responses > 0
     last = design.shape[1] - 1 - np.argmax(is_active[subjects, ::-1], axis=1)
     groups, ranks = np.zeros(design.shape[0], int), np.zeros((design.shape[0], 3), int)
-    groups[subjects] = np.unique(
-        comparable_groups(design.shape[0] + 1, *design.meetings)[subjects], return_inverse=True
-    )[1]
+    circles = comparable_groups(design.shape[0] + 1, *design.meetings)
+    _, groups[subjects] = np.unique(circles[subjects], return_inverse=True)
     covariance = fit.covariance_at(subjects, last) + np.diag(doubt[subjects, last])
     ranks[subjects] = np.transpose(
         rank_intervals(points["mean"][subjects, last], covariance, groups[subjects])

@@ -14,6 +14,7 @@ OVERALL_SHARE = 0.8  # of the false-alarm rate; the parts divide the rest
 POWER = 0.8  # the chance of showing the "smallest drop"
 
 _NORMAL = NormalDist()
+_REACH = _NORMAL.inv_cdf(0.975)  # as `likelihood.Z95`, whose module would make the gate wait for Numba
 
 
 class Evidence(NamedTuple):
@@ -36,6 +37,11 @@ class Finding(NamedTuple):
     verdict: Literal["regression", "improvement"] | None
     p_value: float  # corrected: there is a verdict if it is at most the false-alarm rate
     smallest_drop: float | None  # None if even a fall to zero might have gone unseen
+
+
+def interval(estimate: float, se: float) -> tuple[float, float]:
+    """95%"""
+    return estimate - _REACH * se, estimate + _REACH * se
 
 
 def paired(old: Vector, new: Vector) -> Evidence:
@@ -84,12 +90,8 @@ def judge(overall: Evidence, parts: Sequence[Evidence], rate: float, margin: flo
     fewest = _fewest_items(sorted(part.items for part in parts), rate * (1 - OVERALL_SHARE))
     tested = sum(part.items >= fewest for part in parts)
     shares = [(1 - OVERALL_SHARE) / tested if part.items >= fewest else 0.0 for part in parts]
-    return [
-        _finding(evidence, share, rate, margin)
-        for evidence, share in zip(
-            [overall, *parts], [OVERALL_SHARE if tested else 1.0, *shares], strict=True
-        )
-    ]
+    first = _finding(overall, OVERALL_SHARE if tested else 1.0, rate, margin)
+    return [first, *(_finding(part, share, rate, margin) for part, share in zip(parts, shares, strict=True))]
 
 
 def _fewest_items(sizes: list[int], rate: float) -> int:

@@ -17,8 +17,8 @@ def evened(a: Array, b: Array, b_se: Array) -> Array:
     distance, error = np.abs(a * b), a * b_se
     if np.ptp(distance) == 0 or np.ptp(b_se) == 0:
         return b_se
-    ranks = [np.searchsorted(np.sort(each), each) for each in (distance, error)]
-    share = max(0.0, np.corrcoef(*ranks)[0, 1]) ** 4  # chance and noisy estimates give some correlation too
+    ranks = np.array([np.searchsorted(np.sort(each), each) for each in (distance, error)])
+    share = max(0.0, np.corrcoef(ranks)[0, 1]) ** 4  # chance and noisy estimates give some correlation too
     return np.asarray(b_se ** (1 - share) * np.quantile(b_se, 0.25) ** share)
 
 

@@ -45,8 +45,7 @@ class Games:
 
     def by_party(self, values: Array) -> Array:
         """Each party's sum over its rows, on either side."""
-        totals: Array = sum(np.bincount(side, values, self.parties) for side in (self.first, self.second))  # type: ignore[assignment]
-        return totals
+        return np.bincount(self.first, values, self.parties) + np.bincount(self.second, values, self.parties)
 
     def tallied(self) -> "Games":
         """One row for each pair that met, where that loses nothing and saves work."""

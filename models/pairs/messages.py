@@ -1,8 +1,7 @@
 """Expectation propagation: what each game says about either party, given all other games."""
 
-import math
-
 from ..compiled import F64, I32, Array, Record, kernel, subkernel
+from ..likelihood import attenuation, logistic
 from .smoother import Node
 
 _SUREST_LOGIT = 25.0
@@ -52,9 +51,9 @@ def pass_messages(games: Array, nodes: Array, dispersion: float, rate: float) ->
         mean, variance = _without(nodes[game.first.node], game.first)
         rival_mean, rival_variance = _without(nodes[game.second.node], game.second)
         doubt = variance + rival_variance
-        flattening = 1 / math.sqrt(1 + math.pi * doubt / 8)
+        flattening = attenuation(doubt)
         logit = flattening * (mean - rival_mean + game.offset)
-        game.expected = 1 / (1 + math.exp(-min(max(logit, -_SUREST_LOGIT), _SUREST_LOGIT)))
+        game.expected = logistic(min(max(logit, -_SUREST_LOGIT), _SUREST_LOGIT))
         slope = flattening * game.expected * (1 - game.expected)
         surprise = (game.score - game.expected) / slope
         noise = (1 / (flattening * slope) - doubt) * dispersion / game.weight

@@ -10,47 +10,21 @@
 [0.6, 0.1]
 """
 
-from .estimators import (
-    RAT,
-    AdaBoost,
-    Bagging,
-    EstimateSet,
-    Estimator,
-    maximum_likelihood,
-    named_estimators,
-    posterior_mean,
-)
-from .loss import Answers
-from .measures import Interval, interval, measure
-from .procedure import Tests, run_tests
-from .response import IRT, ResponseModel, q_matrix_of
+from .estimators import RAT, maximum_likelihood, posterior_mean
+from .measures import interval, measure
+from .procedure import run_tests
+from .response import IRT
 from .selectors import SELECTORS
-from .situation import Selector, Situation
-from .subjects import LoggedSubjects, SimulatedSubjects, Subjects, split_subjects
+from .subjects import SimulatedSubjects
 
 __all__ = [
     "IRT",
     "RAT",
     "SELECTORS",
-    "AdaBoost",
-    "Answers",
-    "Bagging",
-    "EstimateSet",
-    "Estimator",
-    "Interval",
-    "LoggedSubjects",
-    "ResponseModel",
-    "Selector",
     "SimulatedSubjects",
-    "Situation",
-    "Subjects",
-    "Tests",
     "interval",
     "maximum_likelihood",
     "measure",
-    "named_estimators",
     "posterior_mean",
-    "q_matrix_of",
     "run_tests",
-    "split_subjects",
 ]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel
+from ..compiled import Array
+from ..scoring import area_under_roc
 from .estimators import EstimateSet
 from .procedure import Tests
 from .response import ResponseModel
@@ -55,8 +56,7 @@ def measure(
     for estimate in theta:
         chances = model.chances(estimate[owners], items[owners, places, None])[:, 0]
         hits.append(np.bincount(owners, (chances > 0.5) == scores[owners, places], len(subjects)))
-        ranks = np.unique(chances, return_inverse=True)[1]
-        areas.append(_areas_under_roc(ranks, scores[owners, places].astype(np.intp), owners.copy(), counts))
+        areas.append(_areas_under_roc(chances, scores[owners, places], owners, counts))
     accuracy = averaged(np.array(hits), weights.sum(axis=1))
     return {"acc": accuracy, "auc": np.transpose(areas), "diversity_term": diversity}
 
@@ -69,14 +69,9 @@ def _resamples(subjects: int) -> Array:
     return counts
 
 
-@allocating_kernel
-def _areas_under_roc(ranks: Array, scores: Array, owners: Array, counts: Array) -> Array:
-    """The chance that a right answer outranks a wrong one, a tie counting half. NaN if either is absent."""
-    areas, totals = np.empty(len(counts)), np.empty((2, ranks.max() + 1))
-    for resample in range(len(counts)):
-        totals[:] = 0.0
-        for answer in range(len(ranks)):
-            totals[scores[answer], ranks[answer]] += counts[resample, owners[answer]]
-        wrong, right = totals
-        areas[resample] = (right * (np.cumsum(wrong) - wrong / 2)).sum() / (right.sum() * wrong.sum())
-    return areas
+def _areas_under_roc(chances: Array, scores: Array, owners: Array, counts: Array) -> Array:
+    """For each resample, in which an answer counts as often as its owner."""
+    distinct, ranks = np.unique(chances, return_inverse=True)
+    cells = scores.astype(np.intp) * len(distinct) + ranks
+    totals = (np.bincount(cells, own[owners], 2 * len(distinct)).reshape(2, -1) for own in counts)
+    return np.array([area_under_roc(wrong, right) for wrong, right in totals])

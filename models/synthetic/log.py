@@ -46,10 +46,8 @@ class Log:
     def of_subjects(self, chosen: Array) -> tuple["Log", Array]:
         """These subjects, numbered anew, and the rows that they came from. One may be chosen many times."""
         lengths, starts = self.lengths[chosen], (self.lengths.cumsum() - self.lengths)[chosen]
-        rows, subject = (
-            np.repeat(starts, lengths) + _positions(lengths),
-            np.repeat(np.arange(len(chosen)), lengths),
-        )
+        rows = np.repeat(starts, lengths) + _positions(lengths)
+        subject = np.repeat(np.arange(len(chosen)), lengths)
         return Log(subject, self.item[rows], self.share[rows], self.skill_of_item), rows
 
     def mean_by_subject(self, values: Array) -> Array:

@@ -129,10 +129,8 @@ def _told_apart(one: Array, other: Array, random: Generator) -> float:
     left, right = np.triu_indices(habits.shape[1])
     design = np.hstack([standard, standard[:, left] * standard[:, right] / 2])
     design -= design.mean(axis=0)
-    folds, score = (
-        np.r_[random.permutation(len(one)), random.permutation(len(other))] % _FOLDS,
-        PredictionScore(),
-    )
+    folds = np.r_[random.permutation(len(one)), random.permutation(len(other))] % _FOLDS
+    score = PredictionScore()
     for fold in range(_FOLDS):
         known, labels = design[folds != fold], is_other[folds != fold]
         weights = np.linalg.solve(

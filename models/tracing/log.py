@@ -120,8 +120,3 @@ def mean_by_row(rows: Array, values: Array) -> Array:
 
 def never_certain(chances: Array) -> Array:
     return np.asarray(np.clip(chances, _SUREST, 1 - _SUREST))
-
-
-def log_losses(expected: Array, score: Array) -> Array:
-    """-y log p - (1 - y) log(1 - p), which is least at the true mean for partial credit too."""
-    return np.asarray(-score * np.log(expected) - (1 - score) * np.log1p(-expected))

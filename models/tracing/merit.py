@@ -9,10 +9,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiled import Array
-from .log import log_losses
+from ..likelihood import Z95
+from ..scoring import CALIBRATION_BINS, area_under_roc, bin_of, calibration_error, log_losses
 
 MEASURES = ("log_loss", "auc", "calibration_error")
-CALIBRATION_BINS = 10
 
 _AUC_BINS = 2000  # predictions in one bin count as ties
 _FEWEST_CLUSTERS, _MOST_CLUSTERS = 20, 200
@@ -53,23 +53,22 @@ def measured(expected: Array, score: Array, clusters: Array, weights: Array) -> 
     """
 
     def totals(values: Array, bins: int) -> Array:
-        cells = clusters * bins + _bin_of(expected, bins)
+        cells = clusters * bins + bin_of(expected, bins)
         return np.asarray(weights @ np.bincount(cells, values, weights.shape[1] * bins).reshape(-1, bins))
 
     right, wrong = totals(score, _AUC_BINS), totals(1 - score, _AUC_BINS)
-    pairs, responses = right.sum(axis=1) * wrong.sum(axis=1), (right + wrong).sum(axis=1)
-    ordered = (right * (wrong.cumsum(axis=1) - wrong / 2)).sum(axis=1)
+    responses = (right + wrong).sum(axis=1)
     return {
         "log_loss": totals(log_losses(expected, score), 1)[:, 0] / responses,
-        "auc": ordered / np.where(pairs > 0, pairs, np.nan),
-        "calibration_error": np.abs(totals(score - expected, CALIBRATION_BINS)).sum(axis=1) / responses,
+        "auc": area_under_roc(wrong, right),
+        "calibration_error": calibration_error(totals(score - expected, CALIBRATION_BINS), responses),
     }
 
 
 def interval(draws: Array) -> tuple[float, float]:
     """95%, around the first draw and as wide as the others say."""
     others = draws[1:][np.isfinite(draws[1:])]
-    reach = 1.96 * others.std() if len(others) else np.nan
+    reach = Z95 * others.std() if len(others) else np.nan
     return float(draws[0] - reach), float(draws[0] + reach)
 
 
@@ -92,7 +91,7 @@ def ranked(losses: dict[str, Array], evidence: dict[str, float]) -> list[str]:
 
 
 def reliability(expected: Array, score: Array) -> Reliability:
-    bins = _bin_of(expected, CALIBRATION_BINS)
+    bins = bin_of(expected, CALIBRATION_BINS)
     responses = np.bincount(bins)
     used = responses > 0
     return Reliability(
@@ -103,7 +102,3 @@ def reliability(expected: Array, score: Array) -> Reliability:
 def log_evidence(expected: Array, score: Array, free_parameters: int) -> float:
     """The log marginal likelihood by the chain rule. Each fitted parameter costs ½ log n (Schwarz, 1978)."""
     return float(-log_losses(expected, score).sum() - free_parameters / 2 * np.log(len(score)))
-
-
-def _bin_of(expected: Array, bins: int) -> Array:
-    return np.asarray(np.minimum((expected * bins).astype(np.int64), bins - 1))

@@ -7,7 +7,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from ..compiled import Array
-from .log import Log, Model, log_losses
+from ..scoring import log_losses
+from .log import Log, Model
 
 _SAMPLE_RESPONSES = 60_000
 _FEWEST_SUBJECTS = 30

@@ -1,7 +1,7 @@
 """Diagnoses every scale of some responses, and lays the findings out as tables."""
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
@@ -9,8 +9,7 @@ import polars as pl
 from ...models.diagnostics.faults import FALSE_DISCOVERY_RATE
 from ..files.columns import Overrides
 from ..files.logs import OnRun
-from ..files.source import StrPath
-from ..whole_tables import completed, on_one_scale, some_of, usable
+from ..whole_tables import Source, completed, on_one_scale, some_of, turned, usable
 from .reading import read_with_facets
 from .scale import ScaleDiagnosis, diagnose_scale
 
@@ -78,19 +77,19 @@ def variance_of(scale: ScaleDiagnosis) -> pl.DataFrame | None:
 
 
 def diagnose(
-    source: pl.DataFrame | StrPath | Iterable[StrPath],
+    source: Source,
     *,
     facets: Sequence[str] = (),
     scale: str | None = None,
     false_discovery_rate: float = FALSE_DISCOVERY_RATE,
-    lower_is_better: bool = False,
+    lower_is_better: bool | Callable[[str], bool] = False,
     overrides: Overrides | None = None,
     on_run: OnRun | None = None,
 ) -> Diagnosis:
     """Checks the test behind response files, or behind a long table with the columns of a response.
 
     `facets` names columns that are conditions of measurement, beside judges, sessions and tags.
-    `overrides` and `on_run` are as in `read_table`.
+    `lower_is_better` may be a function of the scale's name. `overrides` and `on_run` are as in `read_table`.
 
     >>> import numpy as np
     >>> random = np.random.default_rng(0)
@@ -114,10 +113,10 @@ def diagnose(
         table = on_one_scale(table, scale)
     if (count := table["scale"].n_unique()) > MAX_SCALES:
         raise ValueError(f"there are {count:,} scales, and at most {MAX_SCALES:,}: choose one with --scale")
-    if lower_is_better:
-        table = table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
     found = Diagnosis({}, [])
     for (name,), rows in sorted(table.partition_by("scale", as_dict=True).items()):
+        if lower_is_better(name) if callable(lower_is_better) else lower_is_better:
+            rows = turned(rows)
         notes: list[str] = []
         try:
             rows = usable(_with_opponents_in_items(rows, notes), notes)

@@ -7,7 +7,7 @@ from ...models.compiled import Array
 from ...models.diagnostics.discoveries import q_values
 from ...models.diagnostics.fairness import FEWEST_IN_GROUP, LEAST_EFFECT, differences
 from ...models.diagnostics.scores import Scores
-from ..whole_tables import some_of
+from ..whole_tables import groups_of_subjects, some_of
 
 MOST_GROUPS = 20
 _FALSE_DISCOVERY_RATE = 0.05
@@ -18,16 +18,14 @@ class TooLittleDataError(ValueError):
 
 
 def groups_of(table: pl.DataFrame) -> pl.Series:
-    """Each subject's group, in the order of their numbers."""
+    """Each subject's group, in the order of their numbers, which is that of their appearance."""
     if "group" not in table:
         raise TooLittleDataError("the responses name no group")
-    group = pl.col("group").cast(pl.String).drop_nulls()
-    groups = table.group_by("subject").agg(group.first(), several=group.n_unique() > 1).sort("subject")
-    if groups["several"].any():
+    if (groups := groups_of_subjects(table)) is None:
         raise TooLittleDataError(
             "the group varies within a subject, so it counts as a source of variance instead"
         )
-    return groups["group"]
+    return groups
 
 
 def compare_groups(

@@ -2,13 +2,12 @@
 
 from .adaptive import AdaptiveEval
 from .benchmark import Benchmark, Estimate
-from .comparison import Change, Comparison, compare
+from .comparison import Comparison, compare
 from .runs import Run, find_runs, read_run, service_run
 
 __all__ = [
     "AdaptiveEval",
     "Benchmark",
-    "Change",
     "Comparison",
     "Estimate",
     "Run",

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .judges import Judging
 
 MOST_WITHOUT_SCORE = 0.05  # of a run's samples
-_Z95 = 1.959964
 
 Verdict = Literal["pass", "regression", "incomplete", "ambiguous"]
 Kind = Literal["overall", "skill", "tag"]
@@ -143,9 +142,7 @@ def compare(
     found = changes(pl.col("score"), pl.col("score_new"))
     if not found:
         raise ValueError(_nothing_to_compare(old, new, bank))
-    judges = (
-        judging.summary(table["score", "score_new"].to_numpy().T, bank is None, _Z95) if judging else None
-    )
+    judges = judging.summary(table["score", "score_new"].to_numpy().T, bank is None) if judging else None
     is_ambiguous = judges is not None and judges.shift is None
     if is_ambiguous:
         found = [replace(change, verdict=None, smallest_drop=None) for change in found]
@@ -269,7 +266,8 @@ def _in_points(kind: Kind, name: str | None, finding: gate.Finding, lower_is_bet
     old, change = evidence.before, evidence.change
     if lower_is_better:
         old, change = 1 - old, -change
-    low, high = max(change - _Z95 * evidence.se, -1), min(change + _Z95 * evidence.se, 1)
+    low, high = gate.interval(change, evidence.se)
+    low, high = max(low, -1), min(high, 1)
     old, new, change, low, high = map(_points, (old, old + change, change, low, high))
     return Change(
         kind, name, evidence.items, old, new, change, low, high, p_value, verdict, drop and _points(drop)

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from ...models.dynamics.reruns import Vector
-from ...models.evals.gate import Evidence
+from ...models.evals.gate import Evidence, interval
 from ...models.evals.severity import Grades, Leniencies, net_of
 from .comparison import Judges
 from .runs import Run
@@ -78,15 +78,14 @@ class Judging:
         moves[rows] = scores[1, rows] - scores[0, rows]
         return net_of(shift, raw, moves if is_paired else None)
 
-    def summary(self, scores: Vector, is_paired: bool, z: float) -> Judges:
+    def summary(self, scores: Vector, is_paired: bool) -> Judges:
         shift = self._overall.shift(*self._masks(scores, np.arange(scores.shape[1]), is_paired))
         old, new = (
             self._table.filter(pl.col(side) > 0)["judge"].unique().sort().to_list() for side in ("old", "new")
         )
         if shift.is_known:
-            size, low, high = (
-                round(100 * (self._sign * shift.size + k * z * shift.se), 6) for k in (0, -1, 1)
-            )
+            share = self._sign * shift.size
+            size, low, high = (round(100 * each, 6) for each in (share, *interval(share, shift.se)))
             return Judges(old, new, self._overall.links, size, low, high, [])
         by_new_judges = self._table.filter(pl.col("judge").is_in(new))["output"]
         names = self._before.filter(~pl.col("output").is_in(by_new_judges.implode()))["name"]

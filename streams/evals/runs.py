@@ -11,6 +11,7 @@ import polars as pl
 from ..files import RunInfo, read_table
 from ..files.columns import Overrides
 from ..files.source import StrPath
+from ..whole_tables import SHARE
 
 if TYPE_CHECKING:
     from ..client import Client
@@ -34,7 +35,6 @@ _ERROR = pl.col("error")
 _JUDGE = pl.concat_str(
     pl.col("judge").fill_null("(unnamed)"), "judge_version", separator=" @ ", ignore_nulls=True
 )
-_SHARE = (pl.col("score") - pl.col("min_score")) / (pl.col("max_score") - pl.col("min_score"))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,12 +71,8 @@ class Results:
         try:
             rows = read_table(files, overrides, logs.append)
         except ValueError as error:
-            if (
-                subject is None
-                or len(files) > 1
-                or "`subject`" not in str(error)
-                or "column" not in str(error)
-            ):
+            lacks_subjects = "`subject`" in str(error) and "column" in str(error)
+            if subject is None or len(files) > 1 or not lacks_subjects:
                 raise
             rows = read_table(files, {**(overrides or {}), "subject": subject})
         optional: dict[str, Any] = {"version": pl.String, "step": pl.Float64, "skill": _NAMES, "tags": _NAMES}
@@ -103,10 +99,8 @@ class Results:
     def one_run(self, name: str) -> Run:
         for column in RUN_FIELDS:
             if len(values := self.rows[column].unique(maintain_order=True)) > 1:
-                advice = f"choose one with --{column}"
-                if column != "scale":
-                    advice += ", or compare two with OLD NEW --from FILE"
-                raise ValueError(f"{self.place} holds {len(values):,} {column}s ({listed(values)}): {advice}")
+                problem = f"{self.place} holds {len(values):,} {column}s ({listed(values)})"
+                raise ValueError(f"{problem}: choose one with --{column}")
         itemless = self.rows["item"].null_count()
         if itemless == len(self.rows):
             raise ValueError(f"{self.place} has no response with an `item`, and runs are compared by item")
@@ -116,7 +110,7 @@ class Results:
     def scores(self) -> pl.DataFrame:
         """The `RUN_FIELDS`, `item` and mean `score` of each item that a run has a score for."""
         scored = self.rows.filter(_ERROR.is_null(), pl.col("item").is_not_null())
-        return scored.group_by(*RUN_FIELDS, "item", maintain_order=True).agg(_SHARE.mean().alias("score"))
+        return scored.group_by(*RUN_FIELDS, "item", maintain_order=True).agg(SHARE.mean().alias("score"))
 
     def grades(self) -> pl.DataFrame:
         if not self._is_judged:
@@ -124,7 +118,7 @@ class Results:
         graded = self._sampled().filter(_ERROR.is_null())
         run = pl.struct(RUN_FIELDS).hash().cast(pl.String).alias("run")
         by = run, "item", "output", _JUDGE, "sample"
-        return graded.group_by(by, maintain_order=True).agg(score=_SHARE.mean()).cast(pl.Schema(_GRADES))
+        return graded.group_by(by, maintain_order=True).agg(score=SHARE.mean()).cast(pl.Schema(_GRADES))
 
     @property
     def _is_judged(self) -> bool:
@@ -137,14 +131,14 @@ class Results:
 
     def _by_item(self) -> pl.DataFrame:
         rows = self.rows.drop_nulls("item")
-        samples = rows.select("item", "error", share=pl.when(_ERROR.is_null()).then(_SHARE))
+        samples = rows.select("item", "error", share=pl.when(_ERROR.is_null()).then(SHARE))
         if self._is_judged:  # several grades of one output are one sample
             samples = (
                 self._sampled()
                 .group_by("item", "output", "sample", maintain_order=True)
                 .agg(
                     error=pl.when(_ERROR.is_not_null().all()).then(_ERROR.first()),
-                    share=pl.when(_ERROR.is_null()).then(_SHARE).mean(),
+                    share=pl.when(_ERROR.is_null()).then(SHARE).mean(),
                 )
             )
         unscored = _ERROR.str.starts_with("unscored:")  # as the readers of logs word it
@@ -183,9 +177,8 @@ def find_runs(
         if set(wanted) <= set(present):
             is_other = ~pl.col(column).is_in(wanted).fill_null(False)
             scales = results.rows.filter(~is_other)["scale"].unique().to_list()
-            others = replace(
-                results, rows=results.rows.filter(is_other, pl.col("scale").is_in(scales))
-            ).grades()
+            other_rows = results.rows.filter(is_other, pl.col("scale").is_in(scales))
+            others = replace(results, rows=other_rows).grades()
             return [
                 replace(results.where(**{column: value}).one_run(name), other_grades=others)
                 for name, value in zip((old, new), wanted, strict=True)

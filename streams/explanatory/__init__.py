@@ -1,14 +1,8 @@
 """Priors for items that nobody has answered, from their features or their text."""
 
-from .loading import is_predictable, with_priors
+from .loading import is_predictable as is_predictable
+from .loading import with_priors as with_priors
 from .prediction import PredictedBank, predict_items
-from .text import DEFAULT_TEXT_MODEL, TextModel
+from .text import DEFAULT_TEXT_MODEL as DEFAULT_TEXT_MODEL
 
-__all__ = [
-    "DEFAULT_TEXT_MODEL",
-    "PredictedBank",
-    "TextModel",
-    "is_predictable",
-    "predict_items",
-    "with_priors",
-]
+__all__ = ["PredictedBank", "predict_items"]

@@ -1,6 +1,6 @@
 """Predicts the items of a bank that have no parameters from those that have."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -16,7 +16,7 @@ from .features import blocks_of, texts_of
 from .text import DEFAULT_TEXT_MODEL, TextModel
 
 if TYPE_CHECKING:
-    import polars as pl
+    from ..whole_tables import Source
 
 (_, _PLAIN_B_VARIANCE), (_, _PLAIN_A_VARIANCE), _ = ITEM_PRIOR
 FLATTEST = 0.1  # a flatter or reversed item has no difficulty to learn from
@@ -65,7 +65,7 @@ class PredictedBank:
 
 def predict_items(
     bank: Bank | StrPath,
-    responses: "pl.DataFrame | StrPath | Iterable[StrPath] | None" = None,
+    responses: "Source | None" = None,
     *,
     text_model: str | None = DEFAULT_TEXT_MODEL,
     hold_out: str | None = None,

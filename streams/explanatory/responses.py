@@ -1,20 +1,15 @@
 """Fills in a table of items from responses to some of them."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
-import polars as pl
 
 from ...models.bank import Bank
 from ..calibrate import calibrate
-from ..files.source import StrPath
-from ..whole_tables import some_of
+from ..whole_tables import Source, some_of
 
 
-def calibrated_on(
-    bank: Bank, responses: pl.DataFrame | StrPath | Iterable[StrPath], scale: str | None, notes: list[str]
-) -> Bank:
+def calibrated_on(bank: Bank, responses: Source, scale: str | None, notes: list[str]) -> Bank:
     """The table's own calibrated items are anchors. The model is the 2PL, on each subject's first answer.
 
     A new item is met for the first time, so later attempts would make it look easier than it will be.

@@ -2,8 +2,19 @@
 
 import math
 from pathlib import Path
+from typing import NamedTuple
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from markupsafe import Markup
+
+
+class Overlay(NamedTuple):
+    """A plot of several parties, with what stands beside it."""
+
+    title: str
+    unit: str
+    legend: list[tuple[str, str]]  # names and colours
+    plot: Markup
 
 
 def templates(folder: Path) -> Environment:

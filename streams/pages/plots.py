@@ -22,11 +22,12 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
+from ...models.dynamics.prior import DAY
+from ...models.likelihood import Z95
 from ..outputs import Alert
 
 Floats = NDArray[np.float64]
 
-Z95 = 1.959964
 MAX_POINTS = 300
 MAX_MARKS = 10
 INK, MUTED, GRID, BLUE = "#1c2430", "#5d6878", "#e6e9ee", "#2760b8"
@@ -46,7 +47,6 @@ OTHERS_COLOURS = (
 )
 
 _ALERT_MARKERS = {"regression": "v", "improvement": "^", "drift": "D"}
-_SECONDS_A_DAY = 86_400  # Matplotlib counts days from 1970
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
     "svg.hashsalt": "ogive",
@@ -155,7 +155,7 @@ def trajectory_plot(
 
     The rows of `forecast` are a further time, mean and sd, which are drawn dashed.
     """
-    unit = _SECONDS_A_DAY if axis == "time" else 1
+    unit = _unit_of(axis)
     with axes(*size) as plot:
         _draw(plot, Curve(time, mean, sd, BLUE, marks), unit)
         if forecast is not None:
@@ -186,13 +186,13 @@ def curves_plot(
 
     The frame covers the times in `span`, and at least `least_range`, lest noise look like a change.
     """
-    unit = _SECONDS_A_DAY if axis == "time" else 1
+    unit = _unit_of(axis)
     with axes(*size) as plot:
         for curve in curves:
             _draw(plot, curve, unit)
             for kind, at, since in curve.marks:
-                span = np.array([at if since is None else since, at])
-                x, y = span / unit, float(np.interp(at, curve.time, curve.mean))
+                x = np.array([at if since is None else since, at]) / unit
+                y = float(np.interp(at, curve.time, curve.mean))
                 plot.plot(x, [y, y], color=ALERT_COLOURS[kind], linewidth=1, linestyle=":")
                 style: dict[str, Any] = {"markersize": 8, "markeredgecolor": "white", "zorder": 3}
                 plot.plot(x[1], y, _ALERT_MARKERS[kind], color=ALERT_COLOURS[kind], **style)
@@ -205,13 +205,15 @@ def curves_plot(
         return inline(plot)
 
 
-def _draw(plot: Axes, curve: Curve, unit: int) -> None:
+def _unit_of(axis: str) -> float:
+    """Matplotlib counts time in days from 1970."""
+    return DAY if axis == "time" else 1.0
+
+
+def _draw(plot: Axes, curve: Curve, unit: float) -> None:
     kept, colour = _outline(curve.mean), curve.colour
-    x, mean, reach = (
-        curve.time[kept] / unit,
-        curve.mean[kept],
-        0 if curve.sd is None else Z95 * curve.sd[kept],
-    )
+    x, mean = curve.time[kept] / unit, curve.mean[kept]
+    reach = 0 if curve.sd is None else Z95 * curve.sd[kept]
     if x[0] == x[-1]:
         plot.vlines(x, mean - reach, mean + reach, color=colour, alpha=0.2, linewidth=8)
         plot.update_datalim([(x[0] - 1, mean[0]), (x[0] + 1, mean[0])])

@@ -6,7 +6,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from ...models.bank import Bank
-from ...models.study import IRT, Answers, EstimateSet, LoggedSubjects, Subjects, Tests
+from ...models.study import IRT
+from ...models.study.estimators import EstimateSet
+from ...models.study.loss import Answers
+from ...models.study.procedure import Tests
+from ...models.study.subjects import LoggedSubjects, Subjects
 from ..engine import Engine
 from ..events import Response
 from .methods import Method

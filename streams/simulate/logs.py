@@ -10,7 +10,7 @@ from numpy.random import Generator
 from ...models.bank import Bank
 from ...models.calibration import Responses
 from ...models.compiled import Array
-from ...models.study import split_subjects
+from ...models.study.subjects import split_subjects
 from ..whole_tables import SHARE, aligned, numbered, on_one_scale, skills_of_items, some_of, usable
 
 

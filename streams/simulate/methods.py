@@ -8,7 +8,9 @@ import polars as pl
 
 from ...models.adaptive.rat import MAX_ESTIMATES
 from ...models.compiled import Array
-from ...models.study import SELECTORS, Tests, interval, named_estimators
+from ...models.study import SELECTORS, interval
+from ...models.study.estimators import named_estimators
+from ...models.study.procedure import Tests
 
 SELECTOR_NAMES = (*SELECTORS, "bobcat")
 ESTIMATOR_NAMES = (*named_estimators(), "live")

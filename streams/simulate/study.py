@@ -1,6 +1,6 @@
 """A response model and subjects, on which selectors and estimators are compared."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import Literal
@@ -8,24 +8,15 @@ from typing import Literal
 import numpy as np
 
 from ...models.bank import Bank
-from ...models.calibration import MAX_DIMENSIONS, Responses, calibrate
+from ...models.calibration import Responses, calibrate
+from ...models.calibration.fit import MAX_DIMENSIONS
 from ...models.compiled import Array
-from ...models.study import (
-    IRT,
-    SELECTORS,
-    LoggedSubjects,
-    ResponseModel,
-    Selector,
-    SimulatedSubjects,
-    Subjects,
-    measure,
-    named_estimators,
-    q_matrix_of,
-    run_tests,
-)
-from ...models.study.subjects import candidate_counts
-from ..files import read_table
-from ..files.source import StrPath
+from ...models.study import IRT, SELECTORS, SimulatedSubjects, measure, run_tests
+from ...models.study.estimators import named_estimators
+from ...models.study.response import ResponseModel, q_matrix_of
+from ...models.study.situation import Selector
+from ...models.study.subjects import LoggedSubjects, Subjects, candidate_counts
+from ..whole_tables import Source, table_of
 from .live import engine_for, learned_noise, run_live, warm_up
 from .logs import divided_log
 from .methods import Method, Outcome
@@ -102,7 +93,7 @@ class Study:
     @classmethod
     def logged(
         cls,
-        files: StrPath | Iterable[StrPath],
+        source: Source,
         model: ModelName = "irt",
         *,
         bank: Bank | None = None,
@@ -120,8 +111,8 @@ class Study:
         _check_request(model, dimensions, earlier, length, seed)
         dividing, tested, before = np.random.default_rng([seed, 2]).spawn(3)
         notes: list[str] = []
-        table, is_given = read_table(files), model == "irt" and bank is not None and np.isfinite(bank.b).any()
-        log = divided_log(table, bank, scale, dividing, notes, only_calibrated=bool(is_given))
+        is_given = model == "irt" and bank is not None and bool(np.isfinite(bank.b).any())
+        log = divided_log(table_of(source), bank, scale, dividing, notes, only_calibrated=is_given)
         held_out = log.validation if validation else log.test
         typical = int(np.median(candidate_counts(np.bincount(held_out.subject))))
         steps = length or min(max(typical, 1), _LENGTH)

@@ -1,6 +1,5 @@
 """Whole new subjects, generated from a scale that is fitted to a log, and checked against real ones."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal, get_args
 
@@ -9,9 +8,9 @@ import polars as pl
 
 from ...models.compiled import Array
 from ...models.synthetic import Gaps, Log, Portrait, fit_population, gaps_between, portraits
-from ..files import read_table, write_csv
+from ..files import write_csv
 from ..files.source import StrPath
-from ..whole_tables import POINTS, SHARE, completed, numbered, on_one_scale, skills_of_items, usable
+from ..whole_tables import POINTS, SHARE, Source, numbered, on_one_scale, skills_of_items, table_of, usable
 from .study import MAX_SUBJECTS
 
 Kind = Literal["static", "changing"]
@@ -54,7 +53,7 @@ class Synthetic:
 
 
 def generate(
-    source: pl.DataFrame | StrPath | Iterable[StrPath],
+    source: Source,
     kind: Kind = "changing",
     *,
     subjects: int = 1000,
@@ -78,8 +77,7 @@ def generate(
     if not 1 <= subjects <= MAX_SUBJECTS or seed < 0:
         raise ValueError(f"`subjects` must be from 1 to {MAX_SUBJECTS:,}, and `seed` at least 0")
     notes: list[str] = []
-    table = completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
-    table = usable(on_one_scale(table, scale), notes)
+    table = usable(on_one_scale(table_of(source), scale), notes)
     # A static subject is one version of a model, and a changing one is all its versions in turn.
     releases = table.select(name for name in ("version", "step") if name in table and kind == "changing")
     table, sittings, names = numbered(table.drop(releases.columns))

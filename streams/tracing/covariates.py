@@ -9,6 +9,7 @@ from ..files.cells import ABSENT, to_number
 from ..files.columns import RESPONSE_COLUMNS, explain_missing
 from ..files.delimited import Header
 from ..files.source import StrPath, open_source
+from ..whole_tables import groups_of_subjects
 
 MAX_COVARIATES = 200
 
@@ -51,13 +52,12 @@ def covariates_of(table: pl.DataFrame, subjects: pl.DataFrame | None, notes: lis
     if subjects is not None:
         known = _joined(known, subjects, notes)
     if "group" in table and "group" not in known:
-        groups = table.select("subject", pl.col("group").cast(pl.String)).drop_nulls().unique()
-        if groups["subject"].is_duplicated().any():
+        if (groups := groups_of_subjects(table)) is None:
             notes.append("`group` varies within a subject, so growth does not depend on it")
-        elif groups["group"].n_unique() > MAX_COVARIATES // 2:
+        elif groups.drop_nulls().n_unique() > MAX_COVARIATES // 2:
             notes.append(f"`group` has over {MAX_COVARIATES // 2} values, so growth does not depend on it")
         else:
-            known = known.join(groups, "subject", how="left", maintain_order="left")
+            known = known.with_columns(groups)
     columns = known.drop("subject").get_columns()
     widths = {each.name: 1 if each.dtype.is_numeric() else each.n_unique() for each in columns}
     if sum(widths.values()) > MAX_COVARIATES:

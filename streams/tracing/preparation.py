@@ -10,7 +10,7 @@ from ...models.compiled import Array
 from ...models.dynamics.prior import DAY
 from ...models.tracing import NO_SKILL, Log
 from ..pages.page import counted
-from ..whole_tables import SHARE, completed, on_one_scale, usable
+from ..whole_tables import SHARE, as_clock, completed, numbered_by_appearance, on_one_scale, usable
 from .covariates import covariates_of
 from .filtering import filtered
 from .splits import held_out
@@ -51,8 +51,6 @@ def prepare(
     notes: list[str] = []
     table = completed(table if "item" in table else table.with_columns(item=None))
     table = on_one_scale(table.drop("row", strict=False).with_row_index("row"), scale)
-    if "time" in table and not table["time"].dtype.is_numeric():
-        table = table.with_columns(time=_seconds(table["time"]))
     # One-off prompts are kept: the models take them all for one item.
     table = usable(table.with_columns(pl.col("item").fill_null("")), notes)
     table = table.with_columns(pl.col("item").replace("", None))
@@ -63,7 +61,7 @@ def prepare(
     clock = pl.col("position") - pl.col("position").min().over("subject")
     log = Log(
         subject=_numbers(table["subject"]),
-        item=_numbers(table["item"].fill_null("")),
+        item=_numbers(table["item"]),
         skills=_skills(table),
         score=table.select(SHARE).to_series().to_numpy(writable=True),
         clock=table.select(clock).to_series().to_numpy() / (DAY if axis == "time" else 1.0),
@@ -74,22 +72,12 @@ def prepare(
     return Prepared(table, log, len(table) - int(is_test.sum()), axis, split, notes)
 
 
-def _seconds(times: pl.Series) -> pl.Series:
-    if times.is_null().all():
-        return times.cast(pl.Float64)
-    if times.dtype not in (pl.Datetime, pl.Date):
-        raise ValueError(
-            f"`time` must hold Unix seconds or datetimes, not {times.dtype}; `read_table` reads text"
-        )
-    return times.dt.epoch("us") / 1e6
-
-
 def _placed(table: pl.DataFrame, axis: Axis | None, notes: list[str]) -> tuple[pl.DataFrame, Axis]:
     """Sorts the rows by `position`, which is their step, their time or their count within the subject."""
     if axis not in (None, *get_args(Axis)):
         raise ValueError(f"there is no axis {axis!r}; there are: {', '.join(get_args(Axis))}")
     clocks: list[Axis] = [name for name in ("step", "time") if name in table]
-    table = table.with_columns(pl.col(clocks).cast(pl.Float64).fill_nan(None))
+    table = table.with_columns(as_clock(table[name]) for name in clocks)
     moving = [name for name in clocks if table.select(_moves(name)).item()]
     if axis in ("step", "time") and axis not in moving:
         raise ValueError(f"`{axis}` cannot be the axis: no subject has two values of it")
@@ -112,9 +100,7 @@ def _moves(name: str) -> pl.Expr:
 
 
 def _numbers(names: pl.Series) -> Array:
-    """In order of appearance, so that a later row never changes an earlier one's number."""
-    distinct = names.unique(maintain_order=True)
-    return names.replace_strict(distinct, np.arange(len(distinct))).to_numpy(writable=True)
+    return numbered_by_appearance(names.to_frame())[1].cast(pl.Int64).to_numpy(writable=True)
 
 
 def _skills(table: pl.DataFrame) -> Array:

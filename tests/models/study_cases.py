@@ -4,7 +4,8 @@ from functools import cache
 
 import numpy as np
 
-from ogive.models.study import IRT, Answers, SimulatedSubjects
+from ogive.models.study import IRT, SimulatedSubjects
+from ogive.models.study.loss import Answers
 
 MODELS = ("irt", "noisy irt", "mirt", "ncdm")
 ITEMS = 150

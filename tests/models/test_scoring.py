@@ -7,9 +7,9 @@ from ogive.models.scoring import PredictionScore
 
 def test_auc_and_log_loss_over_several_batches_are_the_plain_ones():
     random, score = np.random.default_rng(0), PredictionScore()
-    expected = random.random(5000)
-    right = random.random(5000) < expected
-    for part in np.array_split(np.arange(5000), 3):
+    expected = random.random(200_000)
+    right = random.random(200_000) < expected
+    for part in np.array_split(np.arange(200_000), 5):
         score.add(expected[part], right[part])
     wins = mannwhitneyu(expected[right], expected[~right]).statistic
     assert score.auc == pytest.approx(wins / right.sum() / (~right).sum(), abs=1e-4)

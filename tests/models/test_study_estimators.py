@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from scipy.optimize import minimize
 
-from ogive.models.study import IRT, RAT, AdaBoost, Answers, Bagging, named_estimators
-from ogive.models.study.loss import divide
+from ogive.models.study import IRT, RAT
+from ogive.models.study.estimators import AdaBoost, Bagging, named_estimators
+from ogive.models.study.loss import Answers, divide
 from ogive.models.study.rat import BOUND, general_rat_set, mode_of, rat_set
 from tests.models.study_cases import MODELS, model_named, random_answers
 

@@ -6,18 +6,11 @@ from itertools import product
 import numpy as np
 import pytest
 
-from ogive.models.study import (
-    IRT,
-    RAT,
-    SELECTORS,
-    Answers,
-    LoggedSubjects,
-    SimulatedSubjects,
-    Situation,
-    posterior_mean,
-    run_tests,
-)
+from ogive.models.study import IRT, RAT, SELECTORS, SimulatedSubjects, posterior_mean, run_tests
 from ogive.models.study.bobcat import train_bobcat
+from ogive.models.study.loss import Answers
+from ogive.models.study.situation import Situation
+from ogive.models.study.subjects import LoggedSubjects
 from tests.models.study_cases import ITEMS, MODELS, model_named, random_answers, training_log
 
 NAMES = (*SELECTORS, "bobcat")

@@ -9,13 +9,13 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from benchmarks import tracing_worlds as worlds
+from ogive.models.scoring import log_losses
 from ogive.models.tracing import NO_SKILL, Log, merit
 from ogive.models.tracing.bkt import BKT, ForgettingBKT, Rates
 from ogive.models.tracing.changepoint import Changepoint
 from ogive.models.tracing.elo import Elo
 from ogive.models.tracing.gp import AbilityProcess, GaussianProcess, Sites
 from ogive.models.tracing.growth import LinearGrowth
-from ogive.models.tracing.log import log_losses
 from ogive.models.tracing.recurrent import Recurrent
 from ogive.models.tracing.search import sample_of
 from ogive.models.tracing.walk import RandomWalk

@@ -8,6 +8,7 @@ from markupsafe import Markup
 
 from ....models.compiled import Array
 from ...outputs import Alert, Trajectory, TrajectoryPoint
+from ...pages.page import Overlay
 
 MOST_DRAWN = 6
 
@@ -30,16 +31,10 @@ class Frame(NamedTuple):
     def of(cls, title: str, unit: str, lines: list[Line], subjects: int = 0) -> "Frame":
         """Those with alerts, and then the first. For lines of subjects, `subjects` counts all there are."""
         drawn, total = sorted(lines, key=lambda line: not line.alerts)[:MOST_DRAWN], subjects or len(lines)
-        unit += f"; {len(drawn)} of {total:,}" * (len(drawn) < total)
+        if len(drawn) < total:
+            unit += f"; {len(drawn)} of {total:,}"
         # In order of name, a party keeps its colour while the counts change.
         return cls(title, unit, sorted(drawn, key=lambda line: line.name), subjects > 0)
-
-
-class Overlay(NamedTuple):
-    title: str
-    unit: str
-    legend: list[tuple[str, str]]  # names and colours
-    plot: Markup
 
 
 def about(alerts: Sequence[Alert], role: str, name: str) -> list[Alert]:

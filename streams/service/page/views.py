@@ -13,13 +13,14 @@ from ...access import Grant
 from ...events import MAX_NAME_LENGTH, Name
 from ...listings import Order, ScaleOverview, Standing
 from ...outputs import Alert, SubjectSummary
+from ...pages.page import Overlay
 from ..kept import Kept
 from ..queries import Queries
 from ..ranking import Ranking
 from ..side_process import SideProcess
 from ..stored_alerts import Digest, Heading, digest
 from ..worker import Worker
-from .figures import Frame, Line, Overlay, about, draw_frames, draw_trajectory
+from .figures import Frame, Line, about, draw_frames, draw_trajectory
 from .parties import MOST_LISTED, Parties
 from .shapes import FEWEST_IN_CROWD, Histogram, Ruler
 
