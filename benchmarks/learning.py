@@ -1,15 +1,17 @@
 """Learning and drift against simulated truth, and the study of 3 x 30 against 6 x 15 items.
 
 python -m benchmarks.learning recovery [--seeds N]
+python -m benchmarks.learning coverage [--seeds N]
 python -m benchmarks.learning schedules
 """
 
 import argparse
 
 import numpy as np
+import polars as pl
 from scipy.special import expit
 
-from benchmarks.learning_worlds import RULES, World, simulate
+from benchmarks.learning_worlds import CLASS, RULES, World, against_truth, simulate
 from ogive.streams.learning import learning
 
 
@@ -21,6 +23,15 @@ def recovery(seeds):
             gain, drift = (result.effects[name].value for name in ("gain", "drift"))
             truth = f"{world.gains['true']}, {world.drift}"
             print(f"{rule}: {result.rule} won; gain, drift {gain:.4f}, {drift:.4f} of {truth}", flush=True)
+
+
+def coverage(seeds):
+    rows = pl.concat(against_truth(CLASS, [9, seed]) for seed in range(seeds))
+    print("| Estimate | Intervals | Hold the truth | RMSE |\n|---|---|---|---|")
+    error = pl.col("value") - pl.col("truth")
+    figures = pl.len(), pl.col("holds").mean(), (error**2).mean().sqrt()
+    for name, count, held, rmse in rows.group_by("table", maintain_order=True).agg(figures).rows():
+        print(f"| {name} | {count:,} | {held:.0%} | {rmse:.3f} |")
 
 
 def schedules(subjects=2000):
@@ -46,7 +57,10 @@ def schedules(subjects=2000):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("study", choices=["recovery", "schedules"])
+    parser.add_argument("study", choices=["recovery", "coverage", "schedules"])
     parser.add_argument("--seeds", type=int, default=2)
     arguments = parser.parse_args()
-    recovery(arguments.seeds) if arguments.study == "recovery" else schedules()
+    if arguments.study == "schedules":
+        schedules()
+    else:
+        {"recovery": recovery, "coverage": coverage}[arguments.study](arguments.seeds)

@@ -7,8 +7,8 @@ import polars as pl
 from scipy.special import expit
 
 from ogive.models.bank import Bank
-
-DAY = 86_400
+from ogive.models.dynamics.prior import DAY
+from ogive.streams.learning import learning
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,14 @@ RULES = {
     "bayesian": {"step": 1.0, "bayesian": True},
     "momentum": {"step": 0.08, "momentum": 0.7},
 }
+CLASS = World(
+    subjects=200,
+    sessions=4,
+    items=150,
+    gains={"hint": 0.0, "worked": 0.04},
+    skill_gains=(0.0, 0.2, 0.4, 0.6),
+    treated_drift=0.03,
+)
 
 
 def simulate(world, seed):
@@ -105,3 +113,36 @@ def simulate(world, seed):
         table = table.with_columns(skill=pl.Series(names).gather(table["item"]))
     bank = Bank.of([str(each) for each in range(world.items)], b=b)
     return table, bank, theta[:, None] + offsets + np.log1p(practised) * world.skill_gains
+
+
+def against_truth(world, seed):
+    """A row for each gain and change that `learning` finds with no bank, with its `truth`."""
+    table, _, _ = simulate(world, seed)
+    found = learning(table.drop("lasting", "rise"))
+    taught = table.filter(pl.col("feedback") != "false")
+    # Kinds are compared on the same responses, and add the same within a skill.
+    in_skills = (taught["rise"] - taught["feedback"].replace_strict(world.gains)).mean()
+    first, last = (pl.col("lasting").filter(session=at).mean() for at in (0, world.sessions - 1))
+    changes = table.group_by("subject", "group").agg(truth=last - first)
+    truths = {
+        "feedback": {kind: gain + in_skills for kind, gain in world.gains.items()},
+        "skills": _skill_gains(world, taught),
+        "groups": dict(changes.group_by("group").agg(pl.col("truth").mean()).rows()),
+        "changes": {str(subject): truth for subject, _, truth in changes.rows()},
+    }
+    rows = [("change", "population", *found.effects["change"][:3], changes["truth"].mean())]
+    for name, truth in truths.items():
+        value = "change" if name == "changes" else "value"
+        estimates = found.tables[name].select(pl.first(), value, "low", "high").rows()
+        rows += [(name, key, *interval, truth[key]) for key, *interval in estimates]
+    result = pl.DataFrame(rows, ["table", "name", "value", "low", "high", "truth"], orient="row")
+    return result.with_columns(holds=pl.col("truth").is_between("low", "high"))
+
+
+def _skill_gains(world, taught):
+    """What a response with feedback in a skill added to the ability in that skill, on average."""
+    tags = taught.with_columns(pl.col("skill").str.split(";")).explode("skill")
+    multiple = pl.col("skill").replace_strict({f"s{at}": gain for at, gain in enumerate(world.skill_gains)})
+    practised = pl.int_range(pl.len()).over("subject", "skill")
+    gain = pl.col("feedback").replace_strict(world.gains) + multiple * (1 / (1 + practised)).log1p()
+    return dict(tags.select("skill", gain=gain).group_by("skill").mean().rows())

@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..compiled import Array
+from ..likelihood import Z95
 from .design import PRIOR_LOGITS
-from .effects import Z95, Effects, Estimate, estimate
+from .effects import Effects, Estimate, estimate
 from .filter import LEVEL, RATE, Dynamics, Known, Rows
 from .log import PROBE, Log, means_by
 from .rules import Comparison

@@ -11,11 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from ..compiled import Array
+from ..likelihood import Z95
 from .design import Column, Effect, shapes
 from .rules import Comparison
 from .scoring import Fit
 
-Z95 = 1.959964
 _MOST_FROM_PRIOR = 0.2
 _RIVAL_SHARE = 0.2
 

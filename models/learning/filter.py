@@ -66,10 +66,8 @@ class Rows(NamedTuple):
         targets = log.skills + len(log.bank)
         target = np.concatenate([log.tag_skill[tags], log.skills + log.item[repeatable]])
         slots, slot = np.unique(log.subject[row].astype(np.int64) * targets + target, return_inverse=True)
-        share, order = (
-            np.append(log.tag_share[tags], np.ones(len(repeatable))),
-            np.argsort(row, kind="stable"),
-        )
+        share = np.append(log.tag_share[tags], np.ones(len(repeatable)))
+        order = np.argsort(row, kind="stable")
         return cls(
             log.start,
             np.array(log.score, np.float64),

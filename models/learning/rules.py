@@ -21,7 +21,7 @@ _RULES: dict[Rule, tuple[dict[str, Belief], dict[str, float]]] = {
     "bayesian": ({"step": Belief(1.0, most=10.0)}, {"step": 0.1, "slowing": 1.0}),
     "momentum": ({"step": _STEP, "momentum": Belief(0.2, 0.6, 0.95)}, {"step": 0.01, "momentum": 0.6}),
 }
-_SWEEPS, _ROUNDS = 3, 15
+_SWEEPS, _MOST_ROUNDS = 3, 100
 _ITEMS_SETTLED = 0.25  # standard errors that a round may still move an effect or a variance by
 
 
@@ -32,6 +32,7 @@ class Comparison:
     log: Log
     design: Design
     fits: dict[Rule, Fit]  # the best first
+    items_are_settled: bool
 
     @property
     def winner(self) -> Rule:
@@ -49,10 +50,11 @@ class Comparison:
 
 def compare_rules(log: Log) -> Comparison:
     design = Design.of(log)
-    steady = _fit_with_items(log, design)
-    problem, (coefficients, dynamics) = steady.problem, steady.point
+    problem, point, items_are_settled = _fit_items(log, design)
+    steady = settle(problem, point)
+    coefficients, dynamics = steady.point
     if not log.teaches.any():
-        return Comparison(log, design, {"none": steady})
+        return Comparison(log, design, {"none": steady}, items_are_settled)
     kept = ~design.part(*GAINS)
     fits: dict[Rule, Fit] = {
         "none": settle(
@@ -63,16 +65,24 @@ def compare_rules(log: Log) -> Comparison:
     for rule, (free, start) in _RULES.items():
         point = Point(coefficients, dynamics._replace(**start))
         fits[rule] = settle(replace(problem, free={**problem.free, **free}), point)
-    return Comparison(log, design, dict(sorted(fits.items(), key=lambda each: -each[1].log_evidence)))
+    ranked = sorted(fits, key=lambda rule: -fits[rule].log_evidence)
+    return Comparison(log, design, {rule: fits[rule] for rule in ranked}, items_are_settled)
 
 
-def _fit_with_items(log: Log, design: Design) -> Fit:
+def _fit_items(log: Log, design: Design) -> tuple[Problem, Point, bool]:
+    """Fits the unknown difficulties and the `steady` rule in turn. Also returns whether that settled.
+
+    More noise with wider difficulties predicts much the same, so a large, sparse log takes many turns.
+    """
     free, items = _noise(log), Difficulties(log, design)
     problem = Problem(Rows.of(log), design.values, design.prior_sd, items.known, free)
     dynamics = Dynamics(**{name: each.sd / 10 for name, each in free.items()})._replace(start=1.0)
     point = Point(np.zeros(len(design.prior_sd)), dynamics)
+    if not log.is_learned.any():
+        return problem, point, True
+
     reported = np.append(~design.of_difficulty, [True] * len(free))
-    for _ in range(_ROUNDS if log.is_learned.any() else 0):
+    for _ in range(_MOST_ROUNDS):
         before = problem.standardised(point)
         for _ in range(_SWEEPS):
             coefficients, own = point.coefficients.copy(), design.of_difficulty
@@ -82,8 +92,8 @@ def _fit_with_items(log: Log, design: Design) -> Fit:
         point = fit.point
         moves = np.abs(problem.standardised(point) - before) / np.sqrt(np.diag(fit.covariance))
         if moves[reported].max() < _ITEMS_SETTLED:
-            break
-    return settle(problem, point)
+            return problem, point, True
+    return problem, point, False
 
 
 def _noise(log: Log) -> dict[str, Belief]:

@@ -10,10 +10,11 @@ import numpy as np
 from scipy.special import expit
 
 from ..compiled import Array
+from ..likelihood import attenuation
 from .design import skill_rises
 from .effects import UNMEASURED, Effects, Estimate
 from .filter import LEVEL, Known, Pass, follow
-from .log import Log, means_by
+from .log import Runs, means_by
 from .rules import Comparison
 from .scoring import blocks
 
@@ -39,9 +40,7 @@ def skills_of(comparison: Comparison) -> Skills:
     rise = skill_rises(log)[1] * teaches
     curve = log.by_skill.before(rise)
     # As in the design, an item of unknown difficulty takes the curve's mean over its responses for its own.
-    pair = np.unique(
-        log.item[log.tag_row].astype(np.int64) * log.skills + log.tag_skill, return_inverse=True
-    )[1]
+    pair = Runs(log.item[log.tag_row].astype(np.int64) * log.skills + log.tag_skill).run
     of_item = means_by(pair, curve)[pair] * log.is_learned[log.tag_row]
     multiples, variances, found = _own_multiples(comparison, curve - of_item)
 
@@ -89,7 +88,7 @@ def _expected(comparison: Comparison, skill: Array, lead: Array, variance: Array
         means_by(log.tag_skill, each[log.tag_row])[skill] for each in (rows.a, rows.guess, rows.slip)
     )
     noise = a**2 * (variance + comparison.fit.point.dynamics.item)
-    return np.asarray(guess + (1 - guess - slip) * expit(a * lead / np.sqrt(1 + np.pi / 8 * noise)))
+    return np.asarray(guess + (1 - guess - slip) * expit(attenuation(noise) * a * lead))
 
 
 def _own_multiples(comparison: Comparison, curve: Array) -> tuple[Array, Array, Pass]:
@@ -111,7 +110,7 @@ def _own_multiples(comparison: Comparison, curve: Array) -> tuple[Array, Array, 
 
 def _derivatives(comparison: Comparison, known: Known, curve: Array) -> tuple[Array, Array]:
     """A few subjects meet few skills, so they are filtered with the columns of those only."""
-    log: Log = comparison.log
+    log = comparison.log
     information, gradient = np.zeros((log.skills, log.skills)), np.zeros(log.skills)
     for subjects in blocks(log.start, 512):
         first, end = log.start[subjects.start], log.start[subjects.stop]

@@ -1,6 +1,5 @@
 """Tells learning from drift in a log, and gives the results as tables."""
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,16 +7,13 @@ import polars as pl
 
 from ...models.bank import Bank
 from ...models.learning.change import Changes, changes
-from ...models.learning.effects import Z95, Effects, Estimate
+from ...models.learning.effects import Effects, Estimate
 from ...models.learning.rules import Comparison, compare_rules
 from ...models.learning.skills import skills_of
-from ..files import read_table
-from ..files.source import StrPath
-from ..whole_tables import completed
+from ...models.likelihood import Z95
+from ..whole_tables import Source, table_of
 from .reading import NamedLog, read_log
 from .wording import findings, meaning
-
-Source = pl.DataFrame | StrPath | Iterable[StrPath]
 
 _CURVE_POINTS = 30
 _INTERVAL = dict.fromkeys(("value", "low", "high"), pl.Float64)
@@ -64,14 +60,15 @@ def learning(
     notes = named.notes + [
         f"the fit of `{rule}` did not settle" for rule, fit in comparison.fits.items() if not fit.is_settled
     ]
+    if not comparison.items_are_settled:
+        notes.append("the difficulties of the items did not settle, so the effects are approximate")
     return Learning(findings(named, comparison, found, change), comparison.winner, found, tables, notes)
 
 
 def fitted(
     source: Source, bank: Bank | None, scale: str | None, session_gap_minutes: float
 ) -> tuple[NamedLog, Comparison]:
-    table = completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
-    named = read_log(table, bank, scale, session_gap_minutes)
+    named = read_log(table_of(source), bank, scale, session_gap_minutes)
     return named, compare_rules(named.log)
 
 

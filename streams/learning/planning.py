@@ -6,7 +6,8 @@ import numpy as np
 
 from ...models.bank import Bank
 from ...models.learning.schedule import Advice, Goal, Prior, recommend
-from .analysis import Source, fitted
+from ..whole_tables import Source
+from .analysis import fitted
 
 
 @dataclass(frozen=True)

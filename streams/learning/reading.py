@@ -8,15 +8,23 @@ import polars as pl
 
 from ...models.bank import Bank
 from ...models.compiled import Array
+from ...models.dynamics.prior import DAY
 from ...models.learning.log import PROBE, Log
-from ..whole_tables import SHARE, aligned, on_one_scale, usable
+from ..whole_tables import (
+    SHARE,
+    aligned,
+    as_clock,
+    groups_of_subjects,
+    numbered_by_name,
+    on_one_scale,
+    usable,
+)
 
 Unit = Literal["day", "step", "break"]
 
 MAX_KINDS = 6
 MAX_SKILLS_IN_ALL = 3_000
 UNNAMED, POOLED = "(unnamed)", "(other kinds)"
-_DAY = 86_400
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +49,9 @@ def read_log(
     if bank is not None and not table["item"].is_in(list(bank.items)).any():
         notes.append("no item of the log is in the bank")
     notes += _ignored(table)
-    subjects, subject = _numbered(table["subject"])
+    subjects, (subject,) = numbered_by_name(table["subject"])
     table, unit = _in_sessions(table.with_columns(subject=subject), 60 * session_gap_minutes, notes)
-    items, item = _numbered(table["item"])
+    items, (item,) = numbered_by_name(table["item"])
     bank = aligned(bank or Bank.of([]), items.to_list())
     kinds, kind = _kinds(table, notes)
     skills, tag_row, tag_skill = _tags(table, bank, item)
@@ -59,12 +67,6 @@ def read_log(
         bank,
     )
     return NamedLog(log, unit, subjects, skills, kinds, *_groups(table, notes), notes)
-
-
-def _numbered(names: pl.Series) -> tuple[pl.Series, Array]:
-    """The distinct names, sorted, and each one's number; -1 for none."""
-    numbers = names.rank("dense").cast(pl.Int64).fill_null(0) - 1
-    return names.drop_nulls().unique().sort(), numbers.to_numpy(writable=True)
 
 
 def _ignored(table: pl.DataFrame) -> list[str]:
@@ -83,13 +85,10 @@ def _in_sessions(table: pl.DataFrame, long_gap: float, notes: list[str]) -> tupl
     axis = next((name for name in ("step", "time") if name in table and table[name].n_unique() > 1), None)
     clock = pl.lit(0.0)
     if axis:
-        if table[axis].dtype.is_temporal():
-            table = table.with_columns(pl.col(axis).dt.epoch("us") / 1e6)
-        if not table[axis].dtype.is_numeric():
-            raise ValueError(f"`{axis}` must hold numbers, or dates for a time")
+        table = table.with_columns(as_clock(table[axis]))
         if missing := table[axis].null_count():
             notes.append(f"rows with no `{axis}`, which take that of the subject's row before: {missing:,}")
-        clock = pl.col(axis).cast(pl.Float64).forward_fill().backward_fill().over("subject").fill_null(0.0)
+        clock = pl.col(axis).forward_fill().backward_fill().over("subject").fill_null(0.0)
     table = table.with_columns(clock=clock).sort("subject", "clock", maintain_order=True)
 
     waited, is_first = pl.col("clock").diff(), pl.col("subject").diff().ne_missing(0)
@@ -98,7 +97,7 @@ def _in_sessions(table: pl.DataFrame, long_gap: float, notes: list[str]) -> tupl
         label = pl.col("session")
         is_other = label.ne_missing(label.forward_fill().shift().over("subject"))
         opens = pl.when(label.is_null()).then(opens).otherwise(is_other | (opens & (axis == "step")))
-    length = waited / _DAY if axis == "time" else waited if axis else pl.lit(1.0)
+    length = waited / DAY if axis == "time" else waited if axis else pl.lit(1.0)
     table = table.with_columns(
         opens=is_first | opens, gap=pl.when(opens & ~is_first).then(length).otherwise(0.0)
     )
@@ -127,7 +126,7 @@ def _tags(table: pl.DataFrame, bank: Bank, item: Array) -> tuple[pl.Series, Arra
     if "skill" in table:
         skills = table["skill"].cast(names).fill_null(skills)
     tags = skills.to_frame().with_row_index("row").explode("skill").drop_nulls().unique(maintain_order=True)
-    distinct, skill = _numbered(tags["skill"])
+    distinct, (skill,) = numbered_by_name(tags["skill"])
     if len(distinct) > MAX_SKILLS_IN_ALL:
         raise ValueError(
             f"there are {len(distinct):,} skills, and at most {MAX_SKILLS_IN_ALL:,} can be fitted"
@@ -136,9 +135,8 @@ def _tags(table: pl.DataFrame, bank: Bank, item: Array) -> tuple[pl.Series, Arra
 
 
 def _groups(table: pl.DataFrame, notes: list[str]) -> tuple[pl.Series, Array]:
-    group = (pl.col("group") if "group" in table else pl.lit(None)).cast(pl.String).drop_nulls()
-    own = table.group_by("subject", maintain_order=True).agg(group=group.first(), count=group.n_unique())
-    if (own["count"] > 1).any():
+    if (groups := groups_of_subjects(table)) is None:
         notes.append("`group` varies within a subject, so change is not given by group")
-        own = own.with_columns(group=pl.lit(None, pl.String))
-    return _numbered(own["group"])
+        groups = pl.repeat(None, table["subject"].n_unique(), dtype=pl.String, eager=True)
+    names, (group,) = numbered_by_name(groups)
+    return names, group

@@ -7,7 +7,7 @@ from .reading import NamedLog
 
 _MEANINGS = {
     "gain": "lasting gain from a response with feedback",
-    "skill_gain": "the part of that gain which stays in the skill practised",
+    "skill_gain": "the gain in the skill practised, beyond that in other skills",
     "repeat_gain": "further gain on an item at its first repeat",
     "within_session": "change from one response to the next, lasting or not",
     "position": "fatigue or in-context gain by the end of a median session",
@@ -40,7 +40,10 @@ def findings(
         said.append("No response had feedback, so there is no practice to measure.")
     elif (gain := found["gain"]).is_measured:
         verb = "raised" if gain.low > 0 else "lowered" if gain.high < 0 else "did not clearly change"
-        said.append(f"Practice {verb} ability: {_figure(gain)} per response with feedback.")
+        where = " in the skill practised" if "skill_gain" in found else ""
+        said.append(
+            f"Practice {verb} ability{where}: {_figure(gain)} per response with feedback, on average."
+        )
     else:
         said.append(_unmeasured("the lasting gain from practice", gain))
         if "within_session" in found and (within := found["within_session"]).is_measured:
