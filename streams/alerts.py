@@ -179,6 +179,8 @@ class AlertBook:
                 if claim.is_sure:
                     status = "accepted" if old.status == "accepted" else new.status
                     raised = {"id": old.id, "time": old.time, "sequence": old.sequence, "step": old.step}
+                    # The onset's count may by now include rows that came late.
+                    raised["since_sequence"] = min(new.since_sequence, old.sequence)
                     severity = "critical" if "critical" in (old.severity, new.severity) else old.severity
                     new = self._file(replace(new, **raised, status=status, severity=severity))
                     news += [new] * ((old.status, old.severity) != (status, severity))

@@ -34,8 +34,8 @@ class Shift(NamedTuple):
     end: int
     log_odds: float
     is_sure: bool
-    is_shared: bool  # by every subject
-    is_ambiguous: bool  # it could as well be every subject as this judge
+    is_shared: bool = False  # by every subject
+    is_ambiguous: bool = False  # it could as well be every subject as this judge
 
 
 class Attribution(NamedTuple):
@@ -114,22 +114,21 @@ def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: 
     roles, size, sd = fit.frame.design.roles, float(fit.sizes[number]), math.sqrt(fit.size_variances[number])
     onset, end = (int(np.argmax(change.shape >= level)) for level in (0.2, 0.9))
     if is_ambiguous:  # one verdict, filed under the judge, for the whole of the move
-        is_judge = roles[change.members[0]] == JUDGE
-        return [
-            Shift(int(change.members[0]), change.size, sd, onset, end, change.log_odds, is_sure, False, True)
-        ] * int(is_judge)
+        if roles[party := int(change.members[0])] != JUDGE:
+            return []
+        sd = math.sqrt(change.variance)  # of the move, and not of the judge's part in it
+        return [Shift(party, change.size, sd, onset, end, change.log_odds, is_sure, is_ambiguous=True)]
     shifts, is_shared = [], len(change.members) > 1
     for party in change.members[roles[change.members] != UNNAMED].tolist():
         own, is_own = size, True
         if is_shared:  # each subject must show the move itself, net of any change of its own at that time
             (score,), (information,) = fit.evidence(np.array([party]), change.shape[:, None])
-            alone = float(
-                fit.curves[party, min(end + 1, len(change.shape) - 1)] - fit.curves[party, max(onset - 2, 0)]
-            )
+            before, after = max(onset - 2, 0), min(end + 1, len(change.shape) - 1)
+            alone = float(fit.curves[party, after] - fit.curves[party, before])
             own = size if abs(alone - size) < abs(size) / 2 else alone
             is_own = own * size > 0 and (own + score / (information + 2)) / size > 0.4
         if is_own and abs(own) >= _SMALLEST_SIZE:
-            shifts.append(Shift(party, own, sd, onset, end, change.log_odds, is_sure, is_shared, False))
+            shifts.append(Shift(party, own, sd, onset, end, change.log_odds, is_sure, is_shared))
     return shifts
 
 
@@ -146,5 +145,5 @@ def _new_versions(fit: Fit, false_alarm_rate: float) -> list[Shift]:
             log_odds = 0.5 * (math.log(sd**2 / (sd**2 + 0.5)) + (size / sd) ** 2 * 0.5 / (sd**2 + 0.5))
             if log_odds > 0 and abs(size) >= _SMALLEST_SIZE:
                 is_sure = log_odds >= -math.log(false_alarm_rate)
-                shifts.append(Shift(int(parties[1]), size, sd, onset, onset, log_odds, is_sure, False, False))
+                shifts.append(Shift(int(parties[1]), size, sd, onset, onset, log_odds, is_sure))
     return shifts

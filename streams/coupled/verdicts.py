@@ -37,9 +37,8 @@ def _points(party: Party, size: float) -> float:
     trajectory = party.trajectory
     score = min(max(float(np.average(trajectory["score"], weights=trajectory["responses"])), 0.02), 0.98)
     logit = math.log(score / (1 - score))
-    return (
-        100 * (logistic(logit + size / 2) - logistic(logit - size / 2)) * (-1 if party.role == JUDGE else 1)
-    )
+    points = 100 * (logistic(logit + size / 2) - logistic(logit - size / 2))
+    return -points if party.role == JUDGE else points
 
 
 def _to_regrade(panel: Panel, episode: Episode) -> list[str]:
@@ -50,10 +49,8 @@ def _to_regrade(panel: Panel, episode: Episode) -> list[str]:
 def _message(
     scale: str, who: _Who, episode: Episode, points: float, interval: str, settings: ScaleSettings
 ) -> str:
-    size, up = (
-        f"{points:+.1f} points of expected score, or {episode.size:+.2f} logits ({interval})",
-        episode.size > 0,
-    )
+    size = f"{points:+.1f} points of expected score, or {episode.size:+.2f} logits ({interval})"
+    up = episode.size > 0
     if episode.is_ambiguous:
         return (
             f"Scores on scale {scale} {'fell' if up else 'rose'} by {abs(points):.1f} points, and the data "

@@ -10,9 +10,12 @@ from ...models.dynamics.prior import AXES
 from ...models.dynamics.trajectory import Point, Posterior
 from ...models.likelihood import Z95
 from ...state.format import key_of
-from ...state.panel import Panel
+from ...state.panel import JudgeName, Panel
 from ..outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
 from .verdicts import who_is
+
+_DOUBLING = math.log(2)  # the filter counts length by its natural logarithm
+_UNMEASURED_VARIANCE = 0.235  # of a bias that is still about as its prior has it
 
 
 def _estimate(mean: float, variance: float) -> Estimate:
@@ -38,29 +41,34 @@ def _terms(panel: Panel, party: Party) -> Any:
 
 def judges_in(panel: Panel) -> list[JudgeSummary]:
     """One for each version of a judge, with its work on pairs apart."""
-    summaries = []
-    for party in panel.parties:
-        if party.role == JUDGE and (name := who_is(panel, party).judge):
-            terms, sign = _terms(panel, party), -1 if name.on_pairs else 1
-            length, kinship = (_estimate(*terms[term].item()) for term in ("length_bias", "self_preference"))
-            summaries.append(
-                JudgeSummary(
-                    name=name.judge,
-                    version=name.version or None,
-                    responses=int(party.trajectory["responses"].sum()),
-                    severity=None if name.on_pairs else _now(party),
-                    position_bias=_now(party, sign) if name.on_pairs else None,
-                    scale_use=_estimate(*terms["slope"].item()),
-                    reliability=round(min(max(party.agreement, 0), 1), 3)
-                    if party.agreement == party.agreement
-                    else None,
-                    length_bias=length if length.high - length.low < 1.9 else None,
-                    self_preference=kinship if kinship.high - kinship.low < 1.9 else None,
-                    axis=AXES[panel.axis],
-                    trajectory=_points(party.trajectory, sign),
-                )
-            )
+    summaries = [
+        _judge_summary(panel, party, name)
+        for party in panel.parties
+        if party.role == JUDGE and (name := who_is(panel, party).judge)
+    ]
     return sorted(summaries, key=lambda summary: summary.name)
+
+
+def _judge_summary(panel: Panel, party: Party, name: JudgeName) -> JudgeSummary:
+    terms, sign = _terms(panel, party), -1 if name.on_pairs else 1
+    return JudgeSummary(
+        name=name.judge,
+        version=name.version or None,
+        responses=int(party.trajectory["responses"].sum()),
+        severity=None if name.on_pairs else _now(party),
+        position_bias=_now(party, sign) if name.on_pairs else None,
+        scale_use=_estimate(*terms["slope"].item()),
+        reliability=None if math.isnan(party.agreement) else round(min(max(party.agreement, 0), 1), 3),
+        length_bias=_bias(terms["length_bias"], unit=_DOUBLING),
+        self_preference=_bias(terms["self_preference"]),
+        axis=AXES[panel.axis],
+        trajectory=_points(party.trajectory, sign),
+    )
+
+
+def _bias(belief: Any, unit: float = 1.0) -> Estimate | None:
+    mean, variance = belief.item()
+    return _estimate(unit * mean, unit**2 * variance) if variance < _UNMEASURED_VARIANCE else None
 
 
 def tutors_in(panel: Panel) -> list[TutorSummary]:

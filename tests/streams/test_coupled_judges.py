@@ -116,7 +116,8 @@ def test_length_bias_and_self_preference_are_found_and_taken_out():
     ]
     engine = measure(responses)
     judges = engine.judges()
-    assert [judge.length_bias.value for judge in judges] == pytest.approx([0.5, 0, 0], abs=0.15)
+    per_doubling = 0.5 * np.log(2)
+    assert [judge.length_bias.value for judge in judges] == pytest.approx([per_doubling, 0, 0], abs=0.1)
     assert judges[1].self_preference.value == pytest.approx(0.6, abs=0.25)
     assert judges[0].self_preference is None
     assert world.errors(engine)[0].std() < 0.08
