@@ -4,9 +4,7 @@ import atexit
 import gc
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Annotated
-
-import typer
+from typing import IO, TYPE_CHECKING
 
 from .terminal import (
     BankFile,
@@ -15,6 +13,7 @@ from .terminal import (
     MaxScore,
     Metric,
     MinScore,
+    OutFolder,
     Scale,
     Step,
     Subject,
@@ -37,7 +36,7 @@ _ALERTS_SHOWN = 10
 
 def replay(
     files: Files,
-    folder: Annotated[Path, typer.Option("--out", help="The folder for the results.")],
+    folder: OutFolder,
     bank: BankFile = None,
     subject: Subject = None,
     version: Version = None,
@@ -162,6 +161,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
         accuracy={name: Accuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
         responses_by_scale=run.scored_by_scale,
         leaderboards={name: run.engine.leaderboard(name) for name in run.engine.instruments},
+        judges={name: run.engine.judges(name) for name in run.engine.instruments},
     )
     write_report(
         folder / "report.html",
@@ -187,9 +187,11 @@ def _tell(run: "Replay", folder: Path) -> None:
     out.print(f"Responses: {run.scored:,}. Subjects: {run.subjects:,}. Alerts: {len(alerts):,}.")
     for name, score in list(run.scores.items())[:_ALERTS_SHOWN]:
         if score.auc is not None:
+            has_bank = run.engine.instruments[name].scale.bank_version > 0
             out.print(
                 f"Next-answer prediction on scale {name}: AUC {score.auc:.3f}, log loss {score.log_loss:.3f}."
+                + " These flatter a bank that was fitted to the same responses." * has_bank
             )
-    for alert in sorted(alerts, key=lambda alert: alert.change)[:_ALERTS_SHOWN]:
-        out.print(f"  {alert.kind}: {alert.message}")
+    for alert in sorted(alerts, key=lambda alert: (alert.status != "firing", alert.change))[:_ALERTS_SHOWN]:
+        out.print(f"  {alert.kind}{f' ({alert.status})' * (alert.status != 'firing')}: {alert.message}")
     out.print(f"Open {folder / 'report.html'}")

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ..models.bank import MAX_SKILLS, MAX_THRESHOLDS, Bank
+from ..models.bank import Bank
 from ..models.compiled import Array
 from ..models.dynamics.forecast import Future
 from ..models.dynamics.trajectory import History, posteriors
@@ -26,12 +26,14 @@ from .events import Response, check_response, check_responses
 from .explanatory import with_priors
 from .files import read_bank
 from .forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
+from .given_banks import checked_bank
 from .item_alerts import item_verdicts
 from .outputs import (
     Alert,
     Decision,
     Forecast,
     JudgeSummary,
+    Places,
     Plan,
     Ranked,
     SubjectSummary,
@@ -75,7 +77,7 @@ class Engine:
         self.settings = settings or load_settings(defaults=scale_settings)
         self.subjects = Subjects()
         self.instruments: dict[str, Instrument] = {}
-        self._bank = None if bank is None else _checked_bank(bank)
+        self._bank = None if bank is None else checked_bank(bank)
         self._book = AlertBook(limit=None)
         self._selects = selects
         self._outlooks_at: dict[str, int] = {}
@@ -102,11 +104,10 @@ class Engine:
 
     def steps(self, scale: str, responses: Sequence[Response], arrival: float) -> Iterator[Step]:
         """As many steps as one scale's responses need, lest a refit or a joint solve come late."""
-        done, panel = 0, self.instrument(scale).scale.panel
+        done = 0
         while done < len(responses):
             own = responses[done : done + LONGEST_STEP]
-            if panel.is_used or has_company(own):
-                own = own[: responses_between_solves(panel)]
+            own = own[: self.batch_size(own, scale)]
             yield self.step(scale, own, np.full(len(own), arrival))
             done += len(own)
 
@@ -138,12 +139,12 @@ class Engine:
             self._solved(scale)
         return step
 
-    def batch_size(self, upcoming: Sequence[Response]) -> int:
-        """How many of these responses the next step should take, so that no joint solve comes late."""
-        panels = [each.scale.panel for each in self.instruments.values() if each.scale.panel.is_used]
-        if not panels and has_company(upcoming):
-            panels = [Panel()]
-        return min([len(upcoming), *map(responses_between_solves, panels)])
+    def batch_size(self, upcoming: Sequence[Response], scale: str = "default") -> int:
+        """How many of a scale's responses the next step should take, so that no joint solve comes late."""
+        panel = self.instruments[scale].scale.panel if scale in self.instruments else Panel()
+        if panel.is_used or has_company(upcoming):
+            return min(len(upcoming), responses_between_solves(panel))
+        return len(upcoming)
 
     def finish(self) -> list[Alert]:
         """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far."""
@@ -191,7 +192,7 @@ class Engine:
     def trajectory(
         self, subject: str, scale: str = "default", forecast: Sequence[float] = (), *, with_torch: bool = True
     ) -> Trajectory:
-        state = self._with_outlook(scale) if forecast else self.instrument(scale).scale
+        state = self._with_outlook(scale) if forecast else self._existing(scale).scale
         if joint := joint_posterior(panel := self._solved(scale), subject):
             return trajectory_of(
                 scale, subject, self.next(subject, scale).sequence, panel.axis, joint, state, forecast
@@ -209,8 +210,8 @@ class Engine:
         subject: str,
         scale: str = "default",
         *,
-        at: Sequence[float | str] = (),
-        ahead: Sequence[float | str] = (),
+        at: Places = (),
+        ahead: Places = (),
         goal: float | None = None,
         goal_score: float | None = None,
     ) -> Forecast:
@@ -230,7 +231,7 @@ class Engine:
     def plan(self, subject: str, scale: str = "default", *, budget: int, ahead: float | str) -> Plan:
         """When to ask a budget of items, so that the trajectory so far ahead is best known."""
         future, curve = self._future(subject, scale)
-        return plan_of(future, curve, budget, *positions_of(future, (), [ahead]))
+        return plan_of(future, curve, budget, *positions_of(future, None, ahead))
 
     def accept(self, alert_id: str) -> Alert:
         """Takes the new level as the baseline, or serves an item again."""
@@ -246,11 +247,11 @@ class Engine:
 
     def bank(self, scale: str = "default") -> Bank:
         """The scale's items, with what has been learned of them."""
-        return as_bank(self.instrument(scale).scale)[0]
+        return as_bank(self._existing(scale).scale)[0]
 
     def load_bank(self, bank: Bank | Path | str, scale: str = "default") -> None:
         state = self.instrument(scale).scale
-        load_bank(state, with_priors(_checked_bank(bank), state, self.settings.text_model))
+        load_bank(state, with_priors(checked_bank(bank), state, self.settings.text_model))
         self._follow_items(scale)
 
     def instrument(self, scale: str) -> Instrument:
@@ -269,7 +270,7 @@ class Engine:
 
     def _with_outlook(self, scale: str) -> Scale:
         """Only forecasts need the scale's outlook, so it is fitted when one is asked for."""
-        state = self.instrument(scale).scale
+        state = self._existing(scale).scale
         if state.responses > _OUTLOOK_GROWTH * self._outlooks_at.get(scale, dynamics.FIRST_FIT):
             self._outlooks_at[scale] = state.responses
             if not state.panel.is_joint:
@@ -291,8 +292,14 @@ class Engine:
         ).values():
             self._book.reconcile(verdict, None)
 
+    def _existing(self, scale: str) -> Instrument:
+        """For a read, in which a misspelt name must not make a scale."""
+        if scale != "default" and scale not in self.instruments and scale not in self.settings.scales:
+            raise KeyError(f"there is no scale {scale!r}")
+        return self.instrument(scale)
+
     def _solved(self, scale: str) -> Panel:
-        instrument = self.instrument(scale)
+        instrument = self._existing(scale)
         panel = instrument.scale.panel
         if panel.responses > panel.solved_at:
             adopt(instrument.scale, solver_for(panel, instrument.settings)())
@@ -309,27 +316,3 @@ class Engine:
         if slot is None or self.subjects.records.heads["sequence"][slot] == 0:
             raise KeyError(f"scale {scale!r} has no subject {subject!r}")
         return slot
-
-
-def _checked_bank(bank: Bank | Path | str) -> Bank:
-    """A bank that was built in Python has not met the checks of a file."""
-    if isinstance(bank, str | Path):
-        return read_bank(Path(bank))
-    if not isinstance(bank, Bank):
-        raise ValueError(f"`bank` must be a Bank or the path of a file, not a {type(bank).__name__}")
-    guess, slip = np.nan_to_num([bank.guess, bank.slip])
-    first_rows = {name: row for row, name in reversed(list(enumerate(bank.items)))}
-    faults: dict[str, Any] = {
-        "is not named by text": [not isinstance(name, str) or not name for name in bank.items],
-        "is listed twice": [first_rows[name] != row for row, name in enumerate(bank.items)],
-        "has an infinite `a` or `b`": np.isinf(bank.a) | np.isinf(bank.b),
-        "has a negative or infinite `a_sd` or `b_sd`": (np.fmin(bank.a_sd, bank.b_sd) < 0)
-        | np.isinf([bank.a_sd, bank.b_sd]).any(axis=0),
-        "needs `guess` and `slip` from 0, with a sum below 1": (guess < 0) | (slip < 0) | (guess + slip >= 1),
-        f"has over {MAX_SKILLS} skills": [len(skills) > MAX_SKILLS for skills in bank.skills],
-        f"has over {MAX_THRESHOLDS} thresholds": np.isfinite(bank.thresholds).sum(axis=1) > MAX_THRESHOLDS,
-    }
-    for problem, is_faulty in faults.items():
-        if np.any(is_faulty):
-            raise ValueError(f"the bank's item {bank.items[int(np.argmax(is_faulty))]!r} {problem}")
-    return bank

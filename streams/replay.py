@@ -18,7 +18,7 @@ from .settings import MAX_SCALES, Settings
 from .sheet import DEFAULTS, Sheet, by_scale
 from .step.instrument import Step
 
-_FEWEST_MEASURED = 16_384  # at a time, since writing predictions has a cost for each call
+_FEWEST_MEASURED = 32_768  # at a time, since writing predictions has a cost for each call
 # A step costs as much as dozens of responses. So the stretch of the file that is divided among the scales
 # grows by one step for every so many scales.
 _SCALES_PER_STEP, _MOST_STEPS = 16, 64
@@ -83,13 +83,20 @@ class Replay:
         sheet = Sheet.joined(self._waiting)
         predicted, done = np.empty((3, len(sheet))), 0
         while len(sheet) - done >= (1 if is_last else self._steps_at_once * LONGEST_STEP):
-            end = done + self._steps_at_once * self.engine.batch_size(sheet[done : done + LONGEST_STEP])
+            end = done + self._stretch(sheet[done : done + self._steps_at_once * LONGEST_STEP])
             self._measure(sheet[done:end], predicted[:, done:end])
-            done = min(end, len(sheet))
+            done = end
         self._waiting = [sheet[done:]]
         if self._predictions and done:
             table = _predictions(sheet[:done], *predicted[:, :done])
             write_csv(table, self._predictions, header=self._predictions.tell() == 0, decimals=6)
+
+    def _stretch(self, upcoming: Sheet) -> int:
+        """How many responses to divide among the scales. Those of a single scale make one step."""
+        scales = upcoming[:LONGEST_STEP].values("scale")
+        if scales.count(scales[0]) < len(scales):
+            return len(upcoming)
+        return self.engine.batch_size(upcoming[:LONGEST_STEP], scales[0])
 
     def _measure(self, responses: Sheet, predicted: Array) -> None:
         """Fills in `predicted`: the expected points, theta and se."""

@@ -10,9 +10,10 @@ import numpy as np
 import polars as pl
 from markupsafe import Markup
 
+from ...models.likelihood import Z95
 from ...streams.events import Rejection
-from ...streams.outputs import Alert, Ranked
-from ...streams.pages.plots import ALERT_COLOURS, Z95, distribution_plot, marks_of, trajectory_plot, with_bars
+from ...streams.outputs import Alert, JudgeSummary, Ranked
+from ...streams.pages.plots import ALERT_COLOURS, distribution_plot, marks_of, trajectory_plot, with_bars
 from .coupled import MAX_LISTED, Overlay, Standings, overlays, standings
 from .page import write_page
 
@@ -54,6 +55,7 @@ class Summary:
     accuracy: Mapping[str, Accuracy] = field(default_factory=dict)  # by scale
     responses_by_scale: Mapping[str, int] = field(default_factory=dict)  # else the sum over its subjects
     leaderboards: Mapping[str, Sequence[Ranked]] = field(default_factory=dict)  # by scale
+    judges: Mapping[str, Sequence[JudgeSummary]] = field(default_factory=dict)  # by scale
 
 
 class _Card(NamedTuple):
@@ -73,6 +75,7 @@ class _Section(NamedTuple):
     standings: Standings | None
     others: list[dict[str, Any]]  # judges and tutors
     other_count: int
+    judges: list[JudgeSummary]
 
 
 def write_report(
@@ -185,6 +188,7 @@ def _section(
         standings=board,
         others=with_bars(others.head(MAX_LISTED)).sort("measure", -pl.col("mean"), "name").to_dicts(),
         other_count=len(others),
+        judges=sorted(summary.judges.get(scale, ()), key=lambda judge: -judge.responses)[:MAX_LISTED],
     )
 
 

@@ -12,6 +12,7 @@ from .cells import to_number
 from .source import FileError
 
 _DAY_AND_MONTH = r"^([0-9]{1,2})[./-]([0-9]{1,2})[./-](?:[0-9]{4}|[0-9]{2})\b"
+_WHOLE_SECONDS = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]Z?$"
 _CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
 _CLEAR_DATES = {
     r"^[0-9]{4}/[0-9]{1,2}/": "%Y/%m/%d",
@@ -52,6 +53,10 @@ class TimeReader:
         return seconds
 
     def _spelled(self, texts: pl.Series) -> pl.Series:
+        if len(first := texts[0]) in (19, 20):  # Polars reads a layout of fixed width five times as fast
+            layout = f"%Y-%m-%d{' ' if ' ' in first else 'T'}%H:%M:%S{'Z' * (len(first) == 20)}"
+            if texts.str.contains(_WHOLE_SECONDS).all() and not (whole := _parse(texts, layout)).has_nulls():
+                return whole
         iso = _parse(texts, "%Y-%m-%dT%H:%M:%S%.f%#z")
         if not iso.has_nulls():
             return iso
@@ -121,7 +126,8 @@ def _normalized(texts: pl.Series) -> pl.Series:
 
 
 def _parse(texts: pl.Series, layout: str) -> pl.Series:
-    return (texts.str.to_datetime(layout, time_unit="us", strict=False).dt.epoch("us") / 1e6).round(6)
+    moments = texts.str.to_datetime(layout, time_unit="us", strict=False, cache=False)
+    return (moments.dt.epoch("us") / 1e6).round(6)
 
 
 def _one_time(text: str, decimal_comma: bool) -> float | None:

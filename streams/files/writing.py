@@ -1,6 +1,8 @@
 """The one way that Ogive writes CSV."""
 
+import math
 import os
+import re
 from collections.abc import Iterable
 from contextlib import nullcontext
 from pathlib import Path
@@ -12,6 +14,7 @@ from .cells import FRAGILE, PLAIN_NUMBER, join_names
 from .source import StrPath
 
 _ROWS_AT_ONCE = 100_000
+_FEW_TEXTS = 200  # Python searches so many before Polars has started
 
 
 def write_csv(
@@ -39,26 +42,34 @@ def write_csv(
 
 
 def _cells(table: pl.DataFrame, decimals: int | None) -> pl.DataFrame:
-    numbers = pl.selectors.float()
-    table = table.with_columns(
-        (numbers if decimals is None else numbers.round(decimals)).fill_nan(None),
-        *(_text(column) for column in table if column.dtype in (pl.String, pl.Categorical, pl.Enum, pl.List)),
+    names = _guarded(pl.Series(table.columns, dtype=pl.String))
+    return pl.DataFrame(
+        [_column(cells, decimals).alias(name) for cells, name in zip(table, names, strict=True)]
     )
-    table.columns = _guarded(pl.Series(table.columns, dtype=pl.String)).to_list()
-    return table
+
+
+def _column(cells: pl.Series, decimals: int | None) -> pl.Series:
+    if cells.dtype in (pl.String, pl.Categorical, pl.Enum, pl.List):
+        return _text(cells)
+    if not cells.dtype.is_float() or not cells.count():
+        return cells
+    rounded = cells if decimals is None else cells.round(decimals)
+    return rounded.fill_nan(None) if math.isnan(rounded.sum()) else rounded
 
 
 def _text(column: pl.Series) -> pl.Series:
     if column.dtype == pl.List:
         joined = [join_names(list(map(str, names))) or None if names else None for names in column.to_list()]
         return _guarded(pl.Series(column.name, joined, pl.String))
-    if column.dtype != pl.String and not column.unique().cast(pl.String).str.contains(FRAGILE).any():
-        return column
-    return _guarded(column.cast(pl.String))
+    return _guarded(column)
 
 
 def _guarded(texts: pl.Series) -> pl.Series:
-    if not (fragile := texts.str.contains(FRAGILE)).any():
+    distinct = texts.unique().drop_nulls().cast(pl.String)
+    if len(distinct) < _FEW_TEXTS and not any(map(re.compile(FRAGILE).search, distinct.to_list())):
         return texts
-    fragile &= ~texts.str.contains(f"^{PLAIN_NUMBER}$")
+    if not distinct.str.contains(FRAGILE).any():
+        return texts
+    texts = texts.cast(pl.String)
+    fragile = texts.str.contains(FRAGILE) & ~texts.str.contains(f"^{PLAIN_NUMBER}$")
     return pl.select(pl.when(fragile).then("'" + texts).otherwise(texts)).to_series().alias(texts.name)

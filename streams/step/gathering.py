@@ -28,7 +28,7 @@ from ...state.panel import (
 )
 from ...state.roster import Roster
 from ..events import Response
-from ..sheet import has_any, values_of
+from ..sheet import Sheet, has_any, values_of
 from .columns import Batch
 from .company import Company, Context
 
@@ -41,7 +41,9 @@ ALONE = Company(Context.zeros(0), Cell.zeros(0), *(roster.terms for roster in Pa
 
 
 def has_company(responses: Sequence[Response]) -> bool:
-    return has_any(responses, "judge") or has_any(responses, "opponent") or has_any(responses, "tutor")
+    if type(responses) is Sheet:
+        return any(has_any(responses, field) for field in ("judge", "opponent", "tutor"))
+    return any(r.judge or r.opponent or r.tutor for r in responses)
 
 
 def _judge_names(values: Values, is_pair: list[bool]) -> list[str | None]:

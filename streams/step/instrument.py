@@ -27,7 +27,6 @@ from ..review.reruns import review_run
 from ..review.versions import review_arrival, review_canary, review_canary_end
 from ..review.watches import review_change, review_confirmation, review_recovery
 from ..settings import ScaleSettings, Settings
-from ..sheet import values_of
 from . import watching
 from .batching import batch_of
 from .columns import Batch, Outcome
@@ -64,9 +63,9 @@ class Step:
             map(
                 Decision,
                 repeat(self.name),
-                values_of(self.responses, "subject"),
+                [response.subject for response in self.responses],
                 outcomes["sequence"].tolist(),
-                values_of(self.responses, "id"),
+                [response.id for response in self.responses],
                 outcomes["theta"].tolist(),
                 outcomes["se"].tolist(),
                 self.results.estimates.tolist(),

@@ -142,3 +142,28 @@ def test_the_demo_finds_what_it_simulated(tmp_path):
     alerts = map(json.loads, (tmp_path / "alerts.jsonl").read_text().splitlines())
     found = {(each["name"], each["kind"]) for each in alerts if each["scale"] == "models"}
     assert found == {("model-a", "regression"), ("judge-y", "drift")}
+
+
+def test_many_scales_keep_their_rows_and_their_own_measures(replay):
+    rows = [(f"s{n % 7}", f"q{n % 11}", n % 3 % 2, f"c{n % 61}") for n in range(5000)]
+
+    def predictions(own):
+        text = "subject,item,score,scale\n" + "".join(",".join(map(str, row)) + "\n" for row in own)
+        return table(replay(text)[0], "predictions.csv")
+
+    together, alone = predictions(rows), predictions(rows[60::61])
+    assert together["subject", "item", "score", "scale"].rows() == rows
+    assert together.filter(scale="c60")["expected"].to_list() == pytest.approx(alone["expected"], abs=0.01)
+
+
+def test_the_report_says_how_each_judge_uses_the_scale(replay):
+    rows = [
+        f"m{n % 9},q{n},{0.5 + (n % 9 - 4) * reach},{judge}"
+        for n in range(300)
+        for judge, reach in (("<b>bold", 0.1), ("timid", 0.02))
+    ]
+    page = (replay("\n".join(["subject,item,score,judge", *rows]))[0] / "report.html").read_text()
+    habits = page.partition("How the judges grade")[2].partition("</table>")[0]
+    bold, timid = map(float, re.findall(r">([\d.]+) \(", habits))
+    assert bold > 1 > timid
+    assert "&lt;b&gt;bold" in habits

@@ -13,6 +13,25 @@ from tests.sittings import bank_of, random_log
 GOOD = {"subject": "s", "item": "1", "score": 1}
 
 
+def test_a_read_makes_no_scale():
+    engine = Engine()
+    for read in (engine.judges, engine.tutors, engine.leaderboard, engine.bank):
+        with pytest.raises(KeyError, match="no scale 'typo'"):
+            read("typo")
+    assert not engine.instruments
+
+
+def test_a_judged_scale_is_measured_alike_beside_another():
+    def grades(scale, count):
+        return [
+            Response(f"m{n % 5}", n % 7 / 6, f"q{n}", scale, time=n, judge=f"j{n % 3}") for n in range(count)
+        ]
+
+    (busy := Engine()).respond_many(grades("other", 100))
+    busy.instrument("other").scale.panel.solved_at = 100_000
+    assert busy.respond_many(grades("own", 300)) == Engine().respond_many(grades("own", 300))
+
+
 def test_one_batch_equals_one_response_at_a_time_and_scales_share_nothing():
     log = random_log(bank_of(40), [0.0, 1.0], 30)
     mixed = [each for one in log for each in (one, Response(one.subject, 0, one.item, "other"))]
