@@ -58,18 +58,22 @@ def simulated(name: str, log: pl.DataFrame, form: str = "csv", bank: pl.DataFram
 
 def figures(rows: int = 1_000_000, data: Path | None = None) -> Iterator[Figure]:
     """Logs of several shapes, in each format."""
-    simulated("loads or compiles the kernels", plain(100))
+    simulated("compiles the kernels, if need be", plain(10_000, subjects=20))
     yield simulated("start-up", plain(100))
     yield simulated("3,000 subjects, 2,000 items", plain(rows))
     yield simulated("the same, with a bank", (world := World(rows, 3000)).log(), bank=world.bank())
     yield simulated("ten responses a subject", plain(rows, subjects=rows // 10))
     for form, label in ("csv", "CSV"), ("parquet", "Parquet"), ("ndjson", "JSON Lines"):
         yield simulated(f"with skills, times and ids, {label}", detailed(rows), form)
-    for count in rows, 10 * rows:
+    for count in 3 * rows // 10, 3 * rows:
         yield simulated("1,000 subjects, 100 items", World(count, 1000, items=100).log())
-    for name in REAL_LOGS if data else ():
-        file = data / name / "responses.csv.gz"
-        yield timed(name, file, len(pl.read_csv(file, infer_schema=False)))
+    if data:
+        for name in REAL_LOGS:
+            file = data / name / "responses.csv.gz"
+            yield timed(name, file, len(pl.read_csv(file, infer_schema=False)))
+        log = pl.read_csv(data / "assist09" / "responses.csv.gz", infer_schema=False)
+        copies = (log.with_columns(pl.col("subject") + f"-{copy}") for copy in range(10))
+        yield simulated("assist09, with each student ten times", pl.concat(copies))
 
 
 def files(rows: int, data: Path | None) -> None:
