@@ -55,6 +55,7 @@ def predict_items(
     The bank gives them standard deviations, so the service starts from the predictions and goes on learning.
     """
     from ..streams import explanatory
+    from ..streams.explanatory.text import DEFAULT_TEXT_MODEL
     from ..streams.files import read_bank
     from ..streams.settings import load_settings
 
@@ -68,7 +69,7 @@ def predict_items(
         result = explanatory.predict_items(
             read_bank(items),
             read_one_scale(files, reading, config, scale)[0] if files else None,
-            text_model=(text_model or explanatory.DEFAULT_TEXT_MODEL) if text else None,
+            text_model=(text_model or DEFAULT_TEXT_MODEL) if text else None,
             hold_out=hold_out,
         )
         result.write(bank_file)
