@@ -27,6 +27,7 @@ from ogive.streams.files import write_bank
 
 from .load import PARTITIONS, PLAIN, TRAFFIC, Traffic, flood, in_parcels, latencies
 from .timing import (
+    PATIENCE,
     Case,
     Cost,
     calls,
@@ -109,7 +110,7 @@ class Bench:
 def _scraping(url: str) -> Iterator[None]:
     def scrape() -> None:
         while not is_over.wait(1):
-            urllib3.request("GET", f"{url}/metrics")
+            urllib3.request("GET", f"{url}/metrics", timeout=PATIENCE)
 
     is_over = threading.Event()
     (scraper := threading.Thread(target=scrape, daemon=True)).start()

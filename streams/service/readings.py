@@ -12,6 +12,7 @@ MAX_SKILL_LABELS = 20  # on each scale
 
 _SHORTEST_REST, _LONGEST_REST = 2.0, 60.0
 _SUBJECTS_PER_SECOND, _RESPONSES_PER_SECOND = 20, 25_000  # which keep reading to a few percent of a core
+_MISSES_PER_SECOND = 100
 
 
 async def read_subject(queries: Queries, scale: str, subject: str) -> SubjectSummary | None:
@@ -27,6 +28,10 @@ def busiest_skills(scale: Scale) -> list[str]:
     return [scale.skills.names[row] for row in np.argsort(-responses, kind="stable")[:MAX_SKILL_LABELS]]
 
 
-def rest_after(read: Iterable[SubjectSummary]) -> float:
-    seconds = sum(1 / _SUBJECTS_PER_SECOND + each.responses / _RESPONSES_PER_SECOND for each in read)
+def rest_after(read: Iterable[SubjectSummary | None]) -> float:
+    """Looking for a subject that is not there costs a fraction of reading one."""
+    seconds = sum(
+        1 / _SUBJECTS_PER_SECOND + each.responses / _RESPONSES_PER_SECOND if each else 1 / _MISSES_PER_SECOND
+        for each in read
+    )
     return min(max(seconds, _SHORTEST_REST), _LONGEST_REST)

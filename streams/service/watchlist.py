@@ -80,7 +80,7 @@ class WatchList(Collector):
         instruments = worker.scales.instruments
         return {name: instruments[name].scale for name in names if name in instruments}
 
-    async def _refresh(self, partition: Partition, scales: dict[str, Scale]) -> list[SubjectSummary]:
+    async def _refresh(self, partition: Partition, scales: dict[str, Scale]) -> list[SubjectSummary | None]:
         watches, read = self._watches.setdefault(partition, _Watches()), []
         chosen = [
             (name, subject)
@@ -93,7 +93,7 @@ class WatchList(Collector):
             if watch.is_due(scale := scales[names[0]], _responses_in_cache(partition, names)):
                 watch.summary = await read_subject(self._queries, *names)
                 watch.read_at, watch.read_on = time.monotonic(), ref(scale)
-                read += [watch.summary] if watch.summary else []
+                read.append(watch.summary)
         return read
 
     async def _choose(self, partition: Partition, name: str, scale: Scale) -> list[str]:
