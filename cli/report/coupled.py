@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import polars as pl
-from markupsafe import Markup
 
 from ...streams.outputs import Alert, Ranked
+from ...streams.pages.page import Overlay
 from ...streams.pages.plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of, with_bars
 
 MAX_LISTED = 20  # judges and tutors
@@ -20,13 +20,6 @@ TERMS = {
 }
 
 AlertsByParty = Mapping[tuple[str, str, str], list[Alert]]
-
-
-class Overlay(NamedTuple):
-    title: str
-    unit: str
-    legend: list[tuple[str, str]]  # names and colours
-    plot: Markup
 
 
 class Standings(NamedTuple):

@@ -13,8 +13,9 @@ from markupsafe import Markup
 from ...models.likelihood import Z95
 from ...streams.events import Rejection
 from ...streams.outputs import Alert, JudgeSummary, Ranked
+from ...streams.pages.page import Overlay
 from ...streams.pages.plots import ALERT_COLOURS, distribution_plot, marks_of, trajectory_plot, with_bars
-from .coupled import MAX_LISTED, Overlay, Standings, overlays, standings
+from .coupled import MAX_LISTED, Standings, overlays, standings
 from .page import write_page
 
 MAX_ALERTS = 50

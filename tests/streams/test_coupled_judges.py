@@ -9,7 +9,7 @@ from ogive.state.panel import OTHERS, PanelEvidence
 from ogive.state.scale import Scale
 from ogive.streams.engine import Engine
 from ogive.streams.events import Response
-from ogive.streams.step import company
+from ogive.streams.step import gathering
 
 
 def named(engine):
@@ -217,8 +217,8 @@ def test_erasure_leaves_nothing_of_a_subject_and_keeps_the_others():
 
 
 def test_judges_and_tutors_past_the_limit_count_as_one(monkeypatch):
-    monkeypatch.setattr(company, "MAX_JUDGES", 2)
-    monkeypatch.setattr(company, "MAX_TUTORS", 2)
+    monkeypatch.setattr(gathering, "MAX_JUDGES", 2)
+    monkeypatch.setattr(gathering, "MAX_TUTORS", 2)
     responses = [Response(f"s{n % 7}", 0.8 if n % 4 < 2 else 0.2, judge=f"j{n % 4}") for n in range(800)]
     judges = measure(responses).judges()
     assert [(judge.name, judge.responses) for judge in judges] == [(OTHERS, 400), ("j0", 200), ("j1", 200)]
@@ -228,7 +228,7 @@ def test_judges_and_tutors_past_the_limit_count_as_one(monkeypatch):
 
 
 def test_subjects_past_the_limit_are_still_measured_net_of_a_changing_judge(monkeypatch):
-    monkeypatch.setattr(company, "MAX_GRADED_CONTENDERS", 5)
+    monkeypatch.setattr(gathering, "MAX_GRADED_CONTENDERS", 5)
     world = small(16, models=100, outputs=6000)
     world.change("judge")
     engine = measure(world.responses())
