@@ -23,7 +23,7 @@ def when(axis: str, position: float) -> str:
         return iso_time(round(position))[:16].replace("T", " ")
     if axis == "order":
         return f"response {position:,.0f}"
-    return f"{axis} {position:,.1f}".removesuffix(".0")
+    return f"{axis} {position:,.{1 if position < 100 else 0}f}".removesuffix(".0")
 
 
 def describe_goal(forecast: Forecast) -> str:
@@ -36,9 +36,9 @@ def describe_goal(forecast: Forecast) -> str:
         return f"has a chance of {chance} to reach {aim} by {when(axis, goal.horizon)}."
     if goal.time == forecast.now.time:
         return f"has probably reached {aim} already."
-    latest = f"after {when(axis, goal.horizon)}" if goal.latest is None else when(axis, goal.latest)
-    span = f"90% interval {when(axis, goal.earliest or forecast.now.time)} to {latest}"
-    return f"reaches {aim} around {when(axis, goal.time)}, with a {span}."
+    latest = f"some time after {when(axis, goal.horizon)}" if goal.latest is None else when(axis, goal.latest)
+    span = f"{when(axis, goal.earliest or forecast.now.time)} and {latest}"
+    return f"reaches {aim} around {when(axis, goal.time)}, and 9 times in 10 between {span}."
 
 
 def _rows(forecast: Forecast) -> list[tuple[str, ...]]:

@@ -7,6 +7,7 @@ from scipy.special import ndtr, ndtri
 
 from ..compiled import Array
 from .outlook import plausible_laws
+from .prior import STEP
 from .trajectory import History
 from .trend import (
     State,
@@ -22,6 +23,7 @@ from .trend import (
 
 COVERAGE = 0.9
 _KNOWN_UNITS = 3.0
+_LONGEST_TRAINING = 10  # times the steps so far
 _PATHS, _STEPS = 400, 60
 _LUCK = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
 
@@ -80,11 +82,12 @@ class Future:
     @property
     def horizon(self) -> float:
         """The furthest position of which the scale's histories say much."""
-        return self._position(_KNOWN_UNITS)
+        furthest = self._position(_KNOWN_UNITS)
+        return min(furthest, _LONGEST_TRAINING * (self.now + 1)) if self.axis == STEP else furthest
 
     @property
     def usual_positions(self) -> list[float]:
-        return [self._position(du) for du in (0.25, 0.5, 0.75, 1.0)]
+        return np.linspace(self.now, min(self._position(1.0), self.horizon), 5)[1:].tolist()  # type: ignore[no-any-return]
 
     def at(self, positions: Array) -> Spread:
         du = self._distance(positions)
