@@ -15,6 +15,7 @@ from .worker import Worker
 log = logging.getLogger("Ogive")
 
 _CONCURRENT_FETCHES = 8  # while one partition waits for Redis or Kafka, another computes
+RECORDS_AT_ONCE = 25_000  # each takes some kilobytes until it is committed
 
 
 class App(faust.App):
@@ -47,6 +48,7 @@ class _Delivery(NamedTuple):
 class Agents:
     def __init__(self, app: faust.App, worker: Worker) -> None:
         self._channel: Any = app.channel(maxsize=_CONCURRENT_FETCHES)
+        self._in_hand: dict[asyncio.Future[bool], int] = {}  # with their counts of records
 
         async def measure(deliveries: AsyncIterable[Any]) -> None:
             async for fetch, taken in deliveries:
@@ -61,7 +63,11 @@ class Agents:
         app.agent(self._channel, name="ogive.measure", concurrency=_CONCURRENT_FETCHES)(measure)
 
     async def hand_over(self, fetch: Fetch) -> asyncio.Future[bool]:
-        """Queues a fetch. The future says whether it was committed and published."""
+        """Queues a fetch once there is room. The future says whether it was committed and published."""
+        while sum(self._in_hand.values()) >= RECORDS_AT_ONCE:
+            await asyncio.wait(self._in_hand, return_when=asyncio.FIRST_COMPLETED)
         taken = asyncio.get_running_loop().create_future()
+        self._in_hand[taken] = len(fetch.values)
+        taken.add_done_callback(self._in_hand.pop)
         await self._channel.put(_Delivery(fetch, taken))
         return taken

@@ -158,11 +158,12 @@ class Worker:
             self.metrics.lag.pop(partition.number, None)
 
     def limit_memory(self) -> None:
-        """Empties the largest cache of subjects. They are read again as they come."""
+        """Empties the largest caches of subjects until the rest fit. They are read again as they come."""
         sizes = {each: each.subjects.bytes_used for each in self.partitions.values()}
-        idle = [each for each in sizes if not each.lock.locked()]
-        if idle and sum(sizes.values()) > self.settings.cache_megabytes << 20:
-            max(idle, key=sizes.__getitem__).subjects = Subjects()
+        excess = sum(sizes.values()) - (self.settings.cache_megabytes << 20)
+        for partition in sorted(sizes, key=sizes.__getitem__, reverse=True):
+            if excess > 0 and not partition.lock.locked():
+                partition.subjects, excess = Subjects(), excess - sizes[partition]
 
     def _firing_alerts(self) -> list[Alert]:
         books = (partition.book.alerts.values() for partition in self.partitions.values())

@@ -1,15 +1,21 @@
 """What a worker says and does when its servers fail it, when it is overloaded, and when it must stop."""
 
+import asyncio
 import json
 import socket
 from contextlib import ExitStack
 from http.client import HTTPConnection
+from types import SimpleNamespace
+from unittest.mock import Mock
 from urllib.parse import urlsplit
 
 from deploy.processes import free_ports
 from deploy.services import redis
 from ogive.streams.events import MAX_REQUEST_BYTES
 from ogive.streams.service.admission import MAX_BODY_BYTES
+from ogive.streams.service.agents import RECORDS_AT_ONCE, Agents, faust_app
+from ogive.streams.service.worker import Worker
+from ogive.streams.settings import Settings
 from tests.service.harness import PATIENCE, Service, answers, assert_exact, until
 from tests.service.test_coupled import DAYS, graded, post, settle
 
@@ -54,6 +60,29 @@ def test_readiness_follows_the_store_and_the_partitions(tmp_path, kafka_hosts):
         service.send(events[80:])
         until(lambda: "has been stuck" in worker.unreadiness())
         assert worker.stop() == 0
+
+
+def test_large_fetches_wait_their_turn():
+    large = SimpleNamespace(values=[b""] * (RECORDS_AT_ONCE - 1))
+
+    async def hand_over_three():
+        agents = Agents(faust_app("idle", reads_kafka=False), worker=None)  # never started, so none is taken
+        first, _ = await agents.hand_over(large), await agents.hand_over(large)
+        third = asyncio.create_task(agents.hand_over(large))
+        assert not (await asyncio.wait([third], timeout=0.1))[0]
+        first.set_result(True)
+        await asyncio.wait_for(third, PATIENCE)
+
+    asyncio.run(hand_over_three())
+
+
+def test_the_largest_idle_caches_are_emptied_until_the_rest_fit():
+    worker = Worker(Settings(cache_megabytes=10), store=None, transport=SimpleNamespace(partitions=4))
+    for number, megabytes in enumerate([1, 5, 6, 8]):
+        cache = SimpleNamespace(bytes_used=megabytes << 20)
+        worker.partitions[number] = Mock(subjects=cache, **{"lock.locked.return_value": megabytes == 8})
+    worker.limit_memory()
+    assert [each.subjects.bytes_used >> 20 for each in worker.partitions.values()] == [1, 0, 0, 8]
 
 
 def test_overload_is_refused_and_a_stop_answers_what_was_let_in(embedded):
