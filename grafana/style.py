@@ -7,9 +7,7 @@ from grafana_foundation_sdk.builders import common, timeseries, trend
 from grafana_foundation_sdk.models.common import TooltipDisplayMode
 from grafana_foundation_sdk.models.dashboard import DynamicConfigValue
 
-from ogive.models.likelihood import Z95
-
-REACH = f"{Z95:.2f}"  # of a 95% band, as a query writes it
+REACH = 1.96  # standard deviations to each side of a 95% band
 
 Plot = TypeVar("Plot", timeseries.Panel, trend.Panel)
 

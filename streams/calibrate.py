@@ -137,7 +137,9 @@ def calibrate(
 
 def _q_matrix(names: list[str], skills: list[tuple[str, ...]]) -> tuple[Sequence[str], Array]:
     if without := [name for name, own in zip(names, skills, strict=True) if not own]:
-        raise ValueError(f"these items have no `skill`, in the responses or in --items: {some_of(without)}")
+        raise ValueError(
+            f"these items have no `skill`, in the responses or in --item-table: {some_of(without)}"
+        )
     labels = sorted(set().union(*skills))
     if len(labels) > MAX_DIMENSIONS:
         raise ValueError(

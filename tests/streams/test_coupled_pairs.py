@@ -5,7 +5,7 @@ import pytest
 from msgspec.structs import replace
 
 from benchmarks.coupled_worlds import league, measure
-from ogive.streams.step import company
+from ogive.streams.step import gathering
 
 
 def test_abilities_and_position_bias_are_recovered():
@@ -50,8 +50,8 @@ def test_a_knack_for_some_prompts_is_no_change_in_a_file_sorted_by_prompt():
 
 
 def test_players_past_the_limit_still_get_ratings(monkeypatch):
-    monkeypatch.setattr(company, "MAX_CONTENDERS", 12)
-    monkeypatch.setattr(company, "MAX_GRADED_CONTENDERS", 6)
+    monkeypatch.setattr(gathering, "MAX_CONTENDERS", 12)
+    monkeypatch.setattr(gathering, "MAX_GRADED_CONTENDERS", 6)
     responses, abilities = league(5, players=16)
     engine = measure(responses)
     assert (len(engine.leaderboard()), engine.alerts) == (12, [])
