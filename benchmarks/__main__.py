@@ -57,7 +57,7 @@ def main() -> None:
             print(f"## {name}\n\n{parts[name].__doc__}\n", flush=True)
             started = time.monotonic()
             if name in cases:
-                chosen = (case for case in cases[name](bench) if options.only in f"{case.job} {case.door}")
+                chosen = (each for each in cases[name](bench) if each.matches(options.only))
                 print_costs(chosen, failures, quick=options.quick)
             else:
                 parts[name](bench, failures, quick=options.quick)

@@ -40,6 +40,9 @@ class Case:
     meter: Callable[[], Meter]
     peer: str = ""
 
+    def matches(self, text: str) -> bool:
+        return not self.job or text in f"{self.job} {self.door}"
+
 
 def _megabytes(pid: int, field: str = "VmHWM") -> float:
     with suppress(OSError):
