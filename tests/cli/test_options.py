@@ -49,6 +49,7 @@ def test_an_option_has_one_help_text():
                 option.help.removesuffix(" Repeatable.")
             )
     assert {name for (name, _), own in texts.items() if len(own) > 1} <= OF_EACH_FIT | {"--out", "--from"}
+    assert {kind for name, kind in texts if name == "--out"} == {"DIR", "FILE"}
 
 
 @pytest.mark.parametrize("command", READERS)
