@@ -35,19 +35,10 @@ class Faults:
         self._seconds, self._flood = seconds, flood
 
     def schedule(self, count: int) -> list[Callable[[], None]]:
-        """Every kind in a shuffled order, again and again."""
-        kinds = [
-            self.kill_worker,
-            self.freeze_worker,
-            self.add_and_remove_worker,
-            self.restart_kafka,
-            self.restart_redis,
-            self.refuse_writes,
-            self.slow_link,
-            self.stall_link,
-            self.cut_link,
-            self.flood,
-        ]
+        """Every kind once in a shuffled order, again and again."""
+        kinds = [self.kill_worker, self.freeze_worker, self.add_and_remove_worker, self.flood]
+        kinds += [self.restart_kafka, self.restart_redis, self.refuse_writes]
+        kinds += [self.slow_link, self.stall_link, self.cut_link]
         rounds = (self._random.sample(kinds, len(kinds)) for _ in range(count // len(kinds) + 1))
         return [fault for shuffled in rounds for fault in shuffled][:count]
 
@@ -81,11 +72,12 @@ class Faults:
             raise ChaosError(f"a worker did not stop cleanly:\n{victim.log.read_text()[-3000:]}")
 
     def restart_kafka(self) -> None:
-        self._end(self._stack.kafka.process)
-        ended_at = time.time()
-        self._stack.wait_until(lambda: not self._stack.ready_workers(), "the workers to miss Kafka")
-        self.seen.seconds_to_miss_kafka.append(time.time() - ended_at)
-        self._stack.start_kafka()
+        with self._senders.only_from_java():
+            self._end(self._stack.kafka.process)
+            ended_at = time.time()
+            self._stack.wait_until(lambda: not self._stack.ready_workers(), "the workers to miss Kafka")
+            self.seen.seconds_to_miss_kafka.append(time.time() - ended_at)
+            self._stack.start_kafka()
         self._recover("Kafka restarted")
 
     def restart_redis(self) -> None:

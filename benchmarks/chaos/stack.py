@@ -45,8 +45,6 @@ class Stack(ExitStack):
         topics = dict.fromkeys((RESPONSES, DECISIONS, ALERTS, REJECTED), PARTITIONS)
         create_topics(self.kafka, topics, {"message.timestamp.type": "LogAppendTime"})
         self.store = self.enter_context(Redis(LOOPBACK, self._redis_port, socket_timeout=PATIENCE))
-        self._observer = self.consumer()
-        self.callback(self._observer.close)
         self._settings = {
             "kafka": f"{LOOPBACK}:{kafka_relay}",
             "redis": f"redis://{LOOPBACK}:{self._redis_relay}",
@@ -60,6 +58,8 @@ class Stack(ExitStack):
     def start_kafka(self) -> None:
         self.kafka = self._servers.enter_context(relayed_kafka(self.folder, *self._kafka_ports))
         self._servers.callback(self.kafka.process.kill)
+        self._observer = self.consumer()  # a new one, since the last may never find the broker again
+        self._servers.callback(self._observer.close)
 
     def start_redis(self) -> None:
         self.redis = self._servers.enter_context(redis(self.folder, self._redis_port))

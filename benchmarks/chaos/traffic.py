@@ -6,7 +6,7 @@ import subprocess
 import threading
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,6 +22,7 @@ Event = dict[str, Any]
 _LEARNERS, _ITEMS = 2000, 200
 _TICK_SECONDS = 0.2
 _GOOD_SPELL, _BAD_SPELL = 400, 200  # responses of a model before its collapse, and after
+_MODELS_ON_A_SCALE = 8  # where many have collapsed, the scale learns that this is usual
 _ROUTES = {"murmur2": 70, "java": 15, "crc32": 10, "unkeyed": 5}  # and their shares
 _POISON = (
     b"\xff\xfe not text %d",
@@ -67,16 +68,10 @@ class Senders(ExitStack):
         self.ledger, self._stack, self._random = Ledger(), stack, random.Random(seed)
         self._serials, self._models = itertools.count(), self._collapsing_models()
         self._lock, self._is_over, self._failures = threading.RLock(), threading.Event(), list[object]()
+        self._is_java_alone = False
 
     def start(self, rate: int) -> None:
-        options = self._stack.client_options() | {
-            "enable.idempotence": True,
-            "message.timeout.ms": 0,
-            "queue.buffering.max.messages": 0,
-            "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: self._failures.append(error),
-        }
-        self._murmur2, self._crc32 = Producer(options | {"partitioner": "murmur2_random"}), Producer(options)
+        self._start_librdkafka()
         self._java = self._start_java()
         self._thread = threading.Thread(target=self._keep_sending, args=[round(rate * _TICK_SECONDS)])
         self._thread.start()
@@ -89,9 +84,19 @@ class Senders(ExitStack):
         self._is_over.set()
         self._thread.join()
         self._java.communicate(timeout=PATIENCE)
-        unsent = self._murmur2.flush(PATIENCE) + self._crc32.flush(PATIENCE)
-        if unsent or self._failures or self._java.returncode:
+        self._flush_librdkafka()
+        if self._failures or self._java.returncode:
             raise ChaosError(f"a producer failed: {self._failures[:1]}; the logs are in {self._stack.folder}")
+
+    @contextmanager
+    def only_from_java(self) -> Iterator[None]:
+        """For a restart of Kafka, after which librdkafka does not always find its one broker again."""
+        with self._lock:
+            self._is_java_alone = True
+        self._flush_librdkafka()
+        yield
+        self._start_librdkafka()
+        self._is_java_alone = False
 
     def send(self, count: int) -> None:
         """So many learners' responses, with a tenth as many of models, and a piece of poison."""
@@ -102,7 +107,6 @@ class Senders(ExitStack):
                 self._produce(event, "murmur2")
             self.ledger.poison.add(poison := self._random.choice(_POISON) % next(self._serials))
             self._crc32.produce(RESPONSES, poison)
-            self._java.stdin.flush()
 
     def request(self, count: int) -> list[Event]:
         """Responses for `post`. They have ids, since a request that fails may still have been taken."""
@@ -127,7 +131,13 @@ class Senders(ExitStack):
 
     def _keep_sending(self, count: int) -> None:
         while not self._is_over.wait(_TICK_SECONDS):
-            self.send(count)
+            with self._lock:
+                if self._is_java_alone:
+                    for _ in range(count):
+                        self._produce(self._answer(), "java")
+                else:
+                    self.send(count)
+                self._java.stdin.flush()
 
     def _produce(self, event: Event, route: str) -> None:
         key, value = event["subject"].encode(), encode(event)
@@ -152,11 +162,25 @@ class Senders(ExitStack):
     def _collapsing_models(self) -> Iterator[Event]:
         """One after another, each falls from 85% right to 20%."""
         for number in itertools.count():
+            scale = f"models-{number // _MODELS_ON_A_SCALE}"
             for share, length in ((0.85, _GOOD_SPELL), (0.2, _BAD_SPELL)):
                 for turn in range(length):
                     score = int(share * (turn + 1)) - int(share * turn)
-                    yield {"scale": "models", "subject": f"model-{number}", "score": score}
+                    yield {"scale": scale, "subject": f"model-{number}", "score": score}
             self.ledger.collapsed.add(f"model-{number}")
+
+    def _start_librdkafka(self) -> None:
+        options = self._stack.client_options() | {
+            "enable.idempotence": True,
+            "message.timeout.ms": 0,
+            "queue.buffering.max.messages": 0,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: self._failures.append(error),
+        }
+        self._murmur2, self._crc32 = Producer(options | {"partitioner": "murmur2_random"}), Producer(options)
+
+    def _flush_librdkafka(self) -> None:
+        self._stack.wait_until(lambda: not self._murmur2.flush(0) + self._crc32.flush(0), "the producers")
 
     def _start_java(self) -> Any:
         command = [*kafka_java(), "-XX:TieredStopAtLevel=1", "org.apache.kafka.tools.ConsoleProducer"]
