@@ -114,9 +114,8 @@ class Future:
         return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
 
     def _distance(self, positions: Array) -> Array:
-        return (
-            np.asarray(place_on(self.axis, positions) - place_on(self.axis, np.array(self.now))) / self._unit
-        )
+        here = place_on(self.axis, np.array(self.now))
+        return np.asarray((place_on(self.axis, positions) - here) / self._unit)
 
     def _position(self, du: float) -> float:
         return position_at(self.axis, float(place_on(self.axis, np.array(self.now)) + du * self._unit))

@@ -40,7 +40,9 @@ _LEAST_UNIT = {ORDER: 100.0, TIME: DAY, STEP: 1.0}  # until a scale has been fit
 _ZERO, _TINY = (0.0, 1e-6), (1e-12, 1e-6)
 _RANDOM_WALK = dict.fromkeys(("slope_variance", "persistence", "wander", "slowing"), _TINY)
 _RANDOM_WALK |= {"drift": _ZERO, "gain": _ZERO}
-_CLEARLY_BETTER = 10.0  # in log likelihood
+_WANDER_ALONE = dict.fromkeys(("slope_variance", "practice_wander", "nugget"), _TINY)
+_MANY_SUBJECTS = 30
+_NO_NEED, _CLEARLY_BETTER = 2.0, 10.0  # in log likelihood
 _STIFFEST = 0.5  # of the usual wander
 
 
@@ -89,12 +91,24 @@ def _posterior(stops: Array, centre: Array, sd: Array) -> tuple[Array, Array]:
     return point, covariance
 
 
+def _likelihood(point: Array, stops: Array) -> float:
+    return float(follow(_laws(point), stops)[0].sum())
+
+
 def fit_outlook(histories: list[History]) -> Any:
-    """From subjects on one axis, each with at least one site."""
-    unit = _unit(histories)
+    """From subjects on one axis, each with at least one site.
+
+    A variance that is really zero can only be overrated, at the cost of the wander. So where many subjects
+    show no need of the other variances, those are left out.
+    """
+    unit, changes = _unit(histories), _TRAINING if histories[0].axis == STEP else {}
     stops = stops_of(histories, unit)
     stops["jump"] = 0.0  # the future has such breaks too
-    centre, covariance = _posterior(stops, *_prior(**_TRAINING if histories[0].axis == STEP else {}))
+    centre, covariance = _posterior(stops, *_prior(**changes))
+    if len(histories) >= _MANY_SUBJECTS:
+        plain = _posterior(stops, *_prior(**changes | _WANDER_ALONE))
+        if _likelihood(plain[0], stops) > _likelihood(centre, stops) - _NO_NEED:
+            centre, covariance = plain
     covariance[_NAMES.index("wander"), _NAMES.index("wander")] += _SPREAD_OF_WANDER**2
     return np.array([(unit, centre, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
 
@@ -115,8 +129,8 @@ def fit_wander(histories: list[History]) -> dict[str, float]:
 
     def fitted(sd: float) -> tuple[float, Any]:
         free = {name: (float(usual[field]), sd) for name, field in fields.items()}
-        laws = _laws(_posterior(stops, *_prior(**_RANDOM_WALK | free))[0])
-        return follow(laws, stops)[0].sum(), laws[0]
+        point, _ = _posterior(stops, *_prior(**_RANDOM_WALK | free))
+        return _likelihood(point, stops), _laws(point)[0]
 
     (as_usual, _), (at_best, law) = fitted(1e-6), fitted(2.5)
     if at_best < as_usual + _CLEARLY_BETTER:
