@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 
 from benchmarks.time_worlds import DAY, Course, course
-from ogive.models.scoring import PredictionScore
+from ogive.models.scoring import PredictionScore, bin_of, calibration_error
 from ogive.streams import Engine, Response
 
 COURSES: dict[str, tuple[dict, bool]] = {
@@ -55,7 +55,7 @@ def prediction(folder: Path) -> None:
         is_test = (table["split"] == "test").to_numpy() if "split" in table else np.ones(len(table), bool)
         chance, right = np.concatenate(expected)[is_test], table["score"].to_numpy()[is_test] > 0
         (score := PredictionScore()).add(chance, right)
-        error = np.abs(np.bincount((chance * 10).astype(int), chance - right)).sum() / len(right)
+        error = calibration_error(np.bincount(bin_of(chance, 10), chance - right), len(right))
         items = sum(alert.role == "item" for alert in engine.alerts)
         print(f"| {name} | {score.auc:.4f} | {score.log_loss:.4f} | {error:.3f} | {items} |")
 
@@ -76,7 +76,7 @@ def covered(world: Course, engine: Engine, sittings: int = 10) -> tuple[float, f
     return float(np.mean((low <= truth) & (truth <= high))), *errors
 
 
-def coverage(_: Path, seeds: int = 3) -> None:
+def coverage(_: Path, seeds: int = 8) -> None:
     print("| Truth | Covered by 90% | Error | Last value's |\n|---|---|---|---|")
     for name, (design, has_bank) in COURSES.items():
         found = []

@@ -22,7 +22,7 @@ Event = dict[str, Any]
 _LEARNERS, _ITEMS = 2000, 200
 _TICK_SECONDS = 0.2
 _GOOD_SPELL, _BAD_SPELL = 400, 200  # responses of a model before its collapse, and after
-_MODELS_ON_A_SCALE = 8  # where many have collapsed, the scale learns that this is usual
+_MODELS_ON_A_SCALE = 8
 _ROUTES = {"murmur2": 70, "java": 15, "crc32": 10, "unkeyed": 5}  # and their shares
 _POISON = (
     b"\xff\xfe not text %d",

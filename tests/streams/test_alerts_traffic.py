@@ -168,3 +168,11 @@ def test_a_pool_of_prompts_gives_one_alert_for_one_change(versions):
         found = falls(alerts_of(timed(responses, 60)), 1500)
         outcomes[tuple(alert.status for alert in found)] += 1
     assert outcomes["resolved",] >= 10
+
+
+def test_an_outage_that_fells_every_model_is_raised_for_the_last_as_for_the_first():
+    random, engine = np.random.default_rng(0), Engine(selects=False)
+    for model in range(40):
+        right = random.random(600) < np.repeat([0.85, 0.2], [400, 200])
+        engine.respond_many([Response(f"m{model}", int(score)) for score in right])
+    assert len({alert.name for alert in engine.alerts if alert.kind == "regression"}) == 40
