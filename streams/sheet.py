@@ -6,8 +6,8 @@ from typing import Any, overload
 
 import msgspec
 import numpy as np
+from numpy.typing import NDArray
 
-from ..models.compiled import Array
 from .events import Response
 
 DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Response)}
@@ -22,7 +22,7 @@ class Sheet(Sequence[Response]):
     ([None, 7.0], 'bo')
     """
 
-    def __init__(self, columns: dict[str, Array]) -> None:
+    def __init__(self, columns: dict[str, NDArray[Any]]) -> None:
         self.columns = columns
 
     @classmethod
@@ -41,21 +41,21 @@ class Sheet(Sequence[Response]):
     @overload
     def __getitem__(self, rows: int) -> Response: ...
     @overload
-    def __getitem__(self, rows: slice | Array) -> "Sheet": ...
-    def __getitem__(self, rows: int | slice | Array) -> "Response | Sheet":
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "Sheet": ...
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Response | Sheet":
         if isinstance(rows, slice | np.ndarray):
             return Sheet({field: column[rows] for field, column in self.columns.items()})
         cells = ((field, column.item(rows)) for field, column in self.columns.items())
         return Response(**{field: cell for field, cell in cells if cell == cell})
 
     @property
-    def scores(self) -> Array:
+    def scores(self) -> NDArray[Any]:
         """NaN for an error."""
         if "error" in self.columns:
             return np.where(self.columns["error"].astype(bool), np.nan, self.column("score"))
         return self.column("score")
 
-    def column(self, field: str) -> Array:
+    def column(self, field: str) -> NDArray[Any]:
         if field in self.columns:
             return self.columns[field]
         return _column(field, [DEFAULTS[field]]).repeat(len(self))
@@ -92,5 +92,5 @@ def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Se
     return [(name, own, [responses[row] for row in own]) for name, own in rows.items()]
 
 
-def _column(field: str, values: list[Any]) -> Array:
+def _column(field: str, values: list[Any]) -> NDArray[Any]:
     return np.array(values, float) if field in _NUMBERS else np.fromiter(values, object, len(values))

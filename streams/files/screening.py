@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 from msgspec import inspect
+from numpy.typing import NDArray
 
-from ...models.compiled import Array
 from ..events import (
     EARLIEST_TIME,
     LATEST_TIME,
@@ -124,7 +124,7 @@ def _as_sheet(sound: pl.DataFrame) -> Sheet:
     return Sheet({cells.name: _column(cells) for cells in used}) if used else Sheet.of([])
 
 
-def _column(cells: pl.Series) -> Array:
+def _column(cells: pl.Series) -> NDArray[Any]:
     if cells.name == "feedback":
         return np.array([_FEEDBACK.get(text, text) for text in cells.to_list()], object)
     if cells.dtype == pl.List:  # a tuple is made once for each distinct list
