@@ -6,15 +6,15 @@ BIN := $(abspath $(VENV))/bin
 # Without cached bytecode every worker that a test starts would compile PyTorch again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint stack dashboards programs
+.PHONY: demo test lint stack dashboards programs kernels
 
 demo: $(VENV)/.installed
 	"$(BIN)/ogive" demo
 
 # The kernels are compiled first, or each test process would compile its own. Many tests only wait for servers,
 # so there are more processes than cores, with one thread each.
-test: $(VENV)/.installed-test programs
-	"$(BIN)/python" -c "from ogive.streams.warming import warm_up; warm_up()"
+test: $(VENV)/.installed-test
+	$(MAKE) --jobs 2 programs kernels
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 3 --dist loadfile $(ARGS)
 
 # The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
@@ -31,6 +31,9 @@ stack: programs
 
 dashboards: $(VENV)/.installed-test
 	"$(BIN)/python" -m grafana
+
+kernels: $(VENV)/.installed
+	"$(BIN)/python" -c "from ogive.streams.warming import warm_up; warm_up()"
 
 programs: $(VENV)/.installed
 	"$(BIN)/python" -m deploy.programs

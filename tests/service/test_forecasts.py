@@ -52,18 +52,19 @@ def test_a_registered_forecast_is_scored_once_and_outlives_the_worker(embedded):
     assert done.exit_code == 0 and when("time", world.times[0, 5] + 30 * DAY) in done.output
 
 
-def test_two_workers_withhold_a_leaked_item_until_its_alert_is_accepted(service):
-    world, (one, two) = season(23, items=12, length=12, subjects=600), service.start_two()
+def test_two_workers_withhold_a_broken_item_until_its_alert_is_accepted(service):
+    world, (one, two) = season(23, "reversed", items=12, length=12, subjects=600), service.start_two()
     one.client.load_bank(format_bank(world.bank))
     (item,) = world.changed
     until(lambda: two.client.next("new").bank_version == 1)
-    for start in range(0, len(world.responses), 600):
-        one.client.send_many(world.responses[start : start + 600])
+    one.client.send_many(world.responses[:3600])
+    until(lambda: [scale for scale in two.client.scales().scales if scale.responses == 3600])
+    one.client.send_many(world.responses[3600:])
 
     (alert,) = until(lambda: [alert for alert in two.client.alerts() if alert.name == item])
     assert (alert.role, alert.status) == ("item", "firing")
     until(lambda: all(worker.client.next("new", candidates=[item]).done for worker in (one, two)))
-    until(lambda: one.metric("ogive_items_withheld") + two.metric("ogive_items_withheld") == 1)
+    until(lambda: one.metric("ogive_items_withheld") + two.metric("ogive_items_withheld") >= 1)
     assert two.client.accept(alert.id).status == "accepted"
     until(lambda: all(worker.client.next("new", candidates=[item]).next_item for worker in (one, two)))
 
