@@ -10,6 +10,7 @@ from ..models.dynamics.detector import DOWN, SHIFTS, UP, change_in
 from ..models.dynamics.item_change import (
     ALERTED,
     CLEARED,
+    HANDICAP,
     LEAN_VARIANCE,
     MISFIT_VARIANCE,
     SHARED_VARIANCE,
@@ -30,6 +31,7 @@ SHIFTED, RANDOM, REVERSED, MISCALIBRATED = range(4)  # causes
 MOST_WITHHELD = 0.25  # of a scale's items
 _LEAST_SHIFT, _LEAST_MISFIT = 0.6, 1.0  # logits
 _REOPENED_VARIANCE = 1.0
+_FAIR_AGE = 300  # readings, for which a fault gets its handicap back when the cause is named
 
 
 @subkernel
@@ -94,10 +96,6 @@ class Vigil:
         start, size = self._shelf.spans[["start", "size"]].item(0)
         return self._shelf.rows[start : start + size]
 
-    @property
-    def alerted(self) -> Array:
-        return np.asarray(self.watches[self.watches["state"] == ALERTED])
-
     def to_bytes(self) -> bytes:
         return self._crowd.tobytes() + self.watches.tobytes() if len(self.watches) else b""
 
@@ -154,7 +152,7 @@ class Vigil:
             direction = DOWN if 2 * odds[: SHIFTS // 2].sum() > odds.sum() else UP
             size, sd, age, total = change_in(odds, watch["shifts"]["ages"], direction)
             cause, before = SHIFTED, float(offset["mean"])
-            if watch["faults"].max() > total:
+            if watch["faults"].max() > total * HANDICAP ** min(float(watch["fault_age"]), _FAIR_AGE):
                 cause, age = RANDOM + int(watch["faults"].argmax()), float(watch["fault_age"]) + 1
             offset["mean"], offset["variance"] = before + size, offset["variance"] + sd**2
         if cause == SHIFTED and abs(size) < _LEAST_SHIFT and abs(offset["mean"]) < 1.5 * _LEAST_SHIFT:

@@ -14,10 +14,12 @@ _LEAK = 1.5  # logits
 
 
 def _what_happened(cause: int, size: float, points: float) -> str:
+    # At first, a hard item that has leaked looks much like one that has broken.
+    other = " It is also much easier, so it may have leaked instead." * (size > _LEAK)
     if cause == RANDOM:
-        return "has broken: its scores no longer follow ability. Check how it is shown and graded."
+        return f"seems broken: its scores no longer follow ability. Check how it is shown and graded.{other}"
     if cause == REVERSED:
-        return "has broken: the abler subjects now get it wrong. Check its key."
+        return f"seems broken: its scores have turned round. Check its key.{other}"
     way, extent = (
         "easier" if size > 0 else "harder",
         f"by {abs(size):.2f} logits, or {abs(points):.0f} points",

@@ -17,6 +17,7 @@ SOUND, ALERTED, CLEARED = range(3)
 MISFIT_VARIANCE, LEAN_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
 _SHARED_WANDER, _SHAPE_WANDER = 1e-4, 3e-6  # variance a reading
 _FAULT_HAZARD = 0.25  # of each fault, beside that of a shift
+HANDICAP = 0.97  # a reading; a weak item, or one asked of unknown subjects, fits a fault about as well
 _SUSPECT_ODDS, _HIGHEST_ODDS = 50.0, 1e25
 _MEMORY = 200.0
 
@@ -102,7 +103,7 @@ def _weigh_faults(item: ItemWatch, chance: float, share: float) -> float:
     item.fault_age = (item.fault_age + 1.0) * before / (before + 2.0 * hazard)
     for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
         ratio = share * other / chance + (1.0 - share) * (1.0 - other) / (1.0 - chance)
-        item.faults[fault] = (item.faults[fault] + hazard) * ratio
+        item.faults[fault] = (item.faults[fault] + hazard) * ratio * HANDICAP
     return wide(item.faults[0] + item.faults[1])
 
 

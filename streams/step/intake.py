@@ -1,5 +1,7 @@
 """Takes one new response into its subject's record."""
 
+import math
+
 from ...models.adaptive.catalog import Shared
 from ...models.adaptive.rat import open_window
 from ...models.compiled import Array, subkernel, wide
@@ -59,7 +61,7 @@ _KNOWN_VARIANCE, _WATCHED_VARIANCE = 0.15, 0.1
 TYPICAL_INFORMATION = 0.2
 _SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
 _RECALIBRATION_VARIANCE = 0.5
-_WILDEST_FORM = 9.0  # a squared loading. More comes of many real changes, which must not hide the next
+_WILDEST_FORM = 9.0  # a squared loading
 _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
 
 
@@ -99,10 +101,11 @@ def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> boo
 def _weight_for_form(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
     """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
     scale, scatter, responses, swing = terms.scale, head.scatter, wide(head.sequence - head.errors), 0.0
-    scatter.form = usual(scatter.form, min(scale.form_loading.mean**2, _WILDEST_FORM), responses)
-    scatter.skill_form = usual(
-        scatter.skill_form, min(scale.skill_form_loading.mean**2, _WILDEST_FORM), responses
-    )
+    # A wild form may stand in for items still being learned. Otherwise it comes of many real changes.
+    is_learned = terms.item.key != 0 and terms.item_terms.easiness.variance > _KNOWN_VARIANCE
+    wildest = math.inf if is_learned else _WILDEST_FORM
+    scatter.form = usual(scatter.form, min(scale.form_loading.mean**2, wildest), responses)
+    scatter.skill_form = usual(scatter.skill_form, min(scale.skill_form_loading.mean**2, wildest), responses)
     if terms.has_form:
         swing = scatter.form * dynamics.form_variance * dynamics.form_responses
     if skill_elapsed > 0.0:

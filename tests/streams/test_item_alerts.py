@@ -113,3 +113,13 @@ def test_a_subject_who_knows_the_popular_items_is_flagged():
         ("s99", "contamination")
     ]
     assert abs(engine.subject("s99").theta) < 0.6
+
+
+def test_the_first_item_of_a_fixed_test_is_not_taken_for_broken():
+    random = np.random.default_rng(28)
+    bank, engine = bank_of(20, random), Engine(selects=False)
+    right = random.random((8000, 20)) < expit(bank.a * (random.normal(size=(8000, 1)) - bank.b))
+    engine.respond_many(
+        Response(f"s{who}", int(r), bank.items[item]) for (who, item), r in np.ndenumerate(right)
+    )
+    assert engine.alerts == []
