@@ -49,7 +49,12 @@ def add_faults(order):
 
 
 def poison_trajectories():
+    from ogive.models.dynamics import kalman
     from ogive.streams.service import smoother
+
+    # It is tested equal, and saves each of a hundred workers the import of torch. Other tests start theirs
+    # without this file.
+    sys.modules["ogive.models.dynamics.gp"] = kalman
 
     def poisoned(histories, dynamics, posteriors=smoother.posteriors):
         if any(666 in history.sites["position"] for history in histories):
