@@ -5,8 +5,8 @@ from contextlib import closing
 from itertools import islice
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.admin import NewTopic
 
+from deploy.services import create_topics
 from tests.service.harness import PATIENCE, until
 
 MAPPING = {
@@ -22,7 +22,7 @@ class Platform:
     """Writes to its topic in turn, with no keys."""
 
     def __init__(self, service):
-        self.topic, self.sent = f"{service.name}.platform", 0
+        self.topic, self.sent, self._hosts = f"{service.name}.platform", 0, service.hosts
         hosts = {"bootstrap_servers": service.hosts}
         self.admin = service.enter_context(closing(KafkaAdminClient(**hosts)))
         self.reader = service.enter_context(closing(KafkaConsumer(**hosts)))
@@ -30,7 +30,8 @@ class Platform:
         self.places = [TopicPartition(self.topic, number) for number in range(PARTITIONS)]
 
     def create(self):
-        self.admin.create_topics([NewTopic(self.topic, PARTITIONS, 1)])
+        # The records are stamped long ago, so under the usual retention the broker's next sweep drops them.
+        create_topics(self._hosts, {self.topic: PARTITIONS}, {"retention.ms": "-1"})
 
     def send(self, records):
         acknowledgements = []
