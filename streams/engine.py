@@ -14,7 +14,7 @@ from ..models.dynamics.trajectory import History, posteriors
 from ..state import dynamics, refit
 from ..state.banking import as_bank, load_bank
 from ..state.format import key_of
-from ..state.packing import ITEMS, RESULTS
+from ..state.packing import ITEMS
 from ..state.panel import Panel
 from ..state.scale import Scale
 from ..state.subjects import Subjects, names_of
@@ -25,7 +25,7 @@ from .coupled.views import joint_posterior, judges_in, leaderboard_of, tutors_in
 from .events import Response, check_response, check_responses
 from .explanatory import with_priors
 from .files import read_bank
-from .forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
+from .forecasts import forecast_of, plan_of, positions_of, score_curve
 from .given_banks import checked_bank
 from .item_alerts import item_verdicts
 from .outputs import (
@@ -40,6 +40,7 @@ from .outputs import (
     Trajectory,
     TutorSummary,
 )
+from .prospects import prospect_of
 from .review.watches import take_acceptance
 from .settings import Settings, load_settings
 from .sheet import by_scale
@@ -281,10 +282,9 @@ class Engine:
         state = self._with_outlook(scale)
         if (key := (scale, state.responses, state.bank_version)) not in self._curves:
             self._curves = {key: score_curve(state)}
-        if joint := joint_posterior(panel := self._solved(scale), subject):
-            return future_of(history_behind(joint, panel.axis), state), self._curves[key]
-        future = future_of(history_of(self.subjects, slot := self._slot(scale, subject), state), state)
-        return future, own_curve(self._curves[key], future, self.subjects.rows(slot, RESULTS))
+        panel = self._solved(scale)
+        past = joint_posterior(panel, subject) or (self.subjects, self._slot(scale, subject))
+        return prospect_of(past, panel.axis, state, self._curves[key])
 
     def _follow_items(self, scale: str) -> None:
         for verdict in item_verdicts(

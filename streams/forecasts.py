@@ -8,7 +8,7 @@ import numpy as np
 
 from ..models.compiled import Array, kernel
 from ..models.dynamics.forecast import COVERAGE, Future
-from ..models.dynamics.prior import AXES, DAY, STEP, TIME
+from ..models.dynamics.prior import AXES, DAY, TIME
 from ..models.dynamics.sites import Site
 from ..models.dynamics.trajectory import History, Posterior
 from ..models.items import ONE_OFF, Noise, expected_share
@@ -20,8 +20,8 @@ from .outputs import Forecast, ForecastPoint, Goal, Places, Plan, Sitting, each_
 
 MAX_POSITIONS = 1000
 _TAILS = (1 - COVERAGE) / 2, (1 + COVERAGE) / 2
-_ABILITIES = np.linspace(-10, 10, 101)
-_ITEMS_AVERAGED, _FEWEST_RESULTS = 1000, 30
+ABILITIES = np.linspace(-10, 10, 101)
+_ITEMS_AVERAGED = 1000
 _NODES, _WEIGHTS = np.polynomial.hermite_e.hermegauss(15)
 _SECONDS = {"s": 1.0, "min": 60.0, "h": 3600.0, "d": DAY, "w": 7 * DAY, "y": 365.25 * DAY}
 _DURATION = re.compile(rf"\s*(\d+\.?\d*(?:e\d+)?)\s*({'|'.join(_SECONDS)})?\s*")
@@ -88,29 +88,16 @@ def _add_shares(shares: Array, items: Array, noise: Noise, logits: Array, varian
 
 
 def score_curve(scale: Scale) -> Array:
-    """The expected share at each of `_ABILITIES`: over the bank, or else the items as they are asked."""
+    """The expected share at each of `ABILITIES`: over the bank, or else the items as they are asked."""
     fixed, terms, fitted = scale.fixed[: len(scale.items)], scale.items.terms, scale.fitted[0]
     counts = np.cumsum(fixed["listed"] if fixed["listed"].any() else terms["responses"][: len(fixed)])
     rows = np.searchsorted(counts, (np.arange(_ITEMS_AVERAGED) + 0.5) / _ITEMS_AVERAGED * counts[-1])
-    shares, supplied = np.zeros(len(_ABILITIES)), fixed["supplied"][rows]
-    logits = terms["slope"]["mean"][rows, None] * (_ABILITIES + scale.pooled_easiness(rows)[:, None])
+    shares, supplied = np.zeros(len(ABILITIES)), fixed["supplied"][rows]
+    logits = terms["slope"]["mean"][rows, None] * (ABILITIES + scale.pooled_easiness(rows)[:, None])
     logits += (terms["easiness"]["mean"][rows] + fixed["shift"][rows])[:, None]
     offsets = fitted["dynamics"]["item_offset_variance"] * (~supplied & (rows != ONE_OFF))
     _add_shares(shares, fixed[rows], fitted["noise"], logits, terms["easiness"]["variance"][rows] + offsets)
     return np.maximum.accumulate(shares / len(rows))
-
-
-def own_curve(curve: Array, future: Future, results: Array) -> Array:
-    """A model that is run again and again on its own benchmark starts from its latest score there."""
-    results = results[results["samples"] > 0]
-    if len(results):
-        is_same_step = (results["step"] == future.now) | (future.axis != STEP)
-        results = results[is_same_step & (results["version"] == results["version"][-1])]
-    if len(results) < _FEWEST_RESULTS:
-        return curve
-    at_score = np.interp(np.average(results["score"], weights=results["samples"]), curve, _ABILITIES)
-    shift = float(at_score - future.at(np.array([future.now])).mean[0])
-    return np.asarray(np.interp(_ABILITIES + shift, _ABILITIES, curve))
 
 
 def forecast_of(
@@ -129,8 +116,8 @@ def forecast_of(
     spread = future.at(places)
     low, high = map(spread.quantile, _TAILS)
     abilities = spread.mean + spread.sd * _NODES[:, None]
-    expected = np.average(np.interp(abilities, _ABILITIES, curve), axis=0, weights=_WEIGHTS)
-    scores = expected, *np.interp([low, high], _ABILITIES, curve)
+    expected = np.average(np.interp(abilities, ABILITIES, curve), axis=0, weights=_WEIGHTS)
+    scores = expected, *np.interp([low, high], ABILITIES, curve)
     if lower_is_better:
         scores = 1 - scores[0], 1 - scores[2], 1 - scores[1]
     columns = np.round([spread.mean, spread.sd, low, high, *scores], 4).tolist()
@@ -147,12 +134,12 @@ def _goal(
         share = 1 - score if is_turned else score
         if ability is not None or not curve[0] < share < curve[-1]:
             raise ValueError("`goal_score` must be a share that the items allow, and cannot go with `goal`")
-        ability = float(np.interp(share, curve, _ABILITIES))
+        ability = float(np.interp(share, curve, ABILITIES))
     if ability is None:
         return None
     if not math.isfinite(ability):
         raise ValueError("`goal` must be a number")
-    share, arrivals = float(np.interp(ability, _ABILITIES, curve)), future.arrivals(ability, horizon)
+    share, arrivals = float(np.interp(ability, ABILITIES, curve)), future.arrivals(ability, horizon)
     times = np.quantile(arrivals, (0.5, *_TAILS), method="lower").tolist()
     return Goal(
         round(ability, 4),
@@ -169,7 +156,7 @@ def plan_of(future: Future, curve: Array, budget: int, until: float) -> Plan:
         raise ValueError("a plan needs some way to look ahead")
     positions = np.linspace(future.now, until, 41)
     ability = float(future.at(positions[:1]).mean[0])
-    share, rise = (np.interp(ability, _ABILITIES, each) for each in (curve, np.gradient(curve, _ABILITIES)))
+    share, rise = (np.interp(ability, ABILITIES, each) for each in (curve, np.gradient(curve, ABILITIES)))
     information = max(float(rise**2 / (share * (1 - share) + 1e-9)), 1e-3)
     prior = Prior(positions - future.now, future.covariance(positions))
     advice = recommend(prior, budget, information, form_variance=future.nugget)

@@ -11,7 +11,6 @@ from itertools import permutations
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ..compiled import Array
 
@@ -96,21 +95,6 @@ def recommend(
             simple["now and at the end" if count == 2 else f"{count} even sittings"] = _even(count, last)
     alternatives = {name: judge.schedule(at, _shared(budget, len(at))) for name, at in simple.items()}
     return Advice(best, alternatives, math.sqrt(judge.unmeasured))
-
-
-def expected_error(
-    prior: Prior,
-    times: ArrayLike,
-    items: ArrayLike,
-    information: float,
-    *,
-    goal: Goal = "trajectory",
-    form_variance: float = 0.0,
-) -> float:
-    """The error that a given schedule leaves. Each time stands for the nearest of the prior's."""
-    at = np.abs(np.subtract.outer(times, prior.times)).argmin(axis=1)
-    judge = _Judge(prior, information, goal, form_variance)
-    return judge.schedule(at, np.broadcast_to(items, at.shape)).error
 
 
 class _Judge:

@@ -13,21 +13,21 @@ from prometheus_client.registry import Collector
 
 from ...models.compiled import Array
 from ...models.dynamics.forecast import Future
-from ...state.packing import PROMISES, RESULTS
+from ...state.packing import PROMISES
 from ...state.scale import Scale
 from ..coupled.views import joint_posterior
-from ..forecasts import forecast_of, future_of, history_behind, own_curve, plan_of, positions_of, score_curve
+from ..forecasts import forecast_of, future_of, plan_of, positions_of, score_curve
 from ..outputs import Forecast, ForecastRecord, Plan, RegisteredForecast
 from ..promises import record_of, view_of
+from ..prospects import prospect_of
 from ..views import history_of
 from .http import json_reply, route
 from .messages import Command
 from .metrics import counter, gauge
+from .pacing import viewed
 from .queries import Queries
-from .routes import OfScale, OfSubject
+from .routes import SUBJECT_PATH, OfScale, OfSubject
 from .worker import Worker
-
-_SUBJECT = "/v1/scales/{scale}/subjects/{subject}"
 
 
 class ForecastQuery(OfSubject):
@@ -57,7 +57,7 @@ class ForecastRoutes:
         self._curves = WeakKeyDictionary[Scale, Array]()
         worker.metrics.registry.register(_RecordMetrics(worker))
 
-    @route("GET", f"{_SUBJECT}/forecast", query=ForecastQuery, result=Forecast)
+    @route("GET", f"{SUBJECT_PATH}/forecast", query=ForecastQuery, result=Forecast)
     async def forecast(self, _: web.Request, query: ForecastQuery) -> web.Response:
         """Ability and expected score ahead, with 90% intervals, and when a goal will be reached."""
         future, curve = await self._future(query)
@@ -74,7 +74,7 @@ class ForecastRoutes:
         )
         return json_reply(found)
 
-    @route("GET", f"{_SUBJECT}/plan", query=PlanQuery, result=Plan)
+    @route("GET", f"{SUBJECT_PATH}/plan", query=PlanQuery, result=Plan)
     async def plan(self, _: web.Request, query: PlanQuery) -> web.Response:
         """When to ask a budget of items, so that the trajectory up to a time is best known."""
         future, curve = await self._future(query)
@@ -82,19 +82,21 @@ class ForecastRoutes:
             await asyncio.to_thread(plan_of, future, curve, query.budget, query.position(future))
         )
 
-    @route("POST", f"{_SUBJECT}/forecasts", query=OneTimeQuery, result=RegisteredForecast, right="send")
+    @route("POST", f"{SUBJECT_PATH}/forecasts", query=OneTimeQuery, result=RegisteredForecast, right="send")
     async def register(self, _: web.Request, query: OneTimeQuery) -> web.Response:
         """Writes a forecast down, to be scored when its time comes."""
         if await self._queries.is_contender(query.scale, query.subject):
             raise ValueError("forecasts of subjects that are judged or paired cannot be registered")
-        future, _curve = await self._future(query)
+        record = await self._queries.load_history(query.scale, query.subject, [])
+        scale = (await self._queries.instrument(query.scale)).scale
+        future = future_of(await viewed(history_of, *record, scale), scale)
         command = Command("promise", query.scale, query.subject, due=query.position(future))
         (answer,) = await self._worker.exchange.ask(
             [(query.subject, msgspec.json.encode(command))], is_command=True
         )
         return json_reply(msgspec.Raw(answer.body), answer.status)
 
-    @route("GET", f"{_SUBJECT}/forecasts", query=OfSubject, result=list[RegisteredForecast])
+    @route("GET", f"{SUBJECT_PATH}/forecasts", query=OfSubject, result=list[RegisteredForecast])
     async def registered(self, _: web.Request, query: OfSubject) -> web.Response:
         """A subject's registered forecasts, and how those that are due have fared."""
         subjects, slot = await self._queries.load_history(query.scale, query.subject, [PROMISES])
@@ -109,13 +111,10 @@ class ForecastRoutes:
         scale = (await self._queries.instrument(query.scale)).scale
         if scale not in self._curves:  # a scale is read anew after each merge
             self._curves[scale] = await asyncio.to_thread(score_curve, scale)
-        if scale.panel.is_joint:
-            panel = await self._queries.panel(query.scale)
-            if joint := joint_posterior(panel, query.subject):
-                return future_of(history_behind(joint, panel.axis), scale), self._curves[scale]
-        subjects, slot = await self._queries.load_history(query.scale, query.subject, [])
-        future = future_of(history_of(subjects, slot, scale), scale)
-        return future, own_curve(self._curves[scale], future, subjects.rows(slot, RESULTS))
+        panel = await self._queries.panel(query.scale) if scale.panel.is_joint else scale.panel
+        joint = joint_posterior(panel, query.subject)
+        past = joint or await self._queries.load_history(query.scale, query.subject, [])
+        return prospect_of(past, panel.axis, scale, self._curves[scale])
 
 
 class _RecordMetrics(Collector):
@@ -123,10 +122,9 @@ class _RecordMetrics(Collector):
         self._metrics = worker.metrics
 
     def collect(self) -> Iterator[Metric]:
-        scales: dict[tuple[str, ...], Scale] = {
-            (name,): scale for name, scale in self._metrics.owned_scales().items()
+        records: dict[tuple[str, ...], ForecastRecord] = {
+            (name,): record_of(scale) for name, scale in self._metrics.owned_scales().items()
         }
-        records = {label: record_of(scale) for label, scale in scales.items()}
         for field, about in (
             ("registered", "Forecasts written down."),
             ("scored", "Forecasts whose time has come."),
@@ -136,5 +134,3 @@ class _RecordMetrics(Collector):
             yield counter(f"forecasts_{field}", about, ["scale"], counts)
         scores = {label: each.log_score for label, each in records.items() if each.log_score is not None}
         yield gauge("forecast_log_score", "The mean log density of scored forecasts.", ["scale"], scores)
-        withheld = {label: int(scale.fixed["withheld"].sum()) for label, scale in scales.items()}
-        yield gauge("items_withheld", "Items that are not served, since they changed.", ["scale"], withheld)

@@ -117,6 +117,8 @@ class Metrics(Collector):
         yield from _parties({name: scale.panel for name, scale in scales.items()})
         scored: Series = {(name,): scale.responses for name, scale in scales.items()}
         yield gauge("scored_responses", "Responses with a score, since the scale began.", ["scale"], scored)
+        withheld: Series = {(name,): int(scale.fixed["withheld"].sum()) for name, scale in scales.items()}
+        yield gauge("items_withheld", "Items that are not served, since they changed.", ["scale"], withheld)
         solved: Series = {
             (name,): self.solved(each.panel) for name, each in scales.items() if each.panel.is_used
         }

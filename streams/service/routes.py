@@ -36,7 +36,7 @@ from .stored_alerts import Heading, alerts_as_json
 from .submit import submit
 from .worker import Worker
 
-_SUBJECT = "/v1/scales/{scale}/subjects/{subject}"
+SUBJECT_PATH = "/v1/scales/{scale}/subjects/{subject}"
 _split = msgspec.json.Decoder(list[Raw]).decode
 
 
@@ -98,19 +98,19 @@ class Routes:
         decisions = await submit(self._worker, request, raws, is_array=is_array)
         return json_reply(Raw(b"[%b]" % b",".join(decisions) if is_array else decisions[0]))
 
-    @route("GET", f"{_SUBJECT}/next", query=NextQuery, result=Decision)
+    @route("GET", f"{SUBJECT_PATH}/next", query=NextQuery, result=Decision)
     async def next(self, _: web.Request, query: NextQuery) -> web.Response:
         """The current decision; for a new subject or a new session, the first item."""
         return json_reply(
             await self._queries.next(query.scale, query.subject, query.session, query.candidates)
         )
 
-    @route("GET", _SUBJECT, query=OfSubject, result=SubjectSummary)
+    @route("GET", SUBJECT_PATH, query=OfSubject, result=SubjectSummary)
     async def subject(self, _: web.Request, query: OfSubject) -> web.Response:
         """A subject's count of responses, its ability and its skills."""
         return json_reply(await self._queries.subject(query.scale, query.subject))
 
-    @route("DELETE", _SUBJECT, query=OfSubject, status=204, right="administer")
+    @route("DELETE", SUBJECT_PATH, query=OfSubject, status=204, right="administer")
     async def erase(self, _: web.Request, query: OfSubject) -> web.Response:
         """Erases a subject's record, trajectory and alerts."""
         scale, subject = query.scale, query.subject
@@ -124,12 +124,12 @@ class Routes:
         await self._worker.store.scrub()
         return reply
 
-    @route("GET", f"{_SUBJECT}/trajectory", query=TrajectoryQuery, result=Trajectory)
+    @route("GET", f"{SUBJECT_PATH}/trajectory", query=TrajectoryQuery, result=Trajectory)
     async def trajectory(self, _: web.Request, query: TrajectoryQuery) -> web.Response:
         """The posterior of ability over time, with a forecast at each `forecast` position on its axis."""
         return json_reply(await self._queries.trajectory(query.scale, query.subject, query.forecast))
 
-    @route("GET", f"{_SUBJECT}/results", query=ResultsQuery, result=list[ItemResult])
+    @route("GET", f"{SUBJECT_PATH}/results", query=ResultsQuery, result=list[ItemResult])
     async def results(self, _: web.Request, query: ResultsQuery) -> web.Response:
         """How one version, or else the checkpoint at that step, did on each item."""
         return json_reply(await self._queries.results(query.scale, query.subject, query.version))

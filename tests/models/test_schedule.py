@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from ogive.models.learning.schedule import Prior, expected_error, recommend
+from ogive.models.learning.schedule import Prior, recommend
 
 WALK = Prior.walk(60, variance=1, wander=0.01, rate_variance=1e-4)
 
@@ -58,8 +58,8 @@ def test_the_final_ability_is_measured_at_the_end_unless_days_differ():
 
 
 def test_six_sittings_follow_a_walk_better_than_three():
-    three, six = (expected_error(WALK, np.linspace(0, 60, count), 90 // count, 0.2) for count in (3, 6))
-    assert six < three
+    simple = recommend(WALK, 90, 0.2).alternatives
+    assert simple["6 even sittings"].error < simple["3 even sittings"].error
 
 
 @pytest.mark.parametrize(
