@@ -1,16 +1,14 @@
 """How kernels are compiled, and how the records that they work on are declared."""
 
-import re
-import zlib
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
 from numba import njit, typeof
 from numba.extending import register_jitable
 from numpy.typing import NDArray
+
+from .kernel_cache import KernelCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -90,24 +88,6 @@ def with_fixed_types(compiled: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    # Numba's cache misses edits to a callee or a constant in another file. It files by the qualified name.
-    function.__qualname__ += f"_{_checksum_with_imports(Path(function.__code__.co_filename)):08x}"
-    compiler = njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
-    return cast(Function, compiler(function))
-
-
-@cache
-def _read_module(file: Path) -> tuple[int, list[Path]]:
-    """A module's checksum, and the modules of this package that it imports."""
-    source = file.read_bytes()
-    imports = re.findall(rb"^from (\.+)([\w.]+) import", source, re.MULTILINE)
-    files = (file.parents[len(dots) - 1] / f"{name.decode().replace('.', '/')}.py" for dots, name in imports)
-    return zlib.crc32(source), [each for each in files if each.exists()]
-
-
-@cache
-def _checksum_with_imports(file: Path) -> int:
-    reached = [file]
-    for module in reached:
-        reached += [each for each in dict.fromkeys(_read_module(module)[1]) if each not in reached]
-    return zlib.crc32(repr([_read_module(module)[0] for module in reached]).encode())
+    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
+    compiled._cache = KernelCache(function)
+    return cast(Function, compiled)
