@@ -4,27 +4,21 @@ No user's text enters a figure. Names stand beside it in the page, where they ar
 browser has fonts for every script.
 """
 
-import io
-import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Any, NamedTuple, cast
+from functools import partial
+from typing import Any, NamedTuple
 
-import matplotlib
 import numpy as np
 import polars as pl
 from markupsafe import Markup
-from matplotlib.axes import Axes
-from matplotlib.backends.backend_svg import FigureCanvasSVG
-from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
-from matplotlib.figure import Figure
-from matplotlib.ticker import EngFormatter, MaxNLocator
 from numpy.typing import NDArray
 
 from ...models.dynamics.prior import DAY
 from ...models.likelihood import Z95
 from ..outputs import Alert
+from .drawing import DIAMOND, DOT, DOWN, UP, Drawing, Limits, around
+from .ticks import count_ticks, time_ticks, value_ticks
 
 Floats = NDArray[np.float64]
 
@@ -46,26 +40,7 @@ OTHERS_COLOURS = (
     "#4d7c2a",
 )
 
-_ALERT_MARKERS = {"regression": "v", "improvement": "^", "drift": "D"}
-_STYLE: dict[Any, Any] = {
-    "svg.fonttype": "none",
-    "svg.hashsalt": "ogive",
-    "font.size": 9,
-    "text.color": MUTED,
-    "axes.edgecolor": GRID,
-    "axes.labelcolor": MUTED,
-    "axes.spines.left": False,
-    "axes.spines.right": False,
-    "axes.spines.top": False,
-    "axes.axisbelow": True,
-    "axes.grid": True,
-    "axes.grid.axis": "y",
-    "grid.color": GRID,
-    "xtick.color": GRID,
-    "xtick.labelcolor": MUTED,
-    "ytick.labelcolor": MUTED,
-    "ytick.left": False,
-}
+_ALERT_MARKERS = {"regression": DOWN, "improvement": UP, "drift": DIAMOND}
 
 
 class Mark(NamedTuple):
@@ -82,6 +57,11 @@ class Curve(NamedTuple):
     sd: Floats | None
     colour: str
     marks: Sequence[Mark]
+
+    @property
+    def bounds(self) -> Floats:
+        """The lower and the upper edge of the 95% band."""
+        return self.mean + np.array([[-Z95], [Z95]]) * (0.0 if self.sd is None else self.sd)
 
 
 def place(alert: Alert, axis: str) -> Mark | None:
@@ -107,37 +87,14 @@ def with_bars(rows: pl.DataFrame) -> pl.DataFrame:
     return rows.with_columns(shares.name.suffix("_at"))
 
 
-@contextmanager
-def axes(width: float, height: float) -> Iterator[Axes]:
-    """Axes in the house style, sized in inches. Call `inline` before the block ends."""
-    with matplotlib.rc_context():
-        matplotlib.rcdefaults()
-        matplotlib.rcParams.update(_STYLE)
-        # Margins are fixed, because a layout engine would double the time of a small figure.
-        left, bottom, right, top = 0.45, 0.45, 0.2, 0.1
-        box = left / width, bottom / height, 1 - (left + right) / width, 1 - (bottom + top) / height
-        yield Figure(figsize=(width, height), frameon=False).add_axes(box)
-
-
-def inline(plot: Axes) -> Markup:
-    figure = cast(Figure, plot.figure)
-    metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
-    FigureCanvasSVG(figure).print_svg(text := io.StringIO(), metadata=metadata)  # type: ignore[no-untyped-call]
-    svg = text.getvalue()
-    # page.css has the one rule of this style sheet, which a strict content security policy would refuse.
-    return Markup(re.sub(r"<style.*?</style>", "", svg[svg.index("<svg") :], count=1, flags=re.DOTALL))
-
-
 def distribution_plot(abilities: Floats) -> Markup:
-    with axes(10.6, 2.1) as plot:
-        counts, edges = np.histogram(abilities, bins=min(60, max(10, round(2 * len(abilities) ** 0.4))))
-        plot.stairs(counts, edges, fill=True, color=BLUE, alpha=0.75, linewidth=0)
-        plot.vlines(edges[1:-1], 0, np.minimum(counts[:-1], counts[1:]), color="white", linewidth=0.8)
-        plot.axvline(float(np.median(abilities)), color=INK, linewidth=1, linestyle=(0, (3, 2)))
-        plot.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-        plot.yaxis.set_major_formatter(EngFormatter(sep=""))
-        plot.set_xlabel("latest ability (logits)")
-        return inline(plot)
+    counts, edges = np.histogram(abilities, bins=min(60, max(10, round(2 * len(abilities) ** 0.4))))
+    drawing = Drawing((10.6, 2.1), around(edges), (0, 1.05 * counts.max()))
+    gap = (edges[-1] - edges[0]) / 1600
+    for count, start, end in zip(counts, edges, edges[1:], strict=False):
+        drawing.band([start + gap, end - gap], 0, count, BLUE, 0.75)
+    drawing.line(np.median(abilities), drawing.y, INK, dashes="3 2")
+    return drawing.svg(partial(value_ticks, most=12), count_ticks, "latest ability (logits)")
 
 
 def trajectory_plot(
@@ -147,7 +104,7 @@ def trajectory_plot(
     *,
     axis: str,
     marks: Sequence[Mark] = (),
-    limits: tuple[float, float] | None = None,
+    limits: Limits | None = None,
     forecast: Floats | None = None,
     size: tuple[float, float] = (3.5, 2.1),
 ) -> Markup:
@@ -155,23 +112,20 @@ def trajectory_plot(
 
     The rows of `forecast` are a further time, mean and sd, which are drawn dashed.
     """
-    unit = _unit_of(axis)
-    with axes(*size) as plot:
-        _draw(plot, Curve(time, mean, sd, BLUE, marks), unit)
-        if forecast is not None:
-            ahead, centre, reach = forecast[0] / unit, forecast[1], Z95 * forecast[2]
-            plot.fill_between(ahead, centre - reach, centre + reach, color=BLUE, alpha=0.07, linewidth=0)
-            plot.plot(ahead, centre, color=BLUE, linewidth=1.4, linestyle=(0, (4, 3)))
-        for kind, at, since in marks:
-            colour = ALERT_COLOURS[kind]
-            if since is not None:
-                plot.axvspan(since / unit, at / unit, color=colour, alpha=0.09, linewidth=0)
-            marker = _ALERT_MARKERS[kind]
-            plot.axvline(at / unit, color=colour, linewidth=1, marker=marker, markevery=[1], clip_on=False)
-        if limits:
-            plot.set_ylim(*limits)
-        _label_axes(plot, axis)
-        return inline(plot)
+    past = Curve(time, mean, sd, BLUE, marks)
+    ahead = [] if forecast is None else [Curve(forecast[0], forecast[1], forecast[2], BLUE, ())]
+    drawing = Drawing(size, _span_of([past, *ahead], axis), limits or _range_of([past, *ahead]))
+    _draw(drawing, past)
+    for curve in ahead:
+        drawing.band(curve.time, *curve.bounds, BLUE, 0.07)
+        drawing.line(curve.time, curve.mean, BLUE, 1.4, dashes="5.6 4.2")
+    for kind, at, since in marks:
+        colour = ALERT_COLOURS[kind]
+        if since is not None:
+            drawing.band([since, at], *drawing.y, colour, 0.09)
+        drawing.line(at, drawing.y, colour)
+        drawing.marks(at, drawing.y[1], _ALERT_MARKERS[kind], colour)
+    return _along(drawing, axis)
 
 
 def curves_plot(
@@ -186,40 +140,40 @@ def curves_plot(
 
     The frame covers the times in `span`, and at least `least_range`, lest noise look like a change.
     """
-    unit = _unit_of(axis)
-    with axes(*size) as plot:
-        for curve in curves:
-            _draw(plot, curve, unit)
-            for kind, at, since in curve.marks:
-                x = np.array([at if since is None else since, at]) / unit
-                y = float(np.interp(at, curve.time, curve.mean))
-                plot.plot(x, [y, y], color=ALERT_COLOURS[kind], linewidth=1, linestyle=":")
-                style: dict[str, Any] = {"markersize": 8, "markeredgecolor": "white", "zorder": 3}
-                plot.plot(x[1], y, _ALERT_MARKERS[kind], color=ALERT_COLOURS[kind], **style)
-        plot.update_datalim([(at / unit, curves[0].mean[0]) for at in span])
-        plot.autoscale_view()
-        low, high = plot.get_ylim()
-        spare = max(least_range - (high - low), 0) / 2
-        plot.set_ylim(low - spare, high + spare)
-        _label_axes(plot, axis)
-        return inline(plot)
+    drawing = Drawing(size, _span_of(curves, axis, *span), _range_of(curves, least_range))
+    for curve in curves:
+        _draw(drawing, curve)
+    for curve in curves:
+        for kind, at, since in curve.marks:
+            level = np.interp(at, curve.time, curve.mean)
+            drawing.line([at if since is None else since, at], level, ALERT_COLOURS[kind], dashes="1 1.7")
+            drawing.marks(at, level, _ALERT_MARKERS[kind], ALERT_COLOURS[kind], edge="white")
+    return _along(drawing, axis)
 
 
-def _unit_of(axis: str) -> float:
-    """Matplotlib counts time in days from 1970."""
-    return DAY if axis == "time" else 1.0
+def _span_of(curves: Sequence[Curve], axis: str, *others: float) -> Limits:
+    marked = [at for curve in curves for _, *places in curve.marks for at in places if at is not None]
+    times = np.concatenate([*(curve.time for curve in curves), marked, others])
+    if axis == "time":
+        return around(times, least=4.0 if np.ptp(times) else 2.2 * DAY)
+    return around(times, least=0.0 if np.ptp(times) >= 1 else 2.2)
 
 
-def _draw(plot: Axes, curve: Curve, unit: float) -> None:
-    kept, colour = _outline(curve.mean), curve.colour
-    x, mean = curve.time[kept] / unit, curve.mean[kept]
-    reach = 0 if curve.sd is None else Z95 * curve.sd[kept]
-    if x[0] == x[-1]:
-        plot.vlines(x, mean - reach, mean + reach, color=colour, alpha=0.2, linewidth=8)
-        plot.update_datalim([(x[0] - 1, mean[0]), (x[0] + 1, mean[0])])
-    plot.fill_between(x, mean - reach, mean + reach, color=colour, alpha=0.16, linewidth=0)
-    few = len(np.unique(x)) <= 12
-    plot.plot(x, mean, color=colour, linewidth=1.6, marker="o" if few else "", markersize=3.5)
+def _range_of(curves: Sequence[Curve], least: float = 0.0) -> Limits:
+    return around(*(curve.bounds for curve in curves), least=least)
+
+
+def _draw(drawing: Drawing, curve: Curve) -> None:
+    kept = _outline(curve.mean)
+    time, mean, (low, high) = curve.time[kept], curve.mean[kept], curve.bounds[:, kept]
+    if time[0] == time[-1]:  # the band of a single moment is a bar
+        bar = time[0] + np.ptp(drawing.x) * np.array([-0.02, 0.02])
+        drawing.band(bar, low.min(), high.max(), curve.colour, 0.2)
+    elif curve.sd is not None:
+        drawing.band(time, low, high, curve.colour, 0.16)
+    drawing.line(time, mean, curve.colour, 1.6)
+    if len(set(time)) <= 12:
+        drawing.marks(time, mean, DOT, curve.colour)
 
 
 def _outline(values: Floats) -> NDArray[np.intp]:
@@ -232,15 +186,14 @@ def _outline(values: Floats) -> NDArray[np.intp]:
     return np.unique([0, *extremes, len(values) - 1])
 
 
-def _label_axes(plot: Axes, axis: str) -> None:
-    plot.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
-    if axis == "time":
-        # With a narrower range of tick counts, some spans have no interval that fits.
-        locator = AutoDateLocator(minticks=3, maxticks=7)  # type: ignore[no-untyped-call]
-        plot.xaxis.set_major_locator(locator)
-        plot.xaxis.set_major_formatter(ConciseDateFormatter(locator))  # type: ignore[no-untyped-call]
-        plot.set_xlabel("time (UTC)", loc="left")  # the date stands at the right
-    else:
-        plot.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
-        plot.xaxis.set_major_formatter(EngFormatter(sep=""))
-        plot.set_xlabel("step" if axis == "step" else "response")
+def _along(drawing: Drawing, axis: str) -> Markup:
+    label = {"time": "time (UTC)", "step": "step", "order": "response"}[axis]
+    return drawing.svg(time_ticks if axis == "time" else count_ticks, value_ticks, label)
+
+
+def __getattr__(name: str) -> Any:
+    if name in ("axes", "inline"):
+        from importlib import import_module
+
+        return getattr(import_module("ogive.cli.report.charts"), name)
+    raise AttributeError(name)
