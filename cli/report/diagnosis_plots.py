@@ -11,7 +11,8 @@ from ...models.compiled import Array
 from ...models.diagnostics.dimensions import Dimensions
 from ...models.diagnostics.generalizability import Study
 from ...models.diagnostics.precision import Precision
-from ...streams.pages.plots import ALERT_COLOURS, BLUE, INK, MUTED, SUBJECT_COLOURS, axes, inline
+from ...streams.pages.plots import ALERT_COLOURS, BLUE, INK, MUTED, SUBJECT_COLOURS
+from .charts import axes, inline
 
 _RED = ALERT_COLOURS["regression"]
 _HALF, _THIRD = (5.3, 2.8), (3.5, 2.1)

@@ -10,8 +10,9 @@ from matplotlib.axes import Axes
 
 from ...models.compiled import Array
 from ...models.synthetic import Portrait
-from ...streams.pages.plots import BLUE, INK, OTHERS_COLOURS, axes, inline
+from ...streams.pages.plots import BLUE, INK, OTHERS_COLOURS
 from ...streams.simulate import Synthetic
+from .charts import axes, inline
 from .page import write_page
 
 _STATISTICS = {

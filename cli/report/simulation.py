@@ -11,8 +11,9 @@ from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
 from ...models.compiled import Array
 from ...models.study import interval
-from ...streams.pages.plots import BLUE, INK, axes, inline
+from ...streams.pages.plots import BLUE, INK
 from ...streams.simulate import Outcome, Study
+from .charts import axes, inline
 from .page import write_page
 
 
