@@ -203,8 +203,8 @@ def is_pooled(item: Item) -> bool:
 
 
 @subkernel
-def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
-    """The logit, and the subject's own part of the bracket: its level, forms and skill offsets.
+def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
+    """The logit, the subject's own part of the bracket (level, forms and skill offsets), and its practice.
 
     Each term is then moved by `by`, so a zero tilt only predicts.
     """
@@ -221,11 +221,13 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
     )
     if terms.is_exposed:
         rest = add_term(rest, terms.subject.advantage, 1.0, inner)
+    practice = 0.0
     for k in range(skill_count):
         skill, own = terms.skills[terms.skill_rows[k]], terms.own_skills[terms.own_skill_rows[k]]
         own_part = _add_own_skill(own_part, scale, own, local / skill_count, inner)
-        rest = _add_practice(rest, scale, skill, own, terms.age, 1.0 / skill_count, inner)
-        rest = add_term(rest, skill.easiness, pooled / skill_count, inner)
+        practised = _add_practice(rest, scale, skill, own, terms.age, 1.0 / skill_count, inner)
+        practice += practised.mean - rest.mean
+        rest = add_term(practised, skill.easiness, pooled / skill_count, inner)
 
     bracket = own_part.mean + rest.mean
     logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
@@ -237,7 +239,7 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian]:
         logit = add_term(logit, scale.item_forgetting, -lapse_of(terms.age - own_item.age), by)
         logit = add_term(logit, scale.item_memory, wide(own_item.offset.mean), by)
     with_offset = add_term(logit, own_item.offset, 1.0, by)
-    return (with_offset if terms.has_item_offset else logit), own_part
+    return (with_offset if terms.has_item_offset else logit), own_part, practice
 
 
 @kernel

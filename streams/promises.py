@@ -67,7 +67,7 @@ def outcome_of(history: History, scale: Scale, made: float, due: float, session_
     precision = float(sitting["precision"].sum())
     if (len(sitting) == len(later) and sitting["responses"].sum() < enough) or precision <= 0:
         return None
-    level = float((sitting["shift"] + sitting["precision"] * sitting["practice"]).sum()) / precision
+    level = float((sitting["shift"] + sitting["lift"]).sum()) / precision
     future = future_of(History(earlier, history.axis), scale)
     spread = future.at(np.array([due, sitting["position"][-1]]))
     delay = max(float(np.diff(spread.sd**2)[0]), 0.0)

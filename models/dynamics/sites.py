@@ -21,6 +21,7 @@ class Site(Record):
     jump: F32  # variance of a known break just before it: a new version, or a detected change
     practice: F32  # what practice had added to the level
     blur: F32  # variance that repeated answers could not really remove
+    lift: F32  # with `shift`, it speaks of the whole ability: the level, forms, skills and practice
 
 
 @subkernel
@@ -30,6 +31,7 @@ def _absorb(site: Site, other: Site) -> None:
     site.responses += other.responses
     site.precision += other.precision
     site.shift += other.shift
+    site.lift += other.lift
 
 
 @subkernel

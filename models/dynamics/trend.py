@@ -83,7 +83,7 @@ def stops_of(histories: list[History], unit: float, *, with_practice: bool = Tru
     stops["u"] = np.cumsum(stops["du"])
     stops["u"] -= np.repeat(stops["u"][firsts], sizes)
     stops["jump"], stops["precision"] = sites["jump"], np.maximum(sites["precision"], 0.0)
-    stops["shift"] = sites["shift"] + stops["precision"] * sites["practice"] * with_practice
+    stops["shift"] = sites["shift"] + sites["lift"] * with_practice
     return stops
 
 

@@ -39,6 +39,7 @@ class Measurement(NamedTuple):
     logit: float  # before the judge's slope
     on_level: Trial  # the response as a function of the level alone
     on_ability: Trial  # and of the level, forms and skill offsets together
+    beyond_level: float  # what forms, skill offsets and practice added to the level
 
 
 @subkernel
@@ -127,7 +128,7 @@ def update_terms(
     head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise, lens: Lens
 ) -> Measurement:
     level, slope = level_of(head), terms.item_terms.slope.mean
-    logit, own_part = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
+    logit, own_part, practice = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
     trial = trial_of(terms.item, noise, observation.points, observation.out_of, score_type)
     offset = Gaussian(slope * lens.offset.mean, slope * slope * lens.offset.variance)
     seen = Gaussian(
@@ -145,6 +146,7 @@ def update_terms(
         logit.mean + offset.mean,
         _without(trial, logit, slope, level),
         _without(trial, logit, slope, own_part),
+        own_part.mean + practice - level.mean,
     )
 
 
@@ -226,6 +228,7 @@ def leave_site(
     kept = 1.0 - prior.variance * found.curvature
     new.precision, new.shift = found.curvature / kept, (found.gradient + prior.mean * found.curvature) / kept
     new.shift += new.precision * unlearned
+    new.lift = new.precision * (measured.beyond_level - unlearned)
     new.responses, new.jump, head.jump = 1.0, head.jump, 0.0
     new.blur = blur(head.repeats, head.terms.level.variance)
     span, rows = sites.spans[slot], keyed(sites, slot).rows
