@@ -65,7 +65,7 @@ def _unit(histories: list[History]) -> float:
     return float(np.quantile(spans, 0.75)) if spans else _LEAST_UNIT[histories[0].axis]
 
 
-def _posterior(stops: Array, centre: Array, sd: Array) -> tuple[Array, Array]:
+def _posterior(stops: Array, centre: Array, sd: Array, start: Array | None = None) -> tuple[Array, Array]:
     """The mode and covariance. The sites' scores are uncorrelated, so their products give the curvature."""
     free = np.flatnonzero(sd > 1e-3)
     nudges, ridge = 1e-5 * np.eye(len(sd))[free], np.diag(sd[free] ** -2.0)
@@ -74,7 +74,7 @@ def _posterior(stops: Array, centre: Array, sd: Array) -> tuple[Array, Array]:
         (densities,), _ = follow(_laws(point), stops)
         return densities.sum() - 0.5 * (((point - centre) / sd) ** 2).sum(), densities
 
-    point, (best, densities) = centre, height(centre)
+    best, densities = height(point := centre if start is None else start)
     for _ in range(40):
         scores = (follow(_laws(point + nudges), stops)[0] - densities) / 1e-5
         curvature = scores @ scores.T + ridge
@@ -125,14 +125,17 @@ def fit_wander(histories: list[History]) -> dict[str, float]:
     fields = {"practice_wander": "wander_per_log_response"} | (
         {"wander": "wander_per_day"} if axis == TIME else {}
     )
-    stops = stops_of(histories, DAY, with_practice=False)
+    stops = stops_of(histories, DAY, of_level=True)
 
-    def fitted(sd: float) -> tuple[float, Any]:
-        free = {name: (float(usual[field]), sd) for name, field in fields.items()}
-        point, _ = _posterior(stops, *_prior(**_RANDOM_WALK | free))
+    def fitted(sd: float, **start: tuple[float, float]) -> tuple[float, Any]:
+        prior = _RANDOM_WALK | {name: (float(usual[field]), sd) for name, field in fields.items()}
+        point, _ = _posterior(stops, *_prior(**prior), _prior(**prior | start)[0])
         return _likelihood(point, stops), _laws(point)[0]
 
-    (as_usual, _), (at_best, law) = fitted(1e-6), fitted(2.5)
+    # Over histories of hours the usual wander is next to none, and the search would find no slope there.
+    visible = max(_PRIOR["wander"][0] * DAY / _unit(histories), float(usual["wander_per_day"]))
+    start = {"wander": (visible, 0.0)} if axis == TIME else {}
+    (as_usual, _), (at_best, law) = fitted(1e-6), fitted(2.5, **start)
     if at_best < as_usual + _CLEARLY_BETTER:
         return {field: float(usual[field]) for field in fields.values()}
     return {field: float(max(law[name], _STIFFEST * usual[field])) for name, field in fields.items()}

@@ -5,7 +5,7 @@ With u a subject's place on its axis and r the logarithm of its responses so far
     dθ = slope du + gain dr + noise of variance (wander du + practice_wander dr)
     d slope = -slope du / persistence + noise that keeps its variance at `slope_variance`
 
-A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each site is off
+A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each stop is off
 by a noise of variance `nugget`. Learning curves flatten, so u itself runs slower by exp(-slowing u).
 """
 
@@ -16,10 +16,11 @@ import numpy as np
 
 from ..compiled import F64, Array, Flag, Record, kernel, subkernel
 from ..likelihood import Numbers
-from .prior import EARLY_RESPONSES, STEP
+from .prior import EARLY_RESPONSES, STEP, TIME
 from .trajectory import History
 
 _WARM_UP_STEPS = 1000.0
+_LONGEST_PAUSE, _SHORT_SHARE = 3600.0, 0.005  # within a sitting: in seconds, and of the unit
 
 
 class Law(Record):
@@ -36,7 +37,7 @@ class Law(Record):
 
 
 class Stop(Record):
-    """A site, and the way to it from the one before."""
+    """A sitting or a site, and the way to it from the one before."""
 
     is_first: Flag
     u: F64  # from the subject's first site
@@ -69,21 +70,31 @@ def experience_of(axis: int, responses: Array) -> Array:
     return np.asarray(np.log(responses + EARLY_RESPONSES) * (axis != STEP))
 
 
-def stops_of(histories: list[History], unit: float, *, with_practice: bool = True) -> Array:
-    """The sites of subjects on one axis, end to end, as evidence on ability, or else on the level alone."""
+def stops_of(histories: list[History], unit: float, *, of_level: bool = False) -> Array:
+    """The sites of subjects on one axis, end to end, as evidence on ability, or else on the level alone.
+
+    A good or bad day holds for a whole sitting, so a sitting that is short against the unit is one stop.
+    """
     axis, sizes = histories[0].axis, np.array([len(history.sites) for history in histories])
     sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
-    firsts, counts = np.cumsum(sizes) - sizes, sites["responses"].astype(np.float64)
-    before = np.cumsum(counts) - counts
-    experience = experience_of(axis, before - np.repeat(before[firsts], sizes) + counts / 2)
+    is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"])
+    is_first[np.cumsum(sizes) - sizes] = True
+    pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME and not of_level else -np.inf
+    opens = np.flatnonzero(is_first | (sites["jump"] > 0) | (np.diff(places, prepend=0.0) > pause))
+    places = places[np.append(opens[1:], len(sites)) - 1] / unit
+    counts, precision, shift, lift = (
+        np.add.reduceat(sites[name], opens, dtype=np.float64)
+        for name in ("responses", "precision", "shift", "lift")
+    )
 
-    stops = Stop.zeros(len(sites))
-    stops["du"][1:], stops["dr"][1:] = np.diff(place_on(axis, sites["position"])) / unit, np.diff(experience)
-    stops["is_first"][firsts], stops["du"][firsts], stops["dr"][firsts] = True, 0.0, 0.0
-    stops["u"] = np.cumsum(stops["du"])
-    stops["u"] -= np.repeat(stops["u"][firsts], sizes)
-    stops["jump"], stops["precision"] = sites["jump"], np.maximum(sites["precision"], 0.0)
-    stops["shift"] = sites["shift"] + sites["lift"] * with_practice
+    stops = Stop.zeros(len(opens))
+    stops["is_first"], stops["jump"] = is_first[opens], sites["jump"][opens]
+    first = np.flatnonzero(stops["is_first"])[np.cumsum(stops["is_first"]) - 1]
+    before = np.cumsum(counts) - counts
+    experience = experience_of(axis, before - before[first] + counts / 2)
+    stops["u"] = places - places[first]
+    stops["du"][1:], stops["dr"][1:] = np.diff([places, experience]) * ~stops["is_first"][1:]
+    stops["precision"], stops["shift"] = np.maximum(precision, 0.0), shift if of_level else shift + lift
     return stops
 
 
