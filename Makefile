@@ -12,10 +12,10 @@ demo: $(VENV)/.installed
 	"$(BIN)/ogive" demo
 
 # The kernels are compiled first, or each test process would compile its own. Many tests only wait for servers,
-# so there are more processes than cores, with one thread each.
+# so there are more processes than cores, with one thread each. tests/conftest.py orders the files.
 test: $(VENV)/.installed-test
 	$(MAKE) --jobs 2 programs kernels
-	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 3 --dist loadfile $(ARGS)
+	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
 lint: $(VENV)/.installed-test

@@ -81,6 +81,18 @@ def wait_until(is_done: Callable[[], bool], problem: str) -> None:
         time.sleep(0.05)
 
 
+def wait_for_start(process: subprocess.Popen[bytes], log: Path, ready: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + START_SECONDS
+    while not ready():
+        if process.poll() is not None or time.monotonic() > deadline:
+            raise StartError(f"{log.stem} did not start. {log} ends with:\n{ending_of(log)}")
+        time.sleep(0.05)
+
+
+def ending_of(log: Path) -> str:
+    return log.read_text(errors="replace")[-3000:]
+
+
 @contextmanager
 def running(
     command: Sequence[str], log: Path, ready: Callable[[], bool], environment: Mapping[str, str] | None = None
@@ -100,12 +112,7 @@ def running(
             env=environment,
         )
     try:
-        deadline = time.monotonic() + START_SECONDS
-        while not ready():
-            if process.poll() is not None or time.monotonic() > deadline:
-                ending = log.read_text(errors="replace")[-2000:]
-                raise StartError(f"{log.stem} did not start. {log} ends with:\n{ending}")
-            time.sleep(0.05)
+        wait_for_start(process, log, ready)
         yield process
     finally:
         process.terminate()

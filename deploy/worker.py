@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from subprocess import Popen
@@ -19,21 +19,18 @@ class Served(NamedTuple):
     log: Path
 
 
+def as_variables(settings: Mapping[str, object]) -> dict[str, str]:
+    """`settings` go by their names, such as `defaults__max_items`."""
+    return {f"OGIVE_{name.upper()}": str(value) for name, value in settings.items()}
+
+
 @contextmanager
 def worker(
-    folder: Path,
-    settings: Mapping[str, object],
-    port: int | None = None,
-    command: Sequence[str] = OGIVE,
-    *,
-    waits: bool = True,
+    folder: Path, settings: Mapping[str, object], port: int | None = None, *, waits: bool = True
 ) -> Iterator[Served]:
-    """A worker, ready if it `waits`. `settings` go by their names, such as `defaults__max_items`."""
+    """A worker, ready if it `waits`."""
     port = claim_port(port)
-    log = folder / f"worker-{port}.log"
-    variables = {f"OGIVE_{name.upper()}": str(value) for name, value in {"data": folder, **settings}.items()}
-    serve = [*command, "serve", "--port", str(port)]
-    with running(
-        serve, log, lambda: not waits or answers_ok(port, "/readyz"), os.environ | variables
-    ) as process:
+    log, serve = folder / f"worker-{port}.log", [*OGIVE, "serve", "--port", str(port)]
+    variables = os.environ | as_variables({"data": folder, **settings})
+    with running(serve, log, lambda: not waits or answers_ok(port, "/readyz"), variables) as process:
         yield Served(f"http://{LOOPBACK}:{port}", process, log)

@@ -1,8 +1,12 @@
-"""One real Kafka broker and one real Redis for the whole run, installed if need be, and seeded properties."""
+"""Real servers for each test process, installed if need be, seeded properties, and the order of files."""
+
+import os
+import time
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from deploy.processes import ending_of
 from deploy.services import kafka, redis, redis_cluster
 
 pytest.register_assert_rewrite("tests.service.harness")
@@ -10,6 +14,38 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+# A test's broker does too little to repay Java's optimising compiler.
+os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -XX:TieredStopAtLevel=1"
+
+
+def pytest_collection_modifyitems(items):
+    """Spreads the files that wait for servers among those that compute, and leaves no long one for last."""
+    files = list(dict.fromkeys(item.path for item in items))
+    waiting = [file for file in files if file.parent.name in ("deploy", "service", "tests")]
+    computing = [file for file in files if file not in waiting]
+    places = {file: 0.8 * number / len(waiting) for number, file in enumerate(waiting)}
+    places |= {file: number / len(computing) for number, file in enumerate(computing)}
+    items.sort(key=lambda item: (places[item.path], item.path))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def worker_logs(tmp_path_factory):
+    """Finds the logs of the workers that this file's tests have started, the latest first."""
+    began = time.time()
+
+    def find():
+        written = {log: log.stat().st_mtime for log in tmp_path_factory.getbasetemp().glob("*/worker-*.log")}
+        return sorted((log for log in written if written[log] >= began), key=written.get, reverse=True)
+
+    return find
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item):
+    report = yield
+    if report.failed and (find := getattr(item, "funcargs", {}).get("worker_logs")):
+        report.sections += [(f"End of {log.parent.name}/{log.name}", ending_of(log)) for log in find()[:4]]
+    return report
 
 
 @pytest.fixture(scope="session")

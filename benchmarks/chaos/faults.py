@@ -14,6 +14,7 @@ import psutil
 
 from benchmarks.chaos.stack import PATIENCE, ChaosError, Stack
 from benchmarks.chaos.traffic import Senders
+from deploy.processes import ending_of
 from deploy.worker import Served
 
 
@@ -69,7 +70,7 @@ class Faults:
         with self._recovering("worker stopped"):
             victim.process.terminate()
         if victim.process.wait(PATIENCE):
-            raise ChaosError(f"a worker did not stop cleanly:\n{victim.log.read_text()[-3000:]}")
+            raise ChaosError(f"a worker did not stop cleanly:\n{ending_of(victim.log)}")
 
     def restart_kafka(self) -> None:
         with self._senders.only_from_java():

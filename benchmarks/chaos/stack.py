@@ -12,7 +12,7 @@ from confluent_kafka import Consumer, KafkaException, TopicPartition
 from redis import Redis
 
 from benchmarks.chaos.link import Link
-from deploy.processes import LOOPBACK, answers_ok, free_ports
+from deploy.processes import LOOPBACK, answers_ok, ending_of, free_ports
 from deploy.services import create_topics, redis, relayed_kafka
 from deploy.worker import Served, worker
 
@@ -80,7 +80,7 @@ class Stack(ExitStack):
         while not is_done():
             for each in self.workers:
                 if each.process.poll() is not None:
-                    raise ChaosError(f"a worker ended by itself:\n{each.log.read_text()[-3000:]}")
+                    raise ChaosError(f"a worker ended by itself:\n{ending_of(each.log)}")
             if time.monotonic() > deadline:
                 raise ChaosError(f"waited {PATIENCE} seconds for {what}; the logs are in {self.folder}")
             time.sleep(0.1)

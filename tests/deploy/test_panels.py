@@ -18,7 +18,7 @@ from tests.deploy import load
 from tests.deploy.load import EVALS, GRADED, JUDGE, LESSONS, MODEL, SCHOOL, TRAINING, WATCHED
 from tests.deploy.test_grafana import DASHBOARDS
 from tests.deploy.viewer import WINDOW, Viewer, queries_of
-from tests.service.harness import PATIENCE, Service, answers, until
+from tests.service.harness import PATIENCE, Service, answers, eventually, until
 from tests.service.test_coupled import ABILITIES, HARSHER, gauge, post, settle
 
 SENT = load.responses()
@@ -30,7 +30,7 @@ KINDS = ("regression", "improvement", "drift")
 def up(tmp_path_factory, kafka_hosts, redis_url):
     folder = tmp_path_factory.mktemp("panels")
     scales = {SCHOOL: {"watch": [*WATCHED, "never seen"]}, EVALS: {}, "private": {"watch": []}}
-    with Service(folder, kafka_hosts, redis_url, scales=json.dumps(scales), session_timeout=30) as service:
+    with Service(folder, kafka_hosts, redis_url, scales=json.dumps(scales)) as service:
         workers = service.start_two(bank=service.bank)
         targets, rules = [each.url for each in workers], {"rule_files": [str(RULES)]}
         viewer = Viewer(service.enter_context(prometheus(folder, targets, config=rules)), workers[1])
@@ -53,13 +53,6 @@ def up(tmp_path_factory, kafka_hosts, redis_url):
         for scale in GRADED, LESSONS, TRAINING:
             settle(workers, count(scale), scale)
         yield SimpleNamespace(service=service, workers=workers, client=workers[0].client, viewer=viewer)
-
-
-def eventually(found, expected):
-    deadline = time.monotonic() + PATIENCE
-    while (value := found()) != expected and time.monotonic() < deadline:
-        time.sleep(0.25)
-    assert value == expected
 
 
 def count(scale):

@@ -21,7 +21,7 @@ def assert_monitored(addresses):
     def ask(path):
         return urllib3.request("GET", f"{addresses['Prometheus']}/api/v1/{path}", timeout=60).json()["data"]
 
-    assert urllib3.request("GET", f"{addresses['Worker']}/metrics").status == 401
+    assert urllib3.request("GET", f"{addresses['Worker']}/metrics", timeout=60).status == 401
     until(lambda: [each["value"][1] for each in ask("query?query=ogive_scored_responses")["result"]] == ["3"])
     (group,) = ask("rules")["groups"]
     assert [rule["name"] for rule in group["rules"]] == [rule["alert"] for rule in ALERTS]

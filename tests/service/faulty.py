@@ -1,24 +1,42 @@
-"""`ogive` with faults that a test can set off at an exact moment.
+"""`ogive serve` with faults that a test can set off at an exact moment.
 
-Usage: python faulty.py FILE ARGUMENTS. Once FILE holds a fault such as `SIGKILL after subjects`, the next
-commit that writes to that table (with `-subjects`, that drops from it) has the worker signal itself.
+Once the file `order` holds a fault such as `SIGKILL after subjects`, the next commit that writes to that
+table (with `-subjects`, that drops from it) has the worker signal itself.
 With `HANG` for the signal, that commit never returns.
 Measuring the subject `poison` always fails, and so does the trajectory of one that has reached step 666.
+
+The tests of chaos, the client, the guides and the stack run the command as it is.
 """
 
 import asyncio
+import multiprocessing
 import os
 import signal
 import sys
-from pathlib import Path
+import threading
+from concurrent.futures import ProcessPoolExecutor
+
+from aiokafka import AIOKafkaConsumer
+
+from ogive.cli.main import app
+from ogive.models.dynamics import kalman
+from ogive.state.stores.redis import RedisStore
+from ogive.state.stores.sqlite import SqliteStore
+from ogive.streams.kafka import consumer
+from ogive.streams.service import admission, delivery, side_process, smoother, worker
+from ogive.streams.step.instrument import Instrument
+
+
+def serve(order):
+    add_faults(order)
+    poison_trajectories()
+    adjust_waits()
+    with fork_smoothing_process():
+        threading.Thread(target=side_process._end_with_parent, daemon=True).start()
+        app(["serve"])
 
 
 def add_faults(order):
-    from ogive.state.stores.redis import RedisStore
-    from ogive.state.stores.sqlite import SqliteStore
-    from ogive.streams.service import admission, delivery, worker
-    from ogive.streams.step.instrument import Instrument
-
     async def strike(moment, changes):
         name, when, table = order.read_text().split() if order.exists() else (None, None, None)
         if when == moment and (changes.drops if table[0] == "-" else changes.puts).get(table.lstrip("-")):
@@ -44,17 +62,10 @@ def add_faults(order):
 
     RedisStore.commit, SqliteStore.commit = with_faults(RedisStore.commit), with_faults(SqliteStore.commit)
     Instrument.step = poisoned_step
-    delivery.REPLY_SECONDS, delivery.RESEND_SECONDS = 2.0, 2.0
-    admission.DRAIN_SECONDS = 100
 
 
 def poison_trajectories():
-    from ogive.models.dynamics import kalman
-    from ogive.streams.service import smoother
-
-    # It is tested equal, and saves each of a hundred workers the import of torch. Other tests start theirs
-    # without this file.
-    sys.modules["ogive.models.dynamics.gp"] = kalman
+    sys.modules["ogive.models.dynamics.gp"] = kalman  # it is tested equal, and saves the import of torch
 
     def poisoned(histories, dynamics, posteriors=smoother.posteriors):
         if any(666 in history.sites["position"] for history in histories):
@@ -64,10 +75,17 @@ def poison_trajectories():
     smoother.posteriors = poisoned
 
 
-if __name__ == "__mp_main__":
-    poison_trajectories()
-elif __name__ == "__main__":
-    from ogive.cli.main import app
+def adjust_waits():
+    admission.DRAIN_SECONDS = 100
+    delivery.REPLY_SECONDS, delivery.RESEND_SECONDS = 2.0, 2.0
+    # A worker hears of a rebalance by its next heartbeat, which is late when the session is long.
+    consumer.AIOKafkaConsumer = lambda **options: AIOKafkaConsumer(**options | {"heartbeat_interval_ms": 300})
 
-    add_faults(Path(sys.argv.pop(1)))
-    app()
+
+def fork_smoothing_process():
+    """Now, while there is no thread, socket or lock for it to inherit. It is the first one asked for."""
+    pool = ProcessPoolExecutor(1, multiprocessing.get_context("fork"), side_process._settle_in)
+    pool.submit(int)
+    spare, spawning_pool = [pool], side_process._new_pool
+    side_process._new_pool = lambda: spare.pop() if spare else spawning_pool()
+    return pool

@@ -5,14 +5,11 @@ import io
 import json
 import os
 import secrets
-import signal
 import subprocess
-import sys
 import time
 from collections import defaultdict
 from contextlib import ExitStack
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import urllib3
@@ -21,9 +18,12 @@ from prometheus_client.parser import text_string_to_metric_families
 from redis import Redis
 from typer.testing import CliRunner
 
-from deploy.worker import OGIVE, worker
+from deploy.processes import LOOPBACK, answers_ok, free_ports, wait_for_start
+from deploy.worker import OGIVE, as_variables
 from ogive.cli.main import app
 from ogive.streams import Client, Engine, KafkaClient
+from tests.service import faulty
+from tests.service.forking import Forked
 
 PATIENCE = 120  # seconds; only a test that fails waits this long
 TOPICS = ("responses", "decisions", "alerts", "rejected")
@@ -41,10 +41,25 @@ def until(found):
     return value
 
 
+def eventually(found, expected):
+    deadline = time.monotonic() + PATIENCE
+    while (value := found()) != expected and time.monotonic() < deadline:
+        time.sleep(0.1)
+    assert value == expected
+
+
 class Worker:
-    def __init__(self, served, order):
-        self.url, self.process, self.log = served
-        self.client, self._order = Client(self.url), order
+    def __init__(self, folder, settings, fault):
+        [self._port] = free_ports(1)
+        self.url, self.log = f"http://{LOOPBACK}:{self._port}", folder / f"worker-{self._port}.log"
+        self.client, self._order = Client(self.url, timeout=PATIENCE), self.log.with_suffix(".fault")
+        if fault:
+            self.arm(fault)
+        variables = os.environ | as_variables(settings | {"port": self._port})
+        self.process = Forked(faulty.serve, [self._order], variables, self.log)
+
+    def wait_for_start(self):
+        wait_for_start(self.process, self.log, lambda: answers_ok(self._port, "/readyz"))
 
     def arm(self, fault):
         """Sets off a fault of faulty.py at the next commit that it fits."""
@@ -84,7 +99,11 @@ class Worker:
         return sum(sample.value for sample in self.samples(name))
 
     def partitions(self):
-        return {int(sample.labels["partition"]) for sample in self.samples("ogive_consumer_lag")}
+        return {int(sample.labels["partition"]) for sample in self.samples("ogive_partition_owned")}
+
+    def has_no_lag(self):
+        lags = [sample.value for sample in self.samples("ogive_consumer_lag")]
+        return set(lags) == {0} and len(lags) == len(self.partitions())
 
     def responses_by_item(self, scale="default"):
         rows = csv.DictReader(io.StringIO(self.client.export_bank(scale).decode()))
@@ -101,26 +120,28 @@ class Service(ExitStack):
         self.topics = {f"{topic}_topic": f"{self.name}.{topic}" for topic in TOPICS}
         self.settings, self.hosts = {"data": folder / "data", **settings}, kafka
         if kafka:
-            own = {"group": self.name, "redis_prefix": self.name, "partitions": 4, "session_timeout": 3}
+            own = {"group": self.name, "redis_prefix": self.name, "partitions": 4, "session_timeout": 30}
             self.settings = {"kafka": kafka, "redis": redis, **own, **self.topics, **self.settings}
             self.kafka = self.enter_context(KafkaClient(kafka, timeout=PATIENCE, **self.topics))
             self.redis = self.enter_context(Redis.from_url(redis))
 
+    def fail_over_quickly(self):
+        """For tests that kill or freeze workers. A stall of the machine may then cause a rebalance too."""
+        self.settings["session_timeout"] = 3
+
     def start(self, fault=None, waits=True, **settings):
-        order = self.folder / f"fault-{secrets.token_hex(4)}"
-        if fault:
-            order.write_text(fault)
-        command = [sys.executable, str(Path(__file__).with_name("faulty.py")), str(order)]
-        served = self.enter_context(
-            worker(self.folder, self.settings | settings, command=command, waits=waits)
-        )
-        self.callback(served.process.send_signal, signal.SIGKILL)  # quicker, and also ends a frozen one
-        return Worker(served, order)
+        worker = Worker(self.folder, self.settings | settings, fault)
+        self.callback(worker.kill)
+        if waits:
+            worker.wait_for_start()
+        return worker
 
     def start_two(self, **settings):
-        first, second = self.start(**settings), self.start(**settings)
-        until(lambda: len(first.partitions()) == len(second.partitions()) == 2)
-        return first, second
+        workers = [self.start(waits=False, **settings) for _ in range(2)]
+        for worker in workers:
+            worker.wait_for_start()
+        until(lambda: [len(worker.partitions()) for worker in workers] == [2, 2])
+        return workers
 
     def send(self, events):
         """Through Kafka, with no ids added that would hide a response counted twice."""
@@ -145,15 +166,16 @@ class Service(ExitStack):
     def records(self, kind):
         return len(self.keys_in(kind))
 
+    def wait_until_read(self):
+        until(lambda: self.counted() == self.records("responses"))
+
     def lose(self, tables="*"):
         """Deletes the store's keys, at one moment."""
         self.redis.eval("redis.call('DEL', unpack(redis.call('KEYS', ARGV[1])))", 0, f"{self.name}:{tables}")
 
     def ogive(self, *arguments, **settings):
         """Runs a command in this process, with the service's settings."""
-        variables = {
-            f"OGIVE_{name.upper()}": str(value) for name, value in (self.settings | settings).items()
-        }
+        variables = as_variables(self.settings | settings)
         return CliRunner().invoke(app, list(map(str, arguments)), env=variables, catch_exceptions=False)
 
     def stored(self):
@@ -165,13 +187,10 @@ class Service(ExitStack):
 
 
 def refusal(service, **settings):
-    settings = {"port": 0, **service.settings, **settings}
-    variables = {f"OGIVE_{name.upper()}": str(value) for name, value in settings.items()}
-    done = subprocess.run(
-        [*OGIVE, "serve"], env=os.environ | variables, capture_output=True, text=True, timeout=PATIENCE
-    )
+    variables = os.environ | as_variables({"port": 0, **service.settings, **settings})
+    done = subprocess.run([*OGIVE, "serve"], env=variables, capture_output=True, text=True, timeout=PATIENCE)
     assert (done.returncode, done.stdout) == (2, ""), done.stderr
-    (line,) = [line for line in done.stderr.splitlines() if not line.startswith("Starting.")]
+    (line,) = [line for line in done.stderr.splitlines() if "compiles" not in line]  # said of any slow start
     assert "hunter" not in line
     return line
 

@@ -83,7 +83,7 @@ def test_everything_survives_a_round_trip_through_two_partition_counts(embedded,
     worker = embedded.start(webhook=f"http://127.0.0.1:{free_ports(1)[0]}/closed")
     send(worker, [*events[:1200], *collapse("fell"), *reruns])
     worker.client.accept(next(each.id for each in worker.client.alerts() if each.name == "fell"))
-    until(lambda: worker.metric("ogive_stale_posteriors") == 0)
+    until(lambda: worker.metric("ogive_stale_posteriors") == 0 and worker.client.scales().total)
     assert "another service is using it" in refused(embedded.ogive("backup", folder / "0"))
     worker.arm("SIGKILL after evidence")
     with pytest.raises(urllib3.exceptions.HTTPError):
@@ -123,7 +123,7 @@ def test_decisions_go_on_alike_after_a_move_to_redis_and_after_a_loss(embedded, 
     service.send(events[400:800])
     assert "--start earliest" in refused(service.ogive("restore", file))
     done(service.ogive("restore", file, "--start", "earliest"))
-    worker = service.start(bank=service.bank, session_timeout=PATIENCE)  # a rebalance repeats decisions
+    worker = service.start(bank=service.bank)
     expected = engine.respond_many(events[400:])
     assert by_subject(service.decisions(400)) == by_subject(expected[:400])
     assert "never overwritten" in refused(service.ogive("restore", file, "--start", "earliest"))
@@ -162,6 +162,7 @@ def test_decisions_go_on_alike_after_a_move_to_redis_and_after_a_loss(embedded, 
 
 
 def test_a_move_is_refused_while_it_would_lose_responses_and_keeps_unsent_decisions(service, redis_url):
+    service.fail_over_quickly()
     events, folder = answers(6), service.folder
     worker = service.start(bank=service.bank)
     worker.arm("SIGKILL after subjects")

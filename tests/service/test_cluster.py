@@ -11,6 +11,7 @@ from tests.service.harness import Service, answers, assert_exact, until, with_id
 def test_two_workers_a_failover_and_a_backup_on_three_primaries(tmp_path, kafka_hosts, cluster_urls):
     events = with_ids(answers(20))
     with Service(tmp_path, kafka_hosts, cluster_urls[0]) as service:
+        service.fail_over_quickly()
         first, second = service.start_two(bank=service.bank)
         service.send(events[:400])
         service.decisions(400)

@@ -229,6 +229,7 @@ def test_an_accepted_alert_stays_so_while_the_judge_stays_harsh(alone):
 
 
 def test_a_new_owner_of_the_scales_repeats_no_alert(service):
+    service.fail_over_quickly()
     workers = service.start_two(bank=service.bank)
     count = grade(service.send, workers)
     heir, owner = sorted(workers, key=lambda worker: 0 in worker.partitions())
@@ -238,7 +239,8 @@ def test_a_new_owner_of_the_scales_repeats_no_alert(service):
     settle([heir], count + len(events))
     (alert,) = heir.client.alerts()
     assert heir.client.accept(alert.id).status == "accepted"
-    published = list(service.kafka.alerts(idle=2))
+    service.wait_until_read()  # a reply comes before what it leads to is published
+    published = list(service.kafka.alerts(idle=0))
     assert told(published) == [("judge", "sour", "drift", status) for status in ("firing", "accepted")]
     assert {each.id for each in published} == {alert.id}
 

@@ -6,7 +6,7 @@ from kafka import KafkaAdminClient, TopicPartition
 
 from deploy.services import create_topics
 from ogive.streams import Response
-from tests.service.harness import PATIENCE, answers, collapse, until
+from tests.service.harness import answers, collapse, until
 from tests.service.test_coupled import games
 
 PLAYERS = {f"p{number}": 0 for number in range(8)}
@@ -14,7 +14,6 @@ PLAYERS = {f"p{number}": 0 for number in range(8)}
 
 def test_a_lost_store_is_rebuilt_in_silence_while_the_topic_reaches_back(service):
     topic, events = service.topics["responses_topic"], answers(25)
-    service.settings["session_timeout"] = PATIENCE  # a rebalance would repeat some decisions
     create_topics(service.hosts, {topic: 4})
     service.send(answers(2, seed=1))  # before the first start, and so never to be counted
     worker = service.start(start="latest", bank=service.bank)
@@ -24,13 +23,13 @@ def test_a_lost_store_is_rebuilt_in_silence_while_the_topic_reaches_back(service
     worker.client.erase("Zebulon", "other")
     worker.client.send_many(Response(**event) for event in games(PLAYERS, PLAYERS | {"phantom": 0}, 200))
     worker.client.erase("phantom", "arena")
-    until(lambda: service.counted() == service.records("responses"))
+    service.wait_until_read()
     decisions, alerts = service.records("decisions"), service.keys_in("alerts").count(b"Zebulon")
     assert alerts
 
     def assert_rebuilt(count):
         until(lambda: service.records("decisions") >= decisions + count - 400 and not worker.unreadiness())
-        until(lambda: service.counted() == service.records("responses"))
+        service.wait_until_read()
         assert worker.responses_by_item() == Counter(event["item"] for event in events[:count])
         assert {worker.client.subject(f"s{number}").responses for number in range(40)} == {count // 40}
         assert service.records("decisions") == decisions + count - 400

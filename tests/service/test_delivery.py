@@ -64,6 +64,7 @@ def regression_of(worker, name):
 
 
 def test_the_webhook_gets_every_change_despite_crashes_and_outages(either, webhook):
+    either.fail_over_quickly()
     webhook.status_for = lambda alert: 503
     worker = either.start(webhook=webhook.url)
     send(
@@ -114,7 +115,7 @@ def test_a_slow_or_choosy_webhook_holds_nothing_else_up(embedded, webhook):
 def watching(folder, port):
     """Runs an Alertmanager, and yields a function that lists what fires there."""
     with alertmanager(folder, port) as url:
-        yield lambda: urllib3.request("GET", f"{url}/api/v2/alerts").json()
+        yield lambda: urllib3.request("GET", f"{url}/api/v2/alerts", timeout=PATIENCE).json()
 
 
 def names(alerts):
@@ -169,6 +170,7 @@ def test_a_rise_in_severity_replaces_the_alert(embedded, webhook):
 
 
 def test_a_new_owner_takes_over_what_the_last_one_left_undone(service, webhook):
+    service.fail_over_quickly()
     [port], subjects = free_ports(1), [f"model {number}" for number in range(8)]
     webhook.status_for = lambda alert: 500
     with watching(service.folder, port) as firing:
@@ -183,8 +185,9 @@ def test_a_new_owner_takes_over_what_the_last_one_left_undone(service, webhook):
         doomed.arm("SIGKILL after progress")
         with pytest.raises(urllib3.exceptions.HTTPError):
             doomed.request("DELETE", f"/v1/scales/default/subjects/{erased}")
-        webhook.status_for, died = lambda alert: 200, time.strftime("%FT%T", time.gmtime())
+        died = time.strftime("%FT%T", time.gmtime())
         subjects.remove(erased)
         until(lambda: names(firing()) == subjects)
+        webhook.status_for = lambda alert: 200  # only now, when no request of the dead worker is under way
         until(lambda: all(alert["updatedAt"][:19] > died for alert in firing()))
         until(lambda: {alert["name"] for alert in webhook.taken} == set(subjects))

@@ -13,6 +13,7 @@ from tests.service.harness import PATIENCE, Service, answers, assert_exact, unti
 
 
 def test_a_kill_on_either_side_of_the_commit_changes_nothing(service):
+    service.fail_over_quickly()
     events = answers(48)
     worker = service.start(bank=service.bank)
     for start, fault in ((0, "SIGKILL before subjects"), (800, "SIGKILL after subjects")):
@@ -29,6 +30,7 @@ def test_a_kill_on_either_side_of_the_commit_changes_nothing(service):
 
 @pytest.mark.parametrize("moment", ["before", "after"])
 def test_a_frozen_worker_does_no_harm_when_it_wakes(service, moment):
+    service.fail_over_quickly()
     events = answers(30)
     frozen, other = service.start_two(bank=service.bank)
     frozen.arm(f"SIGSTOP {moment} subjects")
@@ -66,10 +68,11 @@ def test_workers_come_and_go_under_load(service):
     assert "Traceback" not in first.log.read_text()
 
     until(lambda: service.counted() == len(sent))
-    until(lambda: second.metric("ogive_consumer_lag") == 0)
+    until(second.has_no_lag)
 
 
 def test_a_resent_id_counts_once_also_after_a_crash(service):
+    service.fail_over_quickly()
     events = with_ids(answers(20))
     worker = service.start(bank=service.bank)
     service.send(events + events[:5])
@@ -84,6 +87,7 @@ def test_a_resent_id_counts_once_also_after_a_crash(service):
 
 
 def test_shared_evidence_is_merged_once_across_workers_and_failovers(service):
+    service.fail_over_quickly()
     events = answers(36, skill="sums")
     survivor = service.start()
     # After a merge's commit, the evidence that it holds is still there for the next owner to find.

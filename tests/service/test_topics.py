@@ -89,6 +89,7 @@ def test_bad_records_are_rejected_and_hold_nothing_up(service):
 
 
 def test_records_on_any_partition_reach_one_state_once(service):
+    service.fail_over_quickly()
     create(service, responses=4)
     events = answers(12, subjects=10)
     # As text, this list is four times as long, and too long for Kafka.
@@ -101,7 +102,8 @@ def test_records_on_any_partition_reach_one_state_once(service):
     worker = service.start()
     produce(service, [(partition, swelling) for partition in range(4)])
     assert [each.cause for each in islice(service.kafka.rejections(idle=PATIENCE), 3)] == ["too_large"] * 3
-    until(lambda: worker.metric("ogive_duplicates_total") and worker.metric("ogive_consumer_lag") == 0)
+    until(lambda: worker.metric("ogive_duplicates_total"))
+    service.wait_until_read()
     assert {worker.client.subject(f"s{number}").responses for number in range(10)} == {12}
 
 
@@ -124,7 +126,7 @@ def test_aborted_transactions_do_not_count(service):
             (producer.commit_transaction if is_kept else producer.abort_transaction)()
     service.send(events[:4])
     assert_exact(service, worker, events[:12] + events[24:] + events[:4])
-    until(lambda: worker.partitions() and worker.metric("ogive_consumer_lag") == 0)
+    until(worker.has_no_lag)
 
 
 def test_start_latest_skips_only_what_came_before_the_first_start(service):
@@ -161,6 +163,7 @@ def test_a_topic_that_no_longer_fits_the_store_is_refused(service):
 def test_a_broker_that_creates_no_topics_then_freezes_and_goes_away(tmp_path, redis_url):
     [port], events = free_ports(1), answers(3)
     with Service(tmp_path, f"127.0.0.1:{port}", redis_url) as service:
+        service.fail_over_quickly()  # which is also how soon a worker misses a frozen broker
         with kafka(tmp_path, port, authorizer=True) as hosts:
             create(service, responses=3, decisions=1, alerts=1, rejected=1)
             deny_topic_creation(hosts)

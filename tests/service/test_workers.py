@@ -2,6 +2,7 @@
 
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import numpy as np
 import urllib3
@@ -9,7 +10,7 @@ import urllib3
 from deploy.services import prometheus
 from ogive.streams import Response
 from ogive.streams.service.metrics import MAX_SCALE_LABELS, OTHER_SCALES
-from tests.service.harness import DIFFICULTIES, answers, collapse, spell, until
+from tests.service.harness import DIFFICULTIES, PATIENCE, answers, collapse, eventually, spell, until
 
 
 def test_an_exposure_cap_holds_across_workers(service):
@@ -42,8 +43,8 @@ def test_prometheus_sums_two_workers_and_scale_labels_are_bounded(service, tmp_p
     with prometheus(tmp_path, [each.url for each in workers]) as url:
 
         def values(query):
-            reply = urllib3.request("GET", f"{url}/api/v1/query", fields={"query": query}).json()
-            return [float(each["value"][1]) for each in reply["data"]["result"]]
+            reply = urllib3.request("GET", f"{url}/api/v1/query", fields={"query": query}, timeout=PATIENCE)
+            return [float(each["value"][1]) for each in reply.json()["data"]["result"]]
 
         until(lambda: values("sum(up)") == [2])
         events = [*answers(10), *collapse("fell"), *spell("rose", 0.2), *spell("rose", 0.85)]
@@ -60,7 +61,7 @@ def test_prometheus_sums_two_workers_and_scale_labels_are_bounded(service, tmp_p
             "sum(ogive_subjects)": 42,
             "count(ogive_consumer_lag == 0)": 4,
         }.items():
-            until(lambda query=query, expected=expected: values(query) == [expected])
+            eventually(partial(values, query), [expected])
 
         service.send([{"subject": "s0", "score": 1, "judge": "j", "tutor": "t"}])
         until(lambda: values("sum(ogive_solved_responses)") == [1])
@@ -69,8 +70,7 @@ def test_prometheus_sums_two_workers_and_scale_labels_are_bounded(service, tmp_p
             [{"subject": "s0", "score": 1, "scale": f'"{n}"\n'} for n in range(3 * MAX_SCALE_LABELS)]
         )
         until(lambda: values("sum(ogive_responses_total)") == [len(events) + 3 * MAX_SCALE_LABELS])
-        assert values(f'ogive_responses_total{{scale="{OTHER_SCALES}"}}')
-        labels = values(
-            'count by (instance) (count by (instance, scale) ({__name__=~"ogive_.*", scale!=""}))'
-        )
-        assert max(labels) == MAX_SCALE_LABELS + 1
+        # A scrape that takes over a second leaves nothing until the next.
+        until(lambda: values(f'ogive_responses_total{{scale="{OTHER_SCALES}"}}'))
+        labels = 'count by (instance) (count by (instance, scale) ({__name__=~"ogive_.*", scale!=""}))'
+        eventually(lambda: values(f"max({labels}) and count({labels}) == 2"), [MAX_SCALE_LABELS + 1])
