@@ -1,6 +1,6 @@
 """The measurement's accuracy, speed and size, each beside its baseline.
 
-Usage: python -m benchmarks.measurement [SECTION...] [--data DATA_FOLDER]
+Usage: python -m benchmarks.measurement [SECTION...]
 
 Times are CPU seconds of one thread.
 """
@@ -21,14 +21,12 @@ from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
-import polars as pl
 from scipy.special import expit
 
 from deploy.services import redis
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
 from ogive.models.dynamics.trajectory import posteriors
-from ogive.models.scoring import PredictionScore
 from ogive.models.study import (
     IRT,
     SELECTORS,
@@ -44,7 +42,6 @@ from ogive.streams import Engine, Response
 from ogive.streams.views import history_of
 
 from .load import simulated_bank
-from .timing import cost_of_command
 
 LENGTH, COHORT = 20, 100
 
@@ -106,7 +103,7 @@ def show_errors(label: str, by_seed: list[list[float]]) -> None:
     print(f"{label:40}" + "".join(f"{cell:26}" for cell in cells))
 
 
-def accuracy(_: Path) -> None:
+def accuracy() -> None:
     print(f"{'1,000 items; 3 seeds of 2,000 subjects':40}{'MSE':26}{'coverage':26}posterior mean's MSE")
     for label, steep in ("a ~ Uniform(0.5, 2.5)", True), ("a ~ LogNormal(0, 0.3)", False):
         banks = {seed: simulated_bank(1000, seed, steep=steep) for seed in range(3)}
@@ -119,7 +116,7 @@ def accuracy(_: Path) -> None:
         )
 
 
-def noise(_: Path) -> None:
+def noise() -> None:
     print(f"{'After 2,000 tests; 5 seeds of 2,000':40}{'MSE':26}{'coverage':26}maximum likelihood's MSE")
     banks = {seed: simulated_bank(1000, seed, steep=True) for seed in range(10, 15)}
     for guess, slip in (0.0, 0.0), (0.25, 0.05), (0.5, 0.1):
@@ -170,7 +167,7 @@ def mirt_one_by_one(peer: Any, tests: int) -> None:
             peer.administer_item(step % 2)
 
 
-def step(_: Path) -> None:
+def step() -> None:
     print(f"{'µs an adaptive step':40}{'Ogive':>10}{'mirt':>10}{'ratio':>8}")
     for items, count in (1000, 2000), (27_613, 100):
         bank = simulated_bank(items)
@@ -210,7 +207,7 @@ def costs_of_one_subject(bank: Bank, follows: bool, marks: tuple[int, ...]) -> I
         yield float(np.median(seconds)), float(sizes.mean())
 
 
-def history(_: Path) -> None:
+def history() -> None:
     marks, bank = (100, 1000, 100_000), simulated_bank(120_000)
     print(f"{'A response and its commit, after':40}" + "".join(f"{mark:>22,}" for mark in marks))
     for label, follows in ("new items in any order", False), ("the adaptive choices of 120,000 items", True):
@@ -238,7 +235,7 @@ async def stored_bytes(engine: Engine, url: str) -> tuple[int, int]:
     return sum(len(value) for table in commit.puts.values() for value in table.values()), memory
 
 
-def size(_: Path) -> None:
+def size() -> None:
     print(f"{'Bytes a subject after 20 items':40}{'values':>10}{'in Redis':>10}")
     bank, count = simulated_bank(1000), 5000
     with TemporaryDirectory() as folder, redis(Path(folder)) as url:
@@ -249,38 +246,18 @@ def size(_: Path) -> None:
             print(f"{label:40}{values / count:>10,.0f}{memory / count:>10,.0f}")
 
 
-def replay(data: Path) -> None:
-    log = pl.read_csv(data / "assist09" / "responses.csv.gz", infer_schema=False)
-    log = log.sort(pl.col("split") == "test", maintain_order=True)
-    with TemporaryDirectory() as name:
-        log.write_csv((folder := Path(name)) / "log.csv")
-        cost = cost_of_command(["replay", "log.csv", "--out", "."], folder)
-        print(f"{len(log):,} responses: {cost.cpu:.1f} s, {cost.megabytes:.0f} MB")
-        expected = pl.read_csv(folder / "predictions.csv", columns=["expected"])["expected"]
-
-    log = log.with_columns(pl.col("score").cast(pl.Float64), ours=expected)
-    train = pl.col("score").filter(pl.col("split") == "train")
-    tested = log.with_columns(items=((train.sum() + 1) / (train.len() + 2)).over("item")).filter(split="test")
-    for label, column in ("Ogive", "ours"), ("each item's rate in training", "items"):
-        (score := PredictionScore()).add(tested[column].to_numpy(), tested["score"].to_numpy() > 0)
-        print(f"AUC on assist09's test students, {label}: {score.auc:.4f}")
-
-
-SECTIONS = {each.__name__: each for each in (accuracy, noise, step, history, size, replay)}
+SECTIONS = {each.__name__: each for each in (accuracy, noise, step, history, size)}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sections", nargs="*", help=f"any of {', '.join(SECTIONS)}; all by default")
-    parser.add_argument("--data", type=Path, help="the folder that holds assist09/, for replay")
     options = parser.parse_args()
     names = options.sections or list(SECTIONS)
     if unknown := set(names) - SECTIONS.keys():
         parser.error(f"there is no section {min(unknown)}")
-    if "replay" in names and not (options.data and (options.data / "assist09").is_dir()):
-        parser.error("replay needs --data, the folder that holds assist09/")
     for name in names:
-        SECTIONS[name](options.data)
+        SECTIONS[name]()
         print(flush=True)
 
 
