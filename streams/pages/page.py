@@ -1,10 +1,11 @@
 """Templates that extend page.html. All values are escaped, except the plots."""
 
 import math
+import os
 from pathlib import Path
 from typing import NamedTuple
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
+from jinja2 import Environment, FileSystemBytecodeCache, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
 
@@ -18,8 +19,10 @@ class Overlay(NamedTuple):
 
 
 def templates(folder: Path) -> Environment:
+    cache = folder / "__pycache__"  # a report's template takes a tenth of a second to compile
     environment = Environment(
         loader=FileSystemLoader([folder, Path(__file__).parent]),
+        bytecode_cache=FileSystemBytecodeCache(str(cache)) if os.access(cache, os.W_OK) else None,
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
