@@ -24,11 +24,12 @@ from .learning.outcomes import Reason
 from .records import Records, Unreadable, open_records, values_at
 from .source import BLOCK_CHARACTERS, Source, split_lines
 
-PARQUET_BATCH_ROWS = 20_000
+PARQUET_BATCH_ROWS = 50_000
 ROW = "row"
 ORDER = "order"  # an export's own number for each answer
 
 _NO_MAPPING = Mapping()
+_MAY_PAD = set(SPACES) - set("\r\n") | {'"'}  # only a quoted cell holds a line's end
 _QUOTED = r'^"([^"]|"")*"$'
 
 
@@ -84,7 +85,7 @@ def _delimited_batches(source: Source, vocabulary: Vocabulary, choose: Choice) -
     for first, block in blocks:
         rows, widths, cells = _split_block(source, header, first, block)
         starts = np.cumsum(widths) - widths
-        cleaned = _clean(cells, guarded="'" in block)
+        cleaned = _clean(cells, block)
         filled = np.concatenate([[0], np.cumsum(cleaned.is_not_null().to_numpy())])
         total = filled[starts + widths] - filled[starts]
         within = filled[starts + np.minimum(widths, len(header.names))] - filled[starts]
@@ -126,16 +127,24 @@ def _split_block(source: Source, header: Header, first: int, block: str) -> tupl
     # Without quotes each line is a record, and Polars splits them several times faster.
     if "\r" in block:
         block = block.replace("\r\n", "\n").replace("\r", "\n")
-    records = pl.Series([block]).str.split("\n")[0].str.split(header.separator)
-    texts = records.explode()
+    texts = pl.Series([block.replace("\n", header.separator)]).str.split(header.separator)[0]
     if '"' in block and len(quoted := texts.str.contains(_QUOTED).arg_true()):  # a spreadsheet has saved it
         texts.scatter(quoted, texts.gather(quoted).str.slice(1).str.head(-1).str.replace_all('""', '"'))
-    return first + np.arange(len(records)), records.list.len().to_numpy().astype(np.int64), texts
+    widths = _widths(block, header.separator)
+    return first + np.arange(len(widths)), widths, texts
 
 
-def _clean(cells: pl.Series, guarded: bool) -> pl.Series:
-    trimmed = cells.str.strip_chars(SPACES)
-    if guarded and len(marked := trimmed.str.starts_with("'").arg_true()):
+def _widths(block: str, separator: str) -> Any:
+    """The count of cells on each line."""
+    data = np.frombuffer(f"{block}\n".encode(), np.uint8)
+    ends_line = data.compress((data == ord(separator)) | (data == ord("\n"))) == ord("\n")
+    return np.diff(np.flatnonzero(ends_line), prepend=-1)
+
+
+def _clean(cells: pl.Series, block: str) -> pl.Series:
+    """A search of their block is quick, and often shows that no cell can have a space at its edge."""
+    trimmed = cells.str.strip_chars(SPACES) if any(mark in block for mark in _MAY_PAD) else cells
+    if "'" in block and len(marked := trimmed.str.starts_with("'").arg_true()):
         trimmed.scatter(marked, map_distinct(cells.gather(marked), clean, pl.String))
     return _without_empty(trimmed)
 

@@ -12,7 +12,7 @@ from typing import Literal
 
 StrPath = str | os.PathLike[str]
 
-BLOCK_CHARACTERS = 512 * 1024
+BLOCK_CHARACTERS = 2 * 1024 * 1024
 MAX_LINE_CHARACTERS = 16 * 1024 * 1024
 
 _DOCUMENT = re.compile(rb"\[\s*[{\]]|\{[ \t]*[\r\n]")

@@ -44,7 +44,7 @@ def write_csv(
 def _cells(table: pl.DataFrame, decimals: int | None) -> pl.DataFrame:
     names = _guarded(pl.Series(table.columns, dtype=pl.String))
     return pl.DataFrame(
-        [_column(cells, decimals).alias(name) for cells, name in zip(table, names, strict=True)]
+        [_column(cells, decimals).alias(name) for cells, name in zip(table, names.to_list(), strict=True)]
     )
 
 
@@ -65,11 +65,14 @@ def _text(column: pl.Series) -> pl.Series:
 
 
 def _guarded(texts: pl.Series) -> pl.Series:
-    distinct = texts.unique().drop_nulls().cast(pl.String)
-    if len(distinct) < _FEW_TEXTS and not any(map(re.compile(FRAGILE).search, distinct.to_list())):
-        return texts
-    if not distinct.str.contains(FRAGILE).any():
+    if not _has_fragile(texts if len(texts) < _FEW_TEXTS else texts.unique()):
         return texts
     texts = texts.cast(pl.String)
     fragile = texts.str.contains(FRAGILE) & ~texts.str.contains(f"^{PLAIN_NUMBER}$")
     return pl.select(pl.when(fragile).then("'" + texts).otherwise(texts)).to_series().alias(texts.name)
+
+
+def _has_fragile(texts: pl.Series) -> bool:
+    if len(texts) < _FEW_TEXTS:
+        return any(map(re.compile(FRAGILE).search, filter(None, texts.to_list())))
+    return bool(texts.cast(pl.String).str.contains(FRAGILE).any())

@@ -215,10 +215,11 @@ def test_line_numbers_hold_across_blocks_and_quoted_line_breaks(save, monkeypatc
     assert {line: found.subject for line, found in outcomes(save(text)).items()} == expected
 
 
-def test_a_long_file_comes_in_bounded_chunks_with_rising_progress(save):
-    chunks = list(read_responses(save("subject,score\n" + "someone,1\n" * 200_000)))
-    assert sum(len(chunk.lines) for chunk in chunks) == 200_000
-    assert max(len(chunk.lines) for chunk in chunks) < 60_000
+def test_a_long_file_comes_in_bounded_chunks_with_rising_progress(save, monkeypatch):
+    monkeypatch.setattr(source, "BLOCK_CHARACTERS", 20_000)
+    chunks = list(read_responses(save("subject,score\n" + "someone,1\n" * 10_000)))
+    assert sum(len(chunk.lines) for chunk in chunks) == 10_000
+    assert max(len(chunk.lines) for chunk in chunks) < 2100
     assert 0 < chunks[0].progress < chunks[1].progress < chunks[-1].progress == 1
 
 
