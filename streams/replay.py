@@ -15,7 +15,7 @@ from .events import Rejection
 from .files import write_csv
 from .files.screening import Screened
 from .settings import MAX_SCALES, Settings
-from .sheet import DEFAULTS, Sheet, by_scale
+from .sheet import Sheet, by_scale
 from .step.instrument import Step
 
 _FEWEST_MEASURED = 32_768  # at a time, since writing predictions has a cost for each call
@@ -123,10 +123,9 @@ class Replay:
 
 
 def _predictions(sheet: Sheet, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
-    def names(field: str) -> pl.Series | pl.Expr:
-        if field in sheet.columns:
-            return pl.Series(sheet.values(field), dtype=pl.String)
-        return pl.lit(DEFAULTS[field], pl.String)
+    def names(field: str) -> pl.Series:
+        column = sheet.column(field)
+        return pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))[column.codes]
 
     return pl.select(
         subject=names("subject"),

@@ -8,6 +8,7 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
+from .coded import Coded, Convert
 from .events import Response
 
 DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Response)}
@@ -15,14 +16,14 @@ _NUMBERS = ("score", "time", "min_score", "max_score", "step", "length", "oppone
 
 
 class Sheet(Sequence[Response]):
-    """Numbers are floats, with NaN for none, and all else is objects. A field with no column has its default.
+    """Numbers are floats, with NaN for none, and all else is coded. A field with no column has its default.
 
     >>> sheet = Sheet.of([Response("ada", 1, "q1"), Response("bo", 0, "q2", step=7)])
     >>> sheet.values("step"), sheet[1:][0].subject
     ([None, 7.0], 'bo')
     """
 
-    def __init__(self, columns: dict[str, NDArray[Any]]) -> None:
+    def __init__(self, columns: dict[str, Any]) -> None:
         self.columns = columns
 
     @classmethod
@@ -33,7 +34,7 @@ class Sheet(Sequence[Response]):
     def joined(cls, sheets: Sequence["Sheet"]) -> "Sheet":
         sheets = [sheet for sheet in sheets if len(sheet)] or [cls.of([])]
         fields = {field for sheet in sheets for field in sheet.columns}
-        return cls({field: np.concatenate([sheet.column(field) for sheet in sheets]) for field in fields})
+        return cls({field: _joined([sheet.column(field) for sheet in sheets]) for field in fields})
 
     def __len__(self) -> int:
         return len(self.columns["subject"])
@@ -51,14 +52,13 @@ class Sheet(Sequence[Response]):
     @property
     def scores(self) -> NDArray[Any]:
         """NaN for an error."""
-        if "error" in self.columns:
-            return np.where(self.columns["error"].astype(bool), np.nan, self.column("score"))
-        return self.column("score")
+        return np.where(self.numbers("error", bool), np.nan, self.column("score"))
 
-    def column(self, field: str) -> NDArray[Any]:
+    def column(self, field: str) -> Any:
+        """An array of floats, or `Coded`."""
         if field in self.columns:
             return self.columns[field]
-        return _column(field, [DEFAULTS[field]]).repeat(len(self))
+        return _column(field, [DEFAULTS[field]])[np.zeros(len(self), np.intp)]
 
     def values(self, field: str) -> list[Any]:
         """As the responses would hold them."""
@@ -66,6 +66,11 @@ class Sheet(Sequence[Response]):
             return [DEFAULTS[field]] * len(self)
         cells: list[Any] = column.tolist()
         return [cell if cell == cell else None for cell in cells] if field in _NUMBERS else cells
+
+    def numbers(self, field: str, convert: Convert) -> NDArray[np.int64] | int:
+        """For a coded field. One number stands for all rows where there is no column."""
+        column: Coded | None = self.columns.get(field)
+        return convert(DEFAULTS[field]) if column is None else column.numbers(convert)
 
 
 def values_of(responses: Sequence[Response], field: str) -> list[Any]:
@@ -92,5 +97,9 @@ def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Se
     return [(name, own, [responses[row] for row in own]) for name, own in rows.items()]
 
 
-def _column(field: str, values: list[Any]) -> NDArray[Any]:
-    return np.array(values, float) if field in _NUMBERS else np.fromiter(values, object, len(values))
+def _column(field: str, values: list[Any]) -> NDArray[Any] | Coded:
+    return np.array(values, float) if field in _NUMBERS else Coded.of(values)
+
+
+def _joined(columns: list[Any]) -> NDArray[Any] | Coded:
+    return Coded.joined(columns) if isinstance(columns[0], Coded) else np.concatenate(columns)

@@ -31,9 +31,9 @@ from .run_history import latest_skills, run_history
 
 def history_of(subjects: Subjects, slot: int, scale: Scale) -> History:
     runs = run_history(subjects, slot, scale)
-    return History(
-        runs.sites if runs else subjects.rows(slot, SITES).copy(), int(subjects.records.heads["axis"][slot])
-    )
+    sites = runs.sites if runs else subjects.rows(slot, SITES)
+    copy = np.frombuffer(bytearray(sites.tobytes()), sites.dtype)  # NumPy copies records field by field
+    return History(copy, subjects.records.heads["axis"].item(slot))
 
 
 def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:

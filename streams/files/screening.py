@@ -13,6 +13,7 @@ import polars as pl
 from msgspec import inspect
 from numpy.typing import NDArray
 
+from ..coded import Coded
 from ..events import (
     EARLIEST_TIME,
     LATEST_TIME,
@@ -31,7 +32,7 @@ from .source import StrPath
 
 # With so few names in each list, and no text longer than a name, a row is below the limit of bytes.
 _FEW_NAMES = 64
-_FEEDBACK = {None: True, "true": True, "false": False}
+_FEEDBACK = {"true": True, "false": False}
 
 
 class Screened(NamedTuple):
@@ -124,14 +125,19 @@ def _as_sheet(sound: pl.DataFrame) -> Sheet:
     return Sheet({cells.name: _column(cells) for cells in used}) if used else Sheet.of([])
 
 
-def _column(cells: pl.Series) -> NDArray[Any]:
-    if cells.name == "feedback":
-        return np.array([_FEEDBACK.get(text, text) for text in cells.to_list()], object)
-    if cells.dtype == pl.List:  # a tuple is made once for each distinct list
+def _column(cells: pl.Series) -> NDArray[Any] | Coded:
+    default = DEFAULTS[cells.name]
+    if cells.dtype == pl.Float64:
+        return (cells.fill_null(default) if isinstance(default, int | float) else cells).to_numpy()
+    if cells.name == "id":  # these seldom repeat
+        return Coded.of(cells.to_list())
+    if cells.dtype == pl.List:
         firsts = cells.to_frame().with_row_index().select(pl.col("index").first().over(cells.name))
-        distinct, places = np.unique(firsts.to_series().to_numpy(), return_inverse=True)
-        lists = cells.gather(distinct).to_list()
-        return np.fromiter((names and tuple(names) for names in lists), object)[places]
-    if cells.has_nulls() and DEFAULTS[cells.name] is not None:
-        cells = cells.fill_null(DEFAULTS[cells.name])
-    return cells.to_numpy()
+        rows, codes = np.unique(firsts.to_series().to_numpy(), return_inverse=True)
+        return Coded.of([names and tuple(names) for names in cells.gather(rows).to_list()])[codes]
+    categories = pl.Categories.random()
+    numbered = cells.cast(pl.Categorical(categories))
+    distinct = categories.to_series().to_list() + [default] * cells.has_nulls()
+    if cells.name == "feedback":
+        distinct = [_FEEDBACK.get(text, text) for text in distinct]
+    return Coded.of(distinct)[numbered.to_physical().fill_null(len(distinct) - 1).to_numpy()]

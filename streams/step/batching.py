@@ -15,7 +15,7 @@ from ...state.format import key_of
 from ...state.scale import Scale
 from ...state.subjects import Subjects
 from ..events import Response
-from ..sheet import DEFAULTS, Sheet, has_any, values_of
+from ..sheet import Sheet, has_any, values_of
 from .columns import ANY_ITEM, Batch, Observation
 
 _pack = struct.Struct("<iiiddBddqqq?ix").pack
@@ -70,26 +70,29 @@ def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill
 def _by_column(sheet: Sheet, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
     """The same records as `_by_row`."""
     observations = Observation.zeros(len(sheet))
-
-    def fill(target: str, field: str, convert: Callable[[Any], Any]) -> None:
-        if field in sheet.columns:
-            observations[target] = np.fromiter(map(convert, sheet.values(field)), np.int64, len(sheet))
-        else:
-            observations[target] = convert(DEFAULTS[field])
-
-    fill("slot", "subject", slots.__getitem__)
-    fill("item", "item", items.__getitem__)
-    fill("skill_set", "skill", skill_sets.__getitem__)
-    fill("score_type", "score_type", SCORE_TYPES.__getitem__)
-    for field in ("id", "version", "session"):
-        fill(field, field, lambda name: 0 if name is None else key_of(name))
-    fill("feedback", "feedback", bool)
-    fill("candidate_count", "candidates", lambda names: ANY_ITEM if names is None else len(names))
+    for target, field, convert in (
+        ("slot", "subject", slots.__getitem__),
+        ("item", "item", items.__getitem__),
+        ("skill_set", "skill", skill_sets.__getitem__),
+        ("score_type", "score_type", SCORE_TYPES.__getitem__),
+        *((field, field, _key_or_zero) for field in ("id", "version", "session")),
+        ("feedback", "feedback", bool),
+        ("candidate_count", "candidates", _candidate_count),
+    ):
+        observations[target] = sheet.numbers(field, convert)
     lowest = sheet.column("min_score")
     observations["points"] = sheet.scores - lowest
     observations["out_of"] = sheet.column("max_score") - lowest
     observations["time"], observations["step"] = sheet.column("time"), sheet.column("step")
     return observations
+
+
+def _key_or_zero(name: str | None) -> int:
+    return 0 if name is None else key_of(name)
+
+
+def _candidate_count(names: Sequence[str] | None) -> int:
+    return ANY_ITEM if names is None else len(names)
 
 
 def _candidate_rows(responses: Sequence[Response], scale: Scale) -> Array:
