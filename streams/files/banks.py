@@ -4,21 +4,19 @@ import io
 import math
 import re
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from pathlib import Path
-from typing import Any, NamedTuple, cast, get_args
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from ...models.bank import DOUBTS, MAX_SKILLS, MAX_THRESHOLDS, Bank, ScoreType
-from ..events import MAX_NAME_LENGTH
-from .cells import ABSENT, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number, to_score
+from ...models.bank import DOUBTS, MAX_THRESHOLDS, Bank, ScoreType
+from ..bank_rules import first_fault
+from .cells import ABSENT, FURTHER, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number
 from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns
 from .delimited import Header, read_header, split_records
+from .q_matrix import take_skills
 from .source import Source, StrPath, open_bytes, open_source
 
-MAX_SLOPE = 100.0
-MAX_DIFFICULTY = 1000.0
 MAX_FEATURES = 1000
 
 _LEVELS = range(1, MAX_THRESHOLDS + 2)  # one more than is allowed, so that it is seen and refused
@@ -31,6 +29,7 @@ _PARAMETERS: Vocabulary = {
     "upper": ("u", "feasibility"),
     **{f"{letter}{level}": () for letter in "bd" for level in _LEVELS},
 }
+_NUMBERS = ("a", "b", "guess", "slip", *DOUBTS)  # as a Bank has them
 _COLUMNS: Vocabulary = {
     **{name: RESPONSE_COLUMNS[name] for name in ("item", "skill", "score_type")},
     **_PARAMETERS,
@@ -40,26 +39,18 @@ _COLUMNS: Vocabulary = {
     "b_sd": (),
     "text": ("item_text", "question_text", "question", "prompt", "stem"),
 }
-_FEATURE = "feature:"  # sets the further columns apart from those above
-_RESULTS = re.compile(
-    r"responses|flags|.*_se|(slope|intercept):.*|", re.IGNORECASE
-)  # not known of a new item
-_SKILL_COLUMN = re.compile(r"(?:skill|kc|attribute|attr)(?:[\s_.-]*\d+|[\s_.:-]+(?P<name>.+))", re.IGNORECASE)
-_LONG_NAME = f"the name of an item or a skill may have {MAX_NAME_LENGTH} characters"
+# These are not known of a new item.
+_RESULTS = re.compile(r"responses|flags|.*_se|(slope|intercept):.*|", re.IGNORECASE)
 
 Extra = Mapping[str, Any]
 
 
 class _Item(NamedTuple):
     name: str
-    a: float
-    b: float
-    guess: float
-    slip: float
+    numbers: dict[str, float]
     thresholds: list[float]
     skills: tuple[str, ...]
     score_type: ScoreType | None
-    doubts: list[float]  # as in DOUBTS
 
 
 def read_bank(path: StrPath) -> Bank:
@@ -116,46 +107,37 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
 
 def _read(source: Source) -> Bank:
     items: list[_Item] = []
-    lines: dict[str, int] = {}
-    features: dict[str, list[str | None]] = {}
+    lines: list[int] = []
+    further: list[dict[str, str]] = []
     for header, line, cells in _rows(source):
         try:
             item = _item(cells, header.decimal_comma)
         except ValueError as error:
             raise source.error(line, str(error)) from None
-        if lines.setdefault(item.name, line) != line:
-            raise source.error(line, f"the item {item.name!r} is already on line {lines[item.name]}")
         if item.name.lower() in TOTALS and len(items) > 1 and _sums(items, item):
             raise source.error(line, TOTALS_ROW)
-        for name, text in _features(cells, header.decimal_comma):
-            column = features.setdefault(name, [])
-            column += [None] * (len(items) - len(column)) + [text]
         items.append(item)
-    for column in features.values():
-        column += [None] * (len(items) - len(column))
+        lines.append(line)
+        further.append(dict(_features(cells, header.decimal_comma)))
+    names = dict.fromkeys(name for row in further for name in row)
+    features = {name: [row.get(name) for row in further] for name in names}
     skills = [item.skills for item in items]
     if not any(skills):
-        skills = _take_skills(features, source, list(lines.values())) or skills
-    for own, line in zip(skills, lines.values(), strict=True):
-        if len(own) > MAX_SKILLS:
-            raise source.error(line, f"an item may have {MAX_SKILLS} skills")
-        if max(map(len, own), default=0) > MAX_NAME_LENGTH:
-            raise source.error(line, _LONG_NAME)
+        skills = take_skills(features, source, lines) or skills
     thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
     for row, item in zip(thresholds, items, strict=True):
         row[: len(item.thresholds)] = item.thresholds
-    return Bank.of(
+    bank = Bank.of(
         [item.name for item in items],
-        a=[item.a for item in items],
-        b=[item.b for item in items],
-        guess=[item.guess for item in items],
-        slip=[item.slip for item in items],
         thresholds=thresholds,
         skills=skills,
         score_types=[item.score_type for item in items],
         features=features,
-        **{name: [item.doubts[at] for item in items] for at, name in enumerate(DOUBTS)},
+        **{name: [item.numbers.get(name, math.nan) for item in items] for name in _NUMBERS},
     )
+    if fault := first_fault(bank):
+        raise source.error(lines[fault[0]], fault[1])
+    return bank
 
 
 def _features(cells: dict[str, str], decimal_comma: bool) -> Iterator[tuple[str, str]]:
@@ -163,46 +145,14 @@ def _features(cells: dict[str, str], decimal_comma: bool) -> Iterator[tuple[str,
     for name, text in cells.items():
         if name == "text":
             yield name, text
-        elif name.startswith(_FEATURE):
+        elif name.startswith(FURTHER):
             number = to_number(text, decimal_comma) if decimal_comma and "," in text else None
-            yield name.removeprefix(_FEATURE), text if number is None else repr(number)
-
-
-def _take_skills(
-    features: dict[str, list[str | None]], source: Source, lines: list[int]
-) -> list[tuple[str, ...]]:
-    """Removes the columns of a Q-matrix, and returns each item's skills.
-
-    `skill2` and `skill: carry` say yes or no. Numbered columns may hold the skills' names instead.
-    """
-    matches = {name: match for name in features if (match := _SKILL_COLUMN.fullmatch(name))}
-    numbered = [name for name, match in matches.items() if not match["name"]]
-
-    def marks(name: str) -> list[float | None]:
-        return [to_score({"x": "1"}.get(text.lower(), text), False) if text else 0 for text in features[name]]
-
-    others = [(name, row) for name in numbered for row, mark in enumerate(marks(name)) if mark not in (0, 1)]
-    if (
-        others
-        and any("0" in features[name] for name in numbered)
-        and 4 * len(others) < len(numbered) * len(lines)
-    ):
-        name, row = others[0]
-        raise source.error(
-            lines[row], f"`{name}` is {str(features[name][row])[:40]!r}, where others are 0 or 1"
-        )
-    columns: list[list[str | None]] = []
-    for name in sorted(matches, key=lambda name: (matches[name]["name"] or "", len(name), name)):
-        if others and name in numbered:
-            columns.append(features.pop(name))
-        elif set(needed := marks(name)) <= {0, 1}:
-            columns.append([matches[name]["name"] or name.lower() if mark else None for mark in needed])
-            del features[name]
-    return [tuple(dict.fromkeys(filter(None, row))) for row in zip(*columns, strict=True)]
+            yield name.removeprefix(FURTHER), text if number is None else repr(number)
 
 
 def _sums(items: list[_Item], last: _Item) -> bool:
-    return bool(np.isclose(np.nansum([(item.a, item.b) for item in items], axis=0), (last.a, last.b)).any())
+    pairs = [(item.numbers["a"], item.numbers["b"]) for item in (*items, last)]
+    return bool(np.isclose(np.nansum(pairs[:-1], axis=0), pairs[-1]).any())
 
 
 def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
@@ -219,7 +169,7 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
             del columns["text"]
         # A second name for a parameter, such as `difficulty` beside `b`, would give the answer away.
         others = {
-            _FEATURE + name: at
+            FURTHER + name: at
             for at, name in enumerate(header.names[: MAX_FEATURES + len(_COLUMNS)])
             if at not in columns.values()
             and not _RESULTS.fullmatch(name)
@@ -253,72 +203,37 @@ def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
 def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
     if "item" not in cells:
         raise ValueError("`item` is empty")
-    skills = tuple(dict.fromkeys(split_names(cells["skill"]))) if "skill" in cells else ()
-    if len(cells["item"]) > MAX_NAME_LENGTH:
-        raise ValueError(_LONG_NAME)
-    score_type = cells.get("score_type", "").lower() or None
-    if score_type and score_type not in get_args(ScoreType):
-        raise ValueError(f"`score_type` is {score_type[:40]!r}, and not grade, fraction or count")
-
-    numbers = {
-        name: _parameter(name, text, decimal_comma)
+    numbers = {"a": 1.0} | {
+        name: _number(name, text, decimal_comma)
         for name, text in cells.items()
-        if name in _PARAMETERS and text.lower() not in ABSENT
+        if (name in _PARAMETERS or name in DOUBTS) and text.lower() not in ABSENT
     }
-    a, guess, slip = numbers.pop("a", 1.0), numbers.pop("guess", math.nan), numbers.pop("slip", math.nan)
     if "upper" in numbers:
-        upper = numbers.pop("upper")
-        slip = 1 - upper if math.isnan(slip) else slip
-    if abs(a) > MAX_SLOPE:
-        raise ValueError(f"`a` is {a:g}, beyond the limit of ±{MAX_SLOPE:g}")
-    if guess < 0 or slip < 0 or sum(rate for rate in (guess, slip) if rate > 0) >= 1:
-        raise ValueError("`guess` and `slip` must be at least 0, and their sum below 1")
-    b, thresholds = _difficulties(a, numbers)
-    doubts = [_doubt(name, cells[name], decimal_comma) if name in cells else math.nan for name in DOUBTS]
-    return _Item(
-        cells["item"], a, b, guess, slip, thresholds, skills, cast(ScoreType | None, score_type), doubts
-    )
+        numbers.setdefault("slip", 1 - numbers["upper"])
+    numbers["b"], thresholds = _difficulties(numbers)
+    skills = tuple(dict.fromkeys(split_names(cells["skill"]))) if "skill" in cells else ()
+    score_type = cast(ScoreType | None, cells.get("score_type", "").lower() or None)
+    return _Item(cells["item"], numbers, thresholds, skills, score_type)
 
 
-def _doubt(name: str, text: str, decimal_comma: bool) -> float:
-    """A standard error that could not be computed is no fault, since the item serves as well without."""
-    if text.lower() in ABSENT or (name.endswith("_se") and text.lower() in ("nan", "inf")):
-        return math.inf if text.lower() == "inf" else math.nan
-    if (number := _parameter(name, text, decimal_comma)) < 0:
-        raise ValueError(f"`{name}` is {number:g}, and cannot be negative")
-    if name.endswith("_sd") and number > MAX_DIFFICULTY:
-        raise ValueError(f"`{name}` is {number:g}, beyond the limit of {MAX_DIFFICULTY:g}")
-    return number
-
-
-def _parameter(name: str, text: str, decimal_comma: bool) -> float:
+def _number(name: str, text: str, decimal_comma: bool) -> float:
+    if name.endswith("_se") and text.lower() in ("nan", "inf"):  # the item serves as well without
+        return float(text)
     if (number := to_number(text, decimal_comma)) is None:
         raise ValueError(f"`{name}` is {text[:40]!r}, and not a finite number written like 1.234")
     return number
 
 
-def _difficulties(a: float, numbers: dict[str, float]) -> tuple[float, list[float]]:
+def _difficulties(numbers: dict[str, float]) -> tuple[float, list[float]]:
     """`b` and the thresholds, from themselves or else from intercepts: a theta + d = a (theta - b)."""
-    if a == 0 and any(name[0] == "d" for name in numbers):
+    given = {name[1:]: value for name, value in numbers.items() if name[0] == "b" and name not in DOUBTS}
+    intercepts = {name[1:]: value for name, value in numbers.items() if name[0] == "d"}
+    if intercepts and numbers["a"] == 0:
         raise ValueError("an intercept needs an `a` other than 0")
-    values = {name: -value / a if name[0] == "d" else value for name, value in numbers.items()}
-    for name, value in values.items():
-        if abs(value) > MAX_DIFFICULTY:
-            raise ValueError(f"`{name}` gives a difficulty of {value:g}, beyond ±{MAX_DIFFICULTY:g}")
-    from_intercept = values.pop("d", math.nan)
-    b = values.pop("b", from_intercept)
-    if abs(b - from_intercept) > 0.05 * (1 + abs(b)):  # more than rounding explains
+    implied = {level: -value / numbers["a"] for level, value in intercepts.items()}
+    implied_b = implied.pop("", math.nan)
+    b = given.pop("", implied_b)
+    if abs(b - implied_b) > 0.05 * (1 + abs(b)):  # more than rounding explains
         raise ValueError("`d` is not the intercept -a * b; if it is the upper asymptote, name it `upper`")
-    letter = "b" if any(name[0] == "b" for name in values) else "d"
-    values = {name: value for name, value in values.items() if name[0] == letter}
-    if len(values) > MAX_THRESHOLDS:
-        raise ValueError(f"an item may have {MAX_THRESHOLDS} thresholds")
-    names = [f"{letter}{level}" for level in _LEVELS[: len(values)]]
-    if gap := next((name for name in names if name not in values), None):
-        raise ValueError(f"`{gap}` is empty, but a later threshold is not")
-    for lower, upper in pairwise(names):
-        # Each grade must be harder to reach than the last, which a negative slope turns around.
-        if math.copysign(1, a) * (values[upper] - values[lower]) <= 0:
-            side = "above" if letter == "b" and a >= 0 else "below"
-            raise ValueError(f"the thresholds are out of order: `{upper}` must be {side} `{lower}`")
-    return b, [values[name] for name in names]
+    levels = given or implied
+    return b, [levels.get(str(level), math.nan) for level in _LEVELS[: max(map(int, levels), default=0)]]

@@ -16,6 +16,7 @@ SPACES = " \t\r\n\xa0"
 FRAGILE = f"^'*[=+@{SPACES}-]|[{SPACES}]$"
 PLAIN_NUMBER = r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?"
 
+FURTHER = "feature:"  # before the name of a column that is no field
 ABSENT = ("na", "n/a", "#n/a", "null", "none")
 TOTALS = ("total", "totals", "grand total")
 TOTALS_ROW = "the row holds totals; delete it"
