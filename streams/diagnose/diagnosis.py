@@ -1,16 +1,15 @@
 """Diagnoses every scale of some responses, and lays the findings out as tables."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import polars as pl
 
 from ...models.diagnostics.faults import FALSE_DISCOVERY_RATE
+from ..files import read_table
 from ..files.columns import Overrides
 from ..files.logs import OnRun
 from ..whole_tables import Source, completed, on_one_scale, some_of, turned, usable
-from .reading import read_with_facets
 from .scale import ScaleDiagnosis, diagnose_scale
 
 MAX_SCALES = 1000
@@ -105,8 +104,7 @@ def diagnose(
     if isinstance(source, pl.DataFrame):
         table = completed(source)
     else:
-        paths = [source] if isinstance(source, str | os.PathLike) else list(source)
-        table = read_with_facets(paths, facets, overrides or {}, on_run)
+        table = read_table(source, overrides, on_run, further=facets or "few")
     if unknown := [name for name in facets if name not in table or not table[name].count()]:
         raise ValueError(f"the responses have no column to use as the facet {some_of(unknown)}")
     if scale is not None:

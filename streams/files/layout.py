@@ -1,5 +1,6 @@
 """Makes fields of other people's columns, by a mapping of the user's over that of a known export."""
 
+import re
 from collections import Counter
 from dataclasses import replace
 
@@ -8,12 +9,13 @@ import polars as pl
 from ..events import MAX_NAME_LENGTH, InvalidResponseError
 from ..mapping import Condition, Mapping, Rule, as_text, comparable
 from .batches import ORDER, Batch, map_distinct, part_of
-from .cells import fitted, join_names, split_names
+from .cells import FURTHER, fitted, join_names, split_names
 from .columns import LIST_FIELDS, RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns, plain_name
 from .delimited import Header
 from .learning.exports import MARKS, recognise
 from .learning.outcomes import Reason
 
+MOST_FURTHER = 8  # with more, a file is a dump of everything, and none is kept unasked
 _ESSENTIAL = ("subject", "item", "score", "time")
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
 _SEPARATOR = "\x1f"  # between the cells of one list
@@ -22,8 +24,8 @@ _SEPARATOR = "\x1f"  # between the cells of one list
 class Layout:
     """Chooses the columns of one file or topic, and then combines them."""
 
-    def __init__(self, mapping: Mapping) -> None:
-        self.mapping = mapping
+    def __init__(self, mapping: Mapping, keeps_further: bool = False) -> None:
+        self.mapping, self._keeps_further = mapping, keeps_further
         self.rules = mapping.rules
         self.is_export = False
         self._conditions: list[tuple[Reason, Condition]] = []
@@ -39,11 +41,24 @@ class Layout:
         found = header.fields(
             {name: each for name, each in RESPONSE_COLUMNS.items() if name not in self.rules}
         )
-        return {
+        return self._further_columns(header, used) | {
             name: at
             for name, at in found.items()
             if name in _ESSENTIAL or plain_name(header.names[at]) not in used
         }
+
+    def _further_columns(self, header: Header, used: set[str]) -> dict[str, int]:
+        if not self._keeps_further or self.is_export:
+            return {}
+        known = {
+            at for positions in find_columns(header.names, RESPONSE_COLUMNS).values() for at in positions
+        }
+        further = {
+            FURTHER + name: at
+            for at, name in enumerate(header.names)
+            if name and at not in known and plain_name(name) not in used
+        }
+        return further if len(further) <= MOST_FURTHER else {}
 
     def mapped_columns(self, header: Header) -> dict[str, int]:
         """Those that a table's rules and filters name. JSON is searched record by record instead."""
@@ -55,7 +70,7 @@ class Layout:
             if export.order:
                 columns[ORDER] = _positions(header, export.order)[0]
         for name, rule in self.rules.items():
-            positions = [at for path in rule.paths for at in _positions(header, path, name in LIST_FIELDS)]
+            positions = [at for path in rule.paths for at in _positions(header, path, name)]
             columns |= {part_of(name, number): at for number, at in enumerate(positions)}
         for number, (_, condition) in enumerate(self._conditions):
             columns[part_of("filter", number)] = _positions(header, condition.path)[0]
@@ -76,14 +91,15 @@ class Layout:
         return replace(batch, cells=cells, skipped=skipped, is_unordered=batch.is_unordered or self.is_export)
 
 
-def _positions(header: Header, name: str, may_repeat: bool = False) -> list[int]:
+def _positions(header: Header, name: str, field: str = "") -> list[int]:
     vocabulary: Vocabulary = {name: ()}
     exact = [at for at, each in enumerate(header.names) if each == name]
     positions = exact or find_columns(header.names, vocabulary).get(name, [])
     if not positions:
-        problem = f"{explain_missing(name, header.names, vocabulary)} (`mapping` names it)"
+        problem = explain_missing(name, header.names, vocabulary)
+        problem += "" if field.startswith(FURTHER) else " (`mapping` names it)"
         raise InvalidResponseError("missing_field", None, problem)
-    if len(positions) > 1 and not may_repeat:
+    if len(positions) > 1 and field not in LIST_FIELDS:
         raise InvalidResponseError("invalid_field", None, f"has {len(positions)} columns named {name!r}")
     return positions
 
@@ -101,7 +117,7 @@ def _field(name: str, rule: Rule, cells: pl.DataFrame) -> pl.Series:
         ]
         return join_names(list(dict.fromkeys(filter(None, map(translated, map(str.strip, names)))))) or None
 
-    parts = pl.col(f"^{name}@.*$")
+    parts = pl.col(f"^{re.escape(name)}@.*$")
     if not rule.paths:
         texts = pl.repeat(None, len(cells), dtype=pl.String, eager=True)
     elif name in LIST_FIELDS:

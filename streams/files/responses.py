@@ -4,20 +4,20 @@ import io
 import logging
 import re
 from collections import Counter
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 import msgspec
 import polars as pl
 
 from ...models.bank import ScoreType
 from ..events import InvalidResponseError, Response, parse_response
-from ..mapping import Mapping
+from ..mapping import Mapping, Rule
 from .batches import ROW, Batch, map_distinct, read_batches
-from .cells import ABSENT, split_names, to_number, to_score
+from .cells import ABSENT, FURTHER, split_names, to_number, to_score
 from .columns import (
     LIST_FIELDS,
     NUMBER_FIELDS,
@@ -39,6 +39,8 @@ from .times import TimeReader
 from .wide import WideTable
 
 log = logging.getLogger("Ogive")
+
+Further = Sequence[str] | Literal["few"]  # the columns to keep beside the fields
 
 _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
 _WORDS: dict[str, dict[str, str | None]] = {
@@ -83,7 +85,9 @@ def read_responses(
 class ResponseReader:
     """Gives the text cells of one file their types."""
 
-    def __init__(self, name: str, overrides: Overrides, times: TimeReader | None = None) -> None:
+    def __init__(
+        self, name: str, overrides: Overrides, times: TimeReader | None = None, further: Further = ()
+    ) -> None:
         self._name, self._options = name, overrides
         self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
@@ -91,6 +95,10 @@ class ResponseReader:
         self._mapping = (
             Mapping.parse(overrides["mapping"]) if "mapping" in overrides else Mapping.configured()
         )
+        self._keeps_further = further == "few"
+        if further != "few":
+            named = {FURTHER + name: Rule(name) for name in further if name not in RESPONSE_COLUMNS}
+            self._mapping = replace(self._mapping, rules=self._mapping.rules | named)
         self._times = times or TimeReader(name, self._scan_times)
         self._doubtful: tuple[str, ...] = _COUNTS  # where 1.200 may be 1200, in a file of semicolons
 
@@ -110,7 +118,7 @@ class ResponseReader:
             log.warning("%s: skipped %s (%s)", self._name, f"{skipped.total():,}", in_words(skipped))
 
     def _cells(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
-        layout = Layout(self._mapping)
+        layout = Layout(self._mapping, self._keeps_further)
         if source.kind in ("json", "document"):  # there a missing field is the fault of one record
             return map(layout.apply, read_batches(source, {}, layout.usual_columns, self._mapping))
         choose_long = partial(self._choose, source, layout)

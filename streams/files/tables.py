@@ -7,9 +7,10 @@ import polars as pl
 
 from ..events import InvalidResponseError, OwnOpponentError
 from .batches import ROW, compacted
+from .cells import FURTHER
 from .columns import Overrides
 from .logs import OnRun
-from .responses import Chunk, ResponseReader
+from .responses import Chunk, Further, ResponseReader
 from .screening import screen
 from .source import FileError, StrPath
 
@@ -24,7 +25,11 @@ _DEFAULTS = {
 
 
 def read_table(
-    paths: StrPath | Iterable[StrPath], overrides: Overrides | None = None, on_run: OnRun | None = None
+    paths: StrPath | Iterable[StrPath],
+    overrides: Overrides | None = None,
+    on_run: OnRun | None = None,
+    *,
+    further: Further = (),
 ) -> pl.DataFrame:
     """One row per response, in file order. The first bad row raises a ValueError with its file and line.
 
@@ -32,10 +37,11 @@ def read_table(
     defaults filled in; another field is there if some file has it. `time` is in Unix seconds, and
     `skill`, `tags` and `candidates` are lists. A row with an `error` may have no score.
     A wide table is turned into long form. `overrides` and `on_run` are as in `read_responses`.
+    `further` names other columns to keep, as text; "few" keeps all those of a long table that has few.
     """
     frames = []
     for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        found = list(_frames(str(path), overrides or {}, on_run))
+        found = list(_frames(str(path), overrides or {}, on_run, further))
         if not any(map(len, found)):
             raise FileError(str(path), None, "has no responses")
         frames += found
@@ -46,14 +52,17 @@ def read_table(
         (pl.col(name).fill_null(default) if name in table else default).alias(name)
         for name, default in _DEFAULTS.items()
     ]
-    return table.select(*standard, pl.exclude(ROW, *_DEFAULTS)).drop(ROW, strict=False)
+    table = table.select(*standard, pl.exclude(ROW, *_DEFAULTS))
+    return table.rename(lambda name: name.removeprefix(FURTHER))
 
 
-def _frames(path: str, overrides: Overrides, on_run: OnRun | None) -> Iterator[pl.DataFrame]:
-    reader = ResponseReader(path, overrides)
+def _frames(
+    path: str, overrides: Overrides, on_run: OnRun | None, further: Further
+) -> Iterator[pl.DataFrame]:
+    reader = ResponseReader(path, overrides, further=further)
     for batch in reader.batches(on_run, may_be_wide=True):
         typed, bad = reader.convert(batch)
-        _check(path, screen(batch, typed, bad)[1])
+        _check(path, screen(batch, typed.select(pl.exclude(f"^{FURTHER}.*$")), bad)[1])
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
         yield compacted(typed)
