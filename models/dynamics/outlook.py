@@ -1,6 +1,6 @@
 """Learns a scale's law of change from its subjects' sites, by marginal likelihood."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -8,6 +8,8 @@ from ..compiled import Array
 from .prior import DAY, DEFAULT_DYNAMICS, ORDER, STEP, TIME, Dynamics, Outlook
 from .trajectory import History
 from .trend import Law, follow, place_on, stops_of
+
+Priors = dict[str, tuple[float, float]]
 
 # For each field of `Law`, its usual value and the prior's standard deviation, which for the positive ones
 # is that of the logarithm. The unit of the axis is the length of a typical subject's history.
@@ -28,9 +30,10 @@ _TRAINING = {
     "slope_variance": (1.0, 2.0),
     "wander": (0.5, 2.0),
     "nugget": (0.001, 1.5),
-    "slowing": (2.0, 1.0),
+    "slowing": (0.5, 1.5),
 }
 _NAMES = list(_PRIOR)
+_WANDER = _NAMES.index("wander")
 _IS_POSITIVE = np.arange(len(_NAMES)) >= _NAMES.index("start_variance")
 _IS_VARIANCE = np.isin(_NAMES, ["slope_variance", "wander", "practice_wander", "nugget"])
 _HALF = np.random.default_rng(0).standard_normal((64, len(_NAMES)))
@@ -38,11 +41,15 @@ _DRAWS = np.concatenate([_HALF, -_HALF]) / _HALF.std(axis=0)
 _SPREAD_OF_WANDER = 0.5  # between subjects, in its logarithm
 _LEAST_UNIT = {ORDER: 100.0, TIME: DAY, STEP: 1.0}  # until a scale has been fitted
 _ZERO, _TINY = (0.0, 1e-6), (1e-12, 1e-6)
-_RANDOM_WALK = dict.fromkeys(("slope_variance", "persistence", "wander", "slowing"), _TINY)
-_RANDOM_WALK |= {"drift": _ZERO, "gain": _ZERO}
-_WANDER_ALONE = dict.fromkeys(("slope_variance", "practice_wander", "nugget"), _TINY)
+# What subjects who each walk at random about a straight line do without.
+_ABSENT = dict.fromkeys(("practice_wander", "nugget", "slowing"), _TINY)
+_ABSENT |= {"gain": _ZERO, "persistence": (1e3, 1e-6)}
+_IN_STEP = {"slope_variance": _TINY, "wander": _TINY}
+_RANDOM_WALK = _ABSENT | _IN_STEP | {"drift": _ZERO}
 _MANY_SUBJECTS = 30
-_NO_NEED, _CLEARLY_BETTER = 2.0, 10.0  # in log likelihood
+_AMONG_MANY = {"wander": (0.1, 4.0), "slowing": (1.0, 1.0)}
+_SLIGHT_WANDER = 0.05
+_NEEDED, _CLEARLY_BETTER = 2.0, 10.0  # in log likelihood
 _STIFFEST = 0.5  # of the usual wander
 
 
@@ -65,8 +72,15 @@ def _unit(histories: list[History]) -> float:
     return float(np.quantile(spans, 0.75)) if spans else _LEAST_UNIT[histories[0].axis]
 
 
-def _posterior(stops: Array, centre: Array, sd: Array, start: Array | None = None) -> tuple[Array, Array]:
-    """The mode and covariance. The sites' scores are uncorrelated, so their products give the curvature."""
+class _Fit(NamedTuple):
+    mode: Array
+    covariance: Array
+    likelihood: float
+
+
+def _fit(stops: Array, changes: Priors, start: Array | None = None) -> _Fit:
+    """The posterior. The sites' scores are uncorrelated, so their products give the curvature."""
+    centre, sd = _prior(**changes)
     free = np.flatnonzero(sd > 1e-3)
     nudges, ridge = 1e-5 * np.eye(len(sd))[free], np.diag(sd[free] ** -2.0)
 
@@ -88,29 +102,43 @@ def _posterior(stops: Array, centre: Array, sd: Array, start: Array | None = Non
         point, (best, densities) = point + move, tried
     covariance = np.diag(sd**2)
     covariance[np.ix_(free, free)] = np.linalg.inv(curvature)
-    return point, covariance
+    return _Fit(point, covariance, float(densities.sum()))
 
 
-def _likelihood(point: Array, stops: Array) -> float:
-    return float(follow(_laws(point), stops)[0].sum())
+def _simplest(stops: Array) -> _Fit:
+    """Adds terms to straight lines with a random walk, the most needed first, while the sites ask for one.
+
+    A term that is really absent can only be overrated, and would bend the lines or thin the wander.
+    Last, subjects move in step if that fits best and the doubt about their wander is slight.
+    """
+    absent, usual = dict(_ABSENT), _prior(**_AMONG_MANY)[0]
+    best = _fit(stops, _AMONG_MANY | absent)
+    while absent:
+        fits = {}
+        for name in absent:
+            others = {other: value for other, value in absent.items() if other != name}
+            start = np.where(np.array(_NAMES) == name, usual, best.mode)
+            fits[name] = _fit(stops, _AMONG_MANY | others, start)
+        name = max(fits, key=lambda name: fits[name].likelihood)
+        if fits[name].likelihood < best.likelihood + _NEEDED:
+            break
+        best = fits[name]
+        del absent[name]
+    if np.exp(best.mode[_WANDER]) * np.sqrt(best.covariance[_WANDER, _WANDER]) > _SLIGHT_WANDER:
+        return best
+    return max(best, _fit(stops, _AMONG_MANY | absent | _IN_STEP), key=lambda fit: fit.likelihood)
 
 
 def fit_outlook(histories: list[History]) -> Any:
-    """From subjects on one axis, each with at least one site.
-
-    A variance that is really zero can only be overrated, at the cost of the wander. So where many subjects
-    show no need of the other variances, those are left out.
-    """
-    unit, changes = _unit(histories), _TRAINING if histories[0].axis == STEP else {}
-    stops = stops_of(histories, unit)
+    """From subjects on one axis, each with at least one site. A few cannot rule any term out."""
+    stops = stops_of(histories, unit := _unit(histories))
     stops["jump"] = 0.0  # the future has such breaks too
-    centre, covariance = _posterior(stops, *_prior(**changes))
-    if len(histories) >= _MANY_SUBJECTS:
-        plain = _posterior(stops, *_prior(**changes | _WANDER_ALONE))
-        if _likelihood(plain[0], stops) > _likelihood(centre, stops) - _NO_NEED:
-            centre, covariance = plain
-    covariance[_NAMES.index("wander"), _NAMES.index("wander")] += _SPREAD_OF_WANDER**2
-    return np.array([(unit, centre, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
+    if len(histories) < _MANY_SUBJECTS:
+        mode, covariance, _ = _fit(stops, _TRAINING if histories[0].axis == STEP else {})
+    else:
+        mode, covariance, _ = _simplest(stops)
+    covariance[_WANDER, _WANDER] += _SPREAD_OF_WANDER**2
+    return np.array([(unit, mode, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
 
 
 def fit_wander(histories: list[History]) -> dict[str, float]:
@@ -126,18 +154,17 @@ def fit_wander(histories: list[History]) -> dict[str, float]:
         {"wander": "wander_per_day"} if axis == TIME else {}
     )
     stops = stops_of(histories, DAY, of_level=True)
-
-    def fitted(sd: float, **start: tuple[float, float]) -> tuple[float, Any]:
-        prior = _RANDOM_WALK | {name: (float(usual[field]), sd) for name, field in fields.items()}
-        point, _ = _posterior(stops, *_prior(**prior), _prior(**prior | start)[0])
-        return _likelihood(point, stops), _laws(point)[0]
-
-    # Over histories of hours the usual wander is next to none, and the search would find no slope there.
-    visible = max(_PRIOR["wander"][0] * DAY / _unit(histories), float(usual["wander_per_day"]))
-    start = {"wander": (visible, 0.0)} if axis == TIME else {}
-    (as_usual, _), (at_best, law) = fitted(1e-6), fitted(2.5, **start)
-    if at_best < as_usual + _CLEARLY_BETTER:
+    fixed, free = (
+        _RANDOM_WALK | {name: (float(usual[field]), sd) for name, field in fields.items()}
+        for sd in (1e-6, 2.5)
+    )
+    start = _prior(**free)[0]
+    if axis == TIME:  # over hours the usual wander is next to none, and a search would find no slope there
+        start[_WANDER] = max(start[_WANDER], np.log(_PRIOR["wander"][0] * DAY / _unit(histories)))
+    best = _fit(stops, free, start)
+    if best.likelihood < _fit(stops, fixed).likelihood + _CLEARLY_BETTER:
         return {field: float(usual[field]) for field in fields.values()}
+    (law,) = _laws(best.mode)
     return {field: float(max(law[name], _STIFFEST * usual[field])) for name, field in fields.items()}
 
 

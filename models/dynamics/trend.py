@@ -6,7 +6,8 @@ With u a subject's place on its axis and r the logarithm of its responses so far
     d slope = -slope du / persistence + noise that keeps its variance at `slope_variance`
 
 A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each stop is off
-by a noise of variance `nugget`. Learning curves flatten, so u itself runs slower by exp(-slowing u).
+by a noise of variance `nugget`. Learning curves flatten, so the trend's clock runs slower by
+exp(-slowing u). The wander's does not: a curve that has flattened may yet move again.
 """
 
 import math
@@ -109,8 +110,7 @@ def moved(state: State, law: Law, start: float, du: float, dr: float) -> State:
         return State(
             state.level + law.gain * dr, state[1], state[2] + law.practice_wander * dr, state[3], state[4]
         )
-    du = slowed(law.slowing, start, du)
-    x = du / law.persistence
+    x = slowed(law.slowing, start, du) / law.persistence
     lost = -math.expm1(-x)
     kept, reach = 1.0 - lost, law.persistence * lost
     bend = 2.0 * x**3 / 3.0 if x < 1e-3 else 2.0 * (x - lost) - lost * lost  # the second would cancel

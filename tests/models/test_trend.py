@@ -27,14 +27,18 @@ def test_the_recursion_equals_the_dense_gaussian(persistence):
     laws = np.array([tuple(values[name] for name in Law.dtype.names)], Law.dtype)
     (log_densities,), (end,) = follow(laws, stops_of([History(sites, ORDER)], 1.0))
 
-    u = (1 - np.exp(-0.4 * (sites["position"] - sites["position"][0]))) / 0.4
+    elapsed = sites["position"] - sites["position"][0]
+    u = (1 - np.exp(-0.4 * elapsed)) / 0.4
     r = experience_of(ORDER, np.arange(9) * 10 + 5.0) - experience_of(ORDER, np.array(5.0))
     grid = (np.arange(1500) + 0.5) / 1500 * u[-1]
     integrate = np.clip((u[:, None] - grid) / (grid[1] - grid[0]) + 0.5, 0, 1) * (grid[1] - grid[0])
     slopes = 0.5 * np.exp(-np.abs(grid[:, None] - grid) / persistence)
     mean = 0.2 + 0.7 * integrate @ np.exp(-grid / persistence) + 0.1 * r
     prior = (
-        0.8 + integrate @ slopes @ integrate.T + 0.2 * np.minimum.outer(u, u) + 0.05 * np.minimum.outer(r, r)
+        0.8
+        + integrate @ slopes @ integrate.T
+        + 0.2 * np.minimum.outer(elapsed, elapsed)
+        + 0.05 * np.minimum.outer(r, r)
     )
     precision = sites["precision"].astype(float)
     seen, covariance = sites["shift"] / precision, prior + np.diag(0.03 + 1 / precision)
