@@ -1,6 +1,7 @@
 """Every party's trajectory in one table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import polars as pl
 from ..models.compiled import Array
 from ..models.coupled.verdicts import SUBJECT, Party
 from ..models.dynamics.prior import AXES
-from ..models.dynamics.trajectory import posteriors_in_a_row
+from ..models.dynamics.trajectory import History, posteriors_in_a_row
 from ..state.format import key_of
 from ..state.panel import Panel
 from .coupled.verdicts import who_is
@@ -20,16 +21,18 @@ _SUBJECTS_AT_ONCE = 5000
 _MEASURES = {"subject": "ability", "judge": "severity", "tutor": "help"}
 _LABELS = ("scale", "role", "name", "measure", "version", "axis")
 
+_Party = tuple[str | int | None, ...]  # the labels, and the count of responses
+
 
 class _Part(NamedTuple):
-    parties: list[tuple[str | int | None, ...]]  # the labels, and the count of responses
+    parties: Sequence[_Party]
     lengths: Array
     points: Array  # end to end
 
 
 def trajectory_table(engine: Engine) -> pl.DataFrame:
     """In time order. A jointly measured party's points also have the mean `score` of `weight` responses."""
-    parts = [part for scale in engine.instruments for part in _parts(engine, scale)]
+    parts = list(_parts(engine))
     schema = dict.fromkeys(_LABELS, pl.String) | {"responses": pl.Int64}
     parties = (
         pl.DataFrame([party for part in parts for party in part.parties], schema, orient="row")
@@ -65,24 +68,31 @@ def trajectory_table(engine: Engine) -> pl.DataFrame:
     )
 
 
-def _parts(engine: Engine, scale: str) -> Iterator[_Part]:
-    state, subjects = engine.instruments[scale].scale, engine.subjects
-    for party in state.panel.parties:
-        yield _joint_part(scale, state.panel, party)
+def _parts(engine: Engine) -> Iterator[_Part]:
+    """Scales that follow one law, as small ones mostly do, are smoothed together."""
+    by_law: dict[bytes, list[str]] = {}
+    for scale, instrument in engine.instruments.items():
+        panel = instrument.scale.panel
+        yield from (_joint_part(scale, panel, party) for party in panel.parties)
+        by_law.setdefault(instrument.scale.fitted["dynamics"].tobytes(), []).append(scale)
+    for scales in by_law.values():
+        dynamics = engine.instruments[scales[0]].scale.fitted["dynamics"][0]
+        subjects = (subject for scale in scales for subject in _subjects(engine, scale))
+        while some := list(islice(subjects, _SUBJECTS_AT_ONCE)):
+            parties, histories = zip(*some, strict=True)
+            points, lengths, _ = posteriors_in_a_row(histories, dynamics, with_torch=False)
+            yield _Part(parties, lengths, points)
+
+
+def _subjects(engine: Engine, scale: str) -> Iterator[tuple[_Party, History]]:
+    """Those that the joint solve does not follow."""
+    state, counts = engine.instruments[scale].scale, engine.subjects.records.heads["sequence"]
     followed = {party.key for party in state.panel.parties if party.role == SUBJECT}
-    slots = subjects.slots[scale]
-    others = [name for name in slots if not followed or key_of(name) not in followed]
-    for start in range(0, len(others), _SUBJECTS_AT_ONCE):
-        names = others[start : start + _SUBJECTS_AT_ONCE]
-        own = [slots[name] for name in names]
-        histories = [history_of(subjects, slot, state) for slot in own]
-        points, lengths, _ = posteriors_in_a_row(histories, state.fitted["dynamics"][0], with_torch=False)
-        counts = subjects.records.heads["sequence"][own].tolist()
-        parties: list[tuple[str | int | None, ...]] = [
-            (scale, "subject", name, _MEASURES["subject"], None, AXES[history.axis], count)
-            for name, history, count in zip(names, histories, counts, strict=True)
-        ]
-        yield _Part(parties, lengths, points)
+    for name, slot in engine.subjects.slots[scale].items():
+        if not followed or key_of(name) not in followed:
+            history = history_of(engine.subjects, slot, state)
+            labels = scale, "subject", name, _MEASURES["subject"], None, AXES[history.axis]
+            yield (*labels, counts.item(slot)), history
 
 
 def _joint_part(scale: str, panel: Panel, party: Party) -> _Part:
