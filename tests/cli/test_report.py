@@ -122,6 +122,24 @@ def test_any_span_is_drawn_without_a_warning(axis, span):
     assert trajectory_plot(time, np.zeros(2), np.ones(2), axis=axis).count("<text") >= 5
 
 
+def points_of(path):
+    return np.array(re.findall(r"[\d.]+", path), float).reshape(-1, 2)
+
+
+def test_a_line_and_its_band_lie_where_the_axes_say_and_within_the_frame():
+    time, mean, sd = np.array([[0, 500, 750, 1000], [-1, 0, np.nan, 1], np.array([1, 1, 1, 99]) / 1.959964])
+    svg = trajectory_plot(time, mean, sd, axis="order", limits=(-2, 2))
+    labels = re.findall(r'<text x="(.*?)" y="(.*?)" text-anchor="(.*?)">(.*?)</text>', svg)
+    across = {text: float(x) for x, _, anchor, text in labels if anchor == "middle"}
+    rules = [float(y) for y in re.findall(r" ([\d.]+)H", svg)[1:]]  # the first is the axis
+    up = dict(
+        zip((text.replace("\N{MINUS SIGN}", "-") for *_, a, text in labels if a == "end"), rules, strict=True)
+    )
+    band, line = map(points_of, re.findall(r'<path d="(.*?)"', svg)[:2])
+    assert line.tolist() == [[across[x], up[y]] for x, y in (("0", "-1"), ("500", "0"), ("1k", "1"))]
+    assert band[:, 1].tolist() == [up[y] for y in ("-2", "-1", "-2", "2", "1", "0")]
+
+
 def test_an_alert_is_placed_on_each_axis():
     dated = alert("a", time="1970-01-02T00:00:00Z", since="1970-01-01T01:00:00Z", step=0.0)
     assert place(dated, "time") == Mark("regression", 86_400, 3600)
