@@ -1,7 +1,8 @@
 """`ogive replay` and the batch step, on logs of several shapes and on each kind of event.
 
-Usage: python -m benchmarks.replay [files] [kinds] [steps] [calls] [--rows N] [--data DATA_FOLDER]
+Usage: python -m benchmarks.replay [files] [kinds] [calls] [--rows N] [--data DATA_FOLDER]
 
+It prints the tables of docs/replay-speed.md.
 Times are CPU seconds of one thread. Those of `ogive replay` cover the whole command, from start to report.
 """
 
@@ -22,16 +23,18 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from ogive.cli.replay import replay_into
 from ogive.models.bank import Bank
 from ogive.streams import Engine, Response
 from ogive.streams.files.screening import read_screened
+from ogive.streams.settings import Settings
 from ogive.streams.sheet import by_scale
 
 from .replay_logs import KINDS, World, detailed, plain
 from .timing import cost_of_command, print_heading, print_row
 
 REAL_LOGS = ("assist09", "statics", "algebra05_part")
-STEP_ROWS, FETCH = 200_000, 10_000
+STEP_ROWS, FETCH = 100_000, 10_000
 
 
 class Figure(NamedTuple):
@@ -58,7 +61,6 @@ def simulated(name: str, log: pl.DataFrame, form: str = "csv", bank: pl.DataFram
 
 def figures(rows: int = 1_000_000, data: Path | None = None) -> Iterator[Figure]:
     """Logs of several shapes, in each format."""
-    simulated("compiles the kernels, if need be", plain(10_000, subjects=20))
     yield simulated("start-up", plain(100))
     yield simulated("3,000 subjects, 2,000 items", plain(rows))
     yield simulated("the same, with a bank", (world := World(rows, 3000)).log(), bank=world.bank())
@@ -76,6 +78,15 @@ def figures(rows: int = 1_000_000, data: Path | None = None) -> Iterator[Figure]
         yield simulated("assist09, with each student ten times", pl.concat(copies))
 
 
+def compile_kernels() -> None:
+    """Here, since a first run takes longer than a timed command may."""
+    logs = [plain(10_000, subjects=20), *(KINDS[name](5000) for name in ("judged", "pairwise", "reruns"))]
+    with TemporaryDirectory() as folder:
+        for log in logs:
+            log.write_csv(file := Path(folder, "log.csv"))
+            replay_into(Path(folder), [file], Settings(), {})
+
+
 def files(rows: int, data: Path | None) -> None:
     print_heading("Log", "Responses", "CPU s", "A second", "A second after start-up", "Peak MB")
     start_up = 0.0
@@ -85,17 +96,6 @@ def files(rows: int, data: Path | None) -> None:
         ]
         print_row(name, f"{count:,}", f"{seconds:.1f}", *rates, f"{megabytes:,.0f}")
         start_up = start_up or seconds
-
-
-def kinds(rows: int, _: Path | None) -> None:
-    print_heading("Kind", "CPU s", "Times the plain one", "Peak MB")
-    usual = 0.0
-    for name, log in KINDS.items():
-        found = simulated(name, log(rows))
-        usual = usual or found.cpu_seconds
-        print_row(
-            name, f"{found.cpu_seconds:.1f}", f"{found.cpu_seconds / usual:.1f}", f"{found.peak_mb:,.0f}"
-        )
 
 
 def as_responses(log: pl.DataFrame) -> list[Response]:
@@ -116,13 +116,14 @@ def step_seconds(responses: list[Response]) -> float:
     return float(np.mean(spent[len(spent) // 2 :])) / FETCH
 
 
-def steps(rows: int, _: Path | None) -> None:
-    print_heading("Kind", "CPU µs a response", "Times the plain one")
-    usual = 0.0
+def kinds(rows: int, _: Path | None) -> None:
+    """Of half as many rows as `files`."""
+    print_heading("Kind", "`replay`, CPU s", "Times plain", "The batch step, µs a response", "Times plain")
+    usual = None
     for name, log in KINDS.items():
-        seconds = step_seconds(as_responses(log(min(rows, STEP_ROWS))))
-        usual = usual or seconds
-        print_row(name, f"{1e6 * seconds:.1f}", f"{seconds / usual:.1f}")
+        whole, step = simulated(name, log(rows // 2)).cpu_seconds, step_seconds(as_responses(log(STEP_ROWS)))
+        usual = usual or (whole, step)
+        print_row(name, *(f"{cell:.1f}" for cell in (whole, whole / usual[0], 1e6 * step, step / usual[1])))
 
 
 def calls(*_: object) -> None:
@@ -142,7 +143,7 @@ def calls(*_: object) -> None:
     print_row("`Engine.respond_many`", microseconds(lambda engine: engine.respond_many(log)))
 
 
-SECTIONS = {each.__name__: each for each in (files, kinds, steps, calls)}
+SECTIONS = {each.__name__: each for each in (files, kinds, calls)}
 
 
 def main() -> None:
@@ -153,6 +154,7 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.sections) - SECTIONS.keys():
         parser.error(f"there is no section {min(unknown)}")
+    compile_kernels()
     for name in options.sections or SECTIONS:
         SECTIONS[name](options.rows, options.data)
         print()
