@@ -208,6 +208,8 @@ def _top_grades(table: pl.DataFrame, items: int, model: Model, notes: list[str])
     chosen = np.unique(item)
     merit = (holds.astype(int) + (holds & per_point))[chosen]
     tops[chosen] = np.where(merit.any(axis=1), steps[merit.argmax(axis=1)], 1)
+    if table.select((pl.col("score").min() == 1) & (pl.col("min_score") == 0).all()).item():
+        notes.append("no score is below 1, but grades are taken to start at 0 (see --min-score)")
     if (leveled := np.count_nonzero(tops > 1)) and model != "graded":
         notes.append(
             f"items with partial credit, taken as a share of one answer: {leveled:,} (see --model graded)"

@@ -64,7 +64,9 @@ def calibrate(
         return problem, maximise(problem, start, tolerance, most_rounds)
 
     problem, solution = solve(slopes)
-    if model == "rasch" and (reversed_keys := _reversed_keys(problem, solution.point)).any():
+    # A fixed slope cannot turn by itself, and with a guess rate a reversed item may pass for a hard one.
+    may_stick = model == "rasch" or (problem.layout.has_rates and problem.layout.dimensions == 1)
+    if may_stick and (reversed_keys := _reversed_keys(problem, solution.point)).any():
         problem, solution = solve(np.where(reversed_keys[:, None], -1.0, slopes))
     point, expected, rounds, converged = solution
     layout, posteriors = problem.layout, problem.posteriors
@@ -165,15 +167,19 @@ def _set_up(layout: Layout, scale: Scale, strength: float) -> tuple[Problem, Poi
 
 
 def _reversed_keys(problem: Problem, point: Point) -> Array:
-    """The Rasch items whose scores clearly fall as ability, judged without that answer, rises."""
+    """The items whose scores clearly fall as ability, judged without that answer, rises."""
     layout, posteriors = problem.layout, problem.posteriors
     start, cut, passed, failed = layout.cuts.answers
     theta, variance = (
         np.repeat(part.ravel(), np.diff(start)) for part in (posteriors.mean, posteriors.covariance)
     )
     weight = np.maximum(passed + failed, 1e-30)
-    p = (1 + np.tanh((theta + layout.table(point.items)[cut, 1]) / 2)) / 2
-    theta -= variance * (passed - weight * p) / np.maximum(1 - variance * weight * p * (1 - p), 0.1)
+    slope, intercept, *rates = layout.table(point.items)[cut].T
+    guess, slip = rates or (0.0, 0.0)
+    curve = (1 + np.tanh(np.clip(slope * theta + intercept, -20, 20) / 2)) / 2
+    p, rise = guess + (1 - guess - slip) * curve, (1 - guess - slip) * slope * curve * (1 - curve)
+    pull = variance * rise / (p * (1 - p))
+    theta -= pull * (passed - weight * p) / np.maximum(1 - pull * weight * rise, 0.1)
 
     def total(values: Array | None) -> Array:
         return np.bincount(cut, values, len(layout.start))

@@ -191,3 +191,9 @@ def test_a_scale_where_lower_is_better_gets_the_bank_of_the_turned_scores():
     scores = scores_of()
     turned, plain = calibrate(long(1 - scores), lower_is_better=True), calibrate(long(scores))
     np.testing.assert_allclose(turned.bank.b, plain.bank.b)
+
+
+def test_grades_that_seem_to_start_at_one_are_pointed_out(run):
+    table = long(scores_of(cuts=(-1, 0, 1)) + 1, max_score=4)
+    assert "see --min-score" in run(table, "--model", "graded")[0]
+    assert "see --min-score" not in run(table, "--model", "graded", "--min-score", "1")[0]

@@ -287,6 +287,15 @@ def test_a_reversed_key_is_flagged_and_the_ranking_holds(model):
     assert np.corrcoef(fit.theta[:, 0], sound.theta[:, 0])[0, 1] > 0.995
 
 
+@pytest.mark.parametrize("model", ["3pl", "4pl"])
+def test_the_reversed_key_of_an_easy_item_is_not_taken_for_guessing(model):
+    random = np.random.default_rng(16)
+    logits = random.normal(size=(600, 1)) - np.r_[-2.0, np.linspace(-1.5, 1.5, 14)]
+    scores = (random.logistic(size=logits.shape) < logits).astype(float)
+    scores[:, 0] = 1 - scores[:, 0]
+    assert calibrate(Responses.from_matrix(scores), model).flags == [("reversed_key",)] + [()] * 14
+
+
 @pytest.mark.parametrize("prior", [True, False])
 def test_grades_that_nobody_got_keep_ordered_thresholds(prior):
     random = np.random.default_rng(14)
