@@ -57,8 +57,9 @@ class Elo:
         return asdict(self)
 
     @property
-    def free_parameters(self) -> None:
-        return None
+    def free_parameters(self) -> int:
+        """Past answers fix the ratings, so the predictions multiply to the likelihood itself."""
+        return len(self.parameters)
 
 
 @kernel

@@ -55,7 +55,7 @@ class Tracing:
         if tied.is_empty():
             return f"{self.best} predicts best, and its lead over every other model is beyond chance."
         if self.ranking["log_loss_rank"][0] > 1:
-            return f"{self.best} predicts as well as {', '.join(tied)}, and is first by marginal likelihood."
+            return f"{self.best} predicts as well as {', '.join(tied)}, and leads them in log evidence."
         return f"{self.best} predicts best, but the held-out responses cannot tell it from {', '.join(tied)}."
 
 

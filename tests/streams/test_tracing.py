@@ -20,13 +20,12 @@ def parts(data):
     return data.table[: data.training], data.table[data.training :]
 
 
-@pytest.mark.parametrize("world", ["growth", "walk", "bkt"])
+@pytest.mark.parametrize("world", ["elo", "growth", "walk", "bkt"])
 def test_the_generating_model_wins(world):
     table = worlds.WORLDS[world](np.random.default_rng(0), (300, 100))
     found = trace(table, ["elo", "growth", "walk", "changepoint", "bkt"])
     assert found.best == world == found.ranking.filter(log_evidence_rank=1)["model"].item()
     assert found.ranking["log_loss_gap_low"][-1] > 0
-    assert found.ranking.filter(model="elo")["log_evidence"].item() is None
 
 
 def test_growth_depends_on_a_group_and_on_a_table_of_subjects():
