@@ -1,6 +1,6 @@
 """Learning and drift against simulated truth, and the study of 3 x 30 against 6 x 15 items.
 
-python -m benchmarks.learning recovery [--seeds N]
+python -m benchmarks.learning recovery [--seeds N] [--subjects N]
 python -m benchmarks.learning coverage [--seeds N]
 python -m benchmarks.learning schedules
 """
@@ -15,14 +15,23 @@ from benchmarks.learning_worlds import CLASS, RULES, World, against_truth, simul
 from ogive.streams.learning import learning
 
 
-def recovery(seeds):
+def recovery(seeds, subjects):
+    """Each estimate's mean error, spread between logs and stated standard error, as shares of the truth."""
+    print(
+        "| Rule | Won | Gain: bias | spread | stated | Drift: bias | spread | stated |\n" + "|---" * 8 + "|"
+    )
     for number, (rule, settings) in enumerate(RULES.items()):
-        world = World(**settings)
-        for seed in range(seeds):
-            result = learning(simulate(world, [number, seed])[0])
-            gain, drift = (result.effects[name].value for name in ("gain", "drift"))
-            truth = f"{world.gains['true']}, {world.drift}"
-            print(f"{rule}: {result.rule} won; gain, drift {gain:.4f}, {drift:.4f} of {truth}", flush=True)
+        world = World(subjects=subjects, **settings)
+        results = [learning(simulate(world, [number, seed])[0]) for seed in range(seeds)]
+        cells = [rule, f"{sum(result.rule == rule for result in results)} of {seeds}"]
+        for name, truth in ("gain", world.gains["true"]), ("drift", world.drift):
+            values, variances = np.array(
+                [(r.effects[name].value, r.effects[name].variance) for r in results]
+            ).T
+            figures = values.mean() - truth, values.std(ddof=1), variances.mean() ** 0.5
+            shares = figures[0] / (truth or 1), *(each / abs(truth or 1) for each in figures[1:])
+            cells += [f"{share:z.1%}" if truth else "-" for share in shares]
+        print("|", " | ".join(cells), "|", flush=True)
 
 
 def coverage(seeds):
@@ -59,8 +68,11 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=["recovery", "coverage", "schedules"])
     parser.add_argument("--seeds", type=int, default=2)
+    parser.add_argument("--subjects", type=int, default=1000, help="for recovery")
     arguments = parser.parse_args()
-    if arguments.study == "schedules":
-        schedules()
+    if arguments.study == "recovery":
+        recovery(arguments.seeds, arguments.subjects)
+    elif arguments.study == "coverage":
+        coverage(arguments.seeds)
     else:
-        {"recovery": recovery, "coverage": coverage}[arguments.study](arguments.seeds)
+        schedules()

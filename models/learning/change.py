@@ -7,6 +7,7 @@ and passes on its doubt about both. A subject with one session is compared from 
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.sparse import csr_array
 
 from ..compiled import Array
 from ..likelihood import Z95
@@ -45,12 +46,14 @@ def changes(comparison: Comparison, group: Array) -> Changes | None:
     subjects, log = _two_sittings(whole, taken, is_after[taken])
     after = log.elapsed > 0
     known, doubt, net_of_position = _from_main_fit(comparison, taken, log)
+    main = comparison.fit.point.dynamics
+    within, between = main.skill * _spread_of_skills(log)
+    known = known._replace(variance=known.variance + within)
 
     columns = np.column_stack([np.ones(len(log)), after]).astype(np.float32)
     free = {"start": Belief(4.0), "rate": Belief(2.0)}
     problem = Problem(Rows.of(log), columns, np.full(2, 2 * PRIOR_LOGITS), known, free)
-    main = comparison.fit.point.dynamics
-    fit = settle(problem, Point(np.zeros(2), Dynamics(1.0, 0.2, skill=main.skill, item=main.item)))
+    fit = settle(problem, Point(np.zeros(2), Dynamics(1.0, 0.2, form=between, item=main.item)))
 
     def with_doubt(own: Estimate, members: Array) -> Estimate:
         inherited = Effects(comparison).of(doubt[members].mean(axis=0))
@@ -62,16 +65,17 @@ def changes(comparison: Comparison, group: Array) -> Changes | None:
     population = with_doubt(estimate(fit, np.array(["start", "change"]), np.array([0.0, 1.0])), everybody)
     own_group = group[subjects]
     terms, (start, mean) = problem.follow(fit.point).terms, fit.point.coefficients
-    (level, _), (own, own_variance) = terms[:, LEVEL].T, terms[:, RATE].T
-    # The spread of changes is itself uncertain, and may be estimated at nothing in a small class.
-    spread_doubt = np.sqrt(fit.covariance[-1, -1]) * free["rate"].sd
+    level, own = terms[:, LEVEL, 0], terms[:, RATE, 0]
+    # The spread of changes is uncertain, and may come out at nothing. Intervals allow a standard error more.
+    wider = problem.moved(fit.point, np.array([0, 0, 0, np.sqrt(fit.covariance[-1, -1])]))
+    own_variance = problem.follow(wider).terms[:, RATE, 1]
     missing = 0.0 if population.is_measured else np.nan
     return Changes(
         subjects,
         np.column_stack([np.bincount(log.subject[~after]), np.bincount(log.subject[after])]),
         start + level - own + missing,
         mean + own + missing,
-        Z95 * np.sqrt(own_variance + population.variance + max(spread_doubt - fit.point.dynamics.rate, 0)),
+        Z95 * np.sqrt(own_variance + population.variance),
         population,
         {at: with_doubt(each, own_group == at) for at, each in _by_group(fit, log, own_group).items()},
         by_session,
@@ -105,6 +109,22 @@ def _two_sittings(log: Log, taken: Array, is_after: Array) -> tuple[Array, Log]:
     )
 
 
+def _half_of(log: Log) -> Array:
+    return np.asarray(2 * log.subject + (log.elapsed > 0))
+
+
+def _spread_of_skills(log: Log) -> Array:
+    """The variance that skill offsets of variance 1 give a response within its sitting, and a whole sitting.
+
+    The filter could follow each offset, but it keeps no covariances for them. They would then take up part of
+    every change, and the spread of changes would come out too small.
+    """
+    sizes, half = np.bincount(_half_of(log)), _half_of(log)[log.tag_row]
+    mix = csr_array((log.tag_share / sizes[half], (half, log.tag_skill)), (len(sizes), log.skills + 1))
+    within = (log.tag_share @ log.tag_share - sizes @ (mix**2).sum(axis=1)) / len(log)
+    return np.array([max(within, 0.0), ((mix[1::2] - mix[::2]) ** 2).sum() / len(sizes)])
+
+
 def _from_main_fit(comparison: Comparison, taken: Array, log: Log) -> tuple[Known, Array, bool]:
     """What to subtract from each response, and how each subject's change depends on the main coefficients.
 
@@ -112,7 +132,7 @@ def _from_main_fit(comparison: Comparison, taken: Array, log: Log) -> tuple[Know
     more ability at an item's place makes the item that much harder.
     """
     design, fit = comparison.design, comparison.fit
-    half = 2 * log.subject + (log.elapsed > 0)
+    half = _half_of(log)
     means = np.column_stack([means_by(half, column) for column in design.values[taken].T])
     difference = means[1::2] - means[::2]
     through_items = np.zeros_like(difference)

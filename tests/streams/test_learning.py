@@ -32,7 +32,7 @@ def test_each_effect_is_recovered_over_the_classes(found, table, names, toleranc
         ("skills", 0.7, 0.08),
         ("groups", 0.7, 0.6),
         ("change", 0.6, 0.5),
-        ("changes", 0.8, 2.4),
+        ("changes", 0.9, 2.4),
     ],
 )
 def test_intervals_hold_the_truth_without_being_wide(found, table, least_held, widest):
