@@ -107,7 +107,7 @@ def forecast(
     out.print(table_of(found[:_SUBJECTS_SHOWN]))
     for each in found[:_SUBJECTS_SHOWN]:
         if each.goal:
-            out.print(f"{each.subject} {describe_goal(each)}")
+            out.print(f"Subject {each.subject} {describe_goal(each)}")
     if len(found) > _SUBJECTS_SHOWN and not folder:
         out.print(
             f"These are {_SUBJECTS_SHOWN} of {len(found):,} subjects. --out writes all; --subject chooses."

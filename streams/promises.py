@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..models.dynamics.forecast import COVERAGE
-from ..models.dynamics.prior import STEP, TIME
+from ..models.dynamics.prior import ORDER, STEP, TIME
 from ..models.dynamics.trajectory import History
 from ..state.format import key_of
 from ..state.packing import PROMISES
@@ -67,8 +67,8 @@ def outcome_of(history: History, scale: Scale, made: float, due: float, session_
     precision = float(sitting["precision"].sum())
     if (len(sitting) == len(later) and sitting["responses"].sum() < enough) or precision <= 0:
         return None
-    level = float((sitting["shift"] + sitting["lift"]).sum()) / precision
     future = future_of(History(earlier, history.axis), scale)
+    level = float((sitting["shift"] + sitting["lift"]).sum()) / precision + future.unshown
     spread = future.at(np.array([due, sitting["position"][-1]]))
     delay = max(float(np.diff(spread.sd**2)[0]), 0.0)
     return Outcome(level - float(np.diff(spread.mean)[0]), 1 / precision + future.nugget + delay)
@@ -117,14 +117,15 @@ class Rehearsal(NamedTuple):
 
     scale: str
     subjects: int
-    coverage: float
+    covered: int
     error: float
     carried_error: float  # of taking the last ability as the forecast
 
     def __str__(self) -> str:
         return (
             f"As a check on scale {self.scale}, last sittings were forecast from the first three quarters of "
-            f"each history. The 90% intervals held for {self.coverage:.0%} of {self.subjects:,}. "
+            f"each history. The 90% intervals held for {self.covered:,} of {self.subjects:,} "
+            f"({self.covered / self.subjects:.0%}). "
             f"The error was {self.error:.2f} logits, against {self.carried_error:.2f} for the last value."
         )
 
@@ -133,7 +134,8 @@ def rehearse(name: str, histories: Iterable[History], instrument: Instrument) ->
     """None if no subject has sittings that far apart."""
     scale, found = instrument.scale, []
     for sites, axis in islice(histories, 0 if scale.panel.is_joint else _REHEARSED):
-        positions, gap = sites["position"], 60 * instrument.settings.session_gap_minutes * (axis == TIME)
+        positions = sites["position"]
+        gap = {ORDER: _FEWEST_RESPONSES, TIME: 60 * instrument.settings.session_gap_minutes, STEP: 0}[axis]
         if len(sites) < 3 or gap >= (positions[-1] - positions[0]) / 4:
             continue
         made, due = (
@@ -154,4 +156,4 @@ def rehearse(name: str, histories: Iterable[History], instrument: Instrument) ->
     if not found:
         return None
     coverage, error, carried = np.mean(found, axis=0).tolist()
-    return Rehearsal(name, len(found), coverage, math.sqrt(error), math.sqrt(carried))
+    return Rehearsal(name, len(found), round(coverage * len(found)), math.sqrt(error), math.sqrt(carried))

@@ -32,8 +32,8 @@ def _own_curve(curve: Array, future: Future, results: Array) -> Array:
     if len(results):
         is_same_step = (results["step"] == future.now) | (future.axis != STEP)
         results = results[is_same_step & (results["version"] == results["version"][-1])]
-    if len(results) < _FEWEST_RESULTS:
-        return curve
-    at_score = np.interp(np.average(results["score"], weights=results["samples"]), curve, ABILITIES)
-    shift = float(at_score - future.at(np.array([future.now])).mean[0])
+    shift = -future.unshown
+    if len(results) >= _FEWEST_RESULTS:
+        at_score = np.interp(np.average(results["score"], weights=results["samples"]), curve, ABILITIES)
+        shift = float(at_score - future.at(np.array([future.now])).mean[0])
     return np.asarray(np.interp(ABILITIES + shift, ABILITIES, curve))

@@ -88,12 +88,17 @@ def write_forecasts(
 
 def _plot(forecast: Forecast, engine: "Engine") -> Any:
     import numpy as np
+    from scipy.special import ndtri
 
+    from ...models.dynamics.forecast import COVERAGE
+    from ...models.likelihood import Z95
     from ...streams.pages.plots import trajectory_plot
 
     ahead = np.linspace(forecast.now.time, max(point.time for point in forecast.points), 20).tolist()
     found = engine.trajectory(forecast.subject, forecast.scale, ahead, with_torch=False)
+    narrowing = ndtri((1 + COVERAGE) / 2) / Z95  # the plot would draw 95%
     past, future = (
-        np.array([(p.time, p.mean, p.sd) for p in each]).T for each in (found.points, found.forecast)
+        np.array([(p.time, p.mean, narrowing * p.sd) for p in each]).T
+        for each in (found.points, found.forecast)
     )
     return trajectory_plot(*past, axis=forecast.axis, forecast=future)

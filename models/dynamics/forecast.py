@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import ndtr, ndtri
 
 from ..compiled import Array
+from ..likelihood import TINY
 from .outlook import plausible_laws
 from .prior import STEP
 from .trajectory import History
@@ -60,8 +61,18 @@ def _credible(du: Array) -> Array:
     return np.asarray(np.minimum(du, _KNOWN_UNITS * (1 + np.log(np.maximum(du / _KNOWN_UNITS, 1)))))
 
 
+def _unshown_practice(sites: Array) -> float:
+    """`theta` counts practice in full, but some has lapsed by the next answer, or was on other skills."""
+    precision = np.maximum(sites["precision"], 0.0)
+    unshown = (precision @ sites["practice"] - sites["lift"].sum()) / (precision.sum() + TINY)
+    return max(float(min(unshown, sites["practice"][-1])), 0.0)
+
+
 class Future:
-    """It takes the subject to go on as it has, and to give at most as many responses again."""
+    """It takes the subject to go on as it has, and to give at most as many responses again.
+
+    Ability is on the footing of `theta`, and so `unshown` above what responses show.
+    """
 
     def __init__(self, history: History, outlook: Any) -> None:
         self.axis, self.now = history.axis, float(history.sites["position"][-1])
@@ -71,6 +82,8 @@ class Future:
         log_weights = log_densities.sum(axis=1)
         weights = np.exp(log_weights - log_weights.max())
         self._weights = weights / weights.sum()
+        self.unshown = _unshown_practice(history.sites)
+        self._states[:, State._fields.index("level")] += self.unshown
         self._states[:, State._fields.index("level_variance")] += history.sites["blur"][-1]
         self._span = max(float(stops["du"].sum()), 1e-9)
         self._responses = float(history.sites["responses"].sum())

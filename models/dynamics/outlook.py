@@ -64,7 +64,7 @@ def _laws(points: Array) -> Array:
 
 def _span(history: History) -> float:
     first, last = place_on(history.axis, history.sites["position"][[0, -1]])
-    return float(last - first)
+    return float(last if history.axis == ORDER else last - first)  # one site may hold a whole test
 
 
 def _unit(histories: list[History]) -> float:

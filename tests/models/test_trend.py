@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from ogive.models.dynamics.prior import ORDER
+from ogive.models.dynamics.prior import DAY, ORDER, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History
 from ogive.models.dynamics.trend import Law, experience_of, follow, stops_of
@@ -51,3 +51,13 @@ def test_the_recursion_equals_the_dense_gaussian(persistence):
     assert end[[0, 2]] == pytest.approx(
         [mean[-1] + gain @ (seen - mean), prior[-1, -1] - gain @ prior[-1]], abs=1e-4
     )
+
+
+def test_a_short_sitting_is_one_stop_and_speaks_of_the_whole_ability():
+    sites = Site.zeros(5)
+    sites["position"] = 0, 120, 240, 50 * DAY, 50 * DAY + 120
+    sites["responses"], sites["precision"], sites["shift"], sites["lift"] = 5, 1, 0.5, 0.25
+    stops = stops_of(2 * [History(sites, TIME)], 50 * DAY)
+    assert stops[["is_first", "precision", "shift"]].tolist() == 2 * [(True, 3, 2.25), (False, 2, 1.5)]
+    assert stops["du"] == pytest.approx([0, 1, 0, 1], abs=1e-4)
+    assert stops_of([History(sites, TIME)], DAY, of_level=True)["shift"].tolist() == 5 * [0.5]

@@ -21,11 +21,17 @@ def growing():
 
 
 @pytest.mark.parametrize(
-    "design", [{}, {"growth": 0.1, "growth_sd": 0.08, "gap": 100 * DAY}], ids=["walk", "growth"]
+    ("design", "has_bank"),
+    [
+        ({}, True),
+        ({"growth": 0.1, "growth_sd": 0.08, "gap": 100 * DAY}, True),
+        ({"growth": 0.1, "growth_sd": 0.05, "skills": 6}, False),
+    ],
+    ids=["walk", "growth", "skills and no bank"],
 )
-def test_intervals_cover_the_truth_at_their_rate(design):
+def test_intervals_cover_the_truth_at_their_rate(design, has_bank):
     world = course(10, subjects=400, **design)
-    share, error, carried = covered(world, Engine(world.bank, selects=False))
+    share, error, carried = covered(world, Engine(world.bank if has_bank else None, selects=False))
     assert 0.84 < share < 0.95
     assert error < (0.85 if design else 1.03) * carried
 
@@ -179,3 +185,35 @@ def test_one_clock_far_ahead_does_not_make_the_rest_late():
         Response("s", int(r), item) for r, item in zip(right, bank.items, strict=True)
     )[-1]
     assert [alert.kind for alert in engine.alerts] == ["regression"] and last.theta < -0.5
+
+
+def test_a_fast_wander_is_found_in_histories_of_hours():
+    engine = measured(course(14, wander=0.2, gap=DAY / 8))
+    assert 0.8 < engine.instrument("default").scale.fitted["dynamics"]["wander_per_day"][0] < 2.4  # of 1.6
+
+
+def test_a_forecast_starts_near_theta_when_practice_lapses():
+    """Each skill is drilled and then left, so the practice that `theta` counts never shows in full."""
+    random = np.random.default_rng(3)
+    bank, attempts = bank_of(300, random, skills=5), np.tile(np.arange(12), 5)
+    engine, late = Engine(bank, selects=False), []
+    for subject in range(200):
+        items = 5 * random.choice(60, 60, replace=False) + np.arange(5).repeat(12)
+        chance = expit(bank.a[items] * (random.normal() + 0.8 * np.log1p(attempts) - 1 - bank.b[items]))
+        rights = (random.random(60) < chance).tolist()
+        engine.respond_many(
+            Response(f"s{subject}", int(right), bank.items[item], time=START + 3600.0 * place)
+            for place, (right, item) in enumerate(zip(rights, items, strict=True))
+        )
+        late += [(f"s{subject}", chance.mean())] * (subject >= 150)
+    starts = [(engine.forecast(name).now, engine.subject(name).theta, share) for name, share in late]
+    assert np.mean([now.mean - theta for now, theta, _ in starts]) == pytest.approx(0, abs=0.25)
+    assert np.mean([now.score - share for now, _, share in starts]) == pytest.approx(0, abs=0.05)
+
+
+def test_one_sitting_with_no_times_is_as_long_as_its_responses():
+    random, engine = np.random.default_rng(4), Engine(selects=False)
+    for subject in "abc":
+        run = [Response(subject, int(right), f"q{n}") for n, right in enumerate(random.random(600) < 0.6)]
+        engine.step("default", run, np.full(600, np.nan))
+    assert engine.forecast("a").points[-1].time == pytest.approx(1200)
