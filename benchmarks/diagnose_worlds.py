@@ -65,6 +65,7 @@ WORLDS = {
     "wrong keys only": World(miskeyed=1),
     "random grades only": World(miskeyed=0),
     "25% guessing, a ~ uniform(0.8, 2.5)": World("uniform(0.8, 2.5)", guess=0.25),
+    "the same, with a wrong key among four options": World("uniform(0.8, 2.5)", guess=0.25, options=4),
 }
 
 

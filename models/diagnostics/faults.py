@@ -5,11 +5,13 @@ and each also moves with an item's difficulty. The likelihood of the slope, give
 that alone. The test is taken as a mixture of
 
     sound items        log(slope) ~ N(a quadratic in the item's easiness, spread^2)
-    reversed keys      a negative slope
+    reversed keys      a negative slope, with the mean score of a sound item's wrong answers, or of one
+                       of its three wrong options
     noise              a slope of about 0 at any mean score, or of 0 at the rate of a blind guess
 
-whose shares, quadratic and spread are learned from the test itself. So "too flat" means too flat for this
-test, hard items that can be guessed may be flatter, and a sound test learns that it has no faults.
+whose shares, quadratic, spread and mean scores are learned from the test itself. So "too flat" means too
+flat for this test, hard items that can be guessed may be flatter, and a sound test learns that it has no
+faults.
 """
 
 import math
@@ -32,13 +34,14 @@ _NEGLIGIBLE = 40.0  # in log-likelihood below the peak
 _LEAST_LOG_ODDS = 0.2  # 55%: a toss-up is not flagged, however sure the rest of the list is
 _CLEARLY_FALLING = math.exp(2)  # the likelihood ratio of two standard errors
 _GUESS_RATES = np.array([1 / 2, 1 / 4])
-# Imaginary items, which steady a short test: sound, reversed, noise, and noise at each guess rate.
-_PRIOR_ITEMS = np.array([20.0, 0.3, 0.3, 0.1, 0.05])
+# Imaginary items, which steady a short test: sound, reversed twice, noise, and noise at each guess rate.
+_PRIOR_ITEMS = np.array([20.0, 0.25, 0.1, 0.3, 0.1, 0.05])
 _PRIOR_PRECISION = np.diag([0.5, 5.0, 20.0])  # of the quadratic, in items
 _USUAL_SPREAD, _SPREAD_ITEMS, _LEAST_SPREAD = 0.4, 4.0, 0.15
 _REVERSED_SHIFT, _REVERSED_SPREAD = -0.2, 0.55  # a wrong key among several options is flatter than a flip
 _LEAST_SOUND_SLOPE = 0.25
 _FAINT_BELOW = 0.25  # of the typical slope, or of 1 if that is less: a sixteenth of the information
+_BINS, _EVEN_SHARE = 200, 0.05  # of the density of mean scores
 _LEARNED_FROM, _ROUNDS = 4000, 60
 
 
@@ -67,7 +70,8 @@ class Suspicion(NamedTuple):
 class _Evidence(NamedTuple):
     likelihood: Array  # (items, slopes), 1 at the peak
     easiness: Array  # (items, 3) the powers 0 to 2 of the standardised logit of the mean score
-    guessed: Array  # (items, guess rates) how much likelier a blind guess makes that mean score
+    mean: Array  # (items,)
+    guessed: Array  # (items, guess rates) the density of that mean score under a blind guess
 
 
 class _Mixture(NamedTuple):
@@ -76,6 +80,11 @@ class _Mixture(NamedTuple):
     spread: float
     lowest_centre: float  # or a test of pure noise would learn that flat is sound
     one_logit: float  # the log of that slope
+    bandwidth: float
+    means: Array  # (bins,) the density of the sound items' mean scores
+
+    def density(self, mean: Array) -> Array:
+        return np.asarray(np.interp(mean, (np.arange(_BINS) + 0.5) / _BINS, self.means) * (mean > 0))
 
     def centre(self, evidence: _Evidence) -> Array:
         return np.asarray(np.maximum(evidence.easiness @ self.quadratic, self.lowest_centre))
@@ -89,7 +98,15 @@ class _Mixture(NamedTuple):
         mirrored = _log_normal(typical + _REVERSED_SHIFT, max(self.spread, _REVERSED_SPREAD))
         evenly = np.exp(_LOG_SLOPES) * faint
         nearly_flat = (flat[:, 0] + rising @ evenly / max(evenly.sum(), 1e-9)) / 2
-        kinds = [sound.sum(axis=1), falling @ mirrored[::-1], nearly_flat, flat * evidence.guessed]
+        mean, turned = evidence.mean, falling @ mirrored[::-1]
+        usual = self.density(mean)
+        kinds = [
+            sound.sum(axis=1),
+            turned * self.density(1 - mean) / usual,
+            turned * 3 * self.density(1 - 3 * mean) / usual,
+            nearly_flat,
+            flat * evidence.guessed / usual[:, None],
+        ]
         return np.column_stack(kinds) * self.shares + 1e-300, sound
 
     def improved(self, evidence: _Evidence) -> "_Mixture":
@@ -105,7 +122,10 @@ class _Mixture(NamedTuple):
         spread = math.sqrt((squares + _SPREAD_ITEMS * _USUAL_SPREAD**2) / (counts[0] + _SPREAD_ITEMS))
         counts += _PRIOR_ITEMS
         return self._replace(
-            shares=counts / counts.sum(), quadratic=quadratic, spread=max(spread, _LEAST_SPREAD)
+            shares=counts / counts.sum(),
+            quadratic=quadratic,
+            spread=max(spread, _LEAST_SPREAD),
+            means=_density(evidence.mean, kind[:, 0], self.bandwidth),
         )
 
 
@@ -122,15 +142,23 @@ def suspect(scores: Scores, theta: Array) -> Suspicion:
     evidence = _evidence(scores, theta * unit, judged)
     chosen = most_answered(scores.counts[judged], _LEARNED_FROM)
     sample = _Evidence(*(part[chosen] for part in evidence))
+    answers = np.median(scores.by_item(scores.weight)[judged])
+    bandwidth = max(sample.mean.std() * len(chosen) ** -0.2, 0.5 / math.sqrt(answers))
     mixture = _Mixture(
-        _PRIOR_ITEMS / _PRIOR_ITEMS.sum(), np.zeros(3), _USUAL_SPREAD, math.log(least / unit), -math.log(unit)
+        shares=_PRIOR_ITEMS / _PRIOR_ITEMS.sum(),
+        quadratic=np.zeros(3),
+        spread=_USUAL_SPREAD,
+        lowest_centre=math.log(least / unit),
+        one_logit=-math.log(unit),
+        bandwidth=bandwidth,
+        means=_density(sample.mean, np.ones(len(chosen)), bandwidth),
     )
     for _ in range(_ROUNDS):
         mixture = mixture.improved(sample)
     joint, _ = mixture.joint(evidence)
     result.log_odds[judged] = np.log(joint[:, 1:].sum(axis=1)) - np.log(joint[:, 0])
     falling = evidence.likelihood[:, _ZERO:].max(axis=1) < 1 / _CLEARLY_FALLING
-    result.reversed_key[judged] = falling | (joint[:, 1] > joint[:, 2:].sum(axis=1))
+    result.reversed_key[judged] = falling | (joint[:, 1:3].sum(axis=1) > joint[:, 3:].sum(axis=1))
     result.sound_slope[judged] = unit * np.exp(mixture.centre(evidence))
     return result
 
@@ -155,17 +183,16 @@ def _evidence(scores: Scores, theta: Array, judged: Array) -> _Evidence:
     easiness = logit(mean)
     easiness = np.clip((easiness - np.median(easiness)) / max(easiness.std(), 0.5), -2.5, 2.5)
     variance = _GUESS_RATES * (1 - _GUESS_RATES) / answers[:, None]
-    by_guess = np.exp(-((mean[:, None] - _GUESS_RATES) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
-    guessed = by_guess / _density(mean, least_bandwidth=0.5 / np.sqrt(np.median(answers)))[:, None]
-    return _Evidence(np.exp(logs - logs.max(axis=1, keepdims=True)), np.vander(easiness, 3, True), guessed)
+    guessed = np.exp(-((mean[:, None] - _GUESS_RATES) ** 2) / (2 * variance)) / np.sqrt(2 * np.pi * variance)
+    likelihood = np.exp(logs - logs.max(axis=1, keepdims=True))
+    return _Evidence(likelihood, np.vander(easiness, 3, True), mean, guessed)
 
 
-def _density(shares: Array, least_bandwidth: float, bins: int = 200) -> Array:
-    """A kernel estimate of the density of values between 0 and 1, at each of them."""
-    place = (shares * bins).astype(int)
-    bandwidth = max(shares.std() * len(shares) ** -0.2, least_bandwidth)
-    smooth = gaussian_filter1d(np.bincount(place, minlength=bins) * bins / len(shares), bandwidth * bins)
-    return np.asarray(smooth[place])
+def _density(shares: Array, weights: Array, bandwidth: float) -> Array:
+    """A kernel estimate of the density of values between 0 and 1, in each bin."""
+    counts = np.bincount((shares * _BINS).astype(int), weights, _BINS)
+    smooth = gaussian_filter1d(counts * _BINS / max(counts.sum(), 1e-9), bandwidth * _BINS)
+    return np.asarray(_EVEN_SHARE + (1 - _EVEN_SHARE) * smooth)
 
 
 @allocating_kernel

@@ -107,6 +107,13 @@ def test_faulty_items_are_found_with_the_wanted_precision_and_recall():
     assert flags[broken].mean() > 0.85
 
 
+def test_a_wrong_option_as_the_key_is_told_from_a_hard_item_that_is_guessed():
+    runs = [World("lognormal(0.2, 0.3)", guess=0.25, options=4).answers(seed) for seed in range(4)]
+    flags, broken = np.hstack([flags_of(run[0]) for run in runs]), np.hstack([run[1] for run in runs])
+    assert broken[flags].mean() > 0.8
+    assert flags[broken].mean() > 0.6
+
+
 @pytest.mark.parametrize(
     "world",
     [World(), World("lognormal(0, 0.5)"), World(difficulty=(0, 3)), World("uniform(0.8, 2.5)", guess=0.25)],
