@@ -82,7 +82,7 @@ def jobs(answers, group, model, theta):
 
     def our_q3():
         """mirt standardises the residuals first, where Yen's Q3 and our report do not."""
-        p = curves.expected(scores).astype(np.float32)
+        p = curves.expected(scores, np.float32)
         residual = np.subtract(scores.score, p, dtype=np.float32)
         residual /= np.sqrt(p - p * p)
         return [next(q3_blocks(scores, residual, items))[1][upper]]

@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from ..calibration import calibrate
 from ..compiled import Array, kernel, subkernel
@@ -28,8 +29,8 @@ class Curves(NamedTuple):
         parts = fit.items.slopes, fit.items.intercepts, fit.theta, fit.theta_se
         return cls(*(part[:, 0].copy() for part in parts))
 
-    def expected(self, scores: Scores) -> Array:
-        _fill_with_minus_logits(scores, self, values := np.empty(len(scores.score)))
+    def expected(self, scores: Scores, dtype: DTypeLike = np.float64) -> Array:
+        _fill_with_minus_logits(scores, self, values := np.empty(len(scores.score), dtype))
         np.exp(values, out=values)  # NumPy's is vectorised, and several times faster than a kernel's
         values += 1
         return np.reciprocal(values, out=values)

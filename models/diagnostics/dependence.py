@@ -40,7 +40,7 @@ def redundant_pairs(scores: Scores, curves: Curves, false_discovery_rate: float 
     eligible = scores.counts * (scores.varied & (scores.counts >= FEWEST_SHARED))
     complete = np.isin(eligible, (0, scores.subjects)).all()
     items = most_answered(eligible, MOST_ITEMS_COMPLETE if complete else MOST_ITEMS_WITH_GAPS)
-    expected = curves.expected(scores)
+    expected = curves.expected(scores, np.float32)
     found, tested = np.empty((4, 0)), 0
     for first, q3, shared in q3_blocks(scores, scores.score - expected, items):
         enough = np.triu(np.broadcast_to(shared >= FEWEST_SHARED, q3.shape), 1)
