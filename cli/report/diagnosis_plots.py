@@ -1,5 +1,7 @@
 """The figures of a diagnosis."""
 
+from typing import Any
+
 import numpy as np
 import polars as pl
 from markupsafe import Markup
@@ -17,6 +19,7 @@ from .charts import axes, inline
 _RED = ALERT_COLOURS["regression"]
 _HALF, _THIRD = (5.3, 2.8), (3.5, 2.1)
 _MOST_DOTS = 1500
+_DOTS: dict[str, Any] = {"marker": "o", "linestyle": "", "alpha": 0.6, "markersize": 4, "markeredgewidth": 0}
 _DASHED = (0, (3, 2))
 
 
@@ -28,15 +31,7 @@ def items_plot(items: pl.DataFrame) -> Markup:
     with axes(*_HALF) as plot:
         for flagged, colour in (False, BLUE), (True, _RED):
             dots = _sampled(items.filter(pl.col("flags").is_not_null() == flagged))
-            plot.plot(
-                dots["mean"],
-                dots["item_total"],
-                "o",
-                color=colour,
-                alpha=0.55,
-                markersize=4,
-                markeredgewidth=0,
-            )
+            plot.plot(dots["mean"], dots["item_total"], color=colour, **_DOTS)
         plot.axhline(0, color=MUTED, linewidth=0.8)
         plot.set(xlim=(-0.02, 1.02), xlabel="mean score")
         plot.xaxis.set_major_formatter(PercentFormatter(1))
@@ -62,15 +57,7 @@ def ranks_plot(subjects: pl.DataFrame) -> Markup:
     dots = _sampled(subjects.drop_nulls("rank"))
     with axes(*_HALF) as plot:
         plot.axline((1, 1), slope=1, color=MUTED, linewidth=0.8)
-        plot.plot(
-            dots["rank_with_flagged"],
-            dots["rank"],
-            "o",
-            color=BLUE,
-            alpha=0.6,
-            markersize=4,
-            markeredgewidth=0,
-        )
+        plot.plot(dots["rank_with_flagged"], dots["rank"], color=BLUE, **_DOTS)
         for axis in plot.xaxis, plot.yaxis:
             axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10], integer=True))
             axis.set_inverted(True)

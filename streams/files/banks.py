@@ -4,6 +4,7 @@ import io
 import math
 import re
 from collections.abc import Iterator, Mapping
+from functools import cache
 from pathlib import Path
 from typing import Any, NamedTuple, cast
 
@@ -80,13 +81,12 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
 
     from .writing import write_csv
 
+    joined = cache(lambda *names: join_names(list(names)) or None)
     optional = [
         pl.Series("guess", bank.guess, nan_to_null=True),
         pl.Series("slip", bank.slip, nan_to_null=True),
         *(pl.Series(f"b{level}", cuts, nan_to_null=True) for level, cuts in enumerate(bank.thresholds.T, 1)),
-        pl.Series(
-            "skill", [join_names(list(skills)) if skills else None for skills in bank.skills], pl.String
-        ),
+        pl.Series("skill", [joined(*names) for names in bank.skills], pl.String),
         pl.Series("score_type", list(bank.score_types), pl.String),
         *(pl.Series(name, getattr(bank, name), nan_to_null=True) for name in DOUBTS),
         *(

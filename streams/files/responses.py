@@ -144,7 +144,10 @@ class ResponseReader:
             required.append("item")
         if missing := next((name for name in required if name not in given), None):
             problem = explain_missing(missing, header.names, RESPONSE_COLUMNS)
-            raise source.error(header.line, f"{problem} (the setting `mapping` can name any column)")
+            advice = "the setting `mapping` can name any column"
+            if missing == "score" and "item" not in given:
+                advice += "; a column for each item suits only `calibrate`, `diagnose` and the like"
+            raise source.error(header.line, f"{problem} ({advice})")
         return columns
 
     def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:

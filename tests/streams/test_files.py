@@ -342,3 +342,13 @@ def test_a_wide_table_may_start_with_names_under_any_heading(save):
 def test_a_faulty_table_is_not_taken_for_a_wide_one(save, text, message):
     with pytest.raises(ValueError, match=message):
         read_table(save(text))
+
+
+@pytest.mark.parametrize("further", ["few", ["Format (v2)"]], ids=["few", "named"])
+def test_further_columns_are_kept_as_text_beside_the_fields(tmp_path, further):
+    table = pl.DataFrame({"user": "s", "score": [1, 0], "tutor": "t", "Format (v2)": ["007", "x" * 100_000]})
+    for write in table.write_csv, table.write_ndjson, table.write_parquet:
+        write(path := tmp_path / "responses")
+        found = read_table(path, further=further)
+        assert found.select("tutor", "Format (v2)").equals(table.select("tutor", "Format (v2)"))
+        assert "Format (v2)" not in read_table(path)
