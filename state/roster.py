@@ -1,6 +1,7 @@
 """Named rows of shared terms, and the evidence by which workers pool what they learn of them."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -30,18 +31,16 @@ class Roster:
         self.names: list[str] = []
         self.rows: dict[str | None, int] = {}
         self.names_by_key: dict[int, str] = {}
-        self.keys = np.zeros(1, np.int64)
-        self.terms = record.zeros(1)
-        self._prior = np.array([prior], record.dtype).view(np.float64)
+        self._prior = _as_numbers(record, prior)
+        self._hold(np.zeros(1, np.int64), record.zeros(1))
         self._moves = record is ContenderTerms
 
     def __len__(self) -> int:
         return len(self.names)
 
-    @property
-    def numbers(self) -> Array:
-        """The terms as a matrix: (rows, 2 × beliefs + 1)."""
-        return self.terms.view(np.float64).reshape(len(self.terms), -1)
+    def _hold(self, keys: Array, terms: Array) -> None:
+        self.keys, self.terms = keys, terms
+        self.numbers = np.ndarray((len(terms), len(self._prior)), np.float64, terms)  # the same, as a matrix
 
     def rows_of(self, keys: Array) -> Array:
         """The row of each key, or row 0 for one that is not here."""
@@ -52,12 +51,15 @@ class Roster:
 
     def extend(self, names: Sequence[str], keys: Sequence[int] | None = None) -> None:
         """Adds new names, at the prior."""
-        first, end = len(self), len(self) + len(names)
+        if not names:
+            return
+        first, end = len(self.names), len(self.names) + len(names)
         keys = [key_of(name) for name in names] if keys is None else keys
         self.names += names
         self.rows.update(zip(names, range(first, end), strict=True))
         self.names_by_key.update(zip(keys, names, strict=True))
-        self.keys, self.terms = grown(self.keys, end), grown(self.terms, end)
+        if end > len(self.keys):
+            self._hold(grown(self.keys, end), grown(self.terms, end))
         self.keys[first:end] = keys
         self.numbers[first:end] = self._prior
 
@@ -70,14 +72,20 @@ class Roster:
 
     def absorb(self, evidence: Evidence) -> None:
         """Adds evidence to the rows that it names. Names that the roster lacks are passed over."""
+        if not evidence.names:
+            return
         rows = np.array([self.rows.get(name, -1) for name in evidence.names], np.int64)
-        if len(rows):
-            gains = np.frombuffer(evidence.gains).reshape(len(rows), -1)
-            if evidence.starts:
-                starts, known = np.frombuffer(evidence.starts).reshape(gains.shape), rows >= 0
-                _add_moves(self.numbers, rows[known], starts[known], gains[known])
-            else:
-                _add_gains(self.numbers, rows, gains)
+        gains = np.frombuffer(evidence.gains).reshape(len(rows), -1)
+        if evidence.starts:
+            starts, known = np.frombuffer(evidence.starts).reshape(gains.shape), rows >= 0
+            _add_moves(self.numbers, rows[known], starts[known], gains[known])
+        else:
+            _add_gains(self.numbers, rows, gains)
+
+
+@cache
+def _as_numbers(record: type[Record], terms: tuple[Any, ...]) -> Array:
+    return np.array([terms], record.dtype).view(np.float64)
 
 
 def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 from msgspec import Struct
 
 from ..models.adaptive.catalog import Shared, SkillSet, pooled_easiness
+from ..models.bank import MAX_SKILLS
 from ..models.compiled import Array, kernel
 from ..models.dynamics.item_change import Reading
 from ..models.dynamics.prior import DEFAULT_DYNAMICS
@@ -31,6 +32,8 @@ from .vigil import Vigil
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
 MAX_LEARNED_ITEMS = 500_000
 MAX_SKILL_SETS = 100_000
+
+_ONLY_ROW = np.zeros(1, np.int64)
 
 Skills = str | tuple[str, ...] | None
 
@@ -70,6 +73,7 @@ class Scale:
         self.fitted = Fitted.zeros(1)
         self.fitted["dynamics"] = DEFAULT_DYNAMICS
         self.census = Census.zeros(1)
+        self.counts = self.census.view(np.int64)  # the same, as one row
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
         self.bank_digest = ""  # of the bank file that the settings last named
         self.panel, self.vigil = Panel(), Vigil()
@@ -122,8 +126,10 @@ class Scale:
             number = self.skill_set_numbers[names] = len(self.skill_sets)
             self.skill_sets.append(names)
             self._skill_rows = grown(self._skill_rows, number + 1)
-            self._skill_rows["size"][number] = len(names)
-            self._skill_rows["rows"][number, : len(names)] = [self.skills.rows[name] for name in names]
+            rows = [self.skills.rows[name] for name in names]
+            self._skill_rows[number] = len(rows), rows + [0] * (MAX_SKILLS - len(rows))
+            if len(names) == 1:
+                self.skill_set_numbers[names[0]] = number
         return self.skill_set_numbers.setdefault(skills, self.skill_set_numbers[names])
 
     def skills_in(self, skill_sets: Iterable[int]) -> Array:
@@ -141,9 +147,9 @@ class Scale:
         new = slice(len(self.items), len(self.items) + len(names))
         self.items.extend(names)
         self.fixed = grown(self.fixed, new.stop)
-        self.fixed["key"][new] = self.items.keys[new]
-        self.fixed["skill_set"][new] = [self.skill_set(each) for each in skills] or 0
-        self.fixed["guess"][new] = self.fixed["slip"][new] = np.nan
+        added = self.fixed[new]
+        added["key"], added["skill_set"] = self.items.keys[new], list(map(self.skill_set, skills)) or 0
+        added["guess"] = added["slip"] = np.nan
 
     def prune(self, limit: int) -> bool:
         """Past `limit` learned items that were never answered twice, forgets the older half of them."""
@@ -177,12 +183,12 @@ class Scale:
         self.own.absorb(evidence.scale)
         self.skills.absorb(evidence.skills)
         self.items.absorb(evidence.items)
-        self.census.view(np.int64)[:] += np.frombuffer(evidence.census, np.int32)
+        self.counts += np.frombuffer(evidence.census, np.int32)
         if evidence.panel:
             self.panel.absorb(evidence.panel)
-        self.vigil.take(
-            self, np.frombuffer(bytearray(evidence.readings), Reading.dtype), evidence.false_alarm_rate
-        )
+        if evidence.readings:
+            readings = np.frombuffer(bytearray(evidence.readings), Reading.dtype)
+            self.vigil.take(self, readings, evidence.false_alarm_rate)
         if evidence.cleared:
             self.vigil.clear(self, key_of(evidence.cleared))
 
@@ -236,10 +242,10 @@ class Baseline:
 
     def __init__(self, scale: Scale, item_rows: Array, skill_rows: Array) -> None:
         self._scale = scale
-        parts = (scale.own, np.zeros(1, np.int64)), (scale.skills, skill_rows), (scale.items, item_rows)
-        self._parts = [(roster, rows, roster.numbers[rows]) for roster, rows in parts]
-        self._census = scale.census.view(np.int64).copy()
-        self._unanswered = item_rows[scale.items.terms["responses"][item_rows] == 0]
+        parts = (scale.own, _ONLY_ROW), (scale.skills, skill_rows), (scale.items, item_rows)
+        self._parts = [(roster, rows, roster.numbers.take(rows, axis=0)) for roster, rows in parts]
+        self._counts = scale.counts.copy()
+        self._unanswered = item_rows[scale.items.numbers[item_rows, -1] == 0]
 
     @classmethod
     def of_census(cls, scale: Scale) -> "Baseline":
@@ -254,7 +260,7 @@ class Baseline:
             skills,
             items,
             {scale.items.names[row]: scale.skill_sets[number] for row, number in skill_sets if number},
-            (scale.census.view(np.int64) - self._census).astype(np.int32).tobytes(),
+            (scale.counts - self._counts).astype(np.int32).tobytes(),
         )
 
 

@@ -128,7 +128,7 @@ class Settings(BaseSettings):
 
     def of_scale(self, name: str) -> ScaleSettings:
         """The scale's own settings over `defaults`. A scale that names no bank uses the top-level one."""
-        own = self.scales.get(name, ScaleSettings()).model_dump(exclude_unset=True)
+        own = self.scales[name].model_dump(exclude_unset=True) if name in self.scales else {}
         return self.defaults.model_copy(update={"bank": self.defaults.bank or self.bank, **own})
 
     @classmethod

@@ -6,7 +6,7 @@ worth and doubling size, and each stratum is sorted by location.
 """
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -100,30 +100,32 @@ def describe_all(offers: Array, rows: Array, shared: Shared, noise: Noise, rules
 
 def arrange(offers: Array, is_new: Array, areas: Sequence[Area], stages: int, room: int) -> Catalog:
     """Builds a catalog, with `room` for latecomers. Items in no area form one more, of share zero."""
-    unassigned = ~np.logical_or.reduce([np.zeros(len(offers), bool), *(area.members for area in areas)])
+    is_settled = unassigned = ~is_new
+    for area in areas:
+        unassigned = unassigned & ~area.members
     members = [
         (area, stage)
         for area in [*areas, Area(0, 0.0, unassigned)]
-        for stage in _stages(offers, np.flatnonzero(area.members & ~is_new), stages)
+        for stage in _stages(offers, (area.members & is_settled).nonzero()[0], stages)
     ]
-    members.append((Area(0, 0.0, is_new), np.flatnonzero(is_new)))
+    members.append((Area(0, 0.0, is_new), is_new.nonzero()[0]))
 
     order: list[Array] = [np.empty(0, np.intp)]
     strata: list[tuple[int, int, float, float]] = []
     pools: list[tuple[int, int, int, float]] = []
-    end = 0
+    peaks, steepness, end = offers["peak"], offers["steepness"], 0
     for area, places in members:
         first = len(strata)
         for stratum in _strata(offers, places):
             order.append(stratum)
             start, end = end, end + len(stratum)
-            strata.append((start, end, offers["peak"][stratum].max(), offers["steepness"][stratum].min()))
+            strata.append((start, end, peaks[stratum].max(), steepness[stratum].min()))
         pools.append((first, len(strata), area.skill_key, area.share))
     pools.append((len(strata), len(strata) + 1, 0, 0.0))
     strata.append((end, end, np.inf, 0.0))
 
     arranged = Offer.zeros(end + room)
-    offers.take(np.concatenate(order), out=arranged[:end])
+    offers.take(np.concatenate(order), out=arranged[:end], mode="clip")  # other modes copy twice
     return Catalog(
         arranged, np.array(strata, Stratum.dtype), np.array(pools, Pool.dtype), next(_arrangements)
     )
@@ -136,8 +138,8 @@ def _stages(offers: Array, places: Array, stages: int) -> list[Array]:
     return np.array_split(places[np.argsort(np.abs(offers["a"][places]), kind="stable")], stages)
 
 
-def _strata(offers: Array, places: Array) -> list[Array]:
-    by_peak = places[np.argsort(-offers["peak"][places], kind="stable")]
-    bounds = _FIRST_STRATUM * (2 ** np.arange(1, 32) - 1)
-    parts = np.split(by_peak, bounds[bounds < len(by_peak)])
-    return [part[np.argsort(offers["location"][part], kind="stable")] for part in parts if len(part)]
+def _strata(offers: Array, places: Array) -> Iterator[Array]:
+    rest, size = places[(-offers["peak"][places]).argsort(kind="stable")], _FIRST_STRATUM
+    while len(rest):
+        stratum, rest, size = rest[:size], rest[size:], 2 * size
+        yield stratum[offers["location"][stratum].argsort(kind="stable")]

@@ -15,12 +15,13 @@ from ...state.scale import Scale
 # That takes some 500 responses, which its slope needs.
 _CALIBRATED_VARIANCE = 0.01
 _FEWEST_BETWEEN_ARRANGEMENTS = 16
+_EMPTY = arrange(Offer.zeros(0), np.zeros(0, bool), [], 1, 0)
 
 
 class Stock:
     def __init__(self, scale: Scale, rules: Any, skill_shares: dict[str, float], *, is_needed: bool) -> None:
         self._scale, self._rules, self._skill_shares, self._is_needed = scale, rules, skill_shares, is_needed
-        self._catalog = arrange(Offer.zeros(0), np.zeros(0, bool), [], 1, 0)
+        self._catalog = _EMPTY
         self._items = 0  # rows of the scale that the catalog has looked at
         self._has_bank = False
         self._responses_left = 0.0  # until learned parameters have moved enough to matter
@@ -36,14 +37,15 @@ class Stock:
     def _arrange(self) -> None:
         scale = self._scale
         self._items, self._has_bank = len(scale.items), scale.bank_version > 0
-        listed = np.flatnonzero(scale.fixed["listed"])
-        rows = listed if self._has_bank else np.arange(ONE_OFF + 1, self._items)
+        rows = (
+            np.flatnonzero(scale.fixed["listed"]) if self._has_bank else np.arange(ONE_OFF + 1, self._items)
+        )
         rows = rows[~scale.fixed["withheld"][rows]]
         supplied = scale.fixed["supplied"][rows]
         is_new = (scale.items.terms["easiness"]["variance"][rows] > _CALIBRATED_VARIANCE) & supplied.any()
         offers = Offer.zeros(len(rows))
         self._describe(offers, rows)
-        room = 0 if self._has_bank else len(rows) // 4
+        room = 0 if self._has_bank else max(len(rows) // 4, _FEWEST_BETWEEN_ARRANGEMENTS)
         self._catalog = arrange(offers, is_new, self._areas(rows), int(self._rules["stages"]), room)
         is_settled = self._has_bank and supplied.all()
         self._responses_left = np.inf if is_settled else max(len(rows), _FEWEST_BETWEEN_ARRANGEMENTS)
