@@ -1,5 +1,7 @@
 """The `ogive` command. Commands import what they need when they run, which keeps `--help` quick."""
 
+import atexit
+import gc
 from collections.abc import Callable
 
 import typer
@@ -31,7 +33,9 @@ app = typer.Typer(
 
 @app.callback()
 def main() -> None:
-    pass
+    # Imports make millions of objects that last, and searching them for garbage costs a fifth of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 COMMANDS: dict[str, list[Callable[..., None]]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..models.dynamics.outlook import fit_outlook, fit_wander
+from ..models.dynamics.outlook import fit_level, fit_outlook
 from ..models.dynamics.trajectory import History
 from .scale import Scale
 
@@ -14,7 +14,7 @@ _FEWEST_FOR_THE_FILTER = 400  # sites; on fewer, one subject's luck would set ho
 
 
 class DynamicsFit(NamedTuple):
-    wander: dict[str, float]
+    level: dict[str, float]
     outlooks: dict[int, Any]  # by axis
 
 
@@ -22,7 +22,7 @@ def is_due(scale: Scale) -> bool:
     return scale.responses >= max(1.5 * int(scale.fitted["dynamics_at"][0]), FIRST_FIT)
 
 
-def fit(histories: Iterable[History], *, wander: bool = True, outlooks: bool = True) -> DynamicsFit:
+def fit(histories: Iterable[History], *, level: bool = True, outlooks: bool = True) -> DynamicsFit:
     by_axis: dict[int, list[History]] = {}
     sites = 0
     for history in histories:
@@ -33,15 +33,15 @@ def fit(histories: Iterable[History], *, wander: bool = True, outlooks: bool = T
     found = DynamicsFit({}, {})
     # The commonest axis has the last word.
     for axis, own in sorted(by_axis.items(), key=lambda entry: len(entry[1])):
-        if wander and sum(len(history.sites) - 1 for history in own) >= _FEWEST_FOR_THE_FILTER:
-            found.wander.update(fit_wander(own))
+        if level and sum(len(history.sites) - 1 for history in own) >= _FEWEST_FOR_THE_FILTER:
+            found.level.update(fit_level(own))
         if outlooks:
             found.outlooks[axis] = fit_outlook(own)
     return found
 
 
 def adopt(scale: Scale, found: DynamicsFit) -> None:
-    for name, variance in found.wander.items():
-        scale.fitted["dynamics"][name] = variance
+    for name, value in found.level.items():
+        scale.fitted["dynamics"][name] = value
     for axis, outlook in found.outlooks.items():
         scale.fitted["outlooks"][0, axis] = outlook

@@ -46,7 +46,7 @@ class Roster:
         """The row of each key, or row 0 for one that is not here."""
         own = self.keys[: len(self)]
         order = np.argsort(own)
-        rows = order[np.minimum(np.searchsorted(own, keys, sorter=order), len(own) - 1)]
+        rows = order[np.minimum(np.searchsorted(own[order], keys), len(own) - 1)]
         return np.where(own[rows] == keys, rows, 0)
 
     def extend(self, names: Sequence[str], keys: Sequence[int] | None = None) -> None:

@@ -275,7 +275,7 @@ class Engine:
         if state.responses > _OUTLOOK_GROWTH * self._outlooks_at.get(scale, dynamics.FIRST_FIT):
             self._outlooks_at[scale] = state.responses
             if not state.panel.is_joint:
-                dynamics.adopt(state, dynamics.fit(self.histories(scale), wander=False))
+                dynamics.adopt(state, dynamics.fit(self.histories(scale), level=False))
         return state
 
     def _future(self, subject: str, scale: str) -> tuple[Future, Array]:

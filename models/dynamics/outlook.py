@@ -45,11 +45,13 @@ _ZERO, _TINY = (0.0, 1e-6), (1e-12, 1e-6)
 _ABSENT = dict.fromkeys(("practice_wander", "nugget", "slowing"), _TINY)
 _ABSENT |= {"gain": _ZERO, "persistence": (1e3, 1e-6)}
 _IN_STEP = {"slope_variance": _TINY, "wander": _TINY}
-_RANDOM_WALK = _ABSENT | _IN_STEP | {"drift": _ZERO}
+_RANDOM_WALK = _ABSENT | _IN_STEP | {"drift": _ZERO, "nugget": (0.02, 2.5)}
 _MANY_SUBJECTS = 30
+_LONGEST_TEST = 50  # responses; a rise within so few may be lucky guesses, or the order of the items
 _AMONG_MANY = {"wander": (0.1, 4.0), "slowing": (1.0, 1.0)}
 _SLIGHT_WANDER = 0.05
-_NEEDED, _CLEARLY_BETTER = 2.0, 10.0  # in log likelihood
+_NEEDED, _CLEARLY_BETTER = 2.0, 4.0  # in log likelihood
+_FURTHER = 1.5  # times the histories that a drift was seen in, for which it is taken to go on
 _STIFFEST = 0.5  # of the usual wander
 
 
@@ -141,31 +143,38 @@ def fit_outlook(histories: list[History]) -> Any:
     return np.array([(unit, mode, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
 
 
-def fit_wander(histories: list[History]) -> dict[str, float]:
-    """The fields of `Dynamics` by which the filter, which has no trend, follows these subjects' levels.
+def fit_level(histories: list[History]) -> dict[str, float]:
+    """The fields of `Dynamics` by which the filter's level follows these subjects: a walk and a shared trend.
 
-    The usual ones stay unless others are clearly better, and never fall far: a steady past says little of
-    the next change. For that reason checkpoints keep theirs.
+    They are fitted to the whole ability, or what the forms took up would stay hidden in them. The usual ones
+    stay unless others are clearly better, and the wander never falls far: a steady past says little of the
+    next change. For that reason checkpoints keep theirs.
     """
     axis, usual = histories[0].axis, np.array(DEFAULT_DYNAMICS, Dynamics.dtype)
     if axis == STEP:
         return {}
-    fields = {"practice_wander": "wander_per_log_response"} | (
-        {"wander": "wander_per_day"} if axis == TIME else {}
-    )
-    stops = stops_of(histories, DAY, of_level=True)
-    fixed, free = (
-        _RANDOM_WALK | {name: (float(usual[field]), sd) for name, field in fields.items()}
-        for sd in (1e-6, 2.5)
-    )
-    start = _prior(**free)[0]
-    if axis == TIME:  # over hours the usual wander is next to none, and a search would find no slope there
-        start[_WANDER] = max(start[_WANDER], np.log(_PRIOR["wander"][0] * DAY / _unit(histories)))
-    best = _fit(stops, free, start)
-    if best.likelihood < _fit(stops, fixed).likelihood + _CLEARLY_BETTER:
-        return {field: float(usual[field]) for field in fields.values()}
-    (law,) = _laws(best.mode)
-    return {field: float(max(law[name], _STIFFEST * usual[field])) for name, field in fields.items()}
+    unit = _unit(histories)
+    stops, days = stops_of(histories, unit, less_practice=True), unit / DAY
+    wanders = {"practice_wander": ("wander_per_log_response", 1.0)}  # each with its field, and that in units
+    wanders |= {"wander": ("wander_per_day", days)} if axis == TIME else {}
+    prior = _RANDOM_WALK | {name: (usual[field] * per, 2.5) for name, (field, per) in wanders.items()}
+    if len(histories) >= _MANY_SUBJECTS and (axis == TIME or unit > _LONGEST_TEST):
+        prior["drift"] = _PRIOR["drift"]
+
+    # Over histories of hours the usual wander is next to none, and the search would find no slope there.
+    start = {"wander": max(_PRIOR["wander"], prior["wander"])} if axis == TIME else {}
+    point, _, likelihood = _fit(stops, prior, _prior(**prior | start)[0])
+    for names in ["drift"], list(wanders):
+        plain = np.where(np.isin(_NAMES, names), _prior(**prior)[0], point)
+        if (without := float(follow(_laws(plain), stops)[0].sum())) > likelihood - _CLEARLY_BETTER:
+            point, likelihood = plain, without
+
+    law = _laws(point)[0]
+    found = {field: max(law[name] / per, _STIFFEST * usual[field]) for name, (field, per) in wanders.items()}
+    if axis == TIME:
+        return found | {"drift_per_day": law["drift"] / days, "drift_seconds": _FURTHER * unit}
+    # Time can take ability away. A fall with each response comes of items that get harder.
+    return found | {"drift_per_response": max(law["drift"], 0.0) / unit, "drift_responses": _FURTHER * unit}
 
 
 def plausible_laws(outlook: Any, history: History) -> tuple[Array, float]:

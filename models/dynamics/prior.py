@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from ..compiled import F64, Array, Record, subkernel
 from ..filter import Form, SharedBelief
+from ..likelihood import Gaussian
 
 ORDER, TIME, STEP = 0, 1, 2
 AXES: tuple[Literal["order", "time", "step"], ...] = ("order", "time", "step")
@@ -27,6 +28,10 @@ class Dynamics(Record):
     item_offset_variance: F64
     form_responses: F64  # a form fades by a factor e over this many responses
     form_seconds: F64  # and over this much time
+    drift_per_day: F64  # in logits: the trend that a scale's subjects share
+    drift_seconds: F64  # the most that one gap counts for
+    drift_per_response: F64  # where there are no times
+    drift_responses: F64  # after which that ends
 
 
 class Outlook(Record):
@@ -37,16 +42,11 @@ class Outlook(Record):
     root: Annotated[Array, F64, LAW_SIZE, LAW_SIZE]  # of the covariance
 
 
-DEFAULT_DYNAMICS = (1.0, 0.01, 0.002, 1.0, 0.25, 0.06, 0.15, 0.5, 0.5, 25.0, 7 * DAY)
+DEFAULT_DYNAMICS = (1.0, 0.01, 0.002, 1.0, 0.25, 0.06, 0.15, 0.5, 0.5, 25.0, 7 * DAY, 0.0, 0.0, 0.0, 0.0)
 
 # The level wanders with the logarithm of experience, so the error of a long test keeps shrinking.
 EARLY_RESPONSES = 20.0
 _MOST_FADING = 4.0
-
-
-@subkernel
-def wander_with_practice(dynamics: Dynamics, before: float, after: float) -> float:
-    return dynamics.wander_per_log_response * math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
 
 
 @subkernel
@@ -57,6 +57,19 @@ def wander_along(dynamics: Dynamics, axis: int, start: float, end: float) -> flo
     if axis == STEP:
         return dynamics.wander_per_training * abs(end - start) / max(start, end)
     return min(dynamics.wander_per_day * abs(end - start) / DAY, dynamics.level_variance)
+
+
+@subkernel
+def move_between(
+    dynamics: Dynamics, axis: int, start: float, end: float, before: float, after: float
+) -> Gaussian:
+    """The change in the level from one position to a later one, with the counts of responses at both."""
+    experience = math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
+    wander = dynamics.wander_per_log_response * experience + wander_along(dynamics, axis, start, end)
+    if axis == TIME:
+        return Gaussian(dynamics.drift_per_day * min(end - start, dynamics.drift_seconds) / DAY, wander)
+    responses = max(min(after, dynamics.drift_responses) - before, 0.0) if axis == ORDER else 0.0
+    return Gaussian(dynamics.drift_per_response * responses, wander)
 
 
 @subkernel

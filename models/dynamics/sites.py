@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from ..compiled import F32, F64, Array, Record, kernel, subkernel, wide
 from ..likelihood import Gaussian
-from .prior import ORDER, TIME, Dynamics, wander_along
+from .prior import ORDER, TIME, Dynamics, move_between, wander_along
 
 MAX_SITES = 48
 _FEWEST_RESPONSES = 5.0
@@ -93,21 +93,30 @@ class Hindsight(NamedTuple):
 @subkernel
 def look_back(sites: Array, time: float, dynamics: Dynamics) -> Hindsight:
     """What the sites on both sides say of a time: a Kalman filter from each end."""
-    mean, variance, practice, before, place = 0.0, dynamics.level_variance, 0.0, time, 0
+    mean, variance, practice = 0.0, dynamics.level_variance, 0.0
+    start, middle, responses, place = time, 0.0, 0.0, 0
     while place < len(sites) and sites[place].position <= time:
-        site = sites[place]
-        variance += wander_along(dynamics, TIME, min(before, site.position), site.position) + site.jump
+        site, before = sites[place], middle
+        middle, responses = responses + site.responses / 2.0, responses + site.responses
+        move = move_between(dynamics, TIME, min(start, site.position), site.position, before, middle)
+        mean, variance = mean + move.mean, variance + move.variance + site.jump
         narrowing = 1.0 + variance * max(site.precision, 0.0)
         mean, variance = (mean + variance * site.shift) / narrowing, variance / narrowing
-        practice, before, place = wide(site.practice), site.position, place + 1
-    variance += wander_along(dynamics, TIME, before, time)
+        practice, start, place = wide(site.practice), site.position, place + 1
+    move = move_between(dynamics, TIME, start, time, middle, responses)
+    mean, variance = mean + move.mean, variance + move.variance
 
+    for site in sites[place:]:
+        responses += site.responses
     precision, shift = 0.0, 0.0
     for later in range(len(sites) - 1, place - 1, -1):
         site, start = sites[later], sites[later - 1].position if later > place else time
-        precision, shift = precision + max(site.precision, 0.0), shift + site.shift
-        kept = 1.0 / (1.0 + precision * (wander_along(dynamics, TIME, start, site.position) + site.jump))
-        precision, shift = kept * precision, kept * shift
+        responses -= site.responses
+        before = responses - (sites[later - 1].responses / 2.0 if later > place else 0.0)
+        move = move_between(dynamics, TIME, start, site.position, before, responses + site.responses / 2.0)
+        precision += max(site.precision, 0.0)
+        kept = 1.0 / (1.0 + precision * (move.variance + site.jump))
+        precision, shift = kept * precision, kept * (shift + site.shift - precision * move.mean)
     narrowing = 1.0 + variance * precision
     return Hindsight(Gaussian((mean + variance * shift) / narrowing, variance / narrowing), practice)
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..compiled import F32, F64, Array, Record, kernel
 from . import kalman
-from .prior import Dynamics, wander_along, wander_with_practice
+from .prior import Dynamics, move_between
 from .sites import MAX_SITES, Site
 
 # Lucky guesses can leave a site with no precision, or less than none.
@@ -35,23 +35,25 @@ class Posterior(NamedTuple):
 
 
 @kernel
-def _set_clocks(
-    sites: Array, sizes: Array, axes: Array, dynamics: Dynamics, clock: Array, share: Array
+def _set_priors(
+    sites: Array, sizes: Array, axes: Array, dynamics: Dynamics, trend: Array, clock: Array, share: Array
 ) -> None:
+    """For each site: the prior's mean and variance, and the share of the history that lies before it."""
     for subject, size in enumerate(sizes):
         own, total = sites[subject], 0.0
         for site in own[:size]:
             total += site.responses
-        before, wandered = 0.0, dynamics.level_variance
-        for place in range(len(own)):
-            if 0 < place < size:
-                wandered += wander_along(
-                    dynamics, axes[subject], own[place - 1].position, own[place].position
-                )
-            middle = before + own[place].responses / 2.0
-            wandered, before = wandered + own[place].jump, before + own[place].responses
-            clock[subject, place] = wandered + wander_with_practice(dynamics, 0.0, middle)
-            share[subject, place] = middle / total
+        mean, variance, middle, responses = 0.0, dynamics.level_variance, 0.0, 0.0
+        for place, site in enumerate(own):
+            before, start = middle, own[place - 1].position if 0 < place < size else site.position
+            middle, responses = responses + site.responses / 2.0, responses + site.responses
+            move = move_between(dynamics, axes[subject], start, site.position, before, middle)
+            mean, variance = mean + move.mean, variance + move.variance + site.jump
+            trend[subject, place], clock[subject, place], share[subject, place] = (
+                mean,
+                variance,
+                middle / total,
+            )
 
 
 def _groups(sizes: Array) -> Iterator[tuple[int, Array]]:
@@ -85,19 +87,19 @@ def posteriors_in_a_row(
         length = width * Site.dtype.itemsize
         padded = b"".join([histories[m].sites.tobytes().ljust(length, b"\0") for m in members.tolist()])
         sites = np.frombuffer(padded, Site.dtype).reshape(-1, width)
-        clock, share = np.empty(sites.shape), np.empty(sites.shape)
-        _set_clocks(sites, sizes[members], axes[members], dynamics, clock, share)
+        trend, clock, share = np.empty((3, *sites.shape))
+        _set_priors(sites, sizes[members], axes[members], dynamics, trend, clock, share)
         is_real = sites["responses"] > 0
         precision = np.where(is_real, np.maximum(sites["precision"], _LEAST_PRECISION), _PADDING_PRECISION)
         mean, variance, paces[members] = smooth(
-            clock, share, precision.astype(float), sites["shift"].astype(float)
+            clock, share, precision.astype(float), sites["shift"] - precision * trend
         )
 
         is_last_there = is_real.copy()
         is_last_there[:, :-1] &= ~is_real[:, 1:] | (np.diff(sites["position"]) != 0)
         places = (starts[members, None] + np.arange(width))[is_last_there]
         is_kept[places], points["position"][places] = True, sites["position"][is_last_there]
-        points["mean"][places] = (mean + sites["practice"])[is_last_there]
+        points["mean"][places] = (trend + mean + sites["practice"])[is_last_there]
         points["sd"][places] = np.sqrt(variance + sites["blur"])[is_last_there]
     before = np.append(0, np.cumsum(is_kept))
     return points.compress(is_kept), before[starts + sizes] - before[starts], paces

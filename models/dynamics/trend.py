@@ -71,8 +71,8 @@ def experience_of(axis: int, responses: Array) -> Array:
     return np.asarray(np.log(responses + EARLY_RESPONSES) * (axis != STEP))
 
 
-def stops_of(histories: list[History], unit: float, *, of_level: bool = False) -> Array:
-    """The sites of subjects on one axis, end to end, as evidence on ability, or else on the level alone.
+def stops_of(histories: list[History], unit: float, *, less_practice: bool = False) -> Array:
+    """The sites of subjects on one axis, end to end, as evidence on ability.
 
     A good or bad day holds for a whole sitting, so a sitting that is short against the unit is one stop.
     """
@@ -80,7 +80,7 @@ def stops_of(histories: list[History], unit: float, *, of_level: bool = False) -
     sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
     is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"])
     is_first[np.cumsum(sizes) - sizes] = True
-    pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME and not of_level else -np.inf
+    pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME else -np.inf
     opens = np.flatnonzero(is_first | (sites["jump"] > 0) | (np.diff(places, prepend=0.0) > pause))
     places = places[np.append(opens[1:], len(sites)) - 1] / unit
     counts, precision, shift, lift = (
@@ -95,7 +95,9 @@ def stops_of(histories: list[History], unit: float, *, of_level: bool = False) -
     experience = experience_of(axis, before - before[first] + counts / 2)
     stops["u"] = places - places[first]
     stops["du"][1:], stops["dr"][1:] = np.diff([places, experience]) * ~stops["is_first"][1:]
-    stops["precision"], stops["shift"] = np.maximum(precision, 0.0), shift if of_level else shift + lift
+    stops["precision"], stops["shift"] = np.maximum(precision, 0.0), shift + lift
+    if less_practice:
+        stops["shift"] -= np.add.reduceat(sites["precision"] * sites["practice"], opens)
     return stops
 
 

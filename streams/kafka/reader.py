@@ -92,7 +92,12 @@ class Reader:
 
     async def run(self) -> None:
         while True:
-            await self._prepare()
+            try:
+                await self._prepare()
+            except OSError as error:
+                # With no poll it leaves the group in time, for workers that may still reach the store.
+                await self._pause(error)
+                continue
             # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
             fetched = await self._link.call(poll)
             if self._is_positioned:
@@ -110,11 +115,13 @@ class Reader:
                 if self._has_moved:
                     await self._position()
                 self._worker.unfit, self._halted_by, self._checked_at = rebuilding, None, time.monotonic()
-            return
         except HaltError as error:
             await self._halt(error)
-        except (KafkaError, IllegalStateError, OSError, AssertionError) as error:
-            log.warning("partitions could not be claimed, and will be tried again: %s", error)
+        except (KafkaError, IllegalStateError, AssertionError) as error:
+            await self._pause(error)
+
+    async def _pause(self, error: Exception) -> None:
+        log.warning("partitions could not be claimed, and will be tried again: %s", error)
         self._generation = None
         await asyncio.sleep(_RETRY_SECONDS)
 
@@ -129,6 +136,8 @@ class Reader:
             self._reminded_at = time.monotonic()
         self._halted_by, self._worker.unfit = cause, cause if is_unfit else None
         await self._worker.release_all()
+        self._generation = None
+        await asyncio.sleep(_RETRY_SECONDS)
 
     async def _process(self, fetched: dict[TopicPartition, list[ConsumerRecord]]) -> None:
         if not all(self._is_unread(place, records[0].offset) for place, records in fetched.items()):

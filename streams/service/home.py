@@ -49,9 +49,6 @@ class HomeRoutes:
         self._templates = templates(Path(__file__).with_name("page"))
         self._templates.globals |= {"link": _link, "needs_attention": needs_attention, "z95": Z95}
 
-    def close(self) -> None:
-        self._views.painter.close()
-
     @route("GET", "/", query=PageQuery, result="text/html", minds_scales=True, headers=_PAGE_HEADERS)
     async def home(self, request: web.Request, query: PageQuery) -> web.Response:
         """A live page of all scales, of one `scale`, or of one `subject` on it."""

@@ -98,7 +98,7 @@ def refusal(status: int, problem: Problem) -> web.Response:
 
 
 def application(owners: Iterable[object], settings: Settings) -> web.Application:
-    """Serves every method of these objects that is marked with `route`, and in the end calls any `close`."""
+    """Serves every method of these objects that is marked with `route`."""
     routes = {
         member.route: owner
         for owner in owners
@@ -115,14 +115,8 @@ def application(owners: Iterable[object], settings: Settings) -> web.Application
     async def describe(_: web.Request) -> web.Response:
         return json_reply(openapi(list(routes)))
 
-    async def close(_: web.Application) -> None:
-        for owner in dict.fromkeys(routes.values()):
-            if hasattr(owner, "close"):
-                owner.close()
-
     app = web.Application(middlewares=[_explaining_errors, guarded], client_max_size=MAX_REQUEST_BYTES)
     app.on_response_prepare.append(_add_headers)
-    app.on_cleanup.append(close)
     server_logger.addFilter(_is_well_formed)
     for each, owner in routes.items():
         # By default a part of the path could not hold braces, which ids may.

@@ -47,7 +47,7 @@ async def refit_from_store(worker: Worker, name: str, scale: Scale) -> Refit:
         count = dynamics.SAMPLE_SUBJECTS * (not scale.panel.is_joint)
         subjects, slots = await _sample(worker, name, count, lists, None)
         histories = [await viewed(history_of, subjects, slot, scale) async for slot in paced(slots)]
-        change = await asyncio.to_thread(dynamics.fit, histories, wander=not scale.panel.is_used)
+        change = await asyncio.to_thread(dynamics.fit, histories, level=not scale.panel.is_used)
     return Refit(responses, noise, change)
 
 

@@ -13,9 +13,9 @@ from ...models.dynamics.prior import (
     TIME,
     Dynamics,
     fade,
+    move_between,
     rate_of,
     wander_along,
-    wander_with_practice,
 )
 from ...models.filter import ScaleTerms
 from ...models.keyed import find
@@ -90,6 +90,17 @@ def _take_axis(head: Head, axis: int, position: float, sites: Array) -> None:
 
 
 @subkernel
+def _fade_forms(head: Head, waited: float, dynamics: Dynamics, scale: ScaleTerms) -> None:
+    """The general form never lasts longer than usual, or it would hide a real change from the level."""
+    by_time = rate_of(scale.fading_by_time, dynamics.form_seconds)
+    by_responses = rate_of(scale.fading_by_responses, dynamics.form_responses)
+    head.form_clock += waited * by_time + by_responses
+    in_time = waited * max(by_time, 1.0 / dynamics.form_seconds)
+    elapsed = in_time + max(by_responses, 1.0 / dynamics.form_responses)
+    fade(head.terms.form, dynamics.form_variance, elapsed, in_time)
+
+
+@subkernel
 def advance(
     head: Head,
     observation: Observation,
@@ -115,19 +126,17 @@ def advance(
     waited, new_step = (time - head.time if time > head.time else 0.0), changes_step(head, observation)
     is_late = step < head.step or (head.axis == TIME and head.time - time > rules.session_gap)
     is_simultaneous = observation.time == head.time
-    wander = wander_with_practice(dynamics, max(head.sequence - 1, 0), head.sequence)
+    axis, responses = TIME if head.axis == TIME else ORDER, wide(head.sequence)
+    trend, wander = move_between(dynamics, axis, 0.0, waited, max(responses - 1.0, 0.0), responses)
     if is_release(observation):
         wander += wander_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
-        elapsed, in_time = FORM_PER_RELEASE * new_step, 0.0
+        head.form_clock += FORM_PER_RELEASE * new_step
+        fade(head.terms.form, dynamics.form_variance, FORM_PER_RELEASE * new_step, 0.0)
     else:
-        in_time = waited * rate_of(scale.fading_by_time, dynamics.form_seconds)
-        elapsed = in_time + rate_of(scale.fading_by_responses, dynamics.form_responses)
+        head.terms.level.mean += trend
         head.age += waited + _SECONDS_PER_RESPONSE
-    if head.axis == TIME:
-        wander += wander_along(dynamics, TIME, 0.0, waited)
+        _fade_forms(head, waited, dynamics, scale)
     head.terms.level.variance += wander
-    head.form_clock += elapsed
-    fade(head.terms.form, dynamics.form_variance, elapsed, in_time)
 
     if time == time and not time < head.time:
         head.time = time

@@ -1,4 +1,4 @@
-"""The page's plots. They are drawn in a side process, and only there is Matplotlib imported."""
+"""The page's plots."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +9,7 @@ from markupsafe import Markup
 from ....models.compiled import Array
 from ...outputs import Alert, Trajectory, TrajectoryPoint
 from ...pages.page import Overlay
+from ...pages.plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of, trajectory_plot
 
 MOST_DRAWN = 6
 
@@ -42,8 +43,6 @@ def about(alerts: Sequence[Alert], role: str, name: str) -> list[Alert]:
 
 
 def draw_trajectory(trajectory: Trajectory, alerts: Sequence[Alert]) -> Markup:
-    from ...pages.plots import marks_of, trajectory_plot
-
     time, mean, sd = _columns(trajectory.points)
     marks, ahead = marks_of(alerts, trajectory.axis), _columns([trajectory.points[-1], *trajectory.forecast])
     return trajectory_plot(time, mean, sd, axis=trajectory.axis, marks=marks, forecast=ahead, size=(8, 3))
@@ -51,8 +50,6 @@ def draw_trajectory(trajectory: Trajectory, alerts: Sequence[Alert]) -> Markup:
 
 def draw_frames(frames: Sequence[Frame], axis: str) -> list[Overlay]:
     """All over the same span, so that a change in one frame can be found in the others."""
-    from ...pages.plots import OTHERS_COLOURS, SUBJECT_COLOURS, Curve, curves_plot, marks_of
-
     times = [point.time for frame in frames for line in frame.lines for point in line.points]
     span, overlays = np.array([min(times), max(times)]), []
     size = (4.0, 2.6) if len(frames) > 1 else (8.0, 2.8)

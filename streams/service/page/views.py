@@ -17,7 +17,6 @@ from ...pages.page import Overlay
 from ..kept import Kept
 from ..queries import Queries
 from ..ranking import Ranking
-from ..side_process import SideProcess
 from ..stored_alerts import Digest, Heading, digest
 from ..worker import Worker
 from .figures import Frame, Line, about, draw_frames, draw_trajectory
@@ -44,7 +43,6 @@ class Views:
 
     def __init__(self, worker: Worker, queries: Queries, ranking: Ranking) -> None:
         self._worker, self._queries, self._ranking = worker, queries, ranking
-        self.painter = SideProcess("draws plots")
         self._digests = Kept[Digest]()
         self._overlays, self._trajectories = Kept[list[Overlay]](), Kept[Markup]()
 
@@ -78,7 +76,7 @@ class Views:
         if frames := parties.frames(state.panel, alerts):
             overlays = await self._overlays.get(
                 (name, *(line.name for frame in frames for line in frame.lines)),
-                lambda: self.painter.run(draw_frames, frames, AXES[state.panel.axis]),
+                lambda: asyncio.to_thread(draw_frames, frames, AXES[state.panel.axis]),
                 rest=1,
                 patience=_PATIENCE,
                 version=(state.panel.solved_at, *(alert.id for alert in alerts)),
@@ -148,7 +146,7 @@ class Views:
                 if each.axis == found[0].axis and each.points
             ]
             frame = Frame.of("Ability", "logits", lines, len(names))
-            return await self.painter.run(draw_frames, [frame], found[0].axis)
+            return await asyncio.to_thread(draw_frames, [frame], found[0].axis)
 
         version = responses, *(alert.id for alert in alerts)
         return await self._overlays.get(
@@ -171,7 +169,7 @@ class Views:
         first, last = past.points[0].time, past.points[-1].time
         reach = _FORECAST_SHARE * (last - first) or (DAY if past.axis == "time" else 1)
         ahead = last + reach * np.linspace(0, 1, 13)[1:] ** 2  # the band widens fastest at first
-        return await self.painter.run(draw_trajectory, with_forecast(ahead.tolist()), alerts)
+        return await asyncio.to_thread(draw_trajectory, with_forecast(ahead.tolist()), alerts)
 
     async def _histogram(self, scale: str) -> Histogram | None:
         return Histogram.of((await self._queries.instrument(scale)).scale.census["subjects"][0])
