@@ -1,25 +1,34 @@
 """Detects a change in an item from how its answers depart from what the filter expected of each subject.
 
 A reading's logit is first corrected for what all items, or all of its skill, have lately shown together,
-and for the item's own standing misfit. Then `detector` weighs shifts of the item, and two more odds of the
-same kind weigh that its answers no longer follow ability, or follow it backwards.
+and for the item's own standing misfit. Shiryaev-Roberts odds, as in `detector`, then weigh twelve changes:
+ten shifts, scores that no longer follow ability, and scores that follow it backwards.
+
+The less the scale's other items misfit, the less of an item's departure is put down to misfit.
 """
 
 import math
 from typing import Annotated, NamedTuple
 
+import numpy as np
+
 from ..compiled import F32, F64, I64, U8, Array, Flag, Record, subkernel, wide
 from ..filter import Belief, add_term
 from ..likelihood import Gaussian, Tilt, Trial, logistic, tilt
-from .detector import Watch, find_ratios, hazard_of, observe
+from .detector import SHIFTS, find_ratios
 
-SOUND, ALERTED, CLEARED = range(3)
+SOUND, ALERTED, ADJUSTED = range(3)  # the last has changed, and is served with its shift allowed for
+CHANGES = SHIFTS + 2
+# Harder by each of the detector's sizes, easier by each, random, and reversed.
+USUAL_CHANGES = np.array([0.0, 0.02, 0.1, 0.07, 0.03, 0.0, 0.03, 0.2, 0.2, 0.1, 0.17, 0.08])
 MISFIT_VARIANCE, LEAN_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
 _SHARED_WANDER, _SHAPE_WANDER = 1e-4, 3e-6  # variance a reading
-_FAULT_HAZARD = 0.25  # of each fault, beside that of a shift
-HANDICAP = 0.97  # a reading; a weak item, or one asked of unknown subjects, fits a fault about as well
+_SETTLING_READINGS = 150.0
+_HANDICAP, _DOUBTFUL_LEAN = 0.03, 0.2  # a fault's loss a reading, in full from this spread of the leans
 _SUSPECT_ODDS, _HIGHEST_ODDS = 50.0, 1e25
 _MEMORY = 200.0
+_SPREADS = np.linspace(0.15, 1.0, 18)  # of the misfits, as shares of the widest
+_ODD_SHARE, _ODD_VARIANCE = 0.15, 4.0  # of the items that misfit by far more than the others
 
 
 class Reading(Record):
@@ -40,6 +49,10 @@ class Crowd(Record):
     when_hard: Belief
     when_easy: Belief
     when_unknown: Belief  # per unit of doubt
+    offset_variance: F32  # among the items
+    lean_variance: F32
+    changes: Annotated[Array, F32, CHANGES]  # how likely each is, given those found lately
+    unpooled: I64  # readings since the two variances were learned
 
 
 class Finding(Record):
@@ -58,9 +71,9 @@ class ItemWatch(Record):
     """A skill has one too, of which only `offset` is used."""
 
     key: I64
-    shifts: Watch
-    faults: Annotated[Array, F32, 2]  # the odds that its answers are random, and that its key is reversed
-    fault_age: F32
+    readings: I64
+    changes: Annotated[Array, F32, CHANGES]  # the odds of each, were it the only kind
+    ages: Annotated[Array, F32, CHANGES]  # readings since its onset
     odds: F32  # of any change
     offset: Belief
     lean: Belief  # its slope's misfit, as a share of the slope
@@ -98,48 +111,50 @@ def _own_part(total: Gaussian, terms: _Terms, by: Tilt) -> Gaussian:
 
 
 @subkernel
-def _weigh_faults(item: ItemWatch, chance: float, share: float) -> float:
-    hazard, before = _FAULT_HAZARD * hazard_of(item.shifts), item.faults[0] + item.faults[1]
-    item.fault_age = (item.fault_age + 1.0) * before / (before + 2.0 * hazard)
-    for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
-        ratio = share * other / chance + (1.0 - share) * (1.0 - other) / (1.0 - chance)
-        item.faults[fault] = (item.faults[fault] + hazard) * ratio * HANDICAP
-    return wide(item.faults[0] + item.faults[1])
+def handicap(lean_variance: float) -> float:
+    """Where slopes are in doubt, a weak item fits a fault about as well as it fits its own curve."""
+    return 1.0 - _HANDICAP * min(math.sqrt(lean_variance) / _DOUBTFUL_LEAN, 1.0)
 
 
 @subkernel
-def _weigh_change(item: ItemWatch, trial: Trial, logit: Gaussian, ratios: Array) -> None:
+def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) -> None:
+    """odds ← (odds + hazard) × P(score | change) / P(score | none). Hazards sum to 1 per tenfold growth."""
+    item, crowd = terms.item, terms.crowd
     find_ratios(ratios, trial, logit, 1.0)
     chance = min(max(logistic(logit.mean), 1e-4), 1.0 - 1e-4)
-    faults = _weigh_faults(item, chance, trial.passes)
-    item.odds = (observe(item.shifts, ratios, item.shifts.responses + 1) + faults) / (
-        2.0 + 2.0 * _FAULT_HAZARD
-    )
-    if item.odds > _HIGHEST_ODDS:
-        for odds in (item.shifts.odds[:], item.faults[:]):
-            for place in range(len(odds)):
-                odds[place] *= 1e-6
+    for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
+        ratio = trial.passes * other / chance + trial.fails * (1.0 - other) / (1.0 - chance)
+        ratios[SHIFTS + fault] = ratio * handicap(crowd.lean_variance)
+    hazard = 1.0 / (max(item.readings, _SETTLING_READINGS) * math.log(10.0))
+    damping = 1e-6 if item.odds > _HIGHEST_ODDS else 1.0
+    item.readings, item.odds = item.readings + 1, 0.0
+    for change in range(CHANGES):
+        before = item.changes[change] * damping
+        item.ages[change] = item.ages[change] * before / (before + hazard) + 1.0
+        item.changes[change] = min((before + hazard) * ratios[change], 1e30)
+        item.odds += crowd.changes[change] * item.changes[change]
 
 
 @subkernel
 def take_reading(reading: Reading, item: ItemWatch, skill: Belief, crowd: Crowd, ratios: Array) -> None:
     """`ratios` is scratch space."""
-    recent = 1.0 / min(item.shifts.responses + 1.0, _MEMORY)
+    recent = 1.0 / min(item.readings + 1.0, _MEMORY)
     item.usual_logit += recent * (reading.logit - item.usual_logit)
-    if item.shifts.responses > 0 and reading.time > item.time:
+    if item.readings > 0 and reading.time > item.time:
         item.pause += max(recent, 0.05) * (reading.time - item.time - item.pause)
     item.time = reading.time
     for belief in (crowd.level, crowd.when_unknown, skill):
         belief.variance = min(belief.variance + _SHARED_WANDER, SHARED_VARIANCE)
     for belief in (crowd.when_hard, crowd.when_easy):
         belief.variance = min(belief.variance + _SHAPE_WANDER, SHARED_VARIANCE)
+    crowd.unpooled += 1
 
     terms, still, share = _Terms(reading, item, skill, crowd), Tilt(0.0, 0.0, 0.0), wide(reading.share)
     shared = _shared_part(terms, still)
     logit, trial = _own_part(shared, terms, still), Trial(1.0, 0.0, 0.0, 0.0, 0.0, share, 1.0 - share)
-    if item.shifts.responses == 0:
+    if item.readings == 0:
         item.usual_share = logistic(logit.mean)
-    _weigh_change(item, trial, logit, ratios)
+    _weigh_changes(terms, trial, logit, ratios)
     item.usual_share += min(recent, 0.05) * (share - item.usual_share)
 
     # A suspect must not teach the others that its change is usual, nor get used to it.
@@ -148,6 +163,41 @@ def take_reading(reading: Reading, item: ItemWatch, skill: Belief, crowd: Crowd,
         _own_part(shared, terms, found)
     if item.state != ALERTED and item.odds < _SUSPECT_ODDS:
         _shared_part(terms, found)
+
+
+class Misfits(NamedTuple):
+    """What the readings alone say of each item's offset x, or lean: exp(pull x - precision x² / 2)."""
+
+    pull: Array
+    precision: Array
+
+    @classmethod
+    def of(cls, beliefs: Array, prior_variance: float) -> "Misfits":
+        precision = 1.0 / beliefs["variance"].astype(np.float64)
+        return cls(beliefs["mean"] * precision, np.maximum(precision - 1.0 / prior_variance, 0.0))
+
+    def under(self, prior_variance: float) -> tuple[Array, Array]:
+        """The posterior means and variances."""
+        variance = 1.0 / (self.precision + 1.0 / prior_variance)
+        return self.pull * variance, variance
+
+    def as_odd(self) -> tuple[Array, Array]:
+        return self.under(_ODD_VARIANCE)
+
+    def log_odds_of_being_odd(self, prior_variance: float) -> Array:
+        odds = math.log(_ODD_SHARE / (1.0 - _ODD_SHARE))
+        return np.asarray(odds + self._log_evidence(_ODD_VARIANCE) - self._log_evidence(prior_variance))
+
+    def variance(self, widest: float) -> float:
+        """The posterior mean of the variance among all but the odd items."""
+        tried = widest * _SPREADS[:, None] ** 2
+        usual = math.log(1.0 - _ODD_SHARE) + self._log_evidence(tried)
+        logs = np.logaddexp(usual, math.log(_ODD_SHARE) + self._log_evidence(_ODD_VARIANCE)).sum(axis=1)
+        return float(np.average(tried[:, 0], weights=np.exp(logs - logs.max())))
+
+    def _log_evidence(self, prior_variance: Array | float) -> Array:
+        widening = 1.0 + self.precision * prior_variance
+        return np.asarray((self.pull**2 * prior_variance / widening - np.log(widening)) / 2.0)
 
 
 @subkernel

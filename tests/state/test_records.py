@@ -198,8 +198,8 @@ LAYOUTS = {
         "ContenderTerms": 1085929040,
         "JointPoint": 337974292,
         "Reading": 1704857241,
-        "Crowd": 799033498,
-        "ItemWatch": 3642030424,
+        "Crowd": 1263769538,
+        "ItemWatch": 82042305,
     },
 }
 

@@ -123,3 +123,20 @@ def test_the_first_item_of_a_fixed_test_is_not_taken_for_broken():
         Response(f"s{who}", int(r), bank.items[item]) for (who, item), r in np.ndenumerate(right)
     )
     assert engine.alerts == []
+
+
+def test_a_bank_that_fits_is_trusted_so_a_small_shift_is_found():
+    world = season(29, "easier", items=60, subjects=1400)
+    found, sound, _ = outcome(world, Engine(world.bank, selects=False))
+    assert found >= 5 / 6 and sound == 0
+
+
+def test_a_rough_bank_raises_nothing_but_items_that_had_leaked_before_it_was_loaded():
+    world = season(30, share=0, items=60, subjects=600)
+    errors = np.random.default_rng(30).normal(0, 0.2, 60)
+    errors[(leaked := np.argsort(np.abs(world.bank.b))[:6])] = 2.0
+    (engine := Engine(replace(world.bank, b=world.bank.b + errors), selects=False)).respond_many(
+        world.responses
+    )
+    assert {alert.name for alert in engine.alerts} == {world.bank.items[row] for row in leaked}
+    assert all(alert.change < 0 for alert in engine.alerts)
