@@ -19,7 +19,6 @@ from .topics import client_options
 
 Result = TypeVar("Result")
 
-IDLE_SECONDS = 30  # without a poll, after which a worker leaves its partitions to the others
 _FETCH_BYTES = 2 * 1024 * 1024  # for each partition
 _STOP_SECONDS = 5
 
@@ -77,7 +76,7 @@ def kafka_app(settings: Settings) -> App:
                 max_partition_fetch_bytes=_FETCH_BYTES,
                 session_timeout_ms=int(settings.session_timeout * 1000),
                 heartbeat_interval_ms=int(settings.session_timeout * 100),
-                max_poll_interval_ms=1000 * IDLE_SECONDS,
+                max_poll_interval_ms=int(settings.session_timeout * 3000),  # then it leaves the group
                 metadata_max_age_ms=30_000,
                 **client_options(settings),
             )

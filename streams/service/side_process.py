@@ -15,7 +15,7 @@ Result = TypeVar("Result")
 
 
 class SideProcess:
-    """It starts with its first job. `duty` names it in errors, as in "the process that computes trajectories"."""
+    """It starts with its first job. `duty` follows "the process that" in errors."""
 
     def __init__(self, duty: str) -> None:
         self._duty, self._pool = duty, _new_pool()

@@ -5,8 +5,8 @@ import pytest
 from scipy.special import log_expit, logsumexp
 
 from ogive.models.dynamics import gp, kalman
-from ogive.models.dynamics.prior import DAY
-from ogive.models.dynamics.sites import MAX_SITES
+from ogive.models.dynamics.prior import DAY, DEFAULT_DYNAMICS, Dynamics
+from ogive.models.dynamics.sites import MAX_SITES, Site, look_back
 from ogive.streams import Engine, Response
 from tests.sittings import bank_of, chances
 
@@ -112,3 +112,18 @@ def test_the_recursion_equals_the_gaussian_process():
     sites = clock, share, precision, shift
     for recursive, dense in zip(kalman.smooth(*sites), gp.smooth(*sites), strict=True):
         assert recursive == pytest.approx(dense, abs=1e-6)
+
+
+def test_looking_back_is_the_smoother_at_that_time_also_under_a_drift():
+    random, dynamics = np.random.default_rng(0), np.array([DEFAULT_DYNAMICS], Dynamics.dtype)
+    dynamics["drift_per_day"], dynamics["drift_seconds"] = 0.02, 1000 * DAY
+    sites = Site.zeros(6)
+    sites["position"], sites["responses"] = DAY * random.uniform(5, 30, 6).cumsum(), 10
+    sites["precision"], sites["shift"] = 2.0, random.normal(size=6)
+    days = (sites["position"] - sites["position"][0]) / DAY
+    clock = 1 + 0.002 * days + 0.01 * np.log1p((10 * np.arange(6) + 5) / 20)
+    covariance = np.linalg.inv(np.linalg.inv(np.minimum.outer(clock, clock)) + 2 * np.eye(6))
+    mean = 0.02 * days + covariance @ (sites["shift"] - 2 * 0.02 * days)
+    for place in range(5):
+        found = look_back(sites.view(np.recarray), sites["position"][place], dynamics.view(np.recarray)[0])
+        assert found.level == pytest.approx((mean[place], covariance[place, place]), abs=0.005)

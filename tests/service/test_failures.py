@@ -45,6 +45,24 @@ def test_a_frozen_worker_does_no_harm_when_it_wakes(service, moment):
     assert_exact(service, frozen, events)
 
 
+def test_a_worker_cut_off_from_redis_leaves_its_partitions_and_comes_back(service):
+    service.fail_over_quickly()
+    events, url, user = answers(3), service.settings["redis"], service.name
+    service.redis.execute_command("ACL", "SETUSER", user, "on", ">word", "~*", "&*", "+@all")
+    cut = service.start(bank=service.bank, redis=url.replace("//", f"//{user}:word@"))
+    other = service.start(bank=service.bank)
+    until(lambda: len(cut.partitions()) == len(other.partitions()) == 2)
+
+    service.redis.execute_command("ACL", "SETUSER", user, "-@all")
+    service.send(events[:80])
+    assert_exact(service, other, events[:80])
+
+    service.redis.execute_command("ACL", "SETUSER", user, "+@all")
+    until(lambda: len(cut.partitions()) == len(other.partitions()) == 2)
+    service.send(events[80:])
+    assert_exact(service, cut, events)
+
+
 def test_workers_come_and_go_under_load(service):
     events, sent, is_over = answers(2000, subjects=20), [], threading.Event()
 

@@ -2,10 +2,12 @@
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 from scipy.special import expit
 
 from benchmarks.forecasts import covered, departure
 from benchmarks.time_worlds import DAY, START, bank_of, course
+from ogive.models.dynamics.prior import DEFAULT_DYNAMICS, ORDER, Dynamics, move_between
 from ogive.streams import Engine, Response
 
 
@@ -117,6 +119,31 @@ def test_the_filter_learns_how_fast_its_subjects_wander():
         for wander in (0.0, 0.14)
     )
     assert slow <= 0.002 and 0.01 < fast < 0.04  # the truth is 0 and 0.02
+
+
+@pytest.mark.parametrize("has_times", [True, False], ids=["by time", "by order"])
+def test_growth_is_not_hidden_in_form_when_items_are_learned(has_times):
+    world, engine = course(14, subjects=200, later=0, growth=0.15), Engine(selects=False)
+    responses = [each if has_times else replace(each, time=None) for each in world.responses]
+    for _ in engine.steps("default", responses, np.nan):
+        pass
+    curves = [engine.trajectory(f"s{n}", with_torch=False).points for n in range(200)]
+    rise = np.mean([points[-1].mean - points[0].mean for points in curves])
+    assert 0.6 < rise / np.mean(world.truth[:, -1] - world.truth[:, 0]) < 1.2
+
+
+def test_a_shared_drift_keeps_decisions_from_lagging(growing):
+    world, engine = growing
+    drift = engine.instrument("default").scale.fitted["dynamics"]["drift_per_day"][0]
+    assert drift == pytest.approx(0.15 / 7, rel=0.2)
+    assert abs(np.mean([engine.subject(f"s{n}").theta for n in range(200)] - world.truth[:, 9])) < 0.12
+
+
+def test_a_drift_with_each_response_ends_where_the_histories_did():
+    dynamics = np.array([DEFAULT_DYNAMICS], Dynamics.dtype).view(np.recarray)[0]
+    dynamics.drift_per_response, dynamics.drift_responses = 0.01, 150
+    assert move_between(dynamics, ORDER, 0, 0, 100, 100_000).mean == pytest.approx(0.5)
+    assert move_between(dynamics, ORDER, 0, 0, 200, 201).mean == 0
 
 
 def drill(forgetting, seed=0):
