@@ -16,12 +16,14 @@ from ..coupled.solving import adopt, solver_for
 from ..coupled.verdicts import verdicts_of
 from ..item_alerts import item_verdicts
 from ..outputs import Verdict
+from ..settings import ScaleSettings
 from .curator import Curator
 from .messages import Command
 from .pacing import paced
 from .worker import Worker
 
 _REST = 8  # seconds for each second of solving
+_UNDER_WAY = -1
 
 Gist = tuple[tuple[object, ...], ...]
 
@@ -32,6 +34,18 @@ def _gist(verdict: Verdict) -> Gist:
         (sure, a.basis, a.basis == "item" and a.id, a.status, a.severity, round(a.change, 1))
         for sure, a in alerts
     )
+
+
+async def _solve_apart(scale: Scale, settings: ScaleSettings) -> None:
+    """A merge may store the scale meanwhile, and its old parties must not pass for solved then."""
+    panel = scale.panel
+    solver, responses = solver_for(panel, settings), panel.responses
+    panel.solved_at = _UNDER_WAY
+    try:
+        adopt(scale, await asyncio.to_thread(solver))
+    finally:
+        if panel.solved_at == _UNDER_WAY:  # and no erasure has asked for another solve
+            panel.solved_at = responses
 
 
 class Arbiter:
@@ -49,7 +63,7 @@ class Arbiter:
             panel = scale.panel
             if panel.responses > panel.solved_at:
                 started = time.monotonic()
-                adopt(scale, await asyncio.to_thread(solver_for(panel, self._worker.settings.of_scale(name))))
+                await _solve_apart(scale, self._worker.settings.of_scale(name))
                 working += time.monotonic() - started
                 self._curator.mark_changed(name)
             if self._curator.owned.get(name) is not scale:
