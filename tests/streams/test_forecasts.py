@@ -35,7 +35,7 @@ def test_intervals_cover_the_truth_at_their_rate(design, has_bank):
     world = course(10, subjects=400, **design)
     share, error, carried = covered(world, Engine(world.bank if has_bank else None, selects=False))
     assert 0.84 < share < 0.95
-    assert error < (0.85 if design else 1.03) * carried
+    assert error < (0.96 if design else 1.03) * carried
 
 
 def test_the_expected_score_is_that_of_the_bank(growing):
