@@ -76,7 +76,8 @@ def leaderboard(
     if over_time and not prior:
         raise ValueError("ratings over time need their prior, which is learned from the data")
     notes: list[str] = []
-    table = _usable(on_one_scale(with_defaults(table), scale), notes)
+    names_scale, table = scale is not None or "scale" in table, with_defaults(table)
+    table = _usable(on_one_scale(table, scale) if names_scale else table, notes)
     scale = str(table["scale"][0])
     names, (first, second) = numbered_by_name(table["subject"], table["opponent"])
     judges, judge = _judges(table) if biases else (pl.Series(dtype=pl.String), None)
@@ -199,7 +200,7 @@ def _doublings(table: pl.DataFrame, notes: list[str]) -> Array | None:
 
 
 def _clock(table: pl.DataFrame, notes: list[str]) -> tuple[Axis, Array]:
-    axes: list[Axis] = [axis for axis in ("time", "step") if _has(table, axis)]
+    axes: list[Axis] = [axis for axis in ("step", "time") if _has(table, axis)]
     for axis in axes:
         if (time := as_clock(table[axis])).is_finite().sum() == len(table):
             return axis, time.to_numpy()
@@ -226,37 +227,29 @@ def _one_sided(games: Games, fit: Standings, judges: pl.Series) -> list[str]:
     return [f"{some_of(names)} {remark}"] if names else []
 
 
-def _interval(column: str) -> dict[str, pl.Expr]:
-    return {"low": pl.col(column) - Z95 * pl.col("se"), "high": pl.col(column) + Z95 * pl.col("se")}
+def _with_interval(name: str, value: Array, se: Array) -> dict[str, Array]:
+    return {name: value, "se": se, "low": value - Z95 * se, "high": value + Z95 * se}
 
 
 def _standings(names: pl.Series, ability: Array, covariance: Array, fit: Standings) -> pl.DataFrame:
     ability = ability.round(9) + 0.0  # so that equal records share a rank
     rank, best, worst = rank_intervals(ability, covariance, fit.group)
     ranks = {"group": fit.group + 1, "rank": rank, "best_rank": best, "worst_rank": worst}
-    table = pl.DataFrame({**ranks, "subject": names, "ability": ability, "se": np.sqrt(np.diag(covariance))})
-    return table.with_columns(**_interval("ability"), games=fit.games.round().astype(int)).sort(
-        "group", "rank", "subject"
-    )
+    estimates = _with_interval("ability", ability, np.sqrt(np.diag(covariance)))
+    table = pl.DataFrame({**ranks, "subject": names, **estimates, "games": fit.games.round().astype(int)})
+    return table[np.lexsort((rank, fit.group))]  # the names are in order already
 
 
 def _biases(games: Games, fit: Standings, judges: pl.Series) -> pl.DataFrame:
     grades = [] if games.judge is None else np.bincount(games.judge + 1)[1:].tolist()
     rows = [
-        (kind, None, len(games.score), *rest)
-        if judge is None
-        else (kind, judges[judge], grades[judge], *rest)
-        for kind, judge, *rest in fit.biases
+        (kind, None, len(games.score)) if judge is None else (kind, judges[judge], grades[judge])
+        for kind, judge, _, _ in fit.biases
     ]
-    schema = {
-        "kind": pl.String,
-        "judge": pl.String,
-        "grades": pl.Int64,
-        "value": pl.Float64,
-        "se": pl.Float64,
-    }
-    table = pl.DataFrame(rows, schema, orient="row").with_columns(**_interval("value"))
-    return table.sort("kind", "grades", "judge", descending=[True, True, False])
+    value, se = np.reshape([bias[2:] for bias in fit.biases], (-1, 2)).T
+    whose = pl.DataFrame(rows, {"kind": pl.String, "judge": pl.String, "grades": pl.Int64}, orient="row")
+    table = whose.hstack(pl.DataFrame(_with_interval("value", value, se)))
+    return table.sort("kind", "grades", "judge", descending=[True, True, False]) if rows else table
 
 
 def _trajectories(ratings: Ratings, names: pl.Series, scale: str, axis: Axis) -> pl.DataFrame:

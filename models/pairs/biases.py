@@ -12,7 +12,7 @@ from scipy.linalg import solve
 from scipy.sparse import csr_array, hstack
 
 from ..compiled import Array
-from .games import Games, gram
+from .games import Design, Games
 
 Kind = Literal["position", "leniency", "length"]
 Obstacle = Literal["sorted_by_outcome", "fixed_sides", "fixed_lengths"]
@@ -117,7 +117,8 @@ def _sides_change(games: Games, rows: Array) -> bool:
 
 def _is_free(games: Games, covariate: Array) -> bool:
     """Whether enough of a covariate is left when differences between parties have explained all they can."""
-    explained = games.contrasts.T @ covariate
-    meetings = gram(games.contrasts, (covariate != 0).astype(float)) + 1e-6 * np.eye(games.parties)
+    design = Design(games)
+    explained = design.totals(covariate)
+    meetings = design.gram((covariate != 0).astype(float)) + 1e-6 * np.eye(games.parties)
     total = covariate @ covariate
     return bool(total - explained @ solve(meetings, explained, assume_a="pos") > _LEAST_SHARE * total)

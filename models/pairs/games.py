@@ -1,10 +1,11 @@
 """Pairwise comparisons as columns."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
+from scipy.sparse import csr_array, hstack
 
 from ..compiled import Array
 
@@ -70,8 +71,39 @@ class Games:
         return Games(size, first[met], second[met], mean, count[met], np.maximum(square - mean**2, 0))
 
 
-def gram(design: csr_array, weight: Array) -> Array:
-    """X' diag(weight) X, dense."""
-    weighted = design.data * np.repeat(weight, np.diff(design.indptr))
-    product: Array = (design.T @ csr_array((weighted, design.indices, design.indptr), design.shape)).toarray()
-    return product
+class Design:
+    """X, with a row for each game: its contrast of two parties, and then the sparse columns of any biases."""
+
+    def __init__(self, games: Games, biases: Sequence[csr_array] = ()) -> None:
+        self._games, self._biases = games, hstack(biases, "csr") if biases else None
+        self._pairs = games.first.astype(np.intp) * games.parties + games.second
+        self.columns: int = games.parties + sum(each.shape[1] for each in biases)
+
+    @property
+    def sparse(self) -> csr_array:
+        contrasts = self._games.contrasts
+        return contrasts if self._biases is None else hstack([contrasts, self._biases], "csr")
+
+    def logits(self, values: Array) -> Array:
+        """X values"""
+        games = self._games
+        leads: Array = values.take(games.first) - values.take(games.second)
+        return leads if self._biases is None else leads + self._biases @ values[games.parties :]
+
+    def totals(self, amounts: Array) -> Array:
+        """X' amounts"""
+        games, size = self._games, self._games.parties
+        own = np.bincount(games.first, amounts, size) - np.bincount(games.second, amounts, size)
+        return own if self._biases is None else np.append(own, amounts @ self._biases)
+
+    def gram(self, weight: Array) -> Array:
+        """X' diag(weight) X, dense. The parties' block is the Laplacian of their meetings."""
+        size = self._games.parties
+        met = np.bincount(self._pairs, -weight, size * size).reshape(size, size)
+        met = met + met.T
+        met.flat[:: size + 1] -= met.sum(axis=1)
+        if self._biases is None:
+            return met
+        weighted = self._biases.multiply(weight[:, None]).tocsr()
+        cross = (self._games.contrasts.T @ weighted).toarray()
+        return np.block([[met, cross], [cross.T, (self._biases.T @ weighted).toarray()]])

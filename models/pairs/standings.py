@@ -10,15 +10,16 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
-from scipy.linalg import block_diag, cho_factor, cho_solve
-from scipy.sparse import csr_array, hstack
+from scipy.linalg import block_diag
+from scipy.linalg.lapack import dpotrf, dpotrs
+from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
 from ..compiled import Array
 from ..coupled.ranks import comparable_groups
 from .biases import Bias, Obstacle, Term, bias_terms
-from .games import Games, gram
+from .games import Design, Games
 
 _LEAST_PRIOR_SD = 3.0  # of abilities, in logits
 _MOST_ROUNDS = 100
@@ -59,7 +60,7 @@ def fit_standings(games: Games, *, prior: bool = True) -> Standings:
     if not prior:
         _check_bounded(games, group)
     terms, obstacles = bias_terms(games)
-    design = hstack([games.contrasts, *(term.design for term in terms)], "csr") if terms else games.contrasts
+    design = Design(games, [term.design for term in terms])
     edges = np.cumsum([size, *(term.design.shape[1] for term in terms)])
     parts = [(term, slice(*ends)) for term, ends in zip(terms, pairwise(edges), strict=True)]
     group_mean = (group[:, None] == group) / np.bincount(group)[group]
@@ -87,35 +88,47 @@ def _prior_variance(ability: Array) -> float:
     return max(_LEAST_PRIOR_SD, 2 * float(ability.std())) ** 2
 
 
+def _with_terms(belief: Array, blocks: list[Array]) -> Array:
+    return block_diag(belief, *blocks) if blocks else belief
+
+
+def _factor(precision: Array) -> Array:
+    """Cholesky's. On a small league, SciPy's checks would cost more than the factoring."""
+    factor, failure = dpotrf(precision.T, overwrite_a=True)
+    if failure:
+        raise np.linalg.LinAlgError("the games do not determine the abilities")
+    return np.asarray(factor)
+
+
 def _maximise(
-    games: Games, design: csr_array, belief: Callable[[Array], Array], parts: list[tuple[Term, slice]]
+    games: Games, design: Design, belief: Callable[[Array], Array], parts: list[tuple[Term, slice]]
 ) -> tuple[Array, bool]:
-    values, logit = np.zeros(design.shape[1]), np.zeros(design.shape[0])
+    values, logit = np.zeros(design.columns), np.zeros(len(games.score))
     for _ in range(_MOST_ROUNDS):
-        precision = block_diag(belief(values), *(term.precision() for term, _ in parts))
+        precision = _with_terms(belief(values), [term.precision() for term, _ in parts])
         expected = expit(logit)
-        factor = cho_factor(gram(design, games.weight * expected * (1 - expected)) + precision)
-        step = cho_solve(factor, design.T @ (games.weight * (games.score - expected)) - precision @ values)
-        shift = design @ step
+        factor = _factor(design.gram(games.weight * expected * (1 - expected)) + precision)
+        step, _ = dpotrs(factor, design.totals(games.weight * (games.score - expected)) - precision @ values)
+        shift = design.logits(step)
         change = np.abs(shift).max()
         length = _LONGEST_STEP / max(change, _LONGEST_STEP)
         values += length * step
         logit += length * shift
         for term, part in parts:
             units = np.eye(len(values), part.stop - part.start, -part.start)
-            change = max(change, term.learn_spread(values[part], np.diag(cho_solve(factor, units)[part])))
+            change = max(change, term.learn_spread(values[part], np.diag(dpotrs(factor, units)[0][part])))
         if change < _TOLERANCE:
             return values, True
     return values, False
 
 
-def _sandwich(games: Games, design: csr_array, values: Array, belief: Array, terms: list[Term]) -> Array:
+def _sandwich(games: Games, design: Design, values: Array, belief: Array, terms: list[Term]) -> Array:
     """H^-1 V H^-1, for the Hessian H of the log posterior and the variance V of its gradient.
 
     V comes from the residuals, summed over linked grades. A few residuals can be small by luck, so where a
     party has little information V leans on p (1 - p), the largest variance that a score can have.
     """
-    expected = expit(design @ values)
+    expected = expit(design.logits(values))
     information, residual = games.weight * expected * (1 - expected), games.score - expected
     known = games.by_party(information)
     doubt = _TRUSTED_INFORMATION / (
@@ -123,15 +136,15 @@ def _sandwich(games: Games, design: csr_array, values: Array, belief: Array, ter
     )
     if games.link is None:
         squares = games.weight * (residual**2 + (0 if games.spread is None else games.spread))
-        noise = gram(design, doubt * information + (1 - doubt) * squares)
+        noise = design.gram(doubt * information + (1 - doubt) * squares)
     else:
         by_link = csr_array((np.sqrt(1 - doubt) * games.weight * residual, (games.link, range(len(doubt)))))
-        gradients = by_link @ design
-        noise = gram(design, doubt * information) + (gradients.T @ gradients).toarray()
+        gradients = by_link @ design.sparse
+        noise = design.gram(doubt * information) + (gradients.T @ gradients).toarray()
     precision, prior_noise = (
-        block_diag(belief, *(term.precision(power) for term in terms)) for power in (1, 2)
+        _with_terms(belief, [term.precision(power) for term in terms]) for power in (1, 2)
     )
-    inverse = cho_solve(cho_factor(gram(design, information) + precision), np.eye(len(values)))
+    inverse, _ = dpotrs(_factor(design.gram(information) + precision), np.eye(len(values)))
     covariance: Array = inverse @ (noise + prior_noise) @ inverse
     return covariance
 

@@ -190,3 +190,9 @@ def test_an_input_is_never_overwritten(run, tmp_path):
     text = "subject,opponent,score\na,b,1\n"
     assert run(text, "--out", tmp_path, name="leaderboard.csv").exit_code == 2
     assert (tmp_path / "leaderboard.csv").read_text() == text
+
+
+def test_steps_come_before_times_as_the_axis():
+    table = pl.DataFrame({"subject": "a", "opponent": "b", "score": [0, 1], "time": [9, 8], "step": [10, 20]})
+    trajectories = leaderboard(table, over_time=True).trajectories
+    assert (set(trajectories["axis"]), trajectories["time"].max()) == ({"step"}, 20)
