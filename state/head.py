@@ -1,7 +1,7 @@
 """The fixed part of a subject's record, and the rows of its lists that are no model's own."""
 
 from ..models.adaptive.rat import Window
-from ..models.compiled import F32, F64, I32, I64, U8, U16, U32, Record
+from ..models.compiled import F32, F64, I32, I64, U8, U16, U32, Flag, Record
 from ..models.dynamics.contamination import Contrast
 from ..models.dynamics.mix import Mix, Repeats, Scatter
 from ..models.filter import Belief, SubjectTerms
@@ -36,6 +36,8 @@ class Run(Record):
     returns: I32  # to an item of this same run, after others
     longest: I32  # the most items that any run had
     tests: I32  # runs that were compared with earlier ones
+    has_returned: Flag  # since it last met a new item
+    turns: U8  # from such a return to a new item, in all its runs
 
 
 class Head(Record):
@@ -67,6 +69,8 @@ class Head(Record):
     pace: F32  # that tutor's, as last believed
     correction: F32  # and how much of that tutor's it has taken
     pace_leverage: F32
+    lessons: F32  # with that tutor, in hundreds
+    taught: F32  # the part of its level that tutors' paces account for
     aided_streak: U8
 
     window: Window

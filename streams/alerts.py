@@ -19,6 +19,12 @@ def _page_url(base: str, scale: str, role: str, name: str) -> str:
     return f"{base}/?{urlencode({'scale': scale} | ({'subject': name} if role == 'subject' else {}))}"
 
 
+def in_points(gain: float, lower_is_better: bool) -> str:
+    """As the scores were sent."""
+    sent = -gain if lower_is_better else gain
+    return f"{sent:+.1f} points of expected score{' (lower is better)' * lower_is_better}"
+
+
 def _message(change: Change, lasted: int) -> str:
     size, low, high = change.logits
     release = [f"version {change.version}"] * bool(change.version) + [f"step {change.step:.15g}"] * (
@@ -37,10 +43,9 @@ def _message(change: Change, lasted: int) -> str:
         )
     verb = {"regression": "got worse", "improvement": "improved"}.get(change.kind)
     verb = verb or f"has been drifting {'down' if size < 0 else 'up'}"
-    points = f"{-change.points if change.lower_is_better else change.points:+.1f} points of expected score"
     return " ".join(
         [
-            f"{who} {verb} {where}: {points}{' (lower is better)' * change.lower_is_better},",
+            f"{who} {verb} {where}: {in_points(change.points, change.lower_is_better)},",
             f"or {size:+.2f} logits",
             f"(95% interval {low:+.2f} to {high:+.2f})"
             + (f", {began}." if change.basis == "stream" else "."),
@@ -115,7 +120,16 @@ def _may_be_one_change(old: Alert, new: Alert) -> bool:
     is_later = old.status not in ("firing", new.status) and new.since_sequence > old.sequence
     if new.basis == "item":
         return old.id == new.id
-    return old.basis == new.basis and old.change * new.change > 0 and not is_later
+    is_alike = old.basis == new.basis or (old.basis, old.status, new.basis) == ("canary", "firing", "joint")
+    return is_alike and old.change * new.change > 0 and not is_later
+
+
+def _of_version(alert: Alert, version: str | None) -> Alert:
+    """The joint solve knows a subject by its name alone."""
+    if alert.role != "subject" or not version:
+        return alert
+    message = alert.message.replace(alert.name, f"{alert.name} (version {version})", 1)
+    return replace(alert, version=version, message=message)
 
 
 class AlertBook:
@@ -161,12 +175,15 @@ class AlertBook:
             and alert.sequence >= finding.since_sequence
         ]
 
-    def reconcile(self, verdict: Verdict, base_url: str | None) -> list[Alert]:
-        """Brings a party's alerts in line with a verdict, which may come twice. Returns the news."""
+    def reconcile(self, verdict: Verdict, base_url: str | None, version: str | None = None) -> list[Alert]:
+        """Brings a party's alerts in line with a verdict, which may come twice. Returns the news.
+
+        `version` is a subject's newest.
+        """
         unclaimed = [
             alert
             for alert in self.of_subject(verdict.scale, verdict.name)
-            if alert.role == verdict.role and alert.basis in ("joint", "ambiguous", "item")
+            if alert.role == verdict.role and alert.basis in ("joint", "ambiguous", "item", "canary")
         ]
         news = []
         for claim in sorted(verdict.claims, key=lambda claim: not claim.is_sure):
@@ -182,13 +199,13 @@ class AlertBook:
                     # The onset's count may by now include rows that came late.
                     raised["since_sequence"] = min(new.since_sequence, old.sequence)
                     severity = "critical" if "critical" in (old.severity, new.severity) else old.severity
+                    new = _of_version(new, old.version)
                     new = self._file(replace(new, **raised, status=status, severity=severity))
                     news += [new] * ((old.status, old.severity) != (status, severity))
             elif claim.is_sure:
-                news.append(self._file(new))
-        return news + [
-            self._file(replace(old, status="resolved")) for old in unclaimed if old.status == "firing"
-        ]
+                news.append(self._file(_of_version(new, version)))
+        ended = [old for old in unclaimed if old.status == "firing" and old.basis != "canary"]
+        return news + [self._file(replace(old, status="resolved")) for old in ended]
 
     def of_subject(self, scale: str, subject: str) -> list[Alert]:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))
@@ -209,6 +226,10 @@ class AlertBook:
         for alert in self.of_subject(scale, subject):
             if alert.role == "subject":
                 self._drop(alert)
+
+    def withdraw(self, alerts: Iterable[Alert]) -> None:
+        for alert in alerts:
+            self._drop(alert)
 
     def redact(self, alert_id: str, subject: str) -> None:
         """Takes a subject's outputs off an alert's list of those to grade again."""

@@ -41,6 +41,7 @@ from .outputs import (
     TutorSummary,
 )
 from .prospects import prospect_of
+from .review.hindsight import due_to_order
 from .review.watches import take_acceptance
 from .settings import Settings, load_settings
 from .sheet import by_scale
@@ -148,12 +149,17 @@ class Engine:
         return len(upcoming)
 
     def finish(self) -> list[Alert]:
-        """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far."""
+        """Ends every open run of repeated items, as the end of a file does. Returns all alerts so far.
+
+        Those that the order of a benchmark's items has turned out to explain are left out.
+        """
         for slot in np.flatnonzero(self.subjects.records.heads["run"]["pairs"] >= FEWEST_PAIRS).tolist():
             instrument = self.instruments[names_of(self.subjects.fields[slot])[0]]
             self._book.record(instrument.close_run(self.subjects, slot), None)
         for scale in self.instruments:
             self._solved(scale)
+        scales = {name: instrument.scale for name, instrument in self.instruments.items()}
+        self._book.withdraw(due_to_order(self.alerts, self.subjects, scales))
         return self.alerts
 
     def judges(self, scale: str = "default") -> list[JudgeSummary]:
@@ -304,7 +310,9 @@ class Engine:
         if panel.responses > panel.solved_at:
             adopt(instrument.scale, solver_for(panel, instrument.settings)())
             for verdict in verdicts_of(scale, panel, instrument.settings).values():
-                self._book.reconcile(verdict, None)
+                slot = self.subjects.slot_of(scale, verdict.name) if verdict.claims else None
+                version = None if slot is None else instrument.case(self.subjects, slot).newest_version
+                self._book.reconcile(verdict, None, version)
         return panel
 
     def _set_up(self, name: str, scale: Scale) -> Instrument:

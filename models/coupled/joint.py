@@ -14,6 +14,7 @@ from .frame import Frame
 from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR
 
 _CHANGE_VARIANCE = 0.5
+_LEAST_DISPERSION = 0.4  # readings of unknown items are given half their weight
 _ITEM_AFFINITY_VARIANCE = 1.0  # of how much better than usual a subject does on one item
 
 
@@ -84,7 +85,7 @@ class Fit:
 
         misfit = design.squares - 2 * self.means @ moments + self.means @ gram @ self.means
         freedom = max(design.rows - float((self._inverse * gram).sum()), 0)
-        self.dispersions = self._dispersions(max(float((misfit + 20) / (freedom + 20)), 1.0))
+        self.dispersions = self._dispersions(max(float((misfit + 20) / (freedom + 20)), _LEAST_DISPERSION))
         self._sizes = slice(first, first + len(changes))
         widths = np.sqrt(np.append(self.dispersions, [self.dispersions[each.members[0]] for each in changes]))
         reported = np.r_[: design.shape[0], self._sizes]
@@ -93,7 +94,7 @@ class Fit:
         self.sizes, self.size_variances = self.means[self._sizes], np.diag(self.covariance)[design.shape[0] :]
 
     def _dispersions(self, of_cells: float) -> Array:
-        """Real data scatter more than their weights say, and evidence is discounted by as much."""
+        """Data seldom scatter as their weights say, and evidence is scaled by as much."""
         design = self.frame.design
         dispersions = np.full(design.shape[0], of_cells)
         dispersions[design.roles == SUBJECT] *= 1 + 2 * _ITEM_AFFINITY_VARIANCE * design.clumping

@@ -49,10 +49,14 @@ def revise_lessons(tutor: Any, before: Array, after: Array, staying: float) -> N
     The revision's trend is one within a student's lessons only as far as students are `staying`.
     """
     revision = after["mean"] - np.interp(after["position"], before["position"], before["mean"])
-    shares = after["responses"] / after["responses"].sum()
-    progress = np.cumsum(shares) - shares / 2 - 0.5
+    responses = after["responses"].astype(np.float64)
+    # Answers that a tutor gives away are nearly all right, and have little say in the line.
+    scores = (after["score"] * responses + 0.5) / (responses + 1)
+    shares = responses * scores * (1 - scores) / (responses @ (scores * (1 - scores)))
+    progress = (np.cumsum(responses) - responses / 2) / responses.sum()
+    progress -= shares @ progress
     tutor["correction"]["mean"] -= _AIDED_SHARE * (shares @ revision)
-    trend = 12 * (shares * progress) @ revision
+    trend = (shares * progress) @ revision / max(shares @ progress**2, 1e-3)
     tutor["pace"]["mean"] -= _AIDED_SHARE * _measured(tutor) * staying * trend / _course(tutor)
 
 

@@ -26,6 +26,7 @@ class JudgeTerms(Record):
     usual_log_length: SharedBelief
     squared_miss: SharedBelief
     coin_variance: SharedBelief  # what that would be for right or wrong answers
+    item_doubt: SharedBelief  # the variance of its items' easiness; 1 for a one-off prompt
     responses: F64
 
 
@@ -54,6 +55,7 @@ JUDGE_PRIOR = (
     _NO_MEAN,
     (0.2, 0.2),
     (0.2, 0.2),
+    _NO_MEAN,
     0.0,
 )
 TUTOR_PRIOR = ((0.0, 1.0), (0.0, 0.25), (0.0, 0.0), _NO_MEAN, 0.0)

@@ -60,22 +60,34 @@ class Change(NamedTuple):
 
 
 @subkernel
+def _joined(total: float, ratio: float, weight: float, as_bet: bool) -> float:
+    if as_bet:
+        return total + weight * (ratio - 1.0)
+    return total * (ratio if 0.97 <= weight <= 1.0 else ratio**weight)
+
+
+@subkernel
 def _add_side(
-    ratios: Array, z: float, stride: float, floor: float, span: float, weight: float, first: int
+    ratios: Array, z: float, stride: float, floor: float, span: float, weight: float, first: int, as_bet: bool
 ) -> None:
-    """Multiplies in the ratios of floor + span σ(z), as a bet of `weight` on this side of the trial."""
+    """Takes in the ratios of floor + span σ(z), for one side of a trial."""
     against = math.exp(-min(max(z, -30.0), 30.0))
     here = floor + span / (1.0 + against)
     step = math.exp(min(stride, 2.0))
     for size in range(len(SIZES)):
-        ratios[first + size] += weight * (floor + span / (1.0 + against * step)) / here
-        ratios[len(SIZES) - first + size] += weight * (floor + span / (1.0 + against / step)) / here
+        for shift, factor in ((first + size, step), (len(SIZES) - first + size, 1.0 / step)):
+            ratio = (floor + span / (1.0 + against * factor)) / here
+            ratios[shift] = _joined(ratios[shift], ratio, weight, as_bet)
         step *= step
 
 
 @subkernel
-def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float) -> None:
-    """Fills in each shift's likelihood ratio, to the power `weight` that allows for swings of form."""
+def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float, as_bet: bool) -> None:
+    """Fills in each shift's likelihood ratio, to the power `weight`: the observations that it is worth.
+
+    A share f has the ratio pass^f fail^(1 - f). `as_bet` gives f pass + (1 - f) fail, which needs no weight,
+    but drifts upwards where the items' curves are steeper than the scores'.
+    """
     if trial.passes + trial.fails > 1.0 + 1e-9:
         unchanged = tilt(trial, baseline).log_evidence
         for shift in range(SHIFTS):
@@ -87,13 +99,11 @@ def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float) 
     z, stride = kappa * (trial.slope * baseline.mean + trial.intercept), kappa * trial.slope * SIZES[0]
     span = 1.0 - trial.guess - trial.slip
     for shift in range(SHIFTS):
-        ratios[shift] = 1.0 - trial.passes - trial.fails
+        ratios[shift] = 1.0
     if trial.passes > 0.0:
-        _add_side(ratios, z, stride, trial.guess, span, trial.passes, 0)
+        _add_side(ratios, z, stride, trial.guess, span, weight * trial.passes, 0, as_bet)
     if trial.fails > 0.0:
-        _add_side(ratios, trial.gap - z, stride, trial.slip, span, trial.fails, len(SIZES))
-    for shift in range(SHIFTS if weight < 0.97 else 0):
-        ratios[shift] = ratios[shift] ** weight
+        _add_side(ratios, trial.gap - z, stride, trial.slip, span, weight * trial.fails, len(SIZES), as_bet)
 
 
 @subkernel

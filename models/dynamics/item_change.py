@@ -120,7 +120,7 @@ def handicap(lean_variance: float) -> float:
 def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) -> None:
     """odds ← (odds + hazard) × P(score | change) / P(score | none). Hazards sum to 1 per tenfold growth."""
     item, crowd = terms.item, terms.crowd
-    find_ratios(ratios, trial, logit, 1.0)
+    find_ratios(ratios, trial, logit, 1.0, True)
     chance = min(max(logistic(logit.mean), 1e-4), 1.0 - 1e-4)
     for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
         ratio = trial.passes * other / chance + trial.fails * (1.0 - other) / (1.0 - chance)

@@ -5,9 +5,12 @@ from typing import Any
 
 from ..compiled import F32, Record, subkernel
 from ..filter import Belief
-from ..likelihood import Trial, attenuation, logistic
+from ..likelihood import TINY, Gaussian, Tilt, Trial, attenuation, logistic
 
 _RECENT_RESPONSES = 100.0
+_MOST_WORTH = 16.0
+_CAUTION = 0.85  # the worth of a share is an estimate, and too high a one raises false alarms
+_PRIOR_SURPRISE = 1.0  # of about five right or wrong answers
 
 
 class Mix(Record):
@@ -27,8 +30,8 @@ class Scatter(Record):
 
     form: F32  # the squared loading of its form
     skill_form: F32
-    surprise: F32  # the mean squared gradient of its counts' likelihood
-    information: F32  # and what the model expects that to be
+    surprise: F32  # the mean squared gradient of its scores' likelihood
+    information: F32  # and what the likelihood takes that to be
 
 
 class Repeats(Record):
@@ -60,6 +63,29 @@ def follow(mix: Mix, trial: Trial, score: float, easiness: float, doubt: float, 
 def usual(before: float, now: float, responses: float) -> float:
     """Follows scatter down quickly and up slowly, since a real change also looks like scatter."""
     return before + (now - before) / (responses if now > before else min(responses, _RECENT_RESPONSES))
+
+
+@subkernel
+def worth_of_count(scatter: Scatter, residual: Tilt, responses: float) -> float:
+    """The tries within a count share its item's difficulty, so they may say less than their number."""
+    scatter.surprise += (residual.gradient**2 - scatter.surprise) / responses
+    scatter.information += (residual.curvature - scatter.information) / responses
+    return min(max(scatter.information, TINY) / max(scatter.surprise, TINY), 1.0)
+
+
+@subkernel
+def worth_of_share(
+    scatter: Scatter, trial: Trial, baseline: Gaussian, residual: Tilt, responses: float
+) -> float:
+    """How many right or wrong answers a share f is worth, since their variance is Var f + E f (1 - f)."""
+    surprise, slope = residual.gradient**2, trial.slope * attenuation(trial.slope**2 * baseline.variance)
+    spared = (slope * (1.0 - trial.guess - trial.slip)) ** 2 * trial.passes * trial.fails
+    scatter.surprise += (surprise - scatter.surprise) / responses
+    scatter.information += (surprise + spared - scatter.information) / responses
+    gain = (scatter.information - scatter.surprise) / (scatter.surprise + _PRIOR_SURPRISE / responses)
+    gain = min(_CAUTION * max(gain, 0.0), _MOST_WORTH - 1.0)
+    # All those answers share the doubt about the baseline.
+    return (1.0 + gain) / (1.0 + gain * baseline.variance * max(residual.curvature, 0.0))
 
 
 @subkernel

@@ -10,9 +10,11 @@ from ...models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Episode, Party
 from ...models.dynamics.prior import DAY, STEP, TIME
 from ...models.likelihood import Z95, logistic
 from ...state.format import key_of
-from ...state.panel import JudgeName, Panel
+from ...state.panel import NOBODY, JudgeName, Panel
+from ..alerts import in_points
 from ..events import iso_time
 from ..outputs import Alert, Claim, Verdict
+from ..review.case import TRAFFIC_MAY_HAVE_CHANGED, UNKNOWN_DOUBT
 from ..settings import ScaleSettings
 from ..step.watching import RECOVERED_SHARE
 
@@ -46,14 +48,22 @@ def _to_regrade(panel: Panel, episode: Episode) -> list[str]:
     return [f"{each.subject}: {each.output}" for each in earlier[-_TO_REGRADE:]]
 
 
+def _may_be_traffic(panel: Panel, episode: Episode) -> bool:
+    """With unknown items, only a subject that stayed level shows that the traffic did."""
+    judges = panel.judges.terms[NOBODY + 1 : len(panel.judges)]
+    doubt = judges["item_doubt"]["mean"] @ judges["responses"] / max(judges["responses"].sum(), 1)
+    return doubt > UNKNOWN_DOUBT and (episode.is_shared or len(panel.contenders) == NOBODY + 2)
+
+
 def _message(
     scale: str, who: _Who, episode: Episode, points: float, interval: str, settings: ScaleSettings
 ) -> str:
-    size = f"{points:+.1f} points of expected score, or {episode.size:+.2f} logits ({interval})"
-    up = episode.size > 0
+    up, unit = episode.size > 0, "logits of severity" if who.judge and not who.judge.on_pairs else "logits"
+    size = f"{in_points(points, settings.lower_is_better)}, or {episode.size:+.2f} {unit} ({interval})"
     if episode.is_ambiguous:
+        moved = "rose" if up == settings.lower_is_better else "fell"
         return (
-            f"Scores on scale {scale} {'fell' if up else 'rose'} by {abs(points):.1f} points, and the data "
+            f"Scores on scale {scale} {moved} by {abs(points):.1f} points, and the data "
             f"cannot tell whether judge {who.name} changed or what it grades did. To settle it, have it "
             "grade again some 100 outputs from before the change, such as those in `items`, and send the "
             "grades with their `output` ids."
@@ -85,6 +95,9 @@ def _alert(scale: str, panel: Panel, party: Party, episode: Episode, settings: S
     is_live = not (is_timed and time.time() - panel.latest > DAY)
     # The parties share one budget of false alarms, so the correction over the scale is already made.
     pages = is_fall and is_live and points <= -settings.page_points
+    message = _message(scale, who, episode, points, f"95% interval {low:+.2f} to {high:+.2f}", settings)
+    if who.role == "subject" and _may_be_traffic(panel, episode):
+        message += f" {TRAFFIC_MAY_HAVE_CHANGED}"
     return Alert(
         id=f"{key_of(repr((scale, who.role, party.key, episode.since, size > 0))):016x}-{panel.responses}",
         scale=scale,
@@ -105,7 +118,7 @@ def _alert(scale: str, panel: Panel, party: Party, episode: Episode, settings: S
         version=who.judge and (who.judge.version or None),
         severity="critical" if pages else "info" if who.role == "subject" and size > 0 else "warning",
         url=None,
-        message=_message(scale, who, episode, points, f"95% interval {low:+.2f} to {high:+.2f}", settings),
+        message=message,
     )
 
 

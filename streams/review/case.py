@@ -17,7 +17,10 @@ from ..settings import ScaleSettings
 
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY
-_UNKNOWN = 0.5  # the share of their prior doubt beyond which items count as unknown
+UNKNOWN_DOUBT = 0.5  # the share of their prior doubt beyond which items count as unknown
+TRAFFIC_MAY_HAVE_CHANGED = (
+    "Too few of its items were known from before to tell, so the traffic may have changed instead."
+)
 
 
 @dataclass(kw_only=True)
@@ -98,6 +101,11 @@ class Case:
         versions = self.subjects.rows(self.slot, VERSIONS)
         return next((name.decode(errors="ignore") for name in versions["name"][versions["key"] == key]), None)
 
+    @property
+    def newest_version(self) -> str | None:
+        versions = self.subjects.rows(self.slot, VERSIONS)
+        return self.version_name(versions["key"][versions["stint_start"].argmax()]) if len(versions) else None
+
     def item_names(self, keys: Array) -> list[str]:
         return [name for key in keys.tolist() if (name := self.scale.items.names_by_key.get(key))]
 
@@ -115,7 +123,7 @@ class Case:
 
     @property
     def items_are_unknown(self) -> bool:
-        return bool(self.head["mix"]["doubt"] > _UNKNOWN)
+        return bool(self.head["mix"]["doubt"] > UNKNOWN_DOUBT)
 
     @property
     def is_live(self) -> bool:

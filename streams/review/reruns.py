@@ -12,7 +12,7 @@ from ...models.dynamics.reruns import Earlier, PairedChange, paired_change
 from ...state.head import ERRORS, WHOLE
 from ...state.packing import ITEMS, RESULTS, VERSIONS, WATCHES
 from ..step.intake import EVAL_SECONDS
-from ..step.ledger import FEWEST_PAIRS, start_run
+from ..step.ledger import FEWEST_PAIRS, POOL_TURNS, start_run
 from ..step.watching import RECOVERED_SHARE, SKILLS_SHARE
 from .case import ITEMS_NAMED, Case, Change, Finding, Recovery, interval
 from .watches import party_of, shift_baseline
@@ -40,12 +40,22 @@ class _Pairs(NamedTuple):
 
 def review_run(case: Case) -> list[Finding]:
     """Tests the subject's open run, and starts the next."""
-    run = case.head["run"]
-    pairs = _pairs(case) if run["pairs"] >= FEWEST_PAIRS else None
+    run, canary = case.head["run"], _canary(case)
+    is_compared = canary is not None and (canary["state"] != CALM or run["turns"] >= POOL_TURNS)
+    pairs = _pairs(case) if run["pairs"] >= FEWEST_PAIRS and not is_compared else None
     fewest = FEWEST_PAIRS if _is_release(case) else _FEWEST_UNMARKED_PAIRS
     findings = _weigh(case, pairs) if pairs and len(pairs.rows) >= fewest else []
+    if canary is not None and any(isinstance(finding, Change) for finding in findings):
+        canary["state"] = SETTLED
     start_run(case.head)
     return findings
+
+
+def _canary(case: Case) -> Any:
+    """The newest of the versions that answered side by side in this run. Only one test may alert on it."""
+    versions = case.subjects.edit(case.slot, VERSIONS)
+    present = np.flatnonzero(versions["last_sequence"] >= case.head["run"]["start"])
+    return versions[present[versions["stint_start"][present].argmax()]] if len(present) > 1 else None
 
 
 def _is_release(case: Case) -> bool:

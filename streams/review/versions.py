@@ -93,11 +93,13 @@ def review_canary_end(case: Case, row: int) -> list[Finding]:
     """One that was withdrawn resolves its alert. One that took over sets the baseline, with no new alert."""
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     version["alerted_change"] = 0.0
+    watch = case.subjects.row(case.slot, WATCHES, WHOLE)
+    watch["first_run"] = head["run"]["number"] + 1  # or a rerun would find the same change
     if version["key"] != head["version"]:
         return [Recovery(**case.party("canary", None, version["key"]))]
     predecessor = _find(case, version["predecessor"])
     change = 0.0 if predecessor is None else _standing(version, predecessor, int(head["sequence"]))[0]
-    episode = case.subjects.row(case.slot, WATCHES, WHOLE)["episode"]
+    episode = watch["episode"]
     episode["sequence"], episode["change"] = head["sequence"], change
     if change < 0:
         episode["state"], episode["before"], episode["score_before"] = REGRESSED, head["baseline"], math.nan

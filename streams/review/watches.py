@@ -18,14 +18,24 @@ from ...state.packing import ITEMS, SITES, SKILLS, WATCHES
 from ..alerts import AlertBook
 from ..outputs import Alert
 from ..step.intake import EVAL_SECONDS, TYPICAL_INFORMATION
-from .case import ITEMS_NAMED, Case, Change, Confirmation, Finding, Recovery, interval
+from .case import (
+    ITEMS_NAMED,
+    TRAFFIC_MAY_HAVE_CHANGED,
+    Case,
+    Change,
+    Confirmation,
+    Finding,
+    Recovery,
+    interval,
+)
 
 # An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
 _OPENNESS = 0.3
-_SAME_CHANGE_RESPONSES = 30  # a second alarm whose onset is this close to the first is the same change
+# A second alarm is the same change, unless the level held between them for this long, and for thrice as long
+# as the second took to show.
+_SAME_CHANGE_RESPONSES = 30
 _DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older than these is a drift
 _STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once it has held for so many
-_TRAFFIC = "Too few of its items were known from before to tell, so the traffic may have changed instead."
 
 
 def party_of(case: Case, key: int) -> dict[str, Any]:
@@ -54,7 +64,7 @@ def review_change(case: Case, row: int) -> list[Finding]:
     is_small = abs(found.size) < 1.5 * _DRIFT_SIZE
     drifts_on = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
     slides_on = is_open and key != ERRORS and _may_be_a_first_run(case)
-    follows = onset < episode["sequence"] + _SAME_CHANGE_RESPONSES
+    follows = onset < episode["sequence"] + max(_SAME_CHANGE_RESPONSES, 3 * age)
     goes_on = found.size * episode["change"] > 0 and (drifts_on or slides_on or follows)
 
     is_rebound = is_open and direction == UP
@@ -203,7 +213,7 @@ def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float,
         old, new = logistic(-before), logistic(-before - size)
         return 100 * (old - new), f"Its share of errors rose from about {old:.2%} to {new:.2%} or more."
     mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
-    return points_between(mix, level, size), _TRAFFIC if case.items_are_unknown else ""
+    return points_between(mix, level, size), TRAFFIC_MAY_HAVE_CHANGED if case.items_are_unknown else ""
 
 
 def _surprising_items(case: Case, age: float, size: float) -> list[str]:

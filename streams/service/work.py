@@ -100,7 +100,8 @@ class Work:
             case "redact":
                 self._book.redact(command.alert, command.erased)
             case "verdict" if command.verdict and (is_known or command.verdict.role != "subject"):
-                self._reconcile(command.verdict)
+                case = instrument.case(self._subjects, slot) if instrument and slot is not None else None
+                self._reconcile(command.verdict, case.newest_version if case else None)
             case _ if not instrument or not is_known:
                 problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
                 self._answer(row, 404, _json.encode(problem))
@@ -120,9 +121,9 @@ class Work:
         """Whether the subject has not answered since the command was given."""
         return bool(self._subjects.records.heads["sequence"][slot] == command.sequence)
 
-    def _reconcile(self, verdict: Verdict) -> None:
+    def _reconcile(self, verdict: Verdict, version: str | None) -> None:
         known = {alert.id for alert in self._book.of_subject(verdict.scale, verdict.name)}
-        self._announce(news := self._book.reconcile(verdict, self._base_url))
+        self._announce(news := self._book.reconcile(verdict, self._base_url, version))
         self._raised += [alert for alert in news if alert.id not in known]
 
     def _erase(self, command: Command, slot: int | None, instrument: Instrument) -> None:

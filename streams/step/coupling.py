@@ -78,18 +78,32 @@ def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spar
 
 
 @subkernel
-def _take_lesson(head: Head, context: Context, tutor: TutorTerms) -> None:
+def _revise_sites(head: Head, sites: Shelf, slot: int, taught: float, moved: float) -> None:
+    """Spreads `taught` over the responses so far, as practice, and moves the level beneath them all."""
+    answered = 0.0
+    for site in keyed(sites, slot).rows[: sites.spans[slot].size]:
+        practice = taught * (answered + site.responses / 2) / head.sequence
+        site.practice, site.lift = site.practice + practice, site.lift + site.precision * practice
+        site.shift += site.precision * moved
+        answered += site.responses
+    touch_from(sites, slot, 0)
+
+
+@subkernel
+def _take_lesson(head: Head, context: Context, tutor: TutorTerms, sites: Shelf, slot: int) -> None:
     """Adds what a lesson teaches, and mends what earlier ones left under the pace and help believed then."""
     if context.tutor != NOBODY:
         if head.cohort != context.tutor_key & COHORT_MASK:
-            head.cohort, head.pace_leverage = context.tutor_key & COHORT_MASK, 0.0
+            head.cohort, head.pace_leverage, head.lessons = context.tutor_key & COHORT_MASK, 0.0, 0.0
             head.correction = tutor.correction.mean
-        gain = tutor.pace.mean / LESSONS + head.pace_leverage * (tutor.pace.mean - head.pace)
+        lesson, faster = tutor.pace.mean / LESSONS, tutor.pace.mean - head.pace
         from_answers = max(1.0 - head.terms.level.variance, 0.0)  # the rest of the level is the prior's
-        gain += from_answers * (tutor.correction.mean - head.correction)
-        head.correction = tutor.correction.mean
-        head.terms.level.mean += gain
-        head.window.centre += gain
+        mended = head.pace_leverage * faster + from_answers * (tutor.correction.mean - head.correction)
+        _revise_sites(head, sites, slot, head.lessons * faster, mended - head.lessons * faster)
+        head.terms.level.mean += lesson + mended
+        head.window.centre += lesson + mended
+        head.taught += lesson + head.lessons * faster
+        head.correction, head.lessons = tutor.correction.mean, head.lessons + 1.0 / LESSONS
         head.pace, head.pace_leverage = tutor.pace.mean, head.pace_leverage + 1.0 / LESSONS
         average_in(tutor.usual_leverage, wide(head.pace_leverage))
     head.aided_streak = min(head.aided_streak + 1, 0xFF) if context.is_aided else 0
@@ -222,6 +236,7 @@ def _part(
         learn_slope(judge, ability, measured.tilt, context.is_pair)
         average_in(judge.squared_miss, (share - measured.expected) ** 2)
         average_in(judge.coin_variance, measured.expected * (1.0 - measured.expected))
+        average_in(judge.item_doubt, 1.0 if terms.item.key == 0 and not context.is_pair else 2.0 * doubt)
         judge.responses += 1
     others.tutor.responses += others.aided
     others.opponent.responses += others.opposed
@@ -239,7 +254,7 @@ def measure_in_company(
     company = setting.company
     context: Context = company.contexts[desk.row]
     judge, tutor = company.judges[context.judge], company.tutors[context.tutor]
-    _take_lesson(head, context, tutor)
+    _take_lesson(head, context, tutor, records.sites, int(observation.slot))
     judged, aided = wide(context.judge != NOBODY), wide(context.tutor != NOBODY)
     others = Others(
         judge,

@@ -8,13 +8,13 @@ from ...models.compiled import Array, subkernel, wide
 from ...models.coupled.terms import Lens
 from ...models.dynamics.contamination import EXPOSED
 from ...models.dynamics.item_change import Reading, logit_of
-from ...models.dynamics.mix import repeats_itself, seldom_repeats, usual
+from ...models.dynamics.mix import repeats_itself, seldom_repeats, usual, worth_of_count, worth_of_share
 from ...models.dynamics.prior import Dynamics
 from ...models.dynamics.sites import look_back
 from ...models.dynamics.versions import Version
 from ...models.filter import Terms, local_loading
 from ...models.keyed import find
-from ...models.likelihood import COUNT, TINY, Gaussian, Tilt, tilt
+from ...models.likelihood import COUNT, Gaussian, Tilt, tilt
 from ...state.fitted import Fitted
 from ...state.head import Head
 from ...state.shelf import Shelf, keyed, touch, touch_from
@@ -25,6 +25,7 @@ from .desk import Desk, Setting
 from .exposure import kind_of, start_release, watch_exposure
 from .ledger import (
     count_in_run,
+    draws_from_pool,
     gives_long_runs,
     is_pair,
     is_release,
@@ -91,7 +92,9 @@ def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -
 
 @subkernel
 def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> bool:
-    """A young version may be in one, unless it takes over traffic in which hardly a prompt comes twice."""
+    """A young version may be in one, unless its prompts come from a pool, or hardly ever come twice."""
+    if draws_from_pool(head):
+        return False
     if version.predecessor != 0 and terms.item_terms.responses == 0 and seldom_repeats(head.repeats):
         return False
     return not time - version.first_time > EVAL_SECONDS
@@ -115,15 +118,6 @@ def _weight_for_form(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed
 
 
 @subkernel
-def _weight_for_count(head: Head, residual: Tilt) -> float:
-    """The tries within a count share its item's difficulty, so they may say less than their number."""
-    scatter, share = head.scatter, 1.0 / (head.sequence - head.errors)
-    scatter.surprise += share * (residual.gradient**2 - scatter.surprise)
-    scatter.information += share * (residual.curvature - scatter.information)
-    return min(max(scatter.information, TINY) / max(scatter.surprise, TINY), 1.0)
-
-
-@subkernel
 def _let_scale_settle(head: Head, subjects: float) -> None:
     """While items are learned from several subjects the scale stretches, and baselines must follow."""
     if head.mix.doubt < _UNKNOWN_DOUBT:
@@ -132,12 +126,12 @@ def _let_scale_settle(head: Head, subjects: float) -> None:
 
 
 @subkernel
-def _count_for_version(lookout: Lookout, versions: Shelf, row: int, residual: Tilt) -> bool:
+def _count_for_version(lookout: Lookout, versions: Shelf, row: int, residual: Tilt, worth: float) -> bool:
     """Returns whether the version is a canary, whose responses the subject's own watches pass over."""
     table, sequence = keyed(versions, lookout.slot), lookout.head.sequence
     version: Version = table.rows[row]
-    version.residuals.gradient += residual.gradient
-    version.residuals.curvature += residual.curvature
+    version.residuals.gradient += worth * residual.gradient
+    version.residuals.curvature += worth * residual.curvature
     beside = predecessor_beside(version, table, sequence)
     if beside >= 0:
         watch_canary(lookout, version, row, table.rows[beside])
@@ -298,30 +292,37 @@ def take(
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
     own_item.last_sequence = head.sequence & 0xFFFFFFFF
+    if not passage.looks_back:
+        unlearned = -wide(head.taught)  # a trajectory has no trend, so sites keep lessons as practice
     desk.site.position, desk.site.practice = passage.position, practice_of(head, shared) - unlearned
     leave_site(head, records.sites, slot, desk.site, measured, dynamics, unlearned)
     if not passage.looks_back:
         extend_window(head, measured, passage.starts_afresh or switched, rules)
     else:
         _travel(head, records.sites, slot, head.time, dynamics)
+        head.terms.level.mean += head.taught
         if not rules.exact_rat:
             open_window(head.window, level_of(head), False)
 
-    if observation.is_joint or head.aided_streak > 0:
-        return  # a worker would blame the subject before the other party is seen to move
+    # A worker would blame the subject before another party is seen to move. Two versions share that party.
+    if head.aided_streak > 0 or (observation.is_joint and version_row < 0):
+        return
 
     # It is held against the subject's baseline.
-    if not passage.is_late:
+    if not passage.is_late and not observation.is_joint:
         watch_exposure(lookout, exposure, measured.on_level, passage.wander)
     _let_scale_settle(head, desk.call.subjects)
     baseline = baseline_of(head, terms)
     residual = tilt(measured.on_ability, baseline)
-    if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual):
+    worth, scored = 1.0, wide(head.sequence - head.errors)
+    if score_type == COUNT or observation.is_joint:
+        worth = worth_of_count(head.scatter, residual, scored)
+    elif item.cut_count == 0:
+        worth = worth_of_share(head.scatter, measured.on_ability, baseline, residual, scored)
+    if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual, worth):
         return
-    weight = _weight_for_form(head, terms, dynamics, skill_elapsed)
-    if score_type == COUNT:
-        weight *= _weight_for_count(head, residual)
-    if is_watched:
+    weight = worth * _weight_for_form(head, terms, dynamics, skill_elapsed)
+    if is_watched and not observation.is_joint:
         watch_ability(
             lookout, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
         )

@@ -14,6 +14,7 @@ from .columns import Observation
 FEWEST_PAIRS = 8
 _SAMPLES_APART = 16  # answers to one item that are closer than this are samples, not another pass
 _FEWEST_RETURNS = 30
+POOL_TURNS = 20  # an eval run, even of several epochs, seldom turns from old items to new ones
 _LATEST_VERSIONS = 8
 _BENCHMARK_ITEMS = 200  # in one sitting
 
@@ -80,6 +81,11 @@ def gives_long_runs(head: Head) -> bool:
 
 
 @subkernel
+def draws_from_pool(head: Head) -> bool:
+    return head.run.turns >= POOL_TURNS
+
+
+@subkernel
 def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
     """A learner's repeats are practice. Those of a model, or of one as steady or tireless, are reruns."""
     is_like_a_model = own.responses > 0 and (repeats_itself(head.repeats) or gives_long_runs(head))
@@ -96,8 +102,9 @@ def count_in_run(head: Head, own: OwnItem, is_kept: bool, time: float) -> None:
     if own.responses == 0 or is_pair(head, own):
         run.items += 1
         run.pairs += is_kept and own.responses > 0
+        run.turns, run.has_returned = min(run.turns + run.has_returned, POOL_TURNS), False
     elif is_kept and responses_since(head, own) > _SAMPLES_APART:
-        run.returns += 1
+        run.returns, run.has_returned = run.returns + 1, True
 
 
 @subkernel

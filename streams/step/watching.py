@@ -103,7 +103,7 @@ def watch_ability(
     head = lookout.head
     if head.sequence - head.errors <= FIRST_RESPONSES:
         return
-    find_ratios(lookout.call.ratios, trial, baseline, weight)
+    find_ratios(lookout.call.ratios, trial, baseline, weight, False)
     _watch(
         lookout, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
     )
@@ -129,7 +129,7 @@ def watch_errors(lookout: Lookout, is_error: bool) -> None:
         _set_rate(belief, 0.5 / head.sequence, wide(head.sequence))
     if head.sequence > FIRST_RESPONSES:
         trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
-        find_ratios(lookout.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0)
+        find_ratios(lookout.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
         _watch(lookout, ERRORS, ERRORS_SHARE, belief)
     # The beta update. Moment matching would let each rare error move the rate by a factor e.
     rate = logistic(-wide(belief.mean))

@@ -24,9 +24,9 @@ from ogive.models.likelihood import Gaussian, Trial
 MOVES = np.concatenate([np.negative(SIZES), SIZES])
 
 
-def ratios_of(trial, baseline, weight=1.0):
+def ratios_of(trial, baseline, weight=1.0, as_bet=False):
     ratios = np.empty(SHIFTS)
-    find_ratios(ratios, trial, baseline, weight)
+    find_ratios(ratios, trial, baseline, weight, as_bet)
     return ratios
 
 
@@ -37,10 +37,12 @@ def test_ratios_are_those_of_the_likelihood(guess, slip, score):
         return guess + (1 - guess - slip) * expit(1.7 * ability - 0.4)
 
     here, moved = chance(0.6), chance(0.6 + MOVES)
-    expected = score * moved / here + (1 - score) * (1 - moved) / (1 - here)
+    passed, failed = moved / here, (1 - moved) / (1 - here)
+    expected, bet = passed**score * failed ** (1 - score), score * passed + (1 - score) * failed
     trial = Trial(1.7, -0.4, 0.0, guess, slip, score, 1 - score)
     assert ratios_of(trial, Gaussian(0.6, 0.0)) == pytest.approx(expected)
     assert ratios_of(trial, Gaussian(0.6, 0.0), 0.5) == pytest.approx(np.sqrt(expected))
+    assert ratios_of(trial, Gaussian(0.6, 0.0), as_bet=True) == pytest.approx(bet)
 
 
 def test_ratios_of_a_middle_grade_follow_the_graded_model():

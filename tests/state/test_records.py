@@ -175,7 +175,7 @@ STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitte
 STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemWatch
 LAYOUTS = {
     1: {
-        "Head": 987620360,
+        "Head": 2095203244,
         "OwnItem": 2161687378,
         "OwnSkill": 3348480648,
         "SeenId": 4162701131,
@@ -193,7 +193,7 @@ LAYOUTS = {
         "Fitted": 152573060,
         "Census": 733678009,
         "Cell": 1137213540,
-        "JudgeTerms": 2539914831,
+        "JudgeTerms": 329754235,
         "TutorTerms": 1963095097,
         "ContenderTerms": 1085929040,
         "JointPoint": 337974292,

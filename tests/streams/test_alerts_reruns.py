@@ -1,6 +1,7 @@
 """Checkpoints: reruns of the same items, in the engine."""
 
 import time
+from itertools import repeat
 
 import numpy as np
 import pytest
@@ -111,3 +112,30 @@ def test_a_long_unversioned_first_run_never_pages_and_its_rerun_retracts_it():
             response.time += now - 1.7e9
         assert [alert.severity for alert in alerts_of(responses[:3000])] in ([], ["warning"])
         assert not [a for a in alerts_of(responses) if a.basis == "stream" and a.status == "firing"]
+
+
+def sweep(knacks, *, shuffled=False):
+    """Each subject's one pass over tasks of 800 items, with its knack for each task."""
+    random, responses = np.random.default_rng(0), []
+    for subject, own in enumerate(knacks):
+        items = random.permutation(800 * len(own)) if shuffled else np.arange(800 * len(own))
+        scores = 1.0 * (random.logistic(size=len(items)) < np.repeat(own, 800))
+        responses += map(Response, repeat(f"m{subject}"), scores.tolist(), items.astype(str).tolist())
+    return responses
+
+
+def test_a_benchmark_sorted_by_task_raises_nothing_though_no_version_marks_it():
+    knacks = [(1.5, -1.5, 1.5), (-1.5, 1.5, -1.5), (2, -1, -1), (-1, -1, 2)]
+    assert alerts_of(sweep(knacks)) == []
+    assert len({alert.name for alert in alerts_of(sweep(knacks, shuffled=True))}) >= 3
+
+
+def test_one_subject_that_falls_where_the_others_do_not_keeps_its_alert():
+    alerts = alerts_of(sweep([(1, 1, 1)] * 4 + [(1, 1, -2)]))
+    assert [(alert.name, alert.kind) for alert in alerts] == [("m4", "regression")]
+
+
+def test_a_first_pass_that_is_run_again_leaves_no_alert_of_its_order():
+    first = sweep([(1.5, -1.5)])
+    assert len(alerts_of(first)) == 1
+    assert alerts_of(first + first + first) == []

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from benchmarks.alert_worlds import alerts_of, falls
-from ogive.streams import Engine, Response
+from ogive.streams import Bank, Engine, Response
 
 
 def steady(share, count):
@@ -176,3 +176,47 @@ def test_an_outage_that_fells_every_model_is_raised_for_the_last_as_for_the_firs
         right = random.random(600) < np.repeat([0.85, 0.2], [400, 200])
         engine.respond_many([Response(f"m{model}", int(score)) for score in right])
     assert len({alert.name for alert in engine.alerts if alert.kind == "regression"}) == 40
+
+
+def from_pool(random, abilities, versions, pool=1000):
+    b, items = random.normal(0, 1.2, pool), random.integers(pool, size=len(abilities))
+    scores = 1.0 * (random.logistic(size=len(items)) < abilities - b[items])
+    rows = zip(scores.tolist(), items.tolist(), versions, strict=True)
+    return [Response("m", score, f"q{item}", version=version) for score, item, version in rows]
+
+
+def test_traffic_from_a_pool_is_watched_under_its_first_version():
+    responses = from_pool(np.random.default_rng(0), np.repeat([1.0, -1.0], 1000), ["a"] * 2000, pool=2000)
+    (alert,) = alerts_of(responses)
+    assert (alert.kind, alert.basis, 1000 < alert.sequence < 1400) == ("regression", "stream", True)
+
+
+@pytest.mark.parametrize(("then", "status"), [("old", "resolved"), ("new", "firing")])
+def test_a_canary_on_a_pool_of_prompts_raises_one_alert(then, status):
+    versions = np.array(["old"] * 2000 + ["old", "old", "new"] * 1000 + [then] * 2000)
+    responses = from_pool(np.random.default_rng(1), 1.0 - (versions == "new"), versions.tolist(), pool=500)
+    assert [(each.basis, each.version, each.status) for each in alerts_of(responses)] == [
+        ("canary", "new", status)
+    ]
+
+
+def grades(random, logits):
+    """On ten levels, whose mean is flatter in the logit than a right answer's chance."""
+    return np.digitize(logits + random.logistic(size=len(logits)), np.linspace(-2.6, 2.6, 9)) / 9
+
+
+def test_grades_that_are_flatter_than_their_bank_keep_the_false_alarm_rate():
+    random = np.random.default_rng(2)
+    bank = Bank.of([f"q{item}" for item in range(2000)], b=random.normal(0, 1.2, 2000))
+    items = random.integers(2000, size=40 * 2000)
+    rows = enumerate(zip(grades(random, 0.5 - bank.b[items]).tolist(), items.tolist(), strict=True))
+    engine = Engine(bank, selects=False)
+    engine.respond_many([Response(f"m{n % 40}", score, f"q{item}") for n, (score, item) in rows])
+    assert len({alert.name for alert in engine.alerts if alert.role == "subject"}) <= 8
+
+
+def test_a_steep_slide_is_one_alert():
+    random, abilities = np.random.default_rng(4), np.append(np.zeros(1000), np.linspace(0, -2, 2000))
+    slides = 1.0 * (random.logistic(size=(30, 3000)) < 1 + abilities)
+    counts = [len(falls(alerts_of([Response("m", y) for y in scores.tolist()]), 1000)) for scores in slides]
+    assert counts.count(1) >= 27

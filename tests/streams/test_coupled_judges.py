@@ -235,3 +235,32 @@ def test_subjects_past_the_limit_are_still_measured_net_of_a_changing_judge(monk
     assert (named(engine), len(engine.leaderboard())) == (["j0"], 5)
     errors = [engine.next(f"m{model}").theta for model in range(100)] - world.abilities[:, -1]
     assert errors.std() < 0.2
+
+
+@pytest.mark.parametrize(("share", "basis"), [(0.25, "canary"), (1, "joint")])
+def test_a_judged_release_is_named_once_and_by_its_version(share, basis):
+    world = small(11, models=2, outputs=6000)
+    is_new = (rise(world.outputs) > 0) & (world.random.random(world.outputs) < share)
+    world.abilities[1] -= 0.8 * is_new
+    responses = [replace(r, version="new" if is_new[int(r.output[1:])] else "old") for r in world.responses()]
+    (alert,) = measure(responses).alerts
+    assert (alert.name, alert.version, alert.status) == ("m1", "new", "firing")
+    assert alert.basis in (basis, "joint")  # the joint solve takes over a canary's alert once it sees it too
+    assert alert.message.startswith("m1 (version new) got worse")
+
+
+@pytest.mark.parametrize("items", [0, 100])
+def test_a_fall_of_every_model_on_one_off_prompts_may_be_the_traffic(items):
+    world = small(12, items=items)
+    world.change("all")
+    alerts = measure(world.responses()).alerts
+    assert ["traffic may have changed" in alert.message for alert in alerts] == [not items] * 4
+
+
+def test_scores_are_said_to_rise_when_lower_is_better_and_they_do():
+    world = small(13, judges=1)
+    world.change("judge")
+    (alert,) = measure(
+        [replace(r, score=1 - r.score) for r in world.responses()], lower_is_better=True
+    ).alerts
+    assert alert.message.startswith("Scores on scale default rose")

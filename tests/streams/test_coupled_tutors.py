@@ -61,3 +61,14 @@ def test_a_probe_is_asked_for_after_nine_aided_responses():
     engine, lesson = Engine(), {"subject": "s", "score": 1, "tutor": "t"}
     assert [engine.respond(lesson).probe for _ in range(10)] == [False] * 8 + [True] * 2
     assert engine.respond({"subject": "s", "score": 1}).probe is False
+
+
+def test_a_students_trajectory_keeps_up_with_its_lessons():
+    school = School(6, students=100, lessons=200, giveaway=2.5)
+    engine = measure(school.responses, school.bank)
+    for tutor, pace in enumerate(school.paces):
+        names = [f"s{student}" for student in np.flatnonzero(school.tutors == tutor)]
+        points = [engine.trajectory(name, with_torch=False).points for name in names]
+        first, last = np.mean([(own[0].mean, own[-1].mean) for own in points], axis=0)
+        assert last == pytest.approx(np.mean([engine.next(name).theta for name in names]), abs=0.1)
+        assert last - first == pytest.approx(1.8 * pace, abs=0.4)
