@@ -7,9 +7,10 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .banks import format_bank, parse_bank, read_bank, write_bank
+    from .bank_writing import format_bank, write_bank
+    from .banks import parse_bank, read_bank
+    from .chunks import Chunk, read_responses
     from .evals import RunInfo, describe
-    from .responses import Chunk, read_responses
     from .tables import read_table
     from .writing import write_csv
 
@@ -27,11 +28,15 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Chunk": "responses",
+    "Chunk": "chunks",
     "RunInfo": "evals",
     "describe": "evals",
-    "read_responses": "responses",
+    "format_bank": "bank_writing",
+    "parse_bank": "banks",
+    "read_bank": "banks",
+    "read_responses": "chunks",
     "read_table": "tables",
+    "write_bank": "bank_writing",
     "write_csv": "writing",
 }
 
@@ -39,4 +44,4 @@ _MODULES = {
 def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f".{_MODULES.get(name, 'banks')}", __name__), name)
+    return getattr(import_module(f".{_MODULES[name]}", __name__), name)

@@ -1,18 +1,15 @@
-"""Item banks in files. A CSV bank is read without Polars, whose import would take longer than the reading."""
+"""Reads item banks. A CSV bank is read without Polars, whose import would take longer than the reading."""
 
-import io
 import math
 import re
-from collections.abc import Iterator, Mapping
-from functools import cache
-from pathlib import Path
-from typing import Any, NamedTuple, cast
+from collections.abc import Iterator
+from typing import NamedTuple, cast
 
 import numpy as np
 
 from ...models.bank import DOUBTS, MAX_THRESHOLDS, Bank, ScoreType
 from ..bank_rules import first_fault
-from .cells import ABSENT, FURTHER, TOTALS, TOTALS_ROW, clean, join_names, split_names, to_number
+from .cells import ABSENT, FURTHER, TOTALS, TOTALS_ROW, clean, split_names, to_number
 from .columns import RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns
 from .delimited import Header, read_header, split_records
 from .q_matrix import take_skills
@@ -43,8 +40,6 @@ _COLUMNS: Vocabulary = {
 # These are not known of a new item.
 _RESULTS = re.compile(r"responses|flags|.*_se|(slope|intercept):.*|", re.IGNORECASE)
 
-Extra = Mapping[str, Any]
-
 
 class _Item(NamedTuple):
     name: str
@@ -69,40 +64,6 @@ def parse_bank(data: bytes) -> Bank:
         if source.gzipped:  # the size of the bytes would no longer bound the work
             raise source.error(None, "is gzipped; send it uncompressed")
         return _read(source)
-
-
-def write_bank(bank: Bank, path: StrPath, extra: Extra | None = None) -> None:
-    Path(path).write_bytes(format_bank(bank, extra))
-
-
-def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
-    """The bank as CSV, followed by the `extra` columns. An optional column that no item uses is left out."""
-    import polars as pl
-
-    from .writing import write_csv
-
-    joined = cache(lambda *names: join_names(list(names)) or None)
-    optional = [
-        pl.Series("guess", bank.guess, nan_to_null=True),
-        pl.Series("slip", bank.slip, nan_to_null=True),
-        *(pl.Series(f"b{level}", cuts, nan_to_null=True) for level, cuts in enumerate(bank.thresholds.T, 1)),
-        pl.Series("skill", [joined(*names) for names in bank.skills], pl.String),
-        pl.Series("score_type", list(bank.score_types), pl.String),
-        *(pl.Series(name, getattr(bank, name), nan_to_null=True) for name in DOUBTS),
-        *(
-            pl.Series(
-                name, [None if cell is None or cell != cell else str(cell) for cell in cells], pl.String
-            )
-            for name, cells in bank.features.items()
-        ),
-    ]
-    table = pl.DataFrame({"item": pl.Series(list(bank.items), dtype=pl.String), "a": bank.a, "b": bank.b})
-    table = table.hstack(
-        [column for column in optional if column.count() and column.name not in (extra or ())]
-    )
-    table = table.hstack([pl.Series(name, values) for name, values in (extra or {}).items()])
-    write_csv(table, buffer := io.BytesIO())
-    return buffer.getvalue()
 
 
 def _read(source: Source) -> Bank:

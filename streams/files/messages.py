@@ -11,10 +11,11 @@ import polars as pl
 from ..events import InvalidResponseError, parse_responses
 from ..mapping import Mapping
 from .batches import ROW, json_batch
+from .chunks import to_chunk
 from .layout import Layout
 from .learning.outcomes import Reason
 from .records import open_records
-from .responses import ResponseReader, to_chunk
+from .responses import ResponseReader
 from .times import TimeReader
 
 log = logging.getLogger("Ogive")

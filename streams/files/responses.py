@@ -1,20 +1,17 @@
-"""Rows of a file as responses: typed columns, and the JSON that the engine takes."""
+"""The cells of a file as typed columns, one for each field of a response."""
 
-import io
 import logging
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Literal, get_args
 
-import msgspec
 import polars as pl
 
 from ...models.bank import ScoreType
-from ..events import InvalidResponseError, Response, parse_response
+from ..events import InvalidResponseError
 from ..mapping import Mapping, Rule
 from .batches import ROW, Batch, map_distinct, read_batches
 from .cells import ABSENT, FURTHER, split_names, to_number, to_score
@@ -34,7 +31,7 @@ from .learning.exports import recognise
 from .learning.outcomes import Reason, in_words
 from .logs import OnRun, log_batches
 from .ordering import in_order
-from .source import FileError, Source, StrPath, open_source
+from .source import FileError, Source, open_source
 from .times import TimeReader
 from .wide import WideTable
 
@@ -48,38 +45,6 @@ _WORDS: dict[str, dict[str, str | None]] = {
     "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
     "score_type": {word: word for word in get_args(ScoreType)},
 }
-
-
-@dataclass(frozen=True)
-class Chunk:
-    """Consecutive rows of a file. `parse_response` accepts the line of a good row and rejects any other."""
-
-    lines: list[bytes]
-    rows: list[int]  # line numbers; in Parquet and in JSON documents, the numbers of records from 1
-    progress: float
-    faults: dict[int, InvalidResponseError] = field(default_factory=dict)  # by row
-
-    def parse(self, index: int) -> Response:
-        """`parse_response` on one line, with a message in the file's terms for a bad cell or a ragged row."""
-        try:
-            return parse_response(self.lines[index])
-        except InvalidResponseError as error:
-            raise self.faults.get(self.rows[index], error) from None
-
-
-def read_responses(
-    path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
-) -> Iterator[Chunk]:
-    """Streams CSV, TSV, JSON or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
-
-    `overrides` replace fields in every row. Its `metric` chooses among a log's metrics, and its `mapping`
-    stands in for the one in the environment's settings. `on_run` is told of each run in a log.
-    Records that hold no item's score are counted in one warning of the logger `Ogive`.
-    """
-    reader = ResponseReader(str(path), overrides or {})
-    for batch in reader.batches(on_run):
-        if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
-            yield chunk
 
 
 class ResponseReader:
@@ -206,42 +171,3 @@ def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Ser
         left = (numbers.is_null() & texts.is_not_null()).arg_true()
         numbers.scatter(left, map_distinct(texts.gather(left), convert, pl.Float64))
     return numbers
-
-
-def to_chunk(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> Chunk:
-    rows, lines = typed[ROW].to_list(), _json_lines(typed)
-    faults = {}
-    for column in bad:
-        expected = "a time like 2026-01-31T09:30:00Z" if column.name == "time" else "a number like 1234.5"
-        for at in column.is_not_null().arg_true():
-            text = column[at]
-            doubt = " (thousands or decimals?)" if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else ""
-            fields: dict[str, Any] = msgspec.json.decode(lines[at])
-            lines[at] = msgspec.json.encode(fields | {column.name: text})
-            faults[rows[at]] = InvalidResponseError(
-                "invalid_field", column.name, f"is {text[:40]!r}{doubt}, not {expected}"
-            )
-    if not batch.unreadable:
-        return Chunk(lines, rows, batch.progress, faults)
-    by_row = dict(zip(rows, lines, strict=True))
-    for row, (original, problem) in batch.unreadable.items():
-        by_row[row] = original
-        if problem:  # as a JSON string, which no reader can take for a response
-            faults[row] = InvalidResponseError("invalid_field", None, problem)
-            by_row[row] = msgspec.json.encode(f"{problem}: {original.decode()}")
-    rows = sorted(by_row)
-    return Chunk([by_row[row] for row in rows], rows, batch.progress, faults)
-
-
-def _json_lines(typed: pl.DataFrame) -> list[bytes]:
-    subject = pl.col("subject") if "subject" in typed else pl.lit(None, pl.String).alias("subject")
-    fields = typed.select(ROW, subject, pl.exclude(ROW, "subject")).drop(ROW)
-    fields.write_ndjson(buffer := io.BytesIO())
-    data = buffer.getvalue()
-    # Quotes inside a JSON string are escaped, so these replacements cannot touch a user's text.
-    for column in fields:
-        if column.has_nulls():
-            data = data.replace(f',"{column.name}":null'.encode(), b"")
-    if "feedback" in fields:
-        data = data.replace(b',"feedback":"true"', b"").replace(b',"feedback":"false"', b',"feedback":false')
-    return data.splitlines()

@@ -25,9 +25,10 @@ from ..events import (
 )
 from ..sheet import DEFAULTS, Sheet
 from .batches import ROW, Batch
+from .chunks import Chunk, to_chunk
 from .columns import Overrides
 from .logs import OnRun
-from .responses import Chunk, ResponseReader, to_chunk
+from .responses import ResponseReader
 from .source import StrPath
 
 # With so few names in each list, and no text longer than a name, a row is below the limit of bytes.

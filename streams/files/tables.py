@@ -8,9 +8,10 @@ import polars as pl
 from ..events import InvalidResponseError, OwnOpponentError
 from .batches import ROW, compacted
 from .cells import FURTHER
+from .chunks import Chunk
 from .columns import Overrides
 from .logs import OnRun
-from .responses import Chunk, Further, ResponseReader
+from .responses import Further, ResponseReader
 from .screening import screen
 from .source import FileError, StrPath
 
