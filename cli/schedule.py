@@ -64,9 +64,10 @@ def schedule(
             own, unit=own.unit, **{name: value for name, value in stated.items() if value is not None}
         )
         advice = plan(own, budget, horizon, goal=goal, sittings=sittings)
-    out.print(", ".join(f"{name} {getattr(own, name):.3g}" for name in stated), end="\n\n")
+    assumed = " ".join(f"--{name.replace('_', '-')} {getattr(own, name):.3g}" for name in stated)
+    out.print(f"Assuming {assumed}", end="\n\n")
     for time, items in zip(advice.best.times, advice.best.items, strict=True):
-        out.print(f"{own.unit} {time:<8.6g} items: {items:,}")
+        out.print(f"at {own.unit} {time:<8.6g} ask {items:,} item{'s' * (items != 1)}")
     out.print(f"\nexpected error ({goal}), in logits{f' per {own.unit}' if goal == 'rate' else ''}")
     errors = {name: each.error for name, each in {"recommended": advice.best, **advice.alternatives}.items()}
     for name, error in (errors | {"no items": advice.unmeasured}).items():

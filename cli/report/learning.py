@@ -6,7 +6,8 @@ import polars as pl
 from markupsafe import Markup
 
 from ...streams.learning import Learning
-from ...streams.pages.plots import BLUE, axes, inline, with_bars
+from ...streams.pages.plots import BLUE, with_bars
+from .charts import axes, inline
 from .page import write_page
 
 _ROWS_SHOWN = 30

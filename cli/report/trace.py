@@ -8,9 +8,10 @@ from markupsafe import Markup
 
 from ...models.compiled import Array
 from ...models.tracing.merit import reliability
-from ...streams.pages.plots import BLUE, MUTED, axes, inline, trajectory_plot, with_bars
+from ...streams.pages.plots import BLUE, MUTED, trajectory_plot, with_bars
 from ...streams.tracing import Tracing
-from ...streams.tracing.preparation import CLOCK_UNITS
+from ...streams.tracing.preparation import CLOCK_UNITS, Axis
+from .charts import axes, inline
 from .page import write_page
 
 _EXAMPLES = (0.5, 0.75, 0.95)  # among the tested subjects, by the length of their histories
@@ -70,9 +71,13 @@ def _example_rows(found: Tracing) -> list[Array]:
 
 
 def _example(found: Tracing, rows: Array) -> dict[str, Any]:
-    """One subject under each model, on one scale. Responses at one moment are drawn as their mean."""
+    """One subject under each model, on one scale. A checkpoint's responses are drawn as their mean.
+
+    Others are drawn in order, since the calendar would squeeze each sitting into a vertical line.
+    """
     data = found.data
-    position = data.table["position"].to_numpy()[rows]
+    axis: Axis = "step" if data.axis == "step" else "order"
+    position = data.table["position"].to_numpy()[rows] if axis == "step" else np.arange(1.0, len(rows) + 1)
     moments, moment, counts = np.unique(position, return_inverse=True, return_counts=True)
 
     def by_moment(values: Array | None) -> Array:
@@ -81,7 +86,7 @@ def _example(found: Tracing, rows: Array) -> dict[str, Any]:
     means = {name: by_moment(found.traces[name].ability) for name in found.ranking["model"]}
     limits = min(map(np.min, means.values())) - 0.5, max(map(np.max, means.values())) + 0.5
     plots = {
-        name: trajectory_plot(moments, mean, by_moment(found.traces[name].sd), axis=data.axis, limits=limits)
+        name: trajectory_plot(moments, mean, by_moment(found.traces[name].sd), axis=axis, limits=limits)
         for name, mean in means.items()
     }
     name, score = data.table["subject"][int(rows[0])], data.log.score[rows].mean()

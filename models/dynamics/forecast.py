@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from ..compiled import Array
 from ..likelihood import TINY
@@ -46,6 +46,7 @@ class Spread(NamedTuple):
 
     def quantile(self, level: float) -> Array:
         """Newton's method on the probit scale, where a mixture is nearly straight."""
+        ndtr, ndtri = scipy.special.ndtr, scipy.special.ndtri  # loaded on first use, so never by a replay
         sds, found = np.sqrt(self.variances), self.mean + ndtri(level) * self.sd
         for _ in range(4):
             z = (found - self.means) / sds

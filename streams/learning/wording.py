@@ -25,6 +25,10 @@ _RIVALS = {
     "drift": "drift between sessions",
     "difficulty": "the difficulty of items that come in a fixed order",
 }
+_IF_CLEAR = {
+    "repeat_gain": "Meeting an item a second time added a further {} on that item.",
+    "position": "Fatigue or in-context gain, which ends with the session, came to {} over a median session.",
+}
 _CLEAR = 0.9
 
 
@@ -48,6 +52,11 @@ def findings(
         said.append(_unmeasured("the lasting gain from practice", gain))
         if "within_session" in found and (within := found["within_session"]).is_measured:
             said.append(f"Within sessions, lasting or not, ability moved by {_figure(within)} per response.")
+    said += [
+        sentence.format(_figure(found[name]))
+        for name, sentence in _IF_CLEAR.items()
+        if name in found and found[name].low * found[name].high > 0
+    ]
     if "drift" not in found:
         cause = (
             "there are no times or breaks" if named.unit == "break" else "nobody has a break between sessions"
