@@ -1,7 +1,5 @@
 """`ogive replay`: the service's engine over files, with no server."""
 
-import atexit
-import gc
 from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
@@ -51,9 +49,6 @@ def replay(
 
     Bad rows are listed in rejected.jsonl, and the rest are measured.
     """
-    # Imports make millions of objects that last, and searching them for garbage costs a fifth of a short run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
     from ..streams.settings import load_settings
 
     with reporting_bad_input():
