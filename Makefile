@@ -11,10 +11,10 @@ unexport PYTHONDONTWRITEBYTECODE
 demo: $(VENV)/.installed
 	"$(BIN)/ogive" demo
 
-# The kernels are compiled first, or each test process would compile its own. Many tests only wait for servers,
-# so there are more processes than cores, with one thread each. tests/conftest.py orders the files.
+# Kernels and bytecode are compiled first, or each test process would compile its own. Many tests only wait for
+# servers, so there are more processes than cores, with one thread each. tests/conftest.py orders the files.
 test: $(VENV)/.installed-test
-	$(MAKE) --jobs 2 programs kernels
+	$(MAKE) --jobs 2 kernels programs $(VENV)/.bytecode
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
@@ -37,6 +37,11 @@ kernels: $(VENV)/.installed
 
 programs: $(VENV)/.installed
 	"$(BIN)/python" -m deploy.programs
+
+# Of just the modules that tests import. If one of those fails, the tests themselves say so.
+$(VENV)/.bytecode: $(VENV)/.installed-test
+	-"$(BIN)/python" -m pytest --collect-only > /dev/null
+	touch $@
 
 # uv is much quicker than pip, but only pip knows of a package mirror set in pip.conf.
 install = "$(BIN)/uv" pip install --python "$(BIN)/python" -e $(1) || "$(BIN)/python" -m pip install -e $(1)

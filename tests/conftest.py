@@ -1,6 +1,7 @@
 """Real servers for each test process, installed if need be, seeded properties, and the order of files."""
 
 import os
+import sys
 import time
 
 import pytest
@@ -16,6 +17,8 @@ settings.register_profile(
 settings.load_profile("seeded")
 # A test's broker does too little to repay Java's optimising compiler.
 os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -XX:TieredStopAtLevel=1"
+# PyTorch would import its compiler for GPUs, which no test uses, and which lists all its objects at exit.
+sys.modules["triton"] = None
 
 
 def pytest_collection_modifyitems(items):
@@ -34,7 +37,8 @@ def worker_logs(tmp_path_factory):
     began = time.time()
 
     def find():
-        written = {log: log.stat().st_mtime for log in tmp_path_factory.getbasetemp().glob("*/worker-*.log")}
+        logs = tmp_path_factory.getbasetemp().glob("*[0-9]/worker-*.log")
+        written = {log: log.stat().st_mtime for log in logs}
         return sorted((log for log in written if written[log] >= began), key=written.get, reverse=True)
 
     return find

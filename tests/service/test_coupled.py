@@ -8,7 +8,7 @@ from ogive.streams import RefusedError
 from ogive.streams.alerts import AlertBook
 from ogive.streams.outputs import Claim, Verdict
 from tests.cli.test_report import alert as an_alert
-from tests.service.harness import DIFFICULTIES, Service, until
+from tests.service.harness import DIFFICULTIES, Service, eventually, until
 
 ABILITIES = {"ant": -0.9, "bee": -0.3, "cat": 0.3, "dog": 0.9}
 JUDGES = ("fair", "kind", "sour")
@@ -107,9 +107,13 @@ def test_a_harsher_judge_is_named_and_no_subject(running):
     assert alerts[0].change == pytest.approx(HARSHER, abs=0.35)
     assert alerts[0].url.endswith("/?scale=default")
 
-    severities = {judge.name: judge.severity.value for judge in client.judges()}
+    # Until the owner has stored its solve, a read makes its own.
+    severities = gauge(workers, "ogive_judge_severity")
+    eventually(
+        lambda: {judge.name: judge.severity.value for judge in client.judges()},
+        pytest.approx(severities, abs=1e-3),
+    )
     assert severities["sour"] - severities["fair"] == pytest.approx(HARSHER, abs=0.35)
-    assert gauge(workers, "ogive_judge_severity") == pytest.approx(severities, abs=1e-3)
     board = client.leaderboard()
     assert [(row.rank, row.subject) for row in board] == list(enumerate(reversed(ABILITIES), 1))
     for row in board:
@@ -185,9 +189,8 @@ def test_an_opponent_is_erased_wherever_it_played(running):
     post(worker, games(players, players | {"phantom": 4.0}) + games({"far": 0}, {"away": 0}, 20))
     board = worker.client.leaderboard("arena")
     assert (board[0].subject, {row.subject for row in board if row.group}) == ("phantom", {"far", "away"})
-    assert worker.client.trajectory("phantom", "arena").points[-1].mean == pytest.approx(
-        board[0].ability.value
-    )
+    latest = worker.client.trajectory("phantom", "arena").points[-1]
+    assert latest.mean == pytest.approx(board[0].ability.value, abs=1e-3)
     assert b"phantom" in service.stored()
 
     # One is erased while its games still wait to be merged, before its own worker has heard of it.

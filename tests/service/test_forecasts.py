@@ -15,7 +15,7 @@ from tests.service.harness import until
 
 
 def test_a_registered_forecast_is_scored_once_and_outlives_the_worker(embedded):
-    world, worker = course(30, subjects=40, sittings=6), embedded.start()
+    world, worker = course(31, subjects=40, sittings=6), embedded.start()
     worker.client.load_bank(format_bank(world.bank))
     early = [each for each in world.responses if each.time <= world.times[int(each.subject[1:]), 4]]
     worker.client.send_many(early)
@@ -35,7 +35,7 @@ def test_a_registered_forecast_is_scored_once_and_outlives_the_worker(embedded):
     (scored,) = until(
         lambda: [f for f in worker.request("GET", path).json() if f["time"] == due and f["measured"]]
     )
-    assert scored["mean"] == written.mean and abs(scored["measured"] - world.truth[0, 5]) < 2
+    assert scored["mean"] == written.mean and abs(scored["measured"] - world.truth[0, 5]) < 1
 
     # The service also makes its own, once it has fitted the scale, for subjects that go on answering.
     def has_scored_its_own():
