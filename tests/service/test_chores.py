@@ -3,15 +3,20 @@
 import asyncio
 import itertools
 import threading
+from collections import Counter
+from unittest.mock import AsyncMock, Mock
 
 import msgspec
 import numpy as np
 
+from ogive.state.scale import Scale
 from ogive.state.stores import HOME, Table
 from ogive.state.stores.redis import RedisStore
 from ogive.streams import Engine, Response
 from ogive.streams.service import pacing
+from ogive.streams.service.arbiter import Arbiter
 from ogive.streams.service.curator import BankOrder
+from ogive.streams.settings import Settings
 from ogive.streams.views import history_of
 from tests.service.harness import BANK, until
 
@@ -64,6 +69,27 @@ def test_a_long_record_is_viewed_in_another_thread_with_the_same_result():
         thread, sites = asyncio.run(pacing.viewed(view, engine.subjects, slot, scale))
         assert (thread is not threading.current_thread()) == is_apart
         assert sites == history_of(engine.subjects, slot, scale).sites.tobytes()
+
+
+def test_a_scale_that_is_stored_during_a_solve_does_not_pass_for_solved():
+    engine, settings = Engine(), Settings()
+    engine.respond_many(Response("ada", score, judge="gpt") for score in (0, 1))
+    scale = engine.instrument("default").scale
+    worker = Mock(
+        settings=settings, **{"exchange.ask": AsyncMock(side_effect=lambda sent, **_: [Mock()] * len(sent))}
+    )
+    arbiter = Arbiter(worker, Mock(owned={"default": scale}, changes=Counter()))
+
+    async def store_meanwhile():
+        solving = asyncio.create_task(arbiter.solve())
+        await asyncio.sleep(0)
+        stored = Scale.from_bytes(scale.to_bytes())
+        await solving
+        return stored.panel
+
+    meanwhile = asyncio.run(store_meanwhile())
+    assert not meanwhile.parties and meanwhile.solved_at < meanwhile.responses
+    assert scale.panel.parties and scale.panel.solved_at == 2
 
 
 def test_more_scales_than_one_read_holds_are_all_merged_smoothed_and_taken_over(embedded):
