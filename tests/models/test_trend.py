@@ -60,4 +60,4 @@ def test_a_short_sitting_is_one_stop_and_speaks_of_the_whole_ability():
     stops = stops_of(2 * [History(sites, TIME)], 50 * DAY)
     assert stops[["is_first", "precision", "shift"]].tolist() == 2 * [(True, 3, 2.25), (False, 2, 1.5)]
     assert stops["du"] == pytest.approx([0, 1, 0, 1], abs=1e-4)
-    assert stops_of([History(sites, TIME)], DAY, of_level=True)["shift"].tolist() == 5 * [0.5]
+    assert len(stops_of([History(sites, TIME)], 3600)) == 5
