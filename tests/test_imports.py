@@ -10,12 +10,12 @@ ROOT = Path(__file__).parent.parent
 LAYERS = ["models", "state", "streams", "cli"]
 NOT_INSTALLED = {"benchmarks", "deploy", "grafana", "tests", *LAYERS}
 # What models/ may import. The standard library's modules for files, processes and sockets are not among them.
-MATHEMATICS = {"gpytorch", "linear_operator", "numba", "numpy", "scipy", "torch"}
+MATHEMATICS = {"gpytorch", "linear_operator", "llvmlite", "numba", "numpy", "scipy", "torch"}
 PURE = {
     *("abc", "bisect", "collections", "contextlib", "copy", "dataclasses", "enum", "functools", "heapq"),
     *("importlib", "itertools", "math", "operator", "re", "statistics", "typing", "warnings", "zlib"),
 }
-READS_ITS_SOURCE = "models/compiled.py"  # to tell whether a cached kernel is stale
+READS_ITS_SOURCE = "models/kernel_cache.py"  # to tell whether a cached kernel is stale
 IO_CALLS = {"open", "print", "input", "np.load", "np.save", "np.fromfile", "torch.load", "torch.save"}
 
 

@@ -7,7 +7,7 @@ browser has fonts for every script.
 from collections.abc import Sequence
 from datetime import datetime
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
@@ -189,11 +189,3 @@ def _outline(values: Floats) -> NDArray[np.intp]:
 def _along(drawing: Drawing, axis: str) -> Markup:
     label = {"time": "time (UTC)", "step": "step", "order": "response"}[axis]
     return drawing.svg(time_ticks if axis == "time" else count_ticks, value_ticks, label)
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("axes", "inline"):
-        from importlib import import_module
-
-        return getattr(import_module("ogive.cli.report.charts"), name)
-    raise AttributeError(name)

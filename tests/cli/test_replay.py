@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 
 import msgspec
 import numpy as np
@@ -167,3 +169,10 @@ def test_the_report_says_how_each_judge_uses_the_scale(replay):
     bold, timid = map(float, re.findall(r">([\d.]+) \(", habits))
     assert bold > 1 > timid
     assert "&lt;b&gt;bold" in habits
+
+
+def test_the_start_does_not_wait_for_libraries_that_a_replay_does_not_need():
+    modules = "ogive.cli.main, ogive.cli.report.overview, ogive.streams.replay, ogive.streams.warming"
+    command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
+    slow = {"aiohttp", "matplotlib", "scipy.linalg", "scipy.sparse", "scipy.special", "torch"}
+    assert slow & set(subprocess.check_output(command, text=True).split()) == set()
