@@ -3,6 +3,9 @@
 import multiprocessing
 import os
 import sys
+from contextlib import chdir
+from multiprocessing import forkserver
+from pathlib import Path
 
 _context = multiprocessing.get_context("forkserver")
 _context.set_forkserver_preload(["tests.service.preloaded"])
@@ -13,6 +16,8 @@ class Forked:
 
     def __init__(self, main, arguments, variables, log):
         log.touch()
+        with chdir(Path(__file__).parents[2]):  # only from here does it find what to preload
+            forkserver.ensure_running()
         self._process = _context.Process(target=_run, args=(main, arguments, variables, log))
         self._process.start()
 
