@@ -14,7 +14,8 @@ from .frame import Frame
 from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR
 
 _CHANGE_VARIANCE = 0.5
-_LEAST_DISPERSION = 0.4  # readings of unknown items are given half their weight
+_LEAST_DISPERSION = 0.5  # readings of unknown items are given half their weight
+_MARGIN, _TRUSTED_RESPONSES = 1.25, 4000.0
 _ITEM_AFFINITY_VARIANCE = 1.0  # of how much better than usual a subject does on one item
 
 
@@ -41,6 +42,12 @@ def _scatter(weights: Array, residuals: Array) -> Array:
     pooled, samples = (squares.sum() + 10) / (len(squares) + 10), np.bincount(parties, minlength=count) + 1
     own = np.bincount(parties, np.minimum(squares, 12 * pooled), count) / samples
     return np.asarray(np.maximum(pooled, own - pooled * np.sqrt(3 / samples)))
+
+
+def _trusted(dispersion: float, responses: float) -> float:
+    """One below 1 sharpens every test, so it counts in part, and only once erratic parties have shown."""
+    spared = 1 - np.clip(_MARGIN * dispersion, _LEAST_DISPERSION, 1)
+    return float(max(dispersion, 1 - spared * responses / (responses + _TRUSTED_RESPONSES)))
 
 
 def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array]:
@@ -85,7 +92,7 @@ class Fit:
 
         misfit = design.squares - 2 * self.means @ moments + self.means @ gram @ self.means
         freedom = max(design.rows - float((self._inverse * gram).sum()), 0)
-        self.dispersions = self._dispersions(max(float((misfit + 20) / (freedom + 20)), _LEAST_DISPERSION))
+        self.dispersions = self._dispersions(_trusted((misfit + 20) / (freedom + 20), design.counts.sum()))
         self._sizes = slice(first, first + len(changes))
         widths = np.sqrt(np.append(self.dispersions, [self.dispersions[each.members[0]] for each in changes]))
         reported = np.r_[: design.shape[0], self._sizes]

@@ -264,3 +264,13 @@ def test_scores_are_said_to_rise_when_lower_is_better_and_they_do():
         [replace(r, score=1 - r.score) for r in world.responses()], lower_is_better=True
     ).alerts
     assert alert.message.startswith("Scores on scale default rose")
+
+
+def test_unique_item_ids_cost_little_certainty_beside_no_ids():
+    world = small(14, items=0, outputs=8000)
+    world.change("model")
+    responses = world.responses()
+    (plain,), (with_ids,) = (
+        measure(each).alerts for each in (responses, [replace(r, item=r.output) for r in responses])
+    )
+    assert with_ids.high - with_ids.low < 1.55 * (plain.high - plain.low)
