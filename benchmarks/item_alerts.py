@@ -16,6 +16,7 @@ SEASONS: dict[str, tuple[dict, bool]] = {
     "10% leak, a fixed test of 40": ({"items": 40, "length": 40, "subjects": 1000}, True),
     "10% leak, 1,000 items": ({"items": 1000, "subjects": 10_000}, True),
     "10% easier by one logit": ({"change": "easier"}, True),
+    "10% easier by one logit, no bank": ({"change": "easier"}, False),
     "5% graded at random": ({"change": "random", "share": 0.05}, True),
     "5% with a reversed key": ({"change": "reversed", "share": 0.05}, True),
     "no change": ({"share": 0}, True),
