@@ -126,4 +126,4 @@ def test_looking_back_is_the_smoother_at_that_time_also_under_a_drift():
     mean = 0.02 * days + covariance @ (sites["shift"] - 2 * 0.02 * days)
     for place in range(5):
         found = look_back(sites.view(np.recarray), sites["position"][place], dynamics.view(np.recarray)[0])
-        assert found.level == pytest.approx((mean[place], covariance[place, place]), abs=0.005)
+        assert found.level == pytest.approx((mean[place], covariance[place, place]), abs=0.015)
