@@ -127,6 +127,7 @@ class Terms(NamedTuple):
     has_item_offset: bool
     has_form: bool
     is_joint: bool  # then the joint solve sets the zero and the unit of the scale
+    moves_intercept: bool
     skills: Array
     skill_rows: Array
     own_skills: Array
@@ -215,10 +216,8 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
     own_part = add_term(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
     if terms.has_form:
         own_part = _add_form(own_part, scale, scale.form_loading, terms.subject.form, local, inner)
-    held = scale.intercept.mean if pooled and terms.is_joint else 0.0  # the joint solve leaves it there
-    rest = add_term(
-        Gaussian(held, 0.0), scale.intercept, 1.0 if pooled and not terms.is_joint else 0.0, inner
-    )
+    rest = Gaussian(scale.intercept.mean if pooled else 0.0, 0.0)
+    rest = add_doubt(rest, scale.intercept, 1.0 if pooled and terms.moves_intercept else 0.0, inner)
     if terms.is_exposed:
         rest = add_term(rest, terms.subject.advantage, 1.0, inner)
     practice = 0.0

@@ -31,7 +31,7 @@ class Roster:
         self.names: list[str] = []
         self.rows: dict[str | None, int] = {}
         self.names_by_key: dict[int, str] = {}
-        self._prior = _as_numbers(record, prior)
+        self._prior = _as_numbers(record.dtype, prior)
         self._hold(np.zeros(1, np.int64), record.zeros(1))
         self._moves = record is ContenderTerms
 
@@ -84,8 +84,8 @@ class Roster:
 
 
 @cache
-def _as_numbers(record: type[Record], terms: tuple[Any, ...]) -> Array:
-    return np.array([terms], record.dtype).view(np.float64)
+def _as_numbers(dtype: np.dtype[np.void], terms: tuple[Any, ...]) -> Array:
+    return np.array([terms], dtype).view(np.float64)
 
 
 def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None:

@@ -261,6 +261,8 @@ def take(
         (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
         (skills.size > 0 or not item.supplied) and not is_release(observation) and not passage.looks_back,
         observation.is_joint,
+        # Newcomers set the scale's zero. If later sittings moved it too, it would hide a class's growth.
+        not observation.is_joint and (head.sessions <= 1 or is_release(observation)),
         shared.skill_terms,
         skills.rows[: skills.size],
         keyed(records.skills, slot).rows,

@@ -134,6 +134,7 @@ def advance(
         fade(head.terms.form, dynamics.form_variance, FORM_PER_RELEASE * new_step, 0.0)
     else:
         head.terms.level.mean += trend
+        head.window.centre += 0.0 if rules.exact_rat else trend
         head.age += waited + _SECONDS_PER_RESPONSE
         _fade_forms(head, waited, dynamics, scale)
     head.terms.level.variance += wander
