@@ -123,6 +123,7 @@ def departure(world: Course, order: np.ndarray) -> tuple[float, float, float]:
     curves = []
     for responses in (world.responses, [world.responses[row] for row in order]):
         (engine := Engine(world.bank, selects=False)).respond_many(responses)
+        engine.finish()
         for n, times in enumerate(world.times):
             at, mean = np.array([(p.time, p.mean) for p in engine.trajectory(f"s{n}").points]).T
             curves.append([*np.interp(times, at, mean), engine.subject(f"s{n}").theta])

@@ -10,7 +10,6 @@ from .scale import Scale
 SAMPLE_SUBJECTS = 2000
 _SAMPLE_SITES = 30_000
 FIRST_FIT = 100
-_FEWEST_FOR_THE_FILTER = 400  # sites; on fewer, one subject's luck would set how all are followed
 
 
 class DynamicsFit(NamedTuple):
@@ -33,7 +32,7 @@ def fit(histories: Iterable[History], *, level: bool = True, outlooks: bool = Tr
     found = DynamicsFit({}, {})
     # The commonest axis has the last word.
     for axis, own in sorted(by_axis.items(), key=lambda entry: len(entry[1])):
-        if level and sum(len(history.sites) - 1 for history in own) >= _FEWEST_FOR_THE_FILTER:
+        if level:
             found.level.update(fit_level(own))
         if outlooks:
             found.outlooks[axis] = fit_outlook(own)

@@ -128,9 +128,7 @@ class Engine:
             refit.adopt(instrument.scale, sample.fit())
             self._set_up(scale, instrument.scale)
         if dynamics.is_due(instrument.scale):
-            instrument.scale.fitted["dynamics_at"] = instrument.scale.responses
-            if not instrument.scale.panel.is_used:
-                dynamics.adopt(instrument.scale, dynamics.fit(self.histories(scale), outlooks=False))
+            self._refit_level(scale)
         if instrument.scale.vigil.take(instrument.scale, step.readings, instrument.settings.false_alarm_rate):
             self._follow_items(scale)
         panel = instrument.scale.panel
@@ -157,6 +155,7 @@ class Engine:
             instrument = self.instruments[names_of(self.subjects.fields[slot])[0]]
             self._book.record(instrument.close_run(self.subjects, slot), None)
         for scale in self.instruments:
+            self._refit_level(scale)
             self._solved(scale)
         scales = {name: instrument.scale for name, instrument in self.instruments.items()}
         self._book.withdraw(due_to_order(self.alerts, self.subjects, scales))
@@ -274,6 +273,12 @@ class Engine:
         slots, state = list(self.subjects.slots.get(scale, {}).values()), self.instrument(scale).scale
         stride = len(slots) // dynamics.SAMPLE_SUBJECTS + 1
         return (history_of(self.subjects, slot, state) for slot in slots[::-stride])
+
+    def _refit_level(self, scale: str) -> None:
+        state = self.instruments[scale].scale
+        state.fitted["dynamics_at"] = state.responses
+        if not state.panel.is_used:
+            dynamics.adopt(state, dynamics.fit(self.histories(scale), outlooks=False))
 
     def _with_outlook(self, scale: str) -> Scale:
         """Only forecasts need the scale's outlook, so it is fitted when one is asked for."""

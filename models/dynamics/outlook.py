@@ -33,7 +33,7 @@ _TRAINING = {
     "slowing": (0.5, 1.5),
 }
 _NAMES = list(_PRIOR)
-_WANDER = _NAMES.index("wander")
+_DRIFT, _WANDER = _NAMES.index("drift"), _NAMES.index("wander")
 _IS_POSITIVE = np.arange(len(_NAMES)) >= _NAMES.index("start_variance")
 _IS_VARIANCE = np.isin(_NAMES, ["slope_variance", "wander", "practice_wander", "nugget"])
 _HALF = np.random.default_rng(0).standard_normal((64, len(_NAMES)))
@@ -47,10 +47,12 @@ _ABSENT |= {"gain": _ZERO, "persistence": (1e3, 1e-6)}
 _IN_STEP = {"slope_variance": _TINY, "wander": _TINY}
 _RANDOM_WALK = _ABSENT | _IN_STEP | {"drift": _ZERO, "nugget": (0.02, 2.5)}
 _MANY_SUBJECTS = 30
-_LONGEST_TEST = 50  # responses; a rise within so few may be lucky guesses, or the order of the items
+_SMALLEST_CLASS, _FEWEST_MOVES = 15, 400  # on less, one subject's luck would set how all are followed
+_LONGEST_TEST, _LONGEST_SITTING = 50, 0.125  # responses, and days
 _AMONG_MANY = {"wander": (0.1, 4.0), "slowing": (1.0, 1.0)}
 _SLIGHT_WANDER = 0.05
-_NEEDED, _CLEARLY_BETTER = 2.0, 4.0  # in log likelihood
+_NEEDED, _BETTER, _CLEARLY_BETTER = 2.0, 4.0, 10.0  # in log likelihood
+_DRIFT_DEVIATIONS = 2.5  # standard deviations, within which it is none
 _FURTHER = 1.5  # times the histories that a drift was seen in, for which it is taken to go on
 _STIFFEST = 0.5  # of the usual wander
 
@@ -143,6 +145,14 @@ def fit_outlook(histories: list[History]) -> Any:
     return np.array([(unit, mode, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
 
 
+def _outlast_a_test(histories: list[History], days: float) -> bool:
+    """A change within one short test may be lucky guesses, or the order of its items."""
+    some = histories[:: len(histories) // 100 + 1]
+    return days > _LONGEST_SITTING or bool(
+        np.mean([each.sites["responses"].sum() for each in some]) > _LONGEST_TEST
+    )
+
+
 def fit_level(histories: list[History]) -> dict[str, float]:
     """The fields of `Dynamics` by which the filter's level follows these subjects: a walk and a shared trend.
 
@@ -151,30 +161,34 @@ def fit_level(histories: list[History]) -> dict[str, float]:
     next change. For that reason checkpoints keep theirs.
     """
     axis, usual = histories[0].axis, np.array(DEFAULT_DYNAMICS, Dynamics.dtype)
-    if axis == STEP:
+    unit, moves = _unit(histories), sum(len(history.sites) - 1 for history in histories)
+    days = unit / DAY if axis == TIME else 0.0
+    is_course = len(histories) >= _SMALLEST_CLASS and _outlast_a_test(histories, days)
+    if axis == STEP or not (is_course or moves >= _FEWEST_MOVES):
         return {}
-    unit = _unit(histories)
-    stops, days = stops_of(histories, unit, less_practice=True), unit / DAY
     wanders = {"practice_wander": ("wander_per_log_response", 1.0)}  # each with its field, and that in units
     wanders |= {"wander": ("wander_per_day", days)} if axis == TIME else {}
     prior = _RANDOM_WALK | {name: (usual[field] * per, 2.5) for name, (field, per) in wanders.items()}
-    if len(histories) >= _MANY_SUBJECTS and (axis == TIME or unit > _LONGEST_TEST):
-        prior["drift"] = _PRIOR["drift"]
-
+    prior |= {"drift": _PRIOR["drift"]} if is_course else {}
     # Over histories of hours the usual wander is next to none, and the search would find no slope there.
     start = {"wander": max(_PRIOR["wander"], prior["wander"])} if axis == TIME else {}
-    point, _, likelihood = _fit(stops, prior, _prior(**prior | start)[0])
-    for names in ["drift"], list(wanders):
-        plain = np.where(np.isin(_NAMES, names), _prior(**prior)[0], point)
-        if (without := float(follow(_laws(plain), stops)[0].sum())) > likelihood - _CLEARLY_BETTER:
-            point, likelihood = plain, without
+    stops = stops_of(histories, unit, less_practice=True)
+    point, covariance, likelihood = _fit(stops, prior, _prior(**prior | start)[0])
 
-    law = _laws(point)[0]
-    found = {field: max(law[name] / per, _STIFFEST * usual[field]) for name, (field, per) in wanders.items()}
+    (law,), found = _laws(point), {field: float(usual[field]) for field, _ in wanders.values()}
+    as_usual = _laws(np.where(np.isin(_NAMES, list(wanders)), _prior(**prior)[0], point))
+    if likelihood > follow(as_usual, stops)[0].sum() + (_BETTER if is_course else _CLEARLY_BETTER):
+        found = {
+            field: max(law[name] / per, _STIFFEST * found[field]) for name, (field, per) in wanders.items()
+        }
+
+    # Shrunk and not cut off, so that a little more evidence never makes trajectories jump.
+    doubt = _DRIFT_DEVIATIONS**2 * covariance[_DRIFT, _DRIFT]
+    drift = law["drift"] * (1 - (doubt / max(law["drift"] ** 2, doubt)) ** 2)
     if axis == TIME:
-        return found | {"drift_per_day": law["drift"] / days, "drift_seconds": _FURTHER * unit}
+        return found | {"drift_per_day": drift / days, "drift_seconds": _FURTHER * unit}
     # Time can take ability away. A fall with each response comes of items that get harder.
-    return found | {"drift_per_response": max(law["drift"], 0.0) / unit, "drift_responses": _FURTHER * unit}
+    return found | {"drift_per_response": max(drift, 0.0) / unit, "drift_responses": _FURTHER * unit}
 
 
 def plausible_laws(outlook: Any, history: History) -> tuple[Array, float]:

@@ -121,14 +121,18 @@ def test_the_filter_learns_how_fast_its_subjects_wander():
     assert slow <= 0.002 and 0.01 < fast < 0.04  # the truth is 0 and 0.02
 
 
-@pytest.mark.parametrize(("has_times", "least"), [(True, 0.7), (False, 0.45)], ids=["by time", "by order"])
-def test_growth_is_not_hidden_in_form_when_items_are_learned(has_times, least):
+@pytest.mark.parametrize(
+    ("subjects", "has_times", "least"),
+    [(200, True, 0.7), (25, True, 0.55), (200, False, 0.45)],
+    ids=["a school", "a class", "no times"],
+)
+def test_growth_is_not_hidden_in_form_when_items_are_learned(subjects, has_times, least):
     """Items that are learned while everyone grows take up some of it."""
-    world, engine = course(14, subjects=200, later=0, growth=0.15), Engine(selects=False)
+    world, engine = course(14, subjects=subjects, later=0, growth=0.15), Engine(selects=False)
     responses = [each if has_times else replace(each, time=None) for each in world.responses]
     for _ in engine.steps("default", responses, np.nan):
         pass
-    curves = [engine.trajectory(f"s{n}", with_torch=False).points for n in range(200)]
+    curves = [engine.trajectory(f"s{n}", with_torch=False).points for n in range(subjects)]
     rise = np.mean([points[-1].mean - points[0].mean for points in curves])
     assert least < rise / np.mean(world.truth[:, -1] - world.truth[:, 0]) < 1.2
 
