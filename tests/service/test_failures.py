@@ -64,7 +64,8 @@ def test_a_worker_cut_off_from_redis_leaves_its_partitions_and_comes_back(servic
 
 
 def test_workers_come_and_go_under_load(service):
-    events, sent, is_over = answers(2000, subjects=20), [], threading.Event()
+    # Too few for a class, whose drift would be fitted at other moments than in the engine.
+    events, sent, is_over = answers(3000, subjects=12), [], threading.Event()
 
     def trickle():
         while len(sent) < len(events) and not is_over.wait(0.03):
