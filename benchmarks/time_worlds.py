@@ -35,14 +35,20 @@ def course(
     wander: float = 0.03,
     growth: float = 0.0,
     growth_sd: float = 0.0,
+    flattening: float = 0.0,
     skills: int = 0,
 ) -> Course:
-    """`wander` is the variance that ability gains over a usual `gap`, and `growth` its mean rise."""
+    """`wander` is the variance that ability gains over a usual `gap`, and `growth` its mean rise.
+
+    That rise shrinks by a factor of exp(-flattening) with each sitting.
+    """
     random = np.random.default_rng([seed, 6])
     bank, shape = bank_of(600, random, skills), (subjects, sittings + later)
     gaps = random.uniform(0.3, 1.7, shape)
-    moves = gaps * random.normal(growth, growth_sd, (subjects, 1)) + random.normal(0, np.sqrt(wander * gaps))
-    moves[:, 0] = random.normal(-growth * sittings / 2, 1, subjects)
+    pace = np.exp(-flattening * np.arange(sittings + later))
+    moves = gaps * pace * random.normal(growth, growth_sd, (subjects, 1))
+    moves += random.normal(0, np.sqrt(wander * gaps))
+    moves[:, 0] = random.normal(-growth * pace[:sittings].sum() / 2, 1, subjects)
     times, truth = START + gap * gaps.cumsum(axis=1), moves.cumsum(axis=1)
     responses = []
     for subject in range(subjects):

@@ -27,6 +27,7 @@ DESIGNS = {
     "a walk": Design({}, has_bank=True),
     "growth": Design({"growth": 0.15}, has_bank=True),
     "growth, no times": Design({"growth": 0.15}, has_bank=True, has_times=False),
+    "growth that flattens": Design({"growth": 0.8, "flattening": 0.5, "wander": 0.003}, has_bank=True),
     "a fast walk, no bank": Design({"wander": 0.15}),
     "growth, no bank": Design({"growth": 0.15}),
     "growth, no bank, skills": Design({"growth": 0.15, "skills": 5}),
@@ -52,6 +53,7 @@ def following(design: Design, seed: int) -> Following:
     last = {
         each.subject: each for step in engine.steps("default", responses, np.nan) for each in step.decisions()
     }
+    engine.finish()
     names, curves = [f"s{number}" for number in range(len(world.times))], []
     for name, times in zip(names, world.times, strict=True):
         points = engine.trajectory(name, with_torch=False).points

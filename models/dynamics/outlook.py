@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..compiled import Array
+from .drift import shared_drift
 from .prior import DAY, DEFAULT_DYNAMICS, ORDER, STEP, TIME, Dynamics, Outlook
 from .trajectory import History
 from .trend import Law, follow, place_on, stops_of
@@ -33,7 +34,7 @@ _TRAINING = {
     "slowing": (0.5, 1.5),
 }
 _NAMES = list(_PRIOR)
-_DRIFT, _WANDER = _NAMES.index("drift"), _NAMES.index("wander")
+_WANDER = _NAMES.index("wander")
 _IS_POSITIVE = np.arange(len(_NAMES)) >= _NAMES.index("start_variance")
 _IS_VARIANCE = np.isin(_NAMES, ["slope_variance", "wander", "practice_wander", "nugget"])
 _HALF = np.random.default_rng(0).standard_normal((64, len(_NAMES)))
@@ -52,7 +53,6 @@ _LONGEST_TEST, _LONGEST_SITTING = 50, 0.125  # responses, and days
 _AMONG_MANY = {"wander": (0.1, 4.0), "slowing": (1.0, 1.0)}
 _SLIGHT_WANDER = 0.05
 _NEEDED, _BETTER, _CLEARLY_BETTER = 2.0, 4.0, 10.0  # in log likelihood
-_DRIFT_DEVIATIONS = 2.5  # standard deviations, within which it is none
 _FURTHER = 1.5  # times the histories that a drift was seen in, for which it is taken to go on
 _STIFFEST = 0.5  # of the usual wander
 
@@ -158,7 +158,8 @@ def fit_level(histories: list[History]) -> dict[str, float]:
 
     They are fitted to the whole ability, or what the forms took up would stay hidden in them. The usual ones
     stay unless others are clearly better, and the wander never falls far: a steady past says little of the
-    next change. For that reason checkpoints keep theirs.
+    next change. For that reason checkpoints keep theirs, and the wander is fitted as if there were no drift:
+    the filter must still follow when that ends.
     """
     axis, usual = histories[0].axis, np.array(DEFAULT_DYNAMICS, Dynamics.dtype)
     unit, moves = _unit(histories), sum(len(history.sites) - 1 for history in histories)
@@ -169,11 +170,10 @@ def fit_level(histories: list[History]) -> dict[str, float]:
     wanders = {"practice_wander": ("wander_per_log_response", 1.0)}  # each with its field, and that in units
     wanders |= {"wander": ("wander_per_day", days)} if axis == TIME else {}
     prior = _RANDOM_WALK | {name: (usual[field] * per, 2.5) for name, (field, per) in wanders.items()}
-    prior |= {"drift": _PRIOR["drift"]} if is_course else {}
     # Over histories of hours the usual wander is next to none, and the search would find no slope there.
     start = {"wander": max(_PRIOR["wander"], prior["wander"])} if axis == TIME else {}
     stops = stops_of(histories, unit, less_practice=True)
-    point, covariance, likelihood = _fit(stops, prior, _prior(**prior | start)[0])
+    point, _, likelihood = _fit(stops, prior, _prior(**prior | start)[0])
 
     (law,), found = _laws(point), {field: float(usual[field]) for field, _ in wanders.values()}
     as_usual = _laws(np.where(np.isin(_NAMES, list(wanders)), _prior(**prior)[0], point))
@@ -182,9 +182,7 @@ def fit_level(histories: list[History]) -> dict[str, float]:
             field: max(law[name] / per, _STIFFEST * found[field]) for name, (field, per) in wanders.items()
         }
 
-    # Shrunk and not cut off, so that a little more evidence never makes trajectories jump.
-    doubt = _DRIFT_DEVIATIONS**2 * covariance[_DRIFT, _DRIFT]
-    drift = law["drift"] * (1 - (doubt / max(law["drift"] ** 2, doubt)) ** 2)
+    drift = shared_drift(stops) if is_course else 0.0
     if axis == TIME:
         return found | {"drift_per_day": drift / days, "drift_seconds": _FURTHER * unit}
     # Time can take ability away. A fall with each response comes of items that get harder.

@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from benchmarks.forecasts import covered, departure
 from benchmarks.time_worlds import DAY, START, bank_of, course
+from benchmarks.trajectories import DESIGNS, following
 from ogive.models.dynamics.prior import DEFAULT_DYNAMICS, ORDER, Dynamics, move_between
 from ogive.streams import Engine, Response
 
@@ -142,6 +143,11 @@ def test_a_shared_drift_keeps_decisions_from_lagging(growing):
     drift = engine.instrument("default").scale.fitted["dynamics"]["drift_per_day"][0]
     assert drift == pytest.approx(0.15 / 7, rel=0.2)
     assert abs(np.mean([engine.subject(f"s{n}").theta for n in range(200)] - world.truth[:, 9])) < 0.12
+
+
+def test_decisions_do_not_run_on_when_growth_flattens():
+    found = following(DESIGNS["growth that flattens"], seed=1)
+    assert found.last_error < 0.45 and found.last_covered > 0.9
 
 
 def test_a_drift_with_each_response_ends_where_the_histories_did():
