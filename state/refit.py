@@ -63,6 +63,7 @@ def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
     items_are_fixed = bool(fixed["supplied"].any())
     is_known = terms["easiness"]["variance"][rows] < _KNOWN_VARIANCE
     usable = (_takes_scale_rates(fixed) & (fixed["supplied"] == items_are_fixed))[rows] & is_known
+    usable &= fixed["shift"][rows] == 0  # or an item that has leaked would pass for guessing on all
     kept = np.flatnonzero(usable & (seen["responses"] > 0) & (seen["first_share"] % 255 == 0))
     kept = kept[:_SAMPLE_ANSWERS]
     answers, rows = Answer.zeros(len(kept)), rows[kept]

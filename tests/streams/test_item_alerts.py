@@ -140,3 +140,10 @@ def test_a_rough_bank_raises_nothing_but_items_that_had_leaked_before_it_was_loa
     )
     assert {alert.name for alert in engine.alerts} == {world.bank.items[row] for row in leaked}
     assert all(alert.change < 0 for alert in engine.alerts)
+
+
+def test_items_that_leaked_early_are_not_learned_as_guessing_on_all():
+    world = season(32, items=100, subjects=2400)
+    later = world.responses[len(world.responses) // 2 :]
+    decisions = {each.subject: each.theta for each in Engine(world.bank, selects=False).respond_many(later)}
+    assert abs(np.mean((np.array(list(decisions.values())) - world.truth[1200:])[-800:])) < 0.06
