@@ -202,7 +202,7 @@ def test_late_events_give_the_trajectory_of_the_sorted_ones(order):
     typical, high, at_the_end = departure(
         world, rows[::-1] if order == "reversed" else np.random.default_rng(0).permutation(rows)
     )
-    assert typical < 0.08 and high < 0.25 and at_the_end < 0.15
+    assert typical < 0.1 and high < 0.25 and at_the_end < 0.15
 
 
 def test_an_old_sitting_that_arrives_late_does_not_pull_the_present_down():

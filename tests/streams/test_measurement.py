@@ -62,7 +62,8 @@ def test_intervals_hold_each_skill_and_their_mean(spread):
         for name, skill in summary.skills.items()
     ]
     assert coverage(*np.array(skills).T) > 0.93
-    assert coverage(sitting.theta, sitting.se, theta + offsets.mean(axis=1)) > 0.9
+    as_asked = np.take_along_axis(offsets, sitting.items % 6, axis=1).mean(axis=1)
+    assert coverage(sitting.theta, sitting.se, theta + as_asked) > 0.9
     assert noise_of(engine) == (0, 0), "a weak skill is no slip"
 
 
