@@ -84,6 +84,8 @@ ITEM_PRIOR = ((0.0, 1.0), (1.0, 0.06), 0.0)
 class SubjectTerms(Record):
     level: Belief
     form: Form
+    usual_practice: F32  # of its recent items: log(1 + attempts), and the lapse since the last
+    usual_lapse: F32
     advantage: Belief  # on exposed items; zero unless it was found to be contaminated
 
 
@@ -193,6 +195,25 @@ def _add_practice(
 
 
 @subkernel
+def item_practice(terms: Terms) -> tuple[float, float]:
+    own = terms.own_item
+    return (math.log1p(own.attempts), lapse_of(terms.age - own.age)) if own.attempts > 0 else (0.0, 0.0)
+
+
+@subkernel
+def _add_item_practice(total: Gaussian, terms: Terms, by: Tilt) -> Gaussian:
+    """Its rates are learned from how an item differs from the subject's other recent ones.
+
+    Attempts pile up with time, so they would otherwise take the credit for all growth.
+    """
+    scale, subject, (practice, lapse) = terms.scale, terms.subject, item_practice(terms)
+    mean = total.mean + scale.item_gain.mean * practice - scale.item_forgetting.mean * lapse
+    total = add_doubt(Gaussian(mean, total.variance), scale.item_gain, practice - subject.usual_practice, by)
+    total = add_doubt(total, scale.item_forgetting, subject.usual_lapse - lapse, by)
+    return add_term(total, scale.item_memory, wide(terms.own_item.offset.mean) * (practice > 0.0), by)
+
+
+@subkernel
 def local_loading(item: Item) -> float:
     return SUPPLIED_LOADING if item.supplied else 1.0
 
@@ -233,10 +254,8 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
     logit = add_doubt(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
     logit = add_term(logit, terms.item_terms.easiness, 1.0, by)
     logit, own_item = Gaussian(logit.mean + terms.item.shift, logit.variance), terms.own_item
-    if own_item.attempts > 0:
-        logit = add_term(logit, scale.item_gain, math.log1p(own_item.attempts), by)
-        logit = add_term(logit, scale.item_forgetting, -lapse_of(terms.age - own_item.age), by)
-        logit = add_term(logit, scale.item_memory, wide(own_item.offset.mean), by)
+    if own_item.attempts > 0 or terms.subject.usual_practice > 0.0:
+        logit = _add_item_practice(logit, terms, by)
     with_offset = add_term(logit, own_item.offset, 1.0, by)
     return (with_offset if terms.has_item_offset else logit), own_part, practice
 

@@ -43,7 +43,7 @@ class Run(Record):
 class Head(Record):
     key: I64
     sequence: I64
-    errors: I64
+    errors: U32
 
     terms: SubjectTerms
     form_clock: F64  # time scales that the forms have lived through

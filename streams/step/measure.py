@@ -17,6 +17,7 @@ from ...models.filter import (
     OwnSkill,
     ScaleTerms,
     Terms,
+    item_practice,
     local_loading,
     sum_terms,
 )
@@ -30,6 +31,7 @@ from .ledger import is_release
 from .passage import level_of
 
 _EASINESS_VARIANCE = ITEM_PRIOR[0][1]
+_RECENT_ITEMS = 20
 
 
 class Measurement(NamedTuple):
@@ -70,11 +72,14 @@ def _tally(head: Head, own: OwnSkill, sign: float) -> None:
 def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
     """The filter pins each skill's sum well, but splits it from the level by the order of the responses.
 
-    Reporting the level with the skills' mean undoes that. A release's forms last, so they count too.
+    Reporting the level with the skills' mean undoes that. Their forms count as far as they last: a release's
+    wholly, and others where the scale has learned that they hardly fade.
     """
     sums, scale = head.skill_sums, terms.scale
-    total = scale.skill_offset_loading.mean * sums.offsets
-    total += scale.skill_form_loading.mean * sums.forms if is_release(observation) else 0.0
+    lasting = 1.0 if is_release(observation) else -math.expm1(min(scale.fading_by_responses.mean, 0.0))
+    total = (
+        scale.skill_offset_loading.mean * sums.offsets + lasting * scale.skill_form_loading.mean * sums.forms
+    )
     responses = max(sums.responses, head.sequence - head.errors)
     return 0.0 if observation.is_joint else local_loading(terms.item) * total / responses
 
@@ -178,7 +183,9 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
     head.session_length += 1
     terms.scale.responses += 1
     terms.item_terms.responses += 1
-    own_item = terms.own_item
+    own_item, subject, (practice, lapse) = terms.own_item, terms.subject, item_practice(terms)
+    subject.usual_practice += (practice - subject.usual_practice) / _RECENT_ITEMS
+    subject.usual_lapse += (lapse - subject.usual_lapse) / _RECENT_ITEMS
     if own_item.responses == 0:
         own_item.first_share = round(255 * observation.points / observation.out_of)
     own_item.responses = min(own_item.responses + 1, 0xFFFF)

@@ -175,7 +175,7 @@ STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitte
 STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemWatch
 LAYOUTS = {
     1: {
-        "Head": 2095203244,
+        "Head": 3425830525,
         "OwnItem": 2161687378,
         "OwnSkill": 3348480648,
         "SeenId": 4162701131,

@@ -145,6 +145,21 @@ def test_a_shared_drift_keeps_decisions_from_lagging(growing):
     assert abs(np.mean([engine.subject(f"s{n}").theta for n in range(200)] - world.truth[:, 9])) < 0.12
 
 
+@pytest.mark.parametrize(("rise", "gain"), [(1.5, 0.0), (0.0, 0.6)], ids=["growth", "memory"])
+def test_growth_is_told_from_practice_on_the_same_items(rise, gain):
+    bank, responses = bank_of(300, random := np.random.default_rng(3)), []
+    attempts = np.zeros((8, len(bank)))
+    for turn in range(1000):
+        for subject, item in enumerate(random.integers(len(bank), size=8)):
+            logit = bank.a[item] * (rise * (turn / 1000 - 0.5) - bank.b[item])
+            right = random.logistic() < logit + gain * np.log1p(attempts[subject, item])
+            responses.append(Response(f"s{subject}", int(right), bank.items[item], time=START + 3600 * turn))
+            attempts[subject, item] += 1
+    (engine := Engine(bank, selects=False)).respond_many(responses)
+    curves = [engine.trajectory(f"s{n}", with_torch=False).points for n in range(8)]
+    assert np.mean([points[-1].mean - points[0].mean for points in curves]) == pytest.approx(rise, abs=0.55)
+
+
 def test_decisions_do_not_run_on_when_growth_flattens():
     found = following(DESIGNS["growth that flattens"], seed=1)
     assert found.last_error < 0.45 and found.last_covered > 0.9
