@@ -11,6 +11,7 @@ from .outlook import plausible_laws
 from .prior import STEP
 from .trajectory import History
 from .trend import (
+    WARM_UP_STEPS,
     State,
     experience_of,
     first_passages,
@@ -78,7 +79,9 @@ class Future:
     def __init__(self, history: History, outlook: Any) -> None:
         self.axis, self.now = history.axis, float(history.sites["position"][-1])
         self._laws, self._unit = plausible_laws(outlook, history)
-        stops = stops_of([history], self._unit)
+        self._warm_up = float(outlook["warm_up"]) or WARM_UP_STEPS
+        self._here = float(place_on(self.axis, np.array(self.now), self._warm_up))
+        stops = stops_of([history], self._unit, self._warm_up)
         log_densities, self._states = follow(self._laws, stops)
         log_weights = log_densities.sum(axis=1)
         weights = np.exp(log_weights - log_weights.max())
@@ -128,11 +131,10 @@ class Future:
         return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
 
     def _distance(self, positions: Array) -> Array:
-        here = place_on(self.axis, np.array(self.now))
-        return np.asarray((place_on(self.axis, positions) - here) / self._unit)
+        return np.asarray((place_on(self.axis, positions, self._warm_up) - self._here) / self._unit)
 
     def _position(self, du: float) -> float:
-        return position_at(self.axis, float(place_on(self.axis, np.array(self.now)) + du * self._unit))
+        return position_at(self.axis, self._here + du * self._unit, self._warm_up)
 
     def _practice(self, du: Array) -> Array:
         counts = self._responses * (1 + np.minimum(du / self._span, 1))

@@ -8,7 +8,7 @@ from ..compiled import Array
 from .drift import shared_drift
 from .prior import DAY, DEFAULT_DYNAMICS, ORDER, STEP, TIME, Dynamics, Outlook
 from .trajectory import History
-from .trend import Law, follow, place_on, stops_of
+from .trend import WARM_UP_STEPS, Law, follow, place_on, stops_of
 
 Priors = dict[str, tuple[float, float]]
 
@@ -66,13 +66,13 @@ def _laws(points: Array) -> Array:
     return np.where(_IS_POSITIVE, np.exp(points.clip(-60, 60)), points).view(Law.dtype).reshape(-1)
 
 
-def _span(history: History) -> float:
-    first, last = place_on(history.axis, history.sites["position"][[0, -1]])
+def _span(history: History, warm_up: float = WARM_UP_STEPS) -> float:
+    first, last = place_on(history.axis, history.sites["position"][[0, -1]], warm_up)
     return float(last if history.axis == ORDER else last - first)  # one site may hold a whole test
 
 
-def _unit(histories: list[History]) -> float:
-    spans = [span for span in map(_span, histories) if span > 0]
+def _unit(histories: list[History], warm_up: float = WARM_UP_STEPS) -> float:
+    spans = [span for history in histories if (span := _span(history, warm_up)) > 0]
     return float(np.quantile(spans, 0.75)) if spans else _LEAST_UNIT[histories[0].axis]
 
 
@@ -133,16 +133,25 @@ def _simplest(stops: Array) -> _Fit:
     return max(best, _fit(stops, _AMONG_MANY | absent | _IN_STEP), key=lambda fit: fit.likelihood)
 
 
-def fit_outlook(histories: list[History]) -> Any:
-    """From subjects on one axis, each with at least one site. A few cannot rule any term out."""
-    stops = stops_of(histories, unit := _unit(histories))
+def _fit_on_clock(histories: list[History], warm_up: float) -> _Fit:
+    """A few subjects cannot rule any term out."""
+    stops = stops_of(histories, _unit(histories, warm_up), warm_up)
     stops["jump"] = 0.0  # the future has such breaks too
-    if len(histories) < _MANY_SUBJECTS:
-        mode, covariance, _ = _fit(stops, _TRAINING if histories[0].axis == STEP else {})
-    else:
-        mode, covariance, _ = _simplest(stops)
-    covariance[_WANDER, _WANDER] += _SPREAD_OF_WANDER**2
-    return np.array([(unit, mode, np.linalg.cholesky(covariance))], Outlook.dtype)[0]
+    if len(histories) >= _MANY_SUBJECTS:
+        return _simplest(stops)
+    return _fit(stops, _TRAINING if histories[0].axis == STEP else {})
+
+
+def fit_outlook(histories: list[History]) -> Any:
+    """From subjects on one axis, each with at least one site. Steps count evenly if that fits better."""
+    warm_up, best = WARM_UP_STEPS, _fit_on_clock(histories, WARM_UP_STEPS)
+    if histories[0].axis == STEP:
+        endless = 100 * max(WARM_UP_STEPS, *(each.sites["position"][-1] for each in histories))
+        if (even := _fit_on_clock(histories, endless)).likelihood > best.likelihood + _NEEDED:
+            warm_up, best = endless, even
+    best.covariance[_WANDER, _WANDER] += _SPREAD_OF_WANDER**2
+    fields = _unit(histories, warm_up), warm_up, best.mode, np.linalg.cholesky(best.covariance)
+    return np.array([fields], Outlook.dtype)[0]
 
 
 def _outlast_a_test(histories: list[History], days: float) -> bool:

@@ -38,6 +38,7 @@ class Outlook(Record):
     """A Gaussian posterior over a `trend.Law`, for one axis. Its unit is zero until it is fitted."""
 
     unit: F64
+    warm_up: F64  # steps, past which a training run's clock is logarithmic
     centre: Annotated[Array, F64, LAW_SIZE]
     root: Annotated[Array, F64, LAW_SIZE, LAW_SIZE]  # of the covariance
 

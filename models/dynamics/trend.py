@@ -20,7 +20,7 @@ from ..likelihood import Numbers
 from .prior import EARLY_RESPONSES, STEP, TIME
 from .trajectory import History
 
-_WARM_UP_STEPS = 1000.0
+WARM_UP_STEPS = 1000.0
 _LONGEST_PAUSE, _SHORT_SHARE = 3600.0, 0.005  # within a sitting: in seconds, and of the unit
 
 
@@ -57,13 +57,13 @@ class State(NamedTuple):
     slope_variance: float
 
 
-def place_on(axis: int, position: Array) -> Array:
-    """Training gains by factors of steps, so that axis soon becomes logarithmic."""
-    return np.asarray(np.log1p(position / _WARM_UP_STEPS) if axis == STEP else position, np.float64)
+def place_on(axis: int, position: Array, warm_up: float) -> Array:
+    """Training gains by factors of steps, so that axis becomes logarithmic after a warm-up."""
+    return np.asarray(np.log1p(position / warm_up) if axis == STEP else position, np.float64)
 
 
-def position_at(axis: int, place: float) -> float:
-    return _WARM_UP_STEPS * math.expm1(place) if axis == STEP else place
+def position_at(axis: int, place: float, warm_up: float) -> float:
+    return warm_up * math.expm1(place) if axis == STEP else place
 
 
 def experience_of(axis: int, responses: Array) -> Array:
@@ -71,14 +71,16 @@ def experience_of(axis: int, responses: Array) -> Array:
     return np.asarray(np.log(responses + EARLY_RESPONSES) * (axis != STEP))
 
 
-def stops_of(histories: list[History], unit: float, *, less_practice: bool = False) -> Array:
+def stops_of(
+    histories: list[History], unit: float, warm_up: float = WARM_UP_STEPS, *, less_practice: bool = False
+) -> Array:
     """The sites of subjects on one axis, end to end, as evidence on ability.
 
     A good or bad day holds for a whole sitting, so a sitting that is short against the unit is one stop.
     """
     axis, sizes = histories[0].axis, np.array([len(history.sites) for history in histories])
     sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
-    is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"])
+    is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"], warm_up)
     is_first[np.cumsum(sizes) - sizes] = True
     pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME else -np.inf
     opens = np.flatnonzero(is_first | (sites["jump"] > 0) | (np.diff(places, prepend=0.0) > pause))

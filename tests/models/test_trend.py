@@ -4,7 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import multivariate_normal
 
-from ogive.models.dynamics.prior import DAY, ORDER, TIME
+from ogive.models.dynamics.forecast import Future
+from ogive.models.dynamics.outlook import fit_outlook
+from ogive.models.dynamics.prior import DAY, ORDER, STEP, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History
 from ogive.models.dynamics.trend import Law, experience_of, follow, stops_of
@@ -61,3 +63,15 @@ def test_a_short_sitting_is_one_stop_and_speaks_of_the_whole_ability():
     assert stops[["is_first", "precision", "shift"]].tolist() == 2 * [(True, 3, 2.25), (False, 2, 1.5)]
     assert stops["du"] == pytest.approx([0, 1, 0, 1], abs=1e-4)
     assert len(stops_of([History(sites, TIME)], 3600)) == 5
+
+
+@pytest.mark.parametrize("shape", [np.log, lambda steps: steps / 5000], ids=["logarithm", "line"])
+def test_training_steps_count_as_the_runs_show(shape):
+    random, steps = np.random.default_rng(0), 1000.0 * np.arange(1, 16)
+    truth = random.normal(0, 1, (60, 1)) + random.normal(0.6, 0.1, (60, 1)) * (shape(steps) - shape(1000.0))
+    sites = Site.zeros(600).reshape(60, 10)
+    sites["position"], sites["responses"], sites["precision"] = steps[:10], 250, 50
+    sites["shift"] = 50 * random.normal(truth[:, :10], 50**-0.5)
+    outlook = fit_outlook(histories := [History(own, STEP) for own in sites])
+    means = [Future(history, outlook).at(steps[-1:]).mean[0] for history in histories]
+    assert np.mean(means - truth[:, -1]) == pytest.approx(0, abs=0.1)

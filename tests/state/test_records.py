@@ -190,7 +190,7 @@ LAYOUTS = {
         "ItemTerms": 3677573017,
         "SkillTerms": 2568049379,
         "ScaleTerms": 3694053123,
-        "Fitted": 152573060,
+        "Fitted": 962064102,
         "Census": 733678009,
         "Cell": 1137213540,
         "JudgeTerms": 329754235,
