@@ -125,7 +125,8 @@ class Replay:
 def _predictions(sheet: Sheet, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
     def names(field: str) -> pl.Series:
         column = sheet.column(field)
-        return pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))[column.codes]
+        distinct = pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))
+        return distinct.gather(column.codes)
 
     return pl.select(
         subject=names("subject"),

@@ -40,10 +40,8 @@ class Drawing:
         self._across, self._up = (left, self._width - right), (self._height - bottom, top)
         self._shapes: list[str] = []
 
-    def line(self, x: ArrayLike, y: ArrayLike, colour: str, width: float = 1, dashes: str = "") -> None:
-        style = f"fill:none;stroke:{colour};stroke-width:{width}" + f";stroke-dasharray:{dashes}" * bool(
-            dashes
-        )
+    def line(self, x: ArrayLike, y: ArrayLike, colour: str, width: float = 1, dashes: str = "none") -> None:
+        style = f"fill:none;stroke:{colour};stroke-width:{width};stroke-dasharray:{dashes}"
         self._add("M" + " ".join(self._points(x, y)), style)
 
     def band(self, x: ArrayLike, low: ArrayLike, high: ArrayLike, colour: str, opacity: float) -> None:
@@ -85,8 +83,9 @@ class Drawing:
 
     def _points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
         """What lies outside the frame moves to its edge."""
-        across, up = np.broadcast_arrays(np.interp(x, self.x, self._across), np.interp(y, self.y, self._up))
-        return [f"{a:.1f} {b:.1f}" for a, b in zip(across.flat, up.flat, strict=True) if a == a and b == b]
+        x, y = np.broadcast_arrays(x, y)
+        across, up = np.interp(x.ravel(), self.x, self._across), np.interp(y.ravel(), self.y, self._up)
+        return [f"{a:.1f} {b:.1f}" for a, b in zip(across, up, strict=True) if a == a and b == b]
 
     def _add(self, path: str, style: str) -> None:
         self._shapes.append(f'<path d="{path}" style="{style}"/>')

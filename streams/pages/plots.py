@@ -59,9 +59,10 @@ class Curve(NamedTuple):
     marks: Sequence[Mark]
 
     @property
-    def bounds(self) -> Floats:
+    def bounds(self) -> tuple[Floats, Floats]:
         """The lower and the upper edge of the 95% band."""
-        return self.mean + np.array([[-Z95], [Z95]]) * (0.0 if self.sd is None else self.sd)
+        reach = 0.0 if self.sd is None else Z95 * self.sd
+        return self.mean - reach, self.mean + reach
 
 
 def place(alert: Alert, axis: str) -> Mark | None:
@@ -165,7 +166,7 @@ def _range_of(curves: Sequence[Curve], least: float = 0.0) -> Limits:
 
 def _draw(drawing: Drawing, curve: Curve) -> None:
     kept = _outline(curve.mean)
-    time, mean, (low, high) = curve.time[kept], curve.mean[kept], curve.bounds[:, kept]
+    time, mean, low, high = (each[kept] for each in (curve.time, curve.mean, *curve.bounds))
     if time[0] == time[-1]:  # the band of a single moment is a bar
         bar = time[0] + np.ptp(drawing.x) * np.array([-0.02, 0.02])
         drawing.band(bar, low.min(), high.max(), curve.colour, 0.2)
