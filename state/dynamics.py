@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from ..models.dynamics.outlook import fit_level, fit_outlook
+from ..models.dynamics.level import fit_level
+from ..models.dynamics.outlook import fit_outlook
 from ..models.dynamics.trajectory import History
 from .scale import Scale
 

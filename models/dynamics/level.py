@@ -1,0 +1,93 @@
+"""Learns how the filter's level moves on a scale: how far it wanders, and the drift that subjects share."""
+
+from functools import partial
+
+import numpy as np
+
+from ..compiled import Array
+from .laws import ABSENT, IN_STEP, NAMES, PRIOR, ZERO, fit_law, laws_at, prior_of, unit_of
+from .prior import DAY, DEFAULT_DYNAMICS, STEP, TIME, Dynamics
+from .trajectory import History
+from .trend import follow, stops_of
+
+_RANDOM_WALK = ABSENT | IN_STEP | {"drift": ZERO, "nugget": (0.02, 2.5)}
+_SMALLEST_CLASS, _FEWEST_MOVES = 15, 200  # on less, one subject's luck would set how all are followed
+_LONGEST_TEST, _LONGEST_SITTING = 50, 0.125  # responses, and days
+_BETTER, _CLEARLY_BETTER = 4.0, 10.0  # in log likelihood
+_STIFFEST = 0.5  # of the usual wander
+_FURTHER = 1.5  # times the histories that a drift was seen in, for which it is taken to go on
+_DEVIATIONS = 2.5  # standard errors, within which there is no drift
+
+
+def fit_level(histories: list[History]) -> dict[str, float]:
+    """Fields of `Dynamics`, from subjects on one axis.
+
+    They are fitted to the whole ability, or what the forms took up would stay hidden in them. Checkpoints
+    keep the usual ones: a steady run says nothing of how far the next may fall.
+    """
+    axis, unit = histories[0].axis, unit_of(histories)
+    days, moves = unit / DAY if axis == TIME else 0.0, sum(len(each.sites) - 1 for each in histories)
+    is_course = len(histories) >= _SMALLEST_CLASS and _outlast_a_test(histories, days)
+    if axis == STEP or not (is_course or moves >= _FEWEST_MOVES):
+        return {}
+    stops = stops_of(histories, unit, less_practice=True)
+    wander = _wander(stops, days, _BETTER if is_course else _CLEARLY_BETTER)
+    drift = _shared_drift(stops) if is_course else 0.0
+    if axis == TIME:
+        return wander | {"drift_per_day": drift / days, "drift_seconds": _FURTHER * unit}
+    # Time can take ability away. A fall with each response comes of items that get harder.
+    return wander | {"drift_per_response": max(drift, 0.0) / unit, "drift_responses": _FURTHER * unit}
+
+
+def _outlast_a_test(histories: list[History], days: float) -> bool:
+    """A change within one short test may be lucky guesses, or the order of its items."""
+    responses = [each.sites["responses"].sum() for each in histories[:: len(histories) // 100 + 1]]
+    return days > _LONGEST_SITTING or sum(responses) > _LONGEST_TEST * len(responses)
+
+
+def _wander(stops: Array, days: float, margin: float) -> dict[str, float]:
+    """The usual one, unless another is better by `margin`. `days` is the unit, or zero with no times.
+
+    It is fitted as if there were no drift, since the filter must still follow when that ends. And it never
+    falls far, since a steady past says little of the next change.
+    """
+    fields = {"practice_wander": ("wander_per_log_response", 1.0)}  # by their names in `Law`, with a factor
+    fields |= {"wander": ("wander_per_day", days)} if days else {}
+    usual = {field: float(np.array(DEFAULT_DYNAMICS, Dynamics.dtype)[field]) for field, _ in fields.values()}
+    prior = _RANDOM_WALK | {name: (usual[field] * per, 2.5) for name, (field, per) in fields.items()}
+    # Over histories of hours the usual wander is next to none, and the search would find no slope there.
+    start = {"wander": max(PRIOR["wander"], prior["wander"])} if days else {}
+    best = fit_law(stops, prior, prior_of(**prior | start)[0])
+
+    as_usual = laws_at(np.where(np.isin(NAMES, list(fields)), prior_of(**prior)[0], best.mode))
+    if best.likelihood < follow(as_usual, stops)[0].sum() + margin:
+        return usual
+    (law,) = laws_at(best.mode)
+    return {field: max(law[name] / per, _STIFFEST * usual[field]) for name, (field, per) in fields.items()}
+
+
+def _shared_drift(stops: Array) -> float:
+    """The slope within histories. Learning curves flatten, so it is no more than their later halves allow.
+
+    It is shrunk and not cut off, so that a little more evidence never makes trajectories jump.
+    """
+    subject = np.cumsum(stops["is_first"]) - 1
+    spans = np.maximum.reduceat(stops["u"], np.flatnonzero(stops["is_first"]))
+    whole, error = _pooled_slope(stops, subject)
+    if abs(whole) <= _DEVIATIONS * error:
+        return 0.0
+    is_later = stops["u"] >= spans[subject] / 2
+    later, later_error = _pooled_slope(stops[is_later], subject[is_later])
+    shrunk = whole * (1 - (_DEVIATIONS * error / whole) ** 4)
+    return float(np.median([0.0, shrunk, later + np.copysign(later_error, whole)]))
+
+
+def _pooled_slope(stops: Array, subject: Array) -> tuple[float, float]:
+    """Weighted least squares with a level for each subject. Its error comes from how the subjects differ."""
+    sums, precision = partial(np.bincount, subject), stops["precision"]
+    u = stops["u"] - (sums(precision * stops["u"]) / (sums(precision) + 1e-12))[subject]
+    rises, reaches = sums(u * stops["shift"]), sums(precision * u * u)
+    if (reach := float(reaches.sum())) < 1.0:
+        return 0.0, np.inf
+    slope = float(rises.sum()) / reach
+    return slope, max(float(np.linalg.norm(rises - slope * reaches)) / reach, reach**-0.5)
