@@ -39,12 +39,12 @@ _FAIR_AGE = 300  # readings, for which a fault gets its handicap back when the c
 
 
 @subkernel
-def _row_of(shelf: Shelf, crowd: Crowd, key: int) -> int:
+def _row_of(shelf: Shelf, key: int) -> int:
     row = find(keyed(shelf, 0), key)
     if row < 0 and shelf.spans[0].size < MAX_WATCHES:
         row = append(shelf, 0, key)
         watch: ItemWatch = keyed(shelf, 0).rows[row]
-        watch.offset.variance, watch.lean.variance = crowd.offset_variance, crowd.lean_variance
+        watch.offset.variance, watch.lean.variance = MISFIT_VARIANCE, LEAN_VARIANCE
         watch.supplied_easiness = math.nan
     return row
 
@@ -56,11 +56,12 @@ def _take(shelf: Shelf, crowd: Array, readings: Array, ratios: Array, bar: float
     for taken, reading in enumerate(readings):
         if not reserve(shelf, 0, 2):
             return taken, needs_review
-        skill = _row_of(shelf, crowd[0], scramble(reading.skill, 1))
-        row = _row_of(shelf, crowd[0], reading.item)
+        skill, row = _row_of(shelf, scramble(reading.skill, 1)), _row_of(shelf, reading.item)
         if row >= 0 and skill >= 0:
             watches = keyed(shelf, 0).rows
             watch: ItemWatch = watches[row]
+            if watch.readings == 0:  # `Misfits` takes it that every watch started from the present prior
+                watch.offset.variance, watch.lean.variance = crowd[0].offset_variance, crowd[0].lean_variance
             take_reading(reading, watch, watches[skill].offset, crowd[0], ratios)
             needs_review |= watch.odds > bar or watch.state != SOUND
     return len(readings), needs_review
@@ -149,7 +150,7 @@ class Vigil:
         usual = float(self._crowd["offset_variance"][0])
         misfits = Misfits.of(watches["offset"], usual)
         means, variances = misfits.as_odd()
-        is_far = (watches["state"] == SOUND) & (np.abs(means) > _LEAST_MISFIT)
+        is_far = (watches["state"] == SOUND) & (watches["readings"] > 0) & (np.abs(means) > _LEAST_MISFIT)
         odd = np.exp(np.minimum(misfits.log_odds_of_being_odd(usual), 60.0)) * is_far
         is_due = _stand_out(watches, watches["odds"] + odd, false_alarm_rate)
         for place in np.flatnonzero(is_due | (watches["state"] != SOUND)).tolist():

@@ -89,7 +89,7 @@ def test_from_the_scales_through_a_search_to_a_subject(visit, client):
     expect(search).to_be_focused()
 
     page.get_by_role("link", name="s24", exact=True).click()
-    expect(page.locator("#trajectory svg [style*='stroke-dasharray']")).to_have_count(1)  # the forecast
+    expect(page.locator("#trajectory svg [style*='stroke-dasharray:5']")).to_have_count(1)  # the forecast
     expect(page.locator("#trajectory svg [style*='fill-opacity']")).to_have_count(
         2
     )  # its band and the past's

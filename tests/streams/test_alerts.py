@@ -112,6 +112,7 @@ def test_a_new_bank_version_raises_no_regression():
             for n, (item, score) in enumerate(zip(items, scores, strict=True))
         )
     assert len(falls(engine.alerts)) <= 5
+    assert not [alert for alert in engine.alerts if alert.role == "item"]
 
 
 def test_unique_ids_do_not_grow_the_bank_without_limit():
