@@ -10,12 +10,16 @@ from .prior import DAY, DEFAULT_DYNAMICS, STEP, TIME, Dynamics
 from .trajectory import History
 from .trend import follow, stops_of
 
+_USUAL = {
+    field: float(np.array(DEFAULT_DYNAMICS, Dynamics.dtype)[field])
+    for field in ("wander_per_log_response", "wander_per_day", "drift_per_day", "drift_per_response")
+}
 _RANDOM_WALK = ABSENT | IN_STEP | {"drift": ZERO, "nugget": (0.02, 2.5)}
 _SMALLEST_CLASS, _FEWEST_MOVES = 15, 200  # on less, one subject's luck would set how all are followed
-_LONGEST_TEST, _LONGEST_SITTING = 50, 0.125  # responses, and days
+_LONGEST_TEST, _LONGEST_SITTING = 50, 3 * 3600.0  # responses, and seconds
 _BETTER, _CLEARLY_BETTER = 4.0, 10.0  # in log likelihood
 _STIFFEST = 0.5  # of the usual wander
-_FURTHER = 1.5  # times the histories that a drift was seen in, for which it is taken to go on
+_FURTHER = 1.5  # times the gaps or histories that a drift was seen in, for which it is taken to go on
 _DEVIATIONS = 2.5  # standard errors, within which there is no drift
 
 
@@ -25,45 +29,51 @@ def fit_level(histories: list[History]) -> dict[str, float]:
     They are fitted to the whole ability, or what the forms took up would stay hidden in them. Checkpoints
     keep the usual ones: a steady run says nothing of how far the next may fall.
     """
-    axis, unit = histories[0].axis, unit_of(histories)
-    days, moves = unit / DAY if axis == TIME else 0.0, sum(len(each.sites) - 1 for each in histories)
-    is_course = len(histories) >= _SMALLEST_CLASS and _outlast_a_test(histories, days)
-    if axis == STEP or not (is_course or moves >= _FEWEST_MOVES):
+    axis, moves = histories[0].axis, sum(len(each.sites) - 1 for each in histories)
+    if axis == STEP or (len(histories) < _SMALLEST_CLASS and moves < _FEWEST_MOVES):
         return {}
-    stops = stops_of(histories, unit, less_practice=True)
-    wander = _wander(stops, days, _BETTER if is_course else _CLEARLY_BETTER)
-    drift = _shared_drift(stops) if is_course else 0.0
-    if axis == TIME:
-        return wander | {"drift_per_day": drift / days, "drift_seconds": _FURTHER * unit}
-    # Time can take ability away. A fall with each response comes of items that get harder.
-    return wander | {"drift_per_response": max(drift, 0.0) / unit, "drift_responses": _FURTHER * unit}
+    # A sitting or a backfill says nothing of what a day does, so those go by their responses.
+    is_timed = axis == TIME and (seconds := unit_of(histories)) > _LONGEST_SITTING
+    unit = seconds if is_timed else _usual_responses(histories)
+    # A change within one short test may be lucky guesses, or the order of its items.
+    is_course = len(histories) >= _SMALLEST_CLASS and (is_timed or unit > _LONGEST_TEST)
+    if not is_course and moves < _FEWEST_MOVES:
+        return {}
+
+    stops = stops_of(histories, unit, less_practice=True, by_order=not is_timed)
+    wander = _wander(stops, unit / DAY * is_timed, _BETTER if is_course else _CLEARLY_BETTER)
+    drift = _shared_drift(stops) / unit if is_course else 0.0
+    gaps = stops["du"][stops["du"] > 0]
+    if is_timed and drift:
+        found = {"drift_per_day": drift * DAY, "drift_seconds": _FURTHER * unit * np.quantile(gaps, 0.99)}
+    else:  # time can take ability away, but a fall with each response comes of items that get harder
+        found = {"drift_per_response": max(drift, 0.0), "drift_responses": _FURTHER * unit}
+    return _USUAL | wander | found
 
 
-def _outlast_a_test(histories: list[History], days: float) -> bool:
-    """A change within one short test may be lucky guesses, or the order of its items."""
-    responses = [each.sites["responses"].sum() for each in histories[:: len(histories) // 100 + 1]]
-    return days > _LONGEST_SITTING or sum(responses) > _LONGEST_TEST * len(responses)
+def _usual_responses(histories: list[History]) -> float:
+    some = histories[:: len(histories) // 100 + 1]
+    return float(np.quantile([each.sites["responses"].sum() for each in some], 0.75))
 
 
 def _wander(stops: Array, days: float, margin: float) -> dict[str, float]:
-    """The usual one, unless another is better by `margin`. `days` is the unit, or zero with no times.
+    """Nothing, unless it beats the usual one by `margin`. `days` is the unit, or zero with no times.
 
     It is fitted as if there were no drift, since the filter must still follow when that ends. And it never
     falls far, since a steady past says little of the next change.
     """
     fields = {"practice_wander": ("wander_per_log_response", 1.0)}  # by their names in `Law`, with a factor
     fields |= {"wander": ("wander_per_day", days)} if days else {}
-    usual = {field: float(np.array(DEFAULT_DYNAMICS, Dynamics.dtype)[field]) for field, _ in fields.values()}
-    prior = _RANDOM_WALK | {name: (usual[field] * per, 2.5) for name, (field, per) in fields.items()}
+    prior = _RANDOM_WALK | {name: (_USUAL[field] * per, 2.5) for name, (field, per) in fields.items()}
     # Over histories of hours the usual wander is next to none, and the search would find no slope there.
     start = {"wander": max(PRIOR["wander"], prior["wander"])} if days else {}
     best = fit_law(stops, prior, prior_of(**prior | start)[0])
 
     as_usual = laws_at(np.where(np.isin(NAMES, list(fields)), prior_of(**prior)[0], best.mode))
     if best.likelihood < follow(as_usual, stops)[0].sum() + margin:
-        return usual
+        return {}
     (law,) = laws_at(best.mode)
-    return {field: max(law[name] / per, _STIFFEST * usual[field]) for name, (field, per) in fields.items()}
+    return {field: max(law[name] / per, _STIFFEST * _USUAL[field]) for name, (field, per) in fields.items()}
 
 
 def _shared_drift(stops: Array) -> float:

@@ -30,7 +30,7 @@ class Dynamics(Record):
     form_seconds: F64  # and over this much time
     drift_per_day: F64  # in logits: the trend that a scale's subjects share
     drift_seconds: F64  # the most that one gap counts for
-    drift_per_response: F64  # where there are no times
+    drift_per_response: F64  # where histories have no times, or last only hours
     drift_responses: F64  # after which that ends
 
 
@@ -67,10 +67,9 @@ def move_between(
     """The change in the level from one position to a later one, with the counts of responses at both."""
     experience = math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
     wander = dynamics.wander_per_log_response * experience + wander_along(dynamics, axis, start, end)
-    if axis == TIME:
-        return Gaussian(dynamics.drift_per_day * min(end - start, dynamics.drift_seconds) / DAY, wander)
-    responses = max(min(after, dynamics.drift_responses) - before, 0.0) if axis == ORDER else 0.0
-    return Gaussian(dynamics.drift_per_response * responses, wander)
+    days = min(end - start, dynamics.drift_seconds) / DAY if axis == TIME else 0.0
+    responses = max(min(after, dynamics.drift_responses) - before, 0.0) if axis != STEP else 0.0
+    return Gaussian(dynamics.drift_per_day * days + dynamics.drift_per_response * responses, wander)
 
 
 @subkernel

@@ -17,7 +17,7 @@ import numpy as np
 
 from ..compiled import F64, Array, Flag, Record, kernel, subkernel
 from ..likelihood import Numbers
-from .prior import EARLY_RESPONSES, STEP, TIME
+from .prior import EARLY_RESPONSES, ORDER, STEP, TIME
 from .trajectory import History
 
 WARM_UP_STEPS = 1000.0
@@ -72,7 +72,12 @@ def experience_of(axis: int, responses: Array) -> Array:
 
 
 def stops_of(
-    histories: list[History], unit: float, warm_up: float = WARM_UP_STEPS, *, less_practice: bool = False
+    histories: list[History],
+    unit: float,
+    warm_up: float = WARM_UP_STEPS,
+    *,
+    less_practice: bool = False,
+    by_order: bool = False,
 ) -> Array:
     """The sites of subjects on one axis, end to end, as evidence on ability.
 
@@ -82,6 +87,8 @@ def stops_of(
     sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
     is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"], warm_up)
     is_first[np.cumsum(sizes) - sizes] = True
+    if by_order:
+        axis, places = ORDER, np.cumsum(sites["responses"], dtype=np.float64)
     pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME else -np.inf
     opens = np.flatnonzero(is_first | (sites["jump"] > 0) | (np.diff(places, prepend=0.0) > pause))
     places = places[np.append(opens[1:], len(sites)) - 1] / unit

@@ -165,6 +165,14 @@ def test_decisions_do_not_run_on_when_growth_flattens():
     assert found.last_error < 0.45 and found.last_covered > 0.9
 
 
+def test_a_backfill_in_seconds_teaches_nothing_of_days():
+    world, engine = course(15, subjects=40, later=0, growth=0.15, gap=1.0), Engine(selects=False)
+    engine.respond_many(world.responses)
+    before = engine.subject("s0")
+    later = engine.respond(Response("s0", 0.5, time=START + 3600))
+    assert later.theta == pytest.approx(before.theta, abs=0.25) and later.se < 1.1 * before.se
+
+
 def test_a_drift_with_each_response_ends_where_the_histories_did():
     dynamics = np.array([DEFAULT_DYNAMICS], Dynamics.dtype).view(np.recarray)[0]
     dynamics.drift_per_response, dynamics.drift_responses = 0.01, 150
