@@ -80,7 +80,7 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
                 reading.result()
         # A batch makes many objects and no cycles, so looking for cycles at the usual rate is wasted.
         gc.freeze()
-        gc.set_threshold(200_000, 20, 20)
+        gc.set_threshold(1_000_000, 20, 20)
         sys.setswitchinterval(0.001)  # the loop waits this long for a fitting thread, after each system call
         yield reading
 
