@@ -60,7 +60,7 @@ def main() -> None:
     for name, (design, has_bank) in SEASONS.items():
         worlds = (season(seed, **design) for seed in seeds)
         found = [outcome(world, Engine(world.bank if has_bank else None, selects=False)) for world in worlds]
-        print("| {} | {:.0%} | {:.1f} | {:+.3f} |".format(name, *np.mean(found, axis=0)))
+        print("| {} | {:.0%} | {:.1f} | {:+.3f} |".format(name, *np.mean(found, axis=0)).replace("nan%", ""))
     print("\n| Version 2 | Flagged | Credited with an improvement | Its `theta` |\n|---|---|---|---|")
     for name, design in RELEASES.items():
         found = [verdict(seed, **design) for seed in range(8 * len(seeds))]
