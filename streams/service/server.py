@@ -38,6 +38,7 @@ log = logging.getLogger("Ogive")
 
 _ROUND_SECONDS = 1.0
 _FINISH_SECONDS = 5.0
+_COLLECTING_SECONDS = 30.0
 _LONGEST_RETRY_SECONDS = 8.0
 _ROWS_PER_SECOND = 30_000  # of scales stored or loaded, which keeps that work to a few percent of a core
 _SMOOTHING_REST = 4  # seconds of rest for each second of smoothing, while responses are waiting
@@ -68,6 +69,7 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         reading = asyncio.create_task(transport.run(worker))
         stack.push_async_callback(_cancel, reading)
         stack.push_async_callback(worker.finish, _FINISH_SECONDS)
+        gc.freeze()  # what was imported lasts, and need never be searched for cycles
         for chore in [*_chores(worker, queries, smoother), *_deliveries(worker, session)]:
             stack.push_async_callback(_cancel, asyncio.create_task(_repeat(chore)))
         if settings.kafka and settings.source_topic:
@@ -79,7 +81,6 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
             if (await asyncio.wait([reading], timeout=0.01))[0]:
                 reading.result()
         # A batch makes many objects and no cycles, so looking for cycles at the usual rate is wasted.
-        gc.freeze()
         gc.set_threshold(1_000_000, 20, 20)
         sys.setswitchinterval(0.001)  # the loop waits this long for a fitting thread, after each system call
         yield reading
@@ -146,6 +147,11 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         await worker.tidy()
         return _ROUND_SECONDS
 
+    async def collect_cycles() -> float:
+        """Python goes by the count of objects, and a few that a failure left can hold a whole fetch."""
+        gc.collect()
+        return _COLLECTING_SECONDS
+
     solve, watch = Arbiter(worker, curator).solve, WatchList(worker, queries).refresh
     return [
         merge,
@@ -158,6 +164,7 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         watch,
         SkillSurvey(worker, queries).refresh,
         tidy,
+        collect_cycles,
     ]
 
 
