@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 WORKERS ?= 2
+PACKAGES := models state schema formats engine analysis reports streams cli
 BIN := $(abspath $(VENV))/bin
 
 # Without cached bytecode every worker that a test starts would compile PyTorch again.
@@ -17,14 +18,15 @@ test: $(VENV)/.installed-test
 	$(MAKE) --jobs 2 kernels programs $(VENV)/.bytecode
 	OMP_NUM_THREADS=1 "$(BIN)/python" -m pytest --numprocesses 4 --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# The four source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
+# The source folders are `ogive.*` only under that name, so mypy sees the checkout through a link.
 lint: $(VENV)/.installed-test
 	"$(BIN)/ruff" check .
 	"$(BIN)/ruff" format --check .
+	"$(BIN)/lint-imports" --no-cache
 	"$(BIN)/mypy" deploy grafana
 	view=$$(mktemp -d) && trap 'rm -r "$$view"' EXIT && ln -s "$(CURDIR)" "$$view/ogive" && cd "$$view" && \
 	"$(BIN)/mypy" --config-file ogive/pyproject.toml --cache-dir "$(CURDIR)/.mypy_cache/source" \
-		-p ogive.cli -p ogive.models -p ogive.state -p ogive.streams
+		$(addprefix -p ogive.,$(PACKAGES))
 
 stack: programs
 	@exec "$(BIN)/python" -m deploy.stack --workers $(WORKERS) $(ARGS)
@@ -33,7 +35,7 @@ dashboards: $(VENV)/.installed-test
 	"$(BIN)/python" -m grafana
 
 kernels: $(VENV)/.installed
-	"$(BIN)/python" -c "from ogive.streams.warming import warm_up; warm_up()"
+	"$(BIN)/python" -c "from ogive.engine.warm_up import warm_up; warm_up()"
 
 programs: $(VENV)/.installed
 	"$(BIN)/python" -m deploy.programs

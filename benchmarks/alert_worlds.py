@@ -8,9 +8,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ogive.streams.engine import Bank, Engine
-from ogive.streams.events import Response
-from ogive.streams.outputs import Alert
+from ogive.engine.engine import Bank, Engine
+from ogive.schema.events import Response
+from ogive.schema.outputs import Alert
 
 Array = NDArray[Any]
 

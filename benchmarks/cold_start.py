@@ -11,11 +11,11 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from ogive.analysis.predict_items import calibrated_on
 from ogive.models.bank import Bank
 from ogive.models.calibration import Responses, calibrate
 from ogive.streams import Engine, Response
 from ogive.streams.explanatory import predict_items
-from ogive.streams.explanatory.responses import calibrated_on
 from ogive.streams.files import read_bank, read_table
 from ogive.streams.simulate import generate
 

@@ -19,8 +19,8 @@ import polars as pl
 from msgspec.structs import replace
 from scipy.stats import kendalltau
 
-from ogive.streams.engine import Engine
-from ogive.streams.events import Response, parse_responses
+from ogive.engine.engine import Engine
+from ogive.schema.events import Response, parse_responses
 from ogive.streams.files import read_responses
 
 from .coupled_worlds import CASES, Judging, School, feed, measure

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from ogive.engine.engine import Engine
 from ogive.models.bank import Bank
-from ogive.streams.engine import Engine
-from ogive.streams.events import Response
+from ogive.schema.events import Response
 
 START = 1.7e9
 CASES = ("none", "judge", "model", "both", "all")

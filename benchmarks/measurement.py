@@ -24,6 +24,7 @@ import numpy as np
 from scipy.special import expit
 
 from deploy.services import redis
+from ogive.engine.reads.subjects import history_of
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
 from ogive.models.dynamics.trajectory import posteriors
@@ -39,7 +40,6 @@ from ogive.state.loading import StoredPosterior
 from ogive.state.stores import Commit, Table
 from ogive.state.stores.redis import RedisStore
 from ogive.streams import Engine, Response
-from ogive.streams.views import history_of
 
 from .load import simulated_bank
 

@@ -20,8 +20,8 @@ import tempfile
 import time
 from pathlib import Path
 
+from ogive.schema.mapping import Mapping
 from ogive.streams.files import describe
-from ogive.streams.mapping import Mapping
 
 if sys.version_info >= (3, 14):
     import zipfile
@@ -128,7 +128,7 @@ def xapi_lines(size):
 
 def time_messages(size):
     """What the service does to a platform's topic, without Kafka, in its rounds of 10,000."""
-    from ogive.streams.files.messages import convert_messages
+    from ogive.formats.tables.messages import convert_messages
 
     rules = {"subject": "user.id", "item": "task.id", "time": {"path": "at", "unit": "ms"}}
     rules |= {"score": {"path": "result.mark", "values": {"ok": 1, "ko": 0}}, "where": {"type": "answer"}}

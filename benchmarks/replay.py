@@ -24,11 +24,11 @@ import numpy as np
 import polars as pl
 
 from ogive.cli.replay import replay_into
+from ogive.formats.tables.screening import read_screened
 from ogive.models.bank import Bank
+from ogive.schema.response_columns import by_scale
+from ogive.schema.settings import Settings
 from ogive.streams import Engine, Response
-from ogive.streams.files.screening import read_screened
-from ogive.streams.settings import Settings
-from ogive.streams.sheet import by_scale
 
 from .replay_logs import KINDS, World, detailed, plain
 from .timing import cost_of_command, print_heading, print_row

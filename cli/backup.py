@@ -7,21 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from .terminal import (
-    BankFile,
-    Config,
-    Data,
-    Kafka,
-    Redis,
-    out,
-    progress_bar,
-    reporting_bad_input,
-    run_async,
-)
+from .terminal import BankFile, Config, Data, Kafka, Redis, out, progress_bar, reporting_bad_input, run_async
 
 if TYPE_CHECKING:
-    from ..streams.backup.saving import Outcome
-    from ..streams.settings import Settings
+    from ogive.schema.settings import Settings
+    from ogive.streams.backup.saving import Outcome
 
 Prefix = Annotated[str | None, typer.Option(help="Of the store's keys in Redis.", show_default="ogive")]
 Topic = Annotated[str | None, typer.Option(help="The responses topic.", show_default="ogive.responses")]
@@ -49,7 +39,7 @@ def backup(
 
     If the service changes the store meanwhile, no file is written.
     """
-    from ..streams.backup import back_up
+    from ogive.streams.backup import back_up
 
     with reporting_bad_input():
         settings = _settings(prefix, topic, data=data, kafka=kafka, redis=redis, bank=bank, config=config)
@@ -76,7 +66,7 @@ def restore(
     config: Config = None,
 ) -> None:
     """Fill an empty store from a backup: embedded or in Redis, with any count of partitions."""
-    from ..streams import backup as backups
+    from ogive.streams import backup as backups
 
     with reporting_bad_input():
         settings = _settings(
@@ -88,7 +78,7 @@ def restore(
 
 
 def _settings(prefix: str | None, topic: str | None, **flags: object) -> "Settings":
-    from ..streams.settings import load_settings
+    from ogive.schema.settings import load_settings
 
     settings = load_settings(redis_prefix=prefix, responses_topic=topic, **flags)
     if flags["data"] and (flags["redis"] or flags["kafka"]):
@@ -103,7 +93,7 @@ def _name_of(settings: "Settings") -> str:
 def _run(heading: str, work: "Callable[[Callable[[float], None]], Coroutine[Any, Any, Outcome]]") -> None:
     import logging
 
-    from ..state.stores import Table
+    from ogive.state.stores import Table
 
     async def work_and_tell() -> None:
         with progress_bar() as bar:

@@ -26,7 +26,7 @@ from .terminal import (
 if TYPE_CHECKING:
     import polars as pl
 
-    from ..streams.calibrate import CalibratedBank
+    from ogive.analysis.calibrate import CalibratedBank
 
 _FEW_RESPONSES = 10
 _FLAGS = {
@@ -82,8 +82,9 @@ def calibrate(
 
     The bank comes with standard errors, and with flags on items that need a look.
     """
-    from ..streams.calibrate import calibrate as fit
-    from ..streams.files import read_bank, write_csv
+    from ogive.analysis.calibrate import calibrate as fit
+    from ogive.formats.banks.reading import read_bank
+    from ogive.formats.text.writing import write_csv
 
     with reporting_bad_input():
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
@@ -113,7 +114,7 @@ def calibrate(
 
 
 def _report(result: "CalibratedBank", model: str) -> None:
-    from ..streams.whole_tables import some_of
+    from ogive.analysis.whole_tables import some_of
 
     fit, names = result.fit, result.bank.items
     out.print(f"{model}: {len(names):,} items, {len(fit.theta):,} subjects, {result.responses:,} responses")

@@ -29,7 +29,7 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.evals import Run
+    from ogive.analysis.evals.runs import Run
 
 EXIT_CODES = {"pass": 0, "regression": 1, "incomplete": 2, "ambiguous": 2}
 CRASHED = 3
@@ -82,8 +82,8 @@ def compare(
     with _never_a_verdict_by_accident(), reporting_bad_input():
         import msgspec
 
-        from ..streams import evals
-        from ..streams.evals.wording import as_markdown, as_text
+        from ogive.analysis.evals.wording import as_markdown, as_text
+        from ogive.streams import evals
 
         chosen: dict[str, Any] = overrides_of(scale=scale, subject=subject, version=version, step=step)
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
@@ -138,8 +138,8 @@ def _existing(*names: str) -> list[Path]:
 def _from_service(
     url: str, old: str, new: str, subject: str | None, scale: str, config: Path | None
 ) -> list["Run"]:
-    from ..streams.evals import service_run
-    from ..streams.settings import load_settings
+    from ogive.analysis.evals.runs import service_run
+    from ogive.schema.settings import load_settings
 
     if subject is None:
         raise ValueError("--url needs --subject, to say whose versions these are")

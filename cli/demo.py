@@ -19,7 +19,8 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.client import Client
+    from ogive.streams.client import Client
+
     from .demo_world import World
 
 _WATCHING_PAUSE = 1.5  # seconds for each simulated week or day
@@ -43,9 +44,10 @@ async def _demo(folder: Path, seed: int, watch: bool) -> None:
     from contextlib import AsyncExitStack, suppress
     from tempfile import TemporaryDirectory
 
-    from ..streams.files import write_bank
-    from ..streams.service.server import serving
-    from ..streams.settings import ScaleSettings, Settings
+    from ogive.formats.banks.writing import write_bank
+    from ogive.schema.settings import ScaleSettings, Settings
+    from ogive.streams.server import serving
+
     from .demo_world import World
     from .replay import replay_into
 
@@ -71,7 +73,7 @@ async def _demo(folder: Path, seed: int, watch: bool) -> None:
 
 
 def _stream_and_show(world: "World", url: str, pause: float) -> None:
-    from ..streams.client import Client
+    from ogive.streams.client import Client
 
     with Client(url) as client:
         with progress_bar() as bar:
@@ -102,7 +104,7 @@ def _show_school(world: "World", client: "Client") -> None:
     import numpy as np
     from rich.table import Table
 
-    from ..models.likelihood import Z95
+    from ogive.models.likelihood import Z95
 
     found = [client.subject(name, "school") for name in world.learners]
     errors = np.array([summary.theta for summary in found]) - world.learner_abilities(world.WEEKS - 1)

@@ -8,11 +8,11 @@ import msgspec
 import numpy as np
 from scipy.special import expit
 
-from ..models.bank import Bank
-from ..models.compiled import Array
-from ..models.dynamics.prior import DAY
-from ..streams.client import Client
-from ..streams.events import Response, iso_time
+from ogive.models.bank import Bank
+from ogive.models.compiled import Array
+from ogive.models.dynamics.prior import DAY
+from ogive.schema.events import Response, iso_time
+from ogive.streams.client import Client
 
 _SKILLS = ("fractions", "equations", "geometry")
 _START = datetime(2026, 3, 1, 9, tzinfo=UTC).timestamp()

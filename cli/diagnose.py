@@ -53,11 +53,11 @@ def diagnose(
 
     Finds broken, redundant and biased items, and reports dimensions, reliability and saturation.
     """
-    from ..models.diagnostics.faults import FALSE_DISCOVERY_RATE
-    from ..streams.diagnose import diagnose as check
-    from ..streams.files import write_csv
-    from .report.diagnosis import write_diagnosis
-    from .report.diagnosis_advice import advice_on
+    from ogive.analysis.diagnose.diagnosis import diagnose as check
+    from ogive.formats.text.writing import write_csv
+    from ogive.models.diagnostics.faults import FALSE_DISCOVERY_RATE
+    from ogive.reports.pages.diagnosis import write_diagnosis
+    from ogive.reports.pages.diagnosis_advice import advice_on
 
     def is_turned(name: str) -> bool:
         return stated_settings(config, name, lower_is_better=lower_is_better).get("lower_is_better") is True

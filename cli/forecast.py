@@ -25,8 +25,8 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.engine import Engine
-    from ..streams.outputs import Forecast
+    from ogive.engine.engine import Engine
+    from ogive.schema.outputs import Forecast
 
 _SUBJECTS_SHOWN = 10
 Texts = list[str] | None
@@ -66,8 +66,8 @@ def forecast(
 
     With neither --at nor --ahead, it looks as far ahead as a usual history is long.
     """
-    from ..streams.settings import load_settings
-    from .report.forecast import describe_goal, table_of, write_forecasts
+    from ogive.reports.pages.forecast import describe_goal, table_of, write_forecasts
+    from ogive.schema.settings import load_settings
 
     question: dict[str, Any] = {"at": at or (), "ahead": ahead or (), "goal": goal, "goal_score": goal_score}
     with reporting_bad_input():
@@ -76,8 +76,9 @@ def forecast(
         check_folder(folder, ["forecasts.csv", "goals.csv"], [*(files or []), bank])
         settings, engine, checks = load_settings(bank=bank, config=config, url=url), None, []
         if files:
-            from ..streams.promises import rehearse
-            from ..streams.whole_tables import some_of
+            from ogive.analysis.whole_tables import some_of
+            from ogive.engine.reads.registered_forecasts import rehearse
+
             from .replay import measure
 
             overrides = overrides_of(

@@ -26,7 +26,7 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.leaderboard import Leaderboard
+    from ogive.analysis.leaderboard import Leaderboard
 
 _TABLES = ("leaderboard.csv", "biases.csv", "trajectories.csv")
 _JUDGES_SHOWN = 5  # of each kind of bias
@@ -56,8 +56,8 @@ def leaderboard(
     """
     import msgspec
 
-    from ..streams.files import write_csv
-    from ..streams.leaderboard import leaderboard as rank
+    from ogive.analysis.leaderboard import leaderboard as rank
+    from ogive.formats.text.writing import write_csv
 
     with reporting_bad_input():
         check_folder(folder, _TABLES, [*files])
@@ -82,8 +82,8 @@ def leaderboard(
 
 
 def _write(board: "Leaderboard", folder: Path, sources: list[Path]) -> None:
-    from ..streams.files import write_csv
-    from .report.leaderboard import write_leaderboard
+    from ogive.formats.text.writing import write_csv
+    from ogive.reports.pages.leaderboard import write_leaderboard
 
     folder.mkdir(parents=True, exist_ok=True)
     found = zip(_TABLES, (board.standings, board.biases, board.trajectories), strict=True)
@@ -116,7 +116,7 @@ def _print_standings(board: "Leaderboard") -> None:
 
 
 def _print_biases(board: "Leaderboard") -> None:
-    from ..streams.leaderboard import BIAS_MEANINGS
+    from ogive.analysis.leaderboard import BIAS_MEANINGS
 
     for (kind,), rows in board.biases.group_by("kind", maintain_order=True):
         out.print(f"\n{BIAS_MEANINGS[kind]}")

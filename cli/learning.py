@@ -36,9 +36,9 @@ def learning(
 
     With --out, it also writes each subject's mastery of each skill.
     """
-    from ..streams.files import write_csv
-    from ..streams.learning import learning as analyse
-    from .report.learning import write_learning
+    from ogive.analysis.learning.gains import learning as analyse
+    from ogive.formats.text.writing import write_csv
+    from ogive.reports.pages.learning import write_learning
 
     with reporting_bad_input():
         check_folder(folder, [], [*files])

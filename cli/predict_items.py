@@ -22,7 +22,7 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.explanatory import PredictedBank
+    from ogive.engine.cold_start.prediction import PredictedBank
 
 
 def predict_items(
@@ -54,10 +54,10 @@ def predict_items(
 
     The bank gives them standard deviations, so the service starts from the predictions and goes on learning.
     """
-    from ..streams import explanatory
-    from ..streams.explanatory.text import DEFAULT_TEXT_MODEL
-    from ..streams.files import read_bank
-    from ..streams.settings import load_settings
+    from ogive.engine.cold_start.text import DEFAULT_TEXT_MODEL
+    from ogive.formats.banks.reading import read_bank
+    from ogive.schema.settings import load_settings
+    from ogive.streams import explanatory
 
     with reporting_bad_input(), progress_bar() as bar:
         check_targets([bank_file], [items, *(files or [])])

@@ -9,8 +9,8 @@ from .terminal import telling_runs
 if TYPE_CHECKING:
     import polars as pl
 
-    from ..models.bank import Bank
-    from ..streams.files.columns import Overrides
+    from ogive.models.bank import Bank
+    from ogive.schema.column_names import Overrides
 
 Stated = dict[str, Any]
 
@@ -19,7 +19,7 @@ def stated_settings(config: Path | None, scale: str | None, **flags: Any) -> Sta
     """The scale's settings that these flags, variables or the file state. The others are absent."""
     stated: Stated = {}
     if config or any(name.upper().startswith("OGIVE_") for name in os.environ):  # Pydantic is slow to import
-        from ..streams.settings import load_settings
+        from ogive.schema.settings import load_settings
 
         own = load_settings(config=config).of_scale(scale or "default")
         stated = own.model_dump(exclude_unset=True, exclude_none=True)
@@ -30,8 +30,8 @@ def read_one_scale(
     files: list[Path], reading: "Overrides", config: Path | None, scale: str | None, **flags: Any
 ) -> tuple["pl.DataFrame", Stated]:
     """One scale's responses, turned so that higher is better, and its stated settings."""
-    from ..streams.files import read_table
-    from ..streams.whole_tables import on_one_scale, turned
+    from ogive.analysis.whole_tables import on_one_scale, turned
+    from ogive.formats.tables.whole_files import read_table
 
     table = on_one_scale(read_table(files, reading, telling_runs()), scale)
     stated = stated_settings(config, table["scale"][0], **flags)
@@ -44,6 +44,6 @@ def among(stated: Stated, *names: str) -> Stated:
 
 
 def bank_of(stated: Stated) -> "Bank | None":
-    from ..streams.files import read_bank
+    from ogive.formats.banks.reading import read_bank
 
     return read_bank(stated["bank"]) if "bank" in stated else None

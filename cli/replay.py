@@ -26,8 +26,8 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.replay import Replay
-    from ..streams.settings import Settings
+    from ogive.engine.replay import Replay
+    from ogive.schema.settings import Settings
 
 _ALERTS_SHOWN = 10
 
@@ -49,7 +49,7 @@ def replay(
 
     Bad rows are listed in rejected.jsonl, and the rest are measured.
     """
-    from ..streams.settings import load_settings
+    from ogive.schema.settings import load_settings
 
     with reporting_bad_input():
         settings = load_settings(bank=bank, config=config)
@@ -103,9 +103,9 @@ def measure(
     predictions: IO[bytes] | None = None,
     rejections: IO[bytes] | None = None,
 ) -> "Replay":
-    from ..streams.files.screening import read_screened
-    from ..streams.replay import Replay
-    from ..streams.warming import warm_up
+    from ogive.engine.replay import Replay
+    from ogive.engine.warm_up import warm_up
+    from ogive.formats.tables.screening import read_screened
 
     with waiting():
         warm_up(with_storage=False)
@@ -133,10 +133,11 @@ def measure(
 def _write_results(run: "Replay", folder: Path, title: str) -> None:
     import msgspec
 
-    from ..state.banking import as_bank
-    from ..streams.files import write_bank, write_csv
-    from ..streams.trajectory_table import trajectory_table
-    from .report.overview import Accuracy, Summary, write_report
+    from ogive.analysis.trajectory_table import trajectory_table
+    from ogive.formats.banks.writing import write_bank
+    from ogive.formats.text.writing import write_csv
+    from ogive.reports.pages.overview import Accuracy, Summary, write_report
+    from ogive.state.scale.banking import as_bank
 
     trajectories = trajectory_table(run.engine)
     write_csv(trajectories.drop("responses", "weight"), folder / "trajectories.csv", decimals=6)

@@ -42,8 +42,8 @@ def schedule(
     config: Config = None,
 ) -> None:
     """Recommend when to measure, and with how many items. Stated dynamics replace those of the log."""
-    from ..streams.learning import Conditions
-    from ..streams.learning import schedule as plan
+    from ogive.analysis.learning.planning import Conditions
+    from ogive.analysis.learning.planning import schedule as plan
 
     stated = {
         "wander": wander,

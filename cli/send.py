@@ -29,8 +29,8 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.client import Client, KafkaClient
-    from ..streams.client.upload import Sent
+    from ogive.streams.client import Client, KafkaClient
+    from ogive.streams.client.upload import Sent
 
 
 def send(
@@ -50,7 +50,7 @@ def send(
 
     Sending a file twice is harmless. Bad rows are listed, the rest are sent, and the exit code is then 1.
     """
-    from ..streams.client.upload import upload
+    from ogive.streams.client.upload import upload
 
     gc.set_threshold(200_000)  # the producer makes a future for each record; collecting often costs an eighth
     with reporting_bad_input(), _connect(url, kafka, config) as client:
@@ -72,8 +72,8 @@ def send(
 
 
 def _connect(url: str | None, kafka: str | None, config: Path | None) -> "Client | KafkaClient":
-    from ..streams.client import KafkaClient
-    from ..streams.settings import load_settings
+    from ogive.schema.settings import load_settings
+    from ogive.streams.client import KafkaClient
 
     if url and kafka:
         raise ValueError("give --url or --kafka, not both")

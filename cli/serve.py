@@ -6,20 +6,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from .terminal import (
-    BankFile,
-    Config,
-    Data,
-    Kafka,
-    Redis,
-    out,
-    reporting_bad_input,
-    run_async,
-    waiting,
-)
+from .terminal import BankFile, Config, Data, Kafka, Redis, out, reporting_bad_input, run_async, waiting
 
 if TYPE_CHECKING:
-    from ..streams.settings import Settings
+    from ogive.schema.settings import Settings
 
 _REPEAT_SECONDS = 10
 
@@ -53,7 +43,7 @@ def serve(
     config: Config = None,
 ) -> None:
     """Run the service: on Kafka and Redis if both are given, and else embedded, on a SQLite file."""
-    from ..streams.settings import load_settings
+    from ogive.schema.settings import load_settings
 
     handler = logging.StreamHandler()
     handler.addFilter(_NoRepeats())
@@ -71,7 +61,7 @@ async def _serve(settings: "Settings") -> None:
     import asyncio
     from contextlib import AsyncExitStack, suppress
 
-    from ..streams.service.server import serving
+    from ogive.streams.server import serving
 
     this = asyncio.current_task()
     assert this is not None

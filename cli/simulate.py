@@ -30,7 +30,7 @@ from .terminal import (
 if TYPE_CHECKING:
     import polars as pl
 
-    from ..streams.simulate import Study
+    from ogive.analysis.simulate.study import Study
 
 _METHODS, _SUBJECTS = "Methods", "Subjects"
 _STEPS = "steps.csv"
@@ -138,10 +138,11 @@ def simulate(
 
     import polars as pl
 
-    from ..models.study.response import check_noise
-    from ..streams.files import write_csv
-    from ..streams.simulate import Method, Study
-    from .report.simulation import write_simulation
+    from ogive.analysis.simulate.methods import Method
+    from ogive.analysis.simulate.study import Study
+    from ogive.formats.text.writing import write_csv
+    from ogive.models.study.response import check_noise
+    from ogive.reports.pages.simulation import write_simulation
 
     selectors = names_in(selector) or ["fisher"]
     can_be_live = model == "irt" and "bobcat" not in selectors and estimates <= Method.MAX_LIVE_ESTIMATES
@@ -209,9 +210,10 @@ def _generate(
 ) -> None:
     from rich.table import Table
 
-    from ..streams.files import read_table, write_csv
-    from ..streams.simulate import generate
-    from .report.realism import rows_of, summary_of, write_realism
+    from ogive.analysis.simulate.synthetic import generate
+    from ogive.formats.tables.whole_files import read_table
+    from ogive.formats.text.writing import write_csv
+    from ogive.reports.pages.realism import rows_of, summary_of, write_realism
 
     tables = responses_name, table_name = "responses.csv", "realism.csv"
     check_folder(folder, tables, [*files])

@@ -26,8 +26,8 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.evals import Benchmark
-    from ..streams.files.columns import Overrides
+    from ogive.analysis.evals.benchmark import Benchmark
+    from ogive.schema.column_names import Overrides
 
 _EARLIER = "Earlier runs of the whole benchmark: files of responses, eval logs or folders of logs."
 
@@ -49,7 +49,7 @@ def subset(
     """Pick the fixed items that best predict the full score, from earlier runs or a bank."""
     import polars as pl
 
-    from ..streams.files import write_csv
+    from ogive.formats.text.writing import write_csv
 
     with reporting_bad_input(), waiting():
         check_targets([target], [*(earlier or []), bank])
@@ -84,7 +84,7 @@ def estimate(
     """
     import msgspec
 
-    from ..streams.evals import read_run
+    from ogive.analysis.evals.runs import read_run
 
     with reporting_bad_input(), waiting():
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
@@ -110,7 +110,7 @@ def _benchmark(
     scale: str | None,
     config: Path | None,
 ) -> "Benchmark":
-    from ..streams.evals import Benchmark
+    from ogive.analysis.evals.benchmark import Benchmark
 
     if earlier and not bank:
         return Benchmark.from_results(earlier, reading, scale)

@@ -13,9 +13,9 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
 if TYPE_CHECKING:
-    from ..streams.client import Client
-    from ..streams.files import RunInfo
-    from ..streams.settings import Settings
+    from ogive.formats.eval_logs import RunInfo
+    from ogive.schema.settings import Settings
+    from ogive.streams.client import Client
 
 REPORT = "report.html"
 
@@ -93,7 +93,7 @@ def overrides_of(config: Path | None = None, /, **flags: str | float | None) -> 
         raise ValueError(f"the {empty[0]} that was given is empty")
     given: dict[str, Any] = {name: value for name, value in flags.items() if value is not None}
     if config:
-        from ..streams.settings import load_settings
+        from ogive.schema.settings import load_settings
 
         if mapping := load_settings(config=config).mapping:
             given["mapping"] = mapping
@@ -102,7 +102,7 @@ def overrides_of(config: Path | None = None, /, **flags: str | float | None) -> 
 
 def client_for(settings: "Settings") -> "Client":
     """A client of the service at the settings' `url`, with their `token`."""
-    from ..streams.client import Client
+    from ogive.streams.client import Client
 
     return Client(settings.public_url, token=settings.token.get_secret_value() if settings.token else None)
 

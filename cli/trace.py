@@ -27,7 +27,7 @@ from .terminal import (
 )
 
 if TYPE_CHECKING:
-    from ..streams.tracing import Tracing
+    from ogive.analysis.tracing.ranking import Tracing
 
 _TABLES = {f"{name}.csv": name for name in ("ranking", "predictions", "parameters")}
 
@@ -70,8 +70,8 @@ def trace(
     A `split` column of train and test says which are held out. Without one, a fifth of the subjects are,
     or the last fifth of each history if there are under 50 subjects.
     """
-    from ..models.tracing import DEFAULT_MODELS
-    from ..streams import tracing
+    from ogive.models.tracing import DEFAULT_MODELS
+    from ogive.streams import tracing
 
     names = DEFAULT_MODELS if models is None else names_in(models)
     with reporting_bad_input():
@@ -94,8 +94,8 @@ def trace(
 
 
 def _write(found: "Tracing", folder: Path, source: str) -> None:
-    from ..streams.files import write_csv
-    from .report.trace import write_tracing
+    from ogive.formats.text.writing import write_csv
+    from ogive.reports.pages.trace import write_tracing
 
     folder.mkdir(parents=True, exist_ok=True)
     for file, name in _TABLES.items():

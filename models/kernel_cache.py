@@ -40,8 +40,9 @@ class KernelCache(FunctionCache):  # type: ignore[misc]
 def _read_module(file: str) -> tuple[int, list[str]]:
     """A module's checksum, and the modules of this package that it imports."""
     source = (path := Path(file)).read_bytes()
-    imports = re.findall(rb"\nfrom (\.+)([\w.]+) import", b"\n" + source)
-    files = (path.parents[len(dots) - 1] / f"{name.decode().replace('.', '/')}.py" for dots, name in imports)
+    imports = re.findall(rb"\nfrom (\.|ogive\.)([\w.]+) import", b"\n" + source)
+    folders = {b".": path.parent, b"ogive.": Path(__file__).parents[1]}
+    files = (folders[start] / f"{name.decode().replace('.', '/')}.py" for start, name in imports)
     return zlib.crc32(source), [str(each) for each in files if each.exists()]
 
 

@@ -6,11 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..models.dynamics.trajectory import Point, Posterior
+from ogive.models.dynamics.trajectory import Point, Posterior
+
 from .format import StoreError
-from .packing import ALL_LISTS, StoredSubject
 from .stores import Store, Table
-from .subjects import Subjects
+from .subject.packing import ALL_LISTS, StoredSubject
+from .subject.subjects import Subjects
 
 _POSTERIOR_HEAD = struct.Struct("<qf")
 

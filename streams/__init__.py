@@ -1,4 +1,4 @@
-"""What moves: events, files, the batch step, the service and its clients.
+"""The service and its clients, and the public names of the whole package.
 
 A program that talks to the service needs only the names here:
 
@@ -11,13 +11,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from ..models.bank import Bank
+    from ogive.engine.engine import Engine
+    from ogive.models.bank import Bank
+    from ogive.schema.events import Rejection, Response
+    from ogive.schema.kafka_security import KafkaSecurity
+    from ogive.schema.outputs import Alert, Decision, Forecast, Plan, SubjectSummary, Trajectory
+    from ogive.schema.settings import load_settings
+
     from .client import Client, KafkaClient, RefusedError
-    from .engine import Engine
-    from .events import Rejection, Response
-    from .kafka.security import KafkaSecurity
-    from .outputs import Alert, Decision, Forecast, Plan, SubjectSummary, Trajectory
-    from .settings import load_settings
 
 __all__ = [
     "Alert",
@@ -37,13 +38,13 @@ __all__ = [
     "load_settings",
 ]
 _NAMES_BY_MODULE = {
-    "..models.bank": ("Bank",),
-    ".client": ("Client", "KafkaClient", "RefusedError"),
-    ".engine": ("Engine",),
-    ".events": ("Rejection", "Response"),
-    ".kafka.security": ("KafkaSecurity",),
-    ".outputs": ("Alert", "Decision", "Forecast", "Plan", "SubjectSummary", "Trajectory"),
-    ".settings": ("load_settings",),
+    "ogive.models.bank": ("Bank",),
+    "ogive.streams.client": ("Client", "KafkaClient", "RefusedError"),
+    "ogive.engine.engine": ("Engine",),
+    "ogive.schema.events": ("Rejection", "Response"),
+    "ogive.schema.kafka_security": ("KafkaSecurity",),
+    "ogive.schema.outputs": ("Alert", "Decision", "Forecast", "Plan", "SubjectSummary", "Trajectory"),
+    "ogive.schema.settings": ("load_settings",),
 }
 
 
@@ -51,5 +52,5 @@ def __getattr__(name: str) -> object:
     """Imports on first use, so that a client does not wait for Numba, nor a command for the clients."""
     for module, names in _NAMES_BY_MODULE.items():
         if name in names:
-            return getattr(import_module(module, __name__), name)
+            return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

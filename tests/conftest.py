@@ -9,8 +9,9 @@ from hypothesis import HealthCheck, settings
 
 from deploy.processes import ending_of
 from deploy.services import kafka, redis, redis_cluster
+from tests.source import ROOT
 
-pytest.register_assert_rewrite("tests.service.harness")
+pytest.register_assert_rewrite("tests.streams.harness")
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
@@ -21,10 +22,15 @@ os.environ["JAVA_TOOL_OPTIONS"] = f"{os.environ.get('JAVA_TOOL_OPTIONS', '')} -X
 sys.modules["triton"] = None
 
 
+def _waits_for_servers(file):
+    folder = file.relative_to(ROOT / "tests").parts[0]
+    return folder in ("deploy", "streams", file.name)
+
+
 def pytest_collection_modifyitems(items):
     """Spreads the files that wait for servers among those that compute, and leaves no long one for last."""
     files = list(dict.fromkeys(item.path for item in items))
-    waiting = [file for file in files if file.parent.name in ("deploy", "service", "tests")]
+    waiting = [file for file in files if _waits_for_servers(file)]
     computing = [file for file in files if file not in waiting]
     places = {file: 0.8 * number / len(waiting) for number, file in enumerate(waiting)}
     places |= {file: number / len(computing) for number, file in enumerate(computing)}

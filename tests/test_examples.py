@@ -6,10 +6,11 @@ from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parent.parent
+from tests.source import FOLDERS, ROOT
+
 MODULES_WITH_EXAMPLES = [
     ".".join(["ogive", *file.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__")
-    for folder in ("cli", "models", "state", "streams")
+    for folder in FOLDERS
     for file in sorted((ROOT / folder).rglob("*.py"))
     if ">>> " in file.read_text("utf-8")
 ]

@@ -12,10 +12,10 @@ from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartitio
 
 from benchmarks.chaos.stack import ALERTS, DECISIONS, PARTITIONS, PATIENCE, REJECTED, ChaosError, Stack
 from benchmarks.chaos.traffic import Ledger
-from ogive.state.banking import as_bank
-from ogive.state.heads import heads_in
-from ogive.state.scale import Scale
-from ogive.state.subjects import names_of
+from ogive.state.scale.banking import as_bank
+from ogive.state.scale.scale import Scale
+from ogive.state.subject.heads import heads_in
+from ogive.state.subject.subjects import names_of
 
 
 class Audit(NamedTuple):

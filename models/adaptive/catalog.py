@@ -11,11 +11,12 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ..bank import MAX_SKILLS
-from ..compiled import F32, F64, I32, I64, Array, Record, kernel, subkernel
-from ..filter import ScaleTerms, is_pooled
-from ..items import Noise, rates_of
-from ..likelihood import attenuation
+from ogive.models.bank import MAX_SKILLS
+from ogive.models.compiled import F32, F64, I32, I64, Array, Record, kernel, subkernel
+from ogive.models.filter import ScaleTerms, is_pooled
+from ogive.models.items import Noise, rates_of
+from ogive.models.likelihood import attenuation
+
 from .criteria import Offer, locate
 from .rules import Rules
 

@@ -2,9 +2,10 @@
 
 import math
 
-from ..compiled import F32, I32, I64, Flag, Record, subkernel
-from ..items import Item
-from ..likelihood import TINY, fisher_information, logistic, success
+from ogive.models.compiled import F32, I32, I64, Flag, Record, subkernel
+from ogive.models.items import Item
+from ogive.models.likelihood import TINY, fisher_information, logistic, success
+
 from .rules import MAAT, Rules
 
 

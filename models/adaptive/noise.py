@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import F32, Array, Record, allocating_kernel
+from ogive.models.compiled import F32, Array, Record, allocating_kernel
 
 GUESS, SLIP, MEAN, SD, STRETCH, SHIFT = range(6)
 _NOISELESS = np.array([0.0, 0.0, 0.0, 1.0, 1.0, 0.0])

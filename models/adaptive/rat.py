@@ -15,8 +15,8 @@ however many came before it.
 import math
 from typing import Annotated
 
-from ..compiled import F32, I32, Array, Record, kernel, subkernel, wide
-from ..likelihood import Gaussian, Trial, log_slope
+from ogive.models.compiled import F32, I32, Array, Record, kernel, subkernel, wide
+from ogive.models.likelihood import Gaussian, Trial, log_slope
 
 MAX_ESTIMATES = 10
 WINDOW_RESPONSES = 40

@@ -1,6 +1,6 @@
 """The rules of a scale's tests, and when a test stops."""
 
-from ..compiled import F64, I32, U8, Flag, Record, subkernel
+from ogive.models.compiled import F64, I32, U8, Flag, Record, subkernel
 
 FISHER, RANDOM, KULLBACK_LEIBLER, MAAT = range(4)
 SELECTORS = {"fisher": FISHER, "random": RANDOM, "kl": KULLBACK_LEIBLER, "maat": MAAT}

@@ -2,9 +2,10 @@
 
 from typing import Annotated, NamedTuple
 
-from ..compiled import F32, F64, I32, I64, Array, Record, subkernel
-from ..items import Noise
-from ..keyed import Keyed, find, scramble, uniform
+from ogive.models.compiled import F32, F64, I32, I64, Array, Record, subkernel
+from ogive.models.hash_index import Keyed, find, scramble, uniform
+from ogive.models.items import Noise
+
 from .catalog import LATECOMERS, NEW_ITEMS, Catalog, Shared, describe
 from .criteria import Offer, bell, kullback_leibler, matches_difficulty, worth
 from .rules import KULLBACK_LEIBLER, MAAT, RANDOM, Rules

@@ -4,7 +4,7 @@ from collections import deque
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 
 class Anderson:

@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .em import Expectation, Point, Problem
 from .likelihood import Sheet, add_multiple, chain_rule, clear, differentiate, sheet_of
 from .posterior import Nodes, Population, Posteriors, nodes_of, pull_of

@@ -10,7 +10,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.linalg import solveh_banded
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .acceleration import Anderson
 from .grid import expect_on_grid, grid_for
 from .parameters import Layout, Prior

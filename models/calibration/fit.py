@@ -5,8 +5,9 @@ from typing import get_args
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..bank import Bank
-from ..compiled import Array
+from ogive.models.bank import Bank
+from ogive.models.compiled import Array
+
 from .covariance import covariance_band, is_affordable
 from .em import Point, Problem, Scale, Solution, maximise
 from .parameters import FLATTENING, Layout, Model, Prior, principal_slopes

@@ -5,7 +5,8 @@ import math
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, kernel
+from ogive.models.compiled import Array, allocating_kernel, kernel
+
 from .likelihood import LARGEST_LOGIT, fill_p, sheet_of
 from .posterior import Nodes, Population, Posteriors, add_derivatives
 from .responses import Answers

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .responses import Answers
 
 LARGEST_LOGIT = 30.0

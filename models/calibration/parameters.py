@@ -7,8 +7,9 @@ from typing import Literal
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..bank import Bank
-from ..compiled import Array
+from ogive.models.bank import Bank
+from ogive.models.compiled import Array
+
 from .responses import Cuts
 
 Model = Literal["rasch", "2pl", "3pl", "4pl", "graded"]

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .likelihood import LOGIT, Sheet, add_multiple, chain_rule, clear, differentiate, log_likelihood, sheet_of
 from .quadrature import LOGIT_VARIANCES, Rules
 from .responses import Answers

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 # A subject climbs one rung for each of these that the posterior variance of its answers' logits exceeds.
 LOGIT_VARIANCES = (0.003, 0.2, 0.4, 0.8)

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.sparse import csr_array
 
-from ..bank import MAX_THRESHOLDS
-from ..compiled import Array
+from ogive.models.bank import MAX_THRESHOLDS
+from ogive.models.compiled import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,8 +6,9 @@ from typing import Literal
 
 import numpy as np
 
-from ..bank import Bank, ScoreType
-from ..compiled import Array
+from ogive.models.bank import Bank, ScoreType
+from ogive.models.compiled import Array
+
 from .em import Point
 from .parameters import FLATTENING, Layout
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .cells import COHORT_MASK
 from .frame import Frame
 from .joint import Change, Fit

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from ..compiled import F64, I64, Array, Record
+from ogive.models.compiled import F64, I64, Array, Record
 
 CROWD = 1  # stands for every subject that the joint posterior does not follow by name
 COHORT_MASK = 0x7FFFFFFF  # a cohort's key is these bits of its tutor's

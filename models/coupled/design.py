@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .cells import CROWD
 from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR, UNNAMED
 

@@ -7,7 +7,8 @@ from functools import cached_property
 import numpy as np
 from scipy import linalg, sparse
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .design import Cast, Design
 from .verdicts import JUDGE, SUBJECT, TASTE, UNNAMED
 

@@ -9,7 +9,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .frame import Frame
 from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR
 

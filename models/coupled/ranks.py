@@ -4,8 +4,8 @@ import numpy as np
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from ..compiled import Array
-from ..likelihood import Z95
+from ogive.models.compiled import Array
+from ogive.models.likelihood import Z95
 
 
 def comparable_groups(count: int, first: Array, second: Array) -> Array:

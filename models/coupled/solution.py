@@ -4,13 +4,14 @@ import math
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .attribution import Shift, attribute
 from .design import Cast, Design, design_of
 from .frame import Frame
 from .ranks import comparable_groups, rank_intervals
+from .residual_walks import smooth_residuals
 from .verdicts import SUBJECT, UNNAMED, Episode, JointPoint, Party
-from .wander import smooth_residuals
 
 _SAME_EPISODE = 0.2  # two moves one way are one, unless this share of all responses lies between them
 _OVERSHOOTING = 1.5  # logits; the first readings after a larger move overstate it

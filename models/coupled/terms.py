@@ -9,9 +9,9 @@ In a pair, a judge's severity is its bias against whoever is named first.
 
 from typing import NamedTuple
 
-from ..compiled import F64, Record, subkernel
-from ..filter import SharedBelief, add_doubt, add_term
-from ..likelihood import Gaussian, Tilt
+from ogive.models.compiled import F64, Record, subkernel
+from ogive.models.filter import SharedBelief, add_doubt, add_term
+from ogive.models.likelihood import Gaussian, Tilt
 
 LESSONS = 100.0  # a tutor's pace is in logits per so many aided responses
 

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import F32, F64, Array, Record
+from ogive.models.compiled import F32, F64, Array, Record
 
 # The last two are never reported: how far the filters of a crowd lag, and one judge's taste for one subject.
 SUBJECT, JUDGE, TUTOR, UNNAMED, TASTE = range(5)

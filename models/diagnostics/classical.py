@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from ..compiled import Array, allocating_kernel
+from ogive.models.compiled import Array, allocating_kernel
+
 from .scores import Scores, most_answered, ratio
 
 _PAIRS, _SMALLEST_PANEL, _LARGEST_PANEL = 250_000, 16, 100

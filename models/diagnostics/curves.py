@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..calibration import calibrate
-from ..compiled import Array, kernel, subkernel
+from ogive.models.calibration import calibrate
+from ogive.models.compiled import Array, kernel, subkernel
+
 from .scores import Scores, ratio
 
 _POOLED_ANSWERS = 4.0  # the pull of the other items on one item's dispersion

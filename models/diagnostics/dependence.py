@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .curves import Curves
 from .discoveries import q_values
 from .scores import Scores, most_answered

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import eigh
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .curves import Curves
 from .scores import Scores, most_answered
 

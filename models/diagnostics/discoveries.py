@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 
 def q_values(p_values: Array, tests: int | None = None) -> Array:

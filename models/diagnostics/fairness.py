@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..compiled import Array, allocating_kernel
+from ogive.models.compiled import Array, allocating_kernel
+
 from .scores import Scores, ratio
 
 FEWEST_IN_GROUP = 10

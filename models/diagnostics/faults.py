@@ -21,7 +21,8 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 from scipy.special import expit, logit, softmax
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .scores import Scores, most_answered, ratio
 
 FALSE_DISCOVERY_RATE = 0.1

@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtr
 
-from ..compiled import Array, allocating_kernel, subkernel
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+
 from .curves import Curves, logit_of
 from .scores import Scores, ratio
 

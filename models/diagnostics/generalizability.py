@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .scores import ratio
 
 MOST_FACETS = 6  # with the subject

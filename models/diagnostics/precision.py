@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .curves import Curves
 from .scores import Scores, ratio
 

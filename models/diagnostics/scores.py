@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike
 from scipy.sparse import csc_array
 from scipy.sparse.csgraph import connected_components
 
-from ..calibration import Responses
-from ..compiled import Array
+from ogive.models.calibration import Responses
+from ogive.models.compiled import Array
 
 
 class Scores(NamedTuple):

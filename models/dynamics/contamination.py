@@ -2,9 +2,9 @@
 
 import math
 
-from ..compiled import F32, I32, U8, Record, kernel, subkernel, wide
-from ..filter import Belief
-from ..likelihood import Gaussian, Trial, tilt, updated
+from ogive.models.compiled import F32, I32, U8, Record, kernel, subkernel, wide
+from ogive.models.filter import Belief
+from ogive.models.likelihood import Gaussian, Trial, tilt, updated
 
 UNCLEAR, EXPOSED, FRESH = range(3)
 CLEAN, FLAGGED = range(2)

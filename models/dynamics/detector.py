@@ -15,9 +15,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ..compiled import F32, I32, I64, U8, Array, Record, subkernel, wide
-from ..filter import Belief
-from ..likelihood import Gaussian, Trial, attenuation, tilt
+from ogive.models.compiled import F32, I32, I64, U8, Array, Record, subkernel, wide
+from ogive.models.filter import Belief
+from ogive.models.likelihood import Gaussian, Trial, attenuation, tilt
 
 SIZES = (0.25, 0.5, 1.0, 2.0, 4.0)  # each twice the last, so one exponential serves all
 WEIGHTS = (0.1, 0.38, 0.38, 0.11, 0.03)

@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from ..compiled import Array
-from ..likelihood import TINY
-from .outlook import plausible_laws
+from ogive.models.compiled import Array
+from ogive.models.likelihood import TINY
+
 from .prior import STEP
 from .trajectory import History
 from .trend import (
@@ -22,6 +22,7 @@ from .trend import (
     slowed,
     stops_of,
 )
+from .trend_posterior import plausible_laws
 
 COVERAGE = 0.9
 _KNOWN_UNITS = 3.0

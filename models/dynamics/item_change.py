@@ -12,9 +12,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from ..compiled import F32, F64, I64, U8, Array, Flag, Record, subkernel, wide
-from ..filter import Belief, add_term
-from ..likelihood import Gaussian, Tilt, Trial, logistic, tilt
+from ogive.models.compiled import F32, F64, I64, U8, Array, Flag, Record, subkernel, wide
+from ogive.models.filter import Belief, add_term
+from ogive.models.likelihood import Gaussian, Tilt, Trial, logistic, tilt
+
 from .detector import SHIFTS, find_ratios
 
 SOUND, ALERTED, ADJUSTED = range(3)  # the last has changed, and is served with its shift allowed for

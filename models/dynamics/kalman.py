@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..compiled import Array
-from ..walks import smooth_walks
+from ogive.models.compiled import Array
+from ogive.models.walks import smooth_walks
 
 PACES = (0.0, 0.3, 3.0)
 PACE_PRIOR = (0.9, 0.07, 0.03)

@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from ..compiled import Array
-from .laws import ABSENT, IN_STEP, NAMES, PRIOR, ZERO, fit_law, laws_at, prior_of, unit_of
+from ogive.models.compiled import Array
+
 from .prior import DAY, DEFAULT_DYNAMICS, STEP, TIME, Dynamics
 from .trajectory import History
 from .trend import follow, stops_of
+from .trend_fit import ABSENT, IN_STEP, NAMES, PRIOR, ZERO, fit_law, laws_at, prior_of, unit_of
 
 _USUAL = {
     field: float(np.array(DEFAULT_DYNAMICS, Dynamics.dtype)[field])

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
-from ..compiled import F32, Record, subkernel
-from ..filter import Belief
-from ..likelihood import TINY, Gaussian, Tilt, Trial, attenuation, logistic
+from ogive.models.compiled import F32, Record, subkernel
+from ogive.models.filter import Belief
+from ogive.models.likelihood import TINY, Gaussian, Tilt, Trial, attenuation, logistic
 
 _RECENT_RESPONSES = 100.0
 _MOST_WORTH = 16.0

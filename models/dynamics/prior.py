@@ -3,9 +3,9 @@
 import math
 from typing import Annotated, Literal
 
-from ..compiled import F64, Array, Record, subkernel
-from ..filter import Form, SharedBelief
-from ..likelihood import Gaussian
+from ogive.models.compiled import F64, Array, Record, subkernel
+from ogive.models.filter import Form, SharedBelief
+from ogive.models.likelihood import Gaussian
 
 ORDER, TIME, STEP = 0, 1, 2
 AXES: tuple[Literal["order", "time", "step"], ...] = ("order", "time", "step")

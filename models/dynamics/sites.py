@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from ..compiled import F32, F64, Array, Record, kernel, subkernel, wide
-from ..likelihood import Gaussian
+from ogive.models.compiled import F32, F64, Array, Record, kernel, subkernel, wide
+from ogive.models.likelihood import Gaussian
+
 from .prior import ORDER, TIME, Dynamics, move_between, wander_along
 
 MAX_SITES = 48

@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..compiled import F32, F64, Array, Record, kernel
+from ogive.models.compiled import F32, F64, Array, Record, kernel
+
 from . import kalman
 from .prior import Dynamics, move_between
 from .sites import MAX_SITES, Site

@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import F64, Array, Flag, Record, kernel, subkernel
-from ..likelihood import Numbers
+from ogive.models.compiled import F64, Array, Flag, Record, kernel, subkernel
+from ogive.models.likelihood import Numbers
+
 from .prior import EARLY_RESPONSES, ORDER, STEP, TIME
 from .trajectory import History
 

@@ -3,9 +3,9 @@
 import math
 from typing import Annotated
 
-from ..compiled import F32, F64, I64, U8, Record, subkernel
-from ..filter import Belief
-from ..likelihood import Gaussian
+from ogive.models.compiled import F32, F64, I64, U8, Record, subkernel
+from ogive.models.filter import Belief
+from ogive.models.likelihood import Gaussian
 
 NAME_BYTES = 120
 _LIKELY_DIFFERENCE = 0.5  # logits

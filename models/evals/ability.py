@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..bank import Bank
-from ..dynamics.reruns import Vector
+from ogive.models.bank import Bank
+from ogive.models.dynamics.reruns import Vector
 
 _REACH = 30.0
 _NODES = 61

@@ -7,7 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..dynamics.reruns import Earlier, Vector, paired_change
+from ogive.models.dynamics.reruns import Earlier, Vector, paired_change
+
 from .ability import Curves, ability
 
 OVERALL_SHARE = 0.8  # of the false-alarm rate; the parts divide the rest

@@ -12,7 +12,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.polynomial.hermite_e import hermegauss
 
-from ..dynamics.reruns import Vector
+from ogive.models.dynamics.reruns import Vector
+
 from .ability import Ability, Curves, ability
 
 MOST_NEIGHBOURS = 128

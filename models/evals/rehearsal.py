@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import stdtrit
 
-from ..calibration import Responses, calibrate
-from ..dynamics.reruns import Vector
+from ogive.models.calibration import Responses, calibrate
+from ogive.models.dynamics.reruns import Vector
+
 from .ability import Curves
 from .prediction import Prediction, Predictor
 

@@ -14,7 +14,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from ..dynamics.reruns import Vector
+from ogive.models.dynamics.reruns import Vector
+
 from .gate import Evidence
 
 FEWEST_LINKS = 20  # outputs, where one judge replaces another

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 MAX_LEVELS = 300
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 _SLOPE_PRIOR_VARIANCE = 0.25  # about that of a calibration's prior
 _LEAST_KEPT = 0.6

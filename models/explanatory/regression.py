@@ -15,7 +15,8 @@ from typing import NamedTuple
 import numpy as np
 import scipy
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .design import Block, together
 
 _MARGIN = 2.0  # nats, which a useless block passes about once in 40 times

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .design import Block
 from .regression import Estimates, regress
 

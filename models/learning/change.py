@@ -9,8 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.sparse import csr_array
 
-from ..compiled import Array
-from ..likelihood import Z95
+from ogive.models.compiled import Array
+from ogive.models.likelihood import Z95
+
 from .design import PRIOR_LOGITS
 from .effects import Effects, Estimate, estimate
 from .filter import LEVEL, RATE, Dynamics, Known, Rows

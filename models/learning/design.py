@@ -15,7 +15,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .log import Log, means_by
 
 Effect = Literal["start", "practice", "skill", "repeat", "position", "drift", "difficulty"]

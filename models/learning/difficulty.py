@@ -7,7 +7,8 @@ that was answered once cannot explain its answer away.
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .design import Design
 from .filter import Known, Pass
 from .log import Log

@@ -10,8 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
-from ..likelihood import Z95
+from ogive.models.compiled import Array
+from ogive.models.likelihood import Z95
+
 from .design import Column, Effect, shapes
 from .rules import Comparison
 from .scoring import Fit

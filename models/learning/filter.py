@@ -17,8 +17,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array, kernel, subkernel
-from ..likelihood import TINY, Gaussian, attenuation, logistic
+from ogive.models.compiled import Array, kernel, subkernel
+from ogive.models.likelihood import TINY, Gaussian, attenuation, logistic
+
 from .log import Log
 
 LEVEL, RATE, FORM, VELOCITY = range(4)

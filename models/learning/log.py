@@ -5,8 +5,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..bank import Bank
-from ..compiled import Array
+from ogive.models.bank import Bank
+from ogive.models.compiled import Array
 
 PROBE = -1
 

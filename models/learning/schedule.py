@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 Goal = Literal["trajectory", "final", "rate"]
 

@@ -11,7 +11,8 @@ from scipy.linalg import solve_triangular
 from scipy.optimize import lsq_linear
 from scipy.special import expit, log_ndtr, ndtr
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .filter import Dynamics, Known, Pass, Rows, follow
 
 _NUDGE = 1e-6  # of a prior deviation, for a derivative by differences

@@ -9,8 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from ..compiled import Array
-from ..likelihood import attenuation
+from ogive.models.compiled import Array
+from ogive.models.likelihood import attenuation
+
 from .design import skill_rises
 from .effects import UNMEASURED, Effects, Estimate
 from .filter import LEVEL, Known, Pass, follow

@@ -11,7 +11,8 @@ import numpy as np
 from scipy.linalg import solve
 from scipy.sparse import csr_array, hstack
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .games import Design, Games
 
 Kind = Literal["position", "leniency", "length"]

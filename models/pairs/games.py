@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array, hstack
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 _ROWS_AT_ONCE = 1 << 16
 

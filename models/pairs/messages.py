@@ -1,7 +1,8 @@
 """Expectation propagation: what each game says about either party, given all other games."""
 
-from ..compiled import F64, I32, Array, Record, kernel, subkernel
-from ..likelihood import attenuation, logistic
+from ogive.models.compiled import F64, I32, Array, Record, kernel, subkernel
+from ogive.models.likelihood import attenuation, logistic
+
 from .smoother import Node
 
 _SUREST_LOGIT = 25.0

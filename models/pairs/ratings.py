@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.optimize import minimize
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .games import Games
 from .messages import Game, pass_messages
 from .smoother import Forecast, Node, Pace, run_filter, run_smoother

@@ -10,7 +10,7 @@ stay in registers.
 import math
 from typing import NamedTuple
 
-from ..compiled import F64, Array, Flag, Record, kernel, subkernel
+from ogive.models.compiled import F64, Array, Flag, Record, kernel, subkernel
 
 Triple = tuple[float, float, float]
 Square = tuple[Triple, Triple, Triple]

@@ -16,8 +16,9 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 from scipy.special import expit
 
-from ..compiled import Array
-from ..coupled.ranks import comparable_groups
+from ogive.models.compiled import Array
+from ogive.models.coupled.ranks import comparable_groups
+
 from .biases import Bias, Obstacle, Term, bias_terms
 from .games import Design, Games
 

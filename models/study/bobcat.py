@@ -13,9 +13,10 @@ import torch
 from numpy.random import Generator
 from torch import Tensor, nn
 
-from ..calibration import Responses
-from ..compiled import Array
-from ..likelihood import TINY
+from ogive.models.calibration import Responses
+from ogive.models.compiled import Array
+from ogive.models.likelihood import TINY
+
 from .loss import Answers, divide, expand
 from .rat import mode_of
 from .response import ResponseModel

@@ -9,8 +9,9 @@ from numpy.random import Generator
 from scipy.sparse import csr_array
 from scipy.special import softmax
 
-from ..compiled import Array
-from ..likelihood import TINY
+from ogive.models.compiled import Array
+from ogive.models.likelihood import TINY
+
 from .loss import Answers, divide, expand, squared_distance
 from .rat import mode_of, rat_set
 from .response import ResponseModel

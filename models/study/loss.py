@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from ..compiled import Array
-from ..likelihood import TINY
+from ogive.models.compiled import Array
+from ogive.models.likelihood import TINY
+
 from .response import ResponseModel
 
 _MOST_ROUNDS = 60

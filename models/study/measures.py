@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
-from ..scoring import area_under_roc
+from ogive.models.compiled import Array
+from ogive.models.scoring import area_under_roc
+
 from .estimators import EstimateSet
 from .procedure import Tests
 from .response import ResponseModel

@@ -13,8 +13,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..calibration import Responses
-from ..compiled import Array
+from ogive.models.calibration import Responses
+from ogive.models.compiled import Array
+
 from .response import ResponseModel, Tangent
 
 MAX_DIMENSIONS = 1000

@@ -5,9 +5,10 @@ One-dimensional IRT is solved by the live service's kernels, and everything else
 
 import numpy as np
 
-from ..adaptive.rat import Window, add_trial, open_window, solve
-from ..compiled import Array, kernel
-from ..likelihood import Gaussian, Trial
+from ogive.models.adaptive.rat import Window, add_trial, open_window, solve
+from ogive.models.compiled import Array, kernel
+from ogive.models.likelihood import Gaussian, Trial
+
 from .loss import Answers, Penalty, descend, expand, squared_distance
 from .response import IRT, ResponseModel
 

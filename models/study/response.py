@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from ..bank import Bank
-from ..calibration import Calibration
-from ..compiled import Array
+from ogive.models.bank import Bank
+from ogive.models.calibration import Calibration
+from ogive.models.compiled import Array
 
 
 class Tangent(NamedTuple):

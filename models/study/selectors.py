@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from ..adaptive.criteria import Offer, bell, kullback_leibler, worth
-from ..adaptive.rules import FISHER, MAAT, Rules
-from ..compiled import Array, kernel, subkernel
-from ..items import Item
-from ..likelihood import TINY
+from ogive.models.adaptive.criteria import Offer, bell, kullback_leibler, worth
+from ogive.models.adaptive.rules import FISHER, MAAT, Rules
+from ogive.models.compiled import Array, kernel, subkernel
+from ogive.models.items import Item
+from ogive.models.likelihood import TINY
+
 from .loss import expand
 from .response import IRT
 from .situation import Selector, Situation, best_of

@@ -6,7 +6,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .loss import Answers
 from .response import ResponseModel
 

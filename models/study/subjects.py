@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from ..calibration import Responses
-from ..compiled import Array
+from ogive.models.calibration import Responses
+from ogive.models.compiled import Array
+
 from .loss import Answers
 from .response import ResponseModel, check_noise
 

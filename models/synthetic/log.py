@@ -5,7 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,7 +13,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .log import Log
 from .scores import Ladders
 

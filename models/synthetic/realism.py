@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.random import Generator
 
-from ..compiled import Array
-from ..scoring import PredictionScore
+from ogive.models.compiled import Array
+from ogive.models.scoring import PredictionScore
+
 from .log import Log
 
 LONGEST_STREAK = 15  # longer ones count as this

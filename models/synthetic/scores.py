@@ -6,7 +6,8 @@ import numpy as np
 from numpy.random import Generator
 from scipy.special import ndtr, ndtri
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .log import Log
 
 _SPREAD = 1.4  # of a latent value over subjects, when its noise has a spread of 1

@@ -12,7 +12,8 @@ from typing import ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.special import logit
 
-from ..compiled import F64, Array, Record, kernel, subkernel
+from ogive.models.compiled import F64, Array, Record, kernel, subkernel
+
 from .log import Log, Trace, mean_by_row, never_certain
 from .rasch import likelihood
 

@@ -11,8 +11,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..compiled import F64, Array, Record, kernel, subkernel
-from ..likelihood import Gaussian, Tilt, updated
+from ogive.models.compiled import F64, Array, Record, kernel, subkernel
+from ogive.models.likelihood import Gaussian, Tilt, updated
+
 from .log import Log, Rows, Trace
 from .rasch import Easiness, Rasch, Step, likelihood, note, observe, rasch_ranges, sum_easiness, trace_of
 from .search import Range, likeliest, sample_of

@@ -10,8 +10,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ..compiled import F64, Array, Record, kernel, subkernel
-from ..likelihood import logistic
+from ogive.models.compiled import F64, Array, Record, kernel, subkernel
+from ogive.models.likelihood import logistic
+
 from .log import Log, Rows, Trace, never_certain
 from .rasch import intercept_range
 from .search import Range, likeliest

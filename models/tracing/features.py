@@ -3,7 +3,8 @@
 import numpy as np
 from scipy.special import logit
 
-from ..compiled import Array, kernel
+from ogive.models.compiled import Array, kernel
+
 from .log import Log, Trace, mean_by_row, previous_rows
 
 # How much of a running sum each response keeps: from the last response alone to all of them.

@@ -20,7 +20,8 @@ from gpytorch.constraints import Interval
 from gpytorch.kernels import ConstantKernel, MaternKernel, ScaleKernel
 from torch import Tensor
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
 from .search import likeliest, sample_of, variance

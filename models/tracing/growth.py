@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
 from .search import Range, likeliest, sample_of, variance

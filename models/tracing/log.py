@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 
-from ..compiled import Array
+from ogive.models.compiled import Array
 
 NO_SKILL = -1
 _SUREST = 1e-6

@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..compiled import Array
-from ..likelihood import Z95
-from ..scoring import CALIBRATION_BINS, area_under_roc, bin_of, calibration_error, log_losses
+from ogive.models.compiled import Array
+from ogive.models.likelihood import Z95
+from ogive.models.scoring import CALIBRATION_BINS, area_under_roc, bin_of, calibration_error, log_losses
 
 MEASURES = ("log_loss", "auc", "calibration_error")
 

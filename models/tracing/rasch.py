@@ -12,9 +12,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logit
 
-from ..compiled import F64, Array, Record, subkernel
-from ..filter import SharedBelief, add_term
-from ..likelihood import Gaussian, Tilt, attenuation, logistic
+from ogive.models.compiled import F64, Array, Record, subkernel
+from ogive.models.filter import SharedBelief, add_term
+from ogive.models.likelihood import Gaussian, Tilt, attenuation, logistic
+
 from .log import NO_SKILL, Log, Rows, Trace, never_certain
 from .search import Range, variance
 

@@ -18,7 +18,8 @@ import torch
 from scipy.special import expit, logit
 from torch import Tensor, nn
 
-from ..compiled import Array
+from ogive.models.compiled import Array
+
 from .features import features_of
 from .log import Log, Trace, never_certain
 

@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from ..compiled import Array
-from ..scoring import log_losses
+from ogive.models.compiled import Array
+from ogive.models.scoring import log_losses
+
 from .log import Log, Model
 
 _SAMPLE_RESPONSES = 60_000

@@ -11,8 +11,9 @@ That is a Matérn 3/2 process of length scale √3 / λ (Hartikainen and Särkk�
 import math
 from typing import NamedTuple
 
-from ..compiled import F64, Array, Record, kernel, subkernel
-from ..likelihood import Gaussian, Tilt
+from ogive.models.compiled import F64, Array, Record, kernel, subkernel
+from ogive.models.likelihood import Gaussian, Tilt
+
 from .log import Log, Rows
 from .rasch import Easiness, Rasch, Step, note, observe, sum_easiness
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import NamedTuple
 
-from ..format import FORMAT_VERSION, StoreError
+from ogive.state.format import FORMAT_VERSION, StoreError
 
 
 class Table(StrEnum):

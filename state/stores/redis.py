@@ -15,7 +15,8 @@ from redis.asyncio.retry import Retry
 from redis.backoff import ExponentialBackoff
 from redis.exceptions import NoScriptError, RedisClusterException, RedisError, ResponseError
 
-from ..format import StoreError
+from ogive.state.format import StoreError
+
 from .base import Claim, Commit, FencedError, Store, Table, claim_from, new_epoch
 
 log = logging.getLogger("Ogive")

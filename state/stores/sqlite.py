@@ -7,7 +7,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TypeVar
 
-from ..format import StoreError
+from ogive.state.format import StoreError
+
 from .base import Claim, Commit, FencedError, Store, Table, claim_from, new_epoch
 
 Result = TypeVar("Result")

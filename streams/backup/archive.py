@@ -19,9 +19,9 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
-from ...state.format import FORMAT_VERSION
-from ...state.stores import Table
-from ...state.stores.base import check_format
+from ogive.state.format import FORMAT_VERSION
+from ogive.state.stores import Table
+from ogive.state.stores.base import check_format
 
 if sys.version_info >= (3, 14):
     from compression import zstd

@@ -8,13 +8,14 @@ from typing import Literal
 
 import msgspec
 
-from ...state.format import StoreError
-from ...state.stores import HOME, Claim, Commit, FencedError, Store, Table
-from ...state.stores.base import RESTORING, new_layout
-from ..service.messages import Letters, Topic, Transport
-from ..service.opening import check_pairing, connect_store, open_transport, source_of
-from ..service.partition import decode_outbox
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.state.format import StoreError
+from ogive.state.stores import HOME, Claim, Commit, FencedError, Store, Table
+from ogive.state.stores.base import RESTORING, new_layout
+from ogive.streams.connections import check_pairing, connect_store, open_transport, source_of
+from ogive.streams.worker.messages import Letters, Topic, Transport
+from ogive.streams.worker.partition import decode_outbox
+
 from .archive import Archive
 from .saving import Outcome
 from .tables import DATA, placed

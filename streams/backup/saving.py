@@ -8,14 +8,15 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from ...state.format import FORMAT_VERSION, StoreError
-from ...state.stores import HOME, Store, Table
-from ...state.stores.base import RESTORING, pause_for
-from ..service.opening import check_pairing, connect_store, file_of, source_of
-from ..service.partition import decode_outbox
-from ..service.scales import load_scale, merge, read_evidence
-from ..service.trail import Trail
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.state.format import FORMAT_VERSION, StoreError
+from ogive.state.stores import HOME, Store, Table
+from ogive.state.stores.base import RESTORING, pause_for
+from ogive.streams.connections import check_pairing, connect_store, file_of, source_of
+from ogive.streams.worker.partition import decode_outbox
+from ogive.streams.worker.scale_cache import load_scale, merge, read_evidence
+from ogive.streams.worker.watermarks import Trail
+
 from .archive import Chunk, Manifest, Position, writing
 from .tables import NOT_COPIED, OF_NO_PARTITION
 

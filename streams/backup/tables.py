@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator
 
-from ...state.stores import HOME, Table
-from ..service.partition import decode_alert
+from ogive.state.stores import HOME, Table
+from ogive.streams.worker.partition import decode_alert
+
 from .archive import Chunk
 
 # Made anew by a restore; and evidence goes into the scales.

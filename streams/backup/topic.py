@@ -8,11 +8,12 @@ from aiokafka import TopicPartition
 from kafka import KafkaAdminClient
 from kafka.errors import KafkaError
 
-from ..kafka.access import check_access
-from ..kafka.custody import trails_in_kafka
-from ..kafka.topics import bounds_of, client_options, consuming
-from ..service.trail import Trail
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.streams.kafka.access import check_access
+from ogive.streams.kafka.store_integrity import trails_in_kafka
+from ogive.streams.kafka.topics import bounds_of, client_options, consuming
+from ogive.streams.worker.watermarks import Trail
+
 from .archive import Manifest, Position
 
 Start = Literal["earliest", "latest"]

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from ..events import Response
+from ogive.schema.events import Response
 
 
 def with_id(response: Response) -> Response:

@@ -9,9 +9,9 @@ from urllib.parse import quote, urlencode
 import urllib3
 from msgspec.json import decode
 
-from ..events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, Problem, Response
-from ..listings import Order, ScaleList, Standings
-from ..outputs import (
+from ogive.schema.events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, Problem, Response
+from ogive.schema.listings import Order, ScaleList, Standings
+from ogive.schema.outputs import (
     Alert,
     Decision,
     Forecast,
@@ -25,6 +25,7 @@ from ..outputs import (
     TutorSummary,
     each_of,
 )
+
 from .encoding import encode, with_id
 
 

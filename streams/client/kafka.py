@@ -14,9 +14,10 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
-from ..events import Rejection, Response
-from ..kafka.security import KafkaSecurity
-from ..outputs import Alert, Decision
+from ogive.schema.events import Rejection, Response
+from ogive.schema.kafka_security import KafkaSecurity
+from ogive.schema.outputs import Alert, Decision
+
 from .encoding import encode, with_id
 
 Event = TypeVar("Event")
@@ -226,7 +227,7 @@ class RecentValues:
 
 
 def _check_access(hosts: str, security: KafkaSecurity, seconds: float) -> None:
-    from ..kafka.access import check_access
+    from ogive.streams.kafka.access import check_access
 
     with ThreadPoolExecutor(1) as thread:  # the caller may have a loop running
         thread.submit(asyncio.run, check_access(hosts, security, seconds)).result()

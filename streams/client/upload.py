@@ -5,11 +5,12 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from ..events import MAX_RESPONSE_BYTES, InvalidResponseError, parse_response
-from ..files import Chunk, read_responses
-from ..files.columns import Overrides
-from ..files.evals import is_eval_log
-from ..files.logs import OnRun
+from ogive.formats.eval_logs import is_eval_log
+from ogive.formats.tables.chunks import Chunk, read_responses
+from ogive.formats.tables.eval_rows import OnRun
+from ogive.schema.column_names import Overrides
+from ogive.schema.events import MAX_RESPONSE_BYTES, InvalidResponseError, parse_response
+
 from .http import Client
 from .kafka import KafkaClient
 

@@ -7,7 +7,7 @@ from aiokafka.conn import collect_hosts, create_conn
 from aiokafka.errors import KafkaError, SaslAuthenticationFailed, UnsupportedSaslMechanismError
 from aiokafka.protocol.metadata import MetadataRequest
 
-from .security import KafkaSecurity
+from ogive.schema.kafka_security import KafkaSecurity
 
 
 async def check_access(hosts: str, security: KafkaSecurity, seconds: float = 10) -> None:

@@ -15,11 +15,11 @@ import msgspec
 from aiokafka import AIOKafkaConsumer, ConsumerRecord
 from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
-from ..files.messages import Converted, convert_messages
-from ..mapping import Mapping
-from ..service.messages import Letters
-from ..service.protocols import skip_counter_of
-from ..service.worker import Worker
+from ogive.formats.tables.messages import Converted, convert_messages
+from ogive.schema.mapping import Mapping
+from ogive.streams.worker.messages import Letters
+from ogive.streams.worker.skip_counter import skip_counter_of
+from ogive.streams.worker.worker import Worker
 
 _RECORDS_PER_ROUND = 10_000
 _POLL_MILLISECONDS = 1000

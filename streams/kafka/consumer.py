@@ -13,8 +13,9 @@ from faust.tables import TableManager
 from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
-from ..service.agents import App, faust_app
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.streams.worker.agents import App, faust_app
+
 from .topics import client_options
 
 Result = TypeVar("Result")

@@ -11,13 +11,14 @@ import numpy as np
 from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
-from ...state.format import StoreError
-from ..service.agents import Agents
-from ..service.messages import Fetch, Ticket
-from ..service.partition import Partition
-from ..service.worker import Worker
+from ogive.state.format import StoreError
+from ogive.streams.worker.agents import Agents
+from ogive.streams.worker.messages import Fetch, Ticket
+from ogive.streams.worker.partition import Partition
+from ogive.streams.worker.worker import Worker
+
 from .consumer import Link
-from .custody import Custody, HaltError, UnfitError, note_of
+from .store_integrity import Custody, HaltError, UnfitError, note_of
 
 log = logging.getLogger("Ogive")
 

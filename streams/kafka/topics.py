@@ -9,8 +9,9 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import KafkaError, TopicAlreadyExistsError, for_code
 
-from ..service.messages import Topic
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.streams.worker.messages import Topic
+
 from .access import check_access
 
 _MOST_REPLICAS = 3

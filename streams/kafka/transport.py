@@ -14,14 +14,15 @@ from aiokafka.errors import KafkaError
 from aiokafka.partitioner import murmur2
 from redis.exceptions import RedisClusterException, RedisError
 
-from ...state.stores.redis import RedisStore, reply_to
-from ..service.agents import Agents
-from ..service.messages import Answer, Letters, Submission, Topic
-from ..service.worker import Worker
-from ..settings import Settings
+from ogive.schema.settings import Settings
+from ogive.state.stores.redis import RedisStore, reply_to
+from ogive.streams.worker.agents import Agents
+from ogive.streams.worker.messages import Answer, Letters, Submission, Topic
+from ogive.streams.worker.worker import Worker
+
 from .consumer import Link, kafka_app, run_reading
-from .custody import Custody
 from .reader import TICKET_HEADER, Reader
+from .store_integrity import Custody
 from .topics import client_options, ensure_topics, topic_names
 
 log = logging.getLogger("Ogive")

@@ -12,8 +12,8 @@ from typer.testing import CliRunner
 
 from ogive.cli.main import app
 from ogive.streams import Response
-from tests.service.harness import Service
-from tests.streams.test_files_evals import FAILED, UNSCORED, inspect_json, lm_eval, lm_eval_line
+from tests.formats.test_eval_logs import FAILED, UNSCORED, inspect_json, lm_eval, lm_eval_line
+from tests.streams.harness import Service
 
 STEADY = [1] * 160 + [0] * 40
 

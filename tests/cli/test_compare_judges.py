@@ -4,8 +4,8 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ogive.analysis.evals.runs import Results
 from ogive.streams.evals import compare
-from ogive.streams.evals.runs import Results
 from tests.cli.test_compare import in_a_folder, report, run  # noqa: F401
 
 ITEMS = 600

@@ -11,7 +11,7 @@ from typer.testing import CliRunner
 
 from benchmarks.diagnose_worlds import long_table
 from ogive.cli.main import app
-from ogive.cli.report.diagnosis import write_diagnosis
+from ogive.reports.pages.diagnosis import write_diagnosis
 from ogive.streams.diagnose import diagnose
 
 FAULTS = {"0": "reversed_key", "1": "no_signal"}

@@ -10,8 +10,9 @@ from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
 from benchmarks.pairs import meetings, outcomes
+from ogive.analysis.leaderboard import MAX_SUBJECTS
 from ogive.cli.main import app
-from ogive.streams.leaderboard import MAX_SUBJECTS, leaderboard
+from ogive.streams.leaderboard import leaderboard
 
 NAMES, TRUTH = np.array(list("abcde")), np.linspace(1, -1, 5)
 

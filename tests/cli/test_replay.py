@@ -172,7 +172,7 @@ def test_the_report_says_how_each_judge_uses_the_scale(replay):
 
 
 def test_the_start_does_not_wait_for_libraries_that_a_replay_does_not_need():
-    modules = "ogive.cli.main, ogive.cli.report.overview, ogive.streams.replay, ogive.streams.warming"
+    modules = "ogive.cli.main, ogive.reports.pages.overview, ogive.engine.replay, ogive.engine.warm_up"
     command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
     slow = {"aiohttp", "matplotlib", "scipy.linalg", "scipy.sparse", "scipy.special", "torch"}
     assert slow & set(subprocess.check_output(command, text=True).split()) == set()

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from tests.service.harness import DIFFICULTIES, answers, collapse, spell
-from tests.service.test_coupled import graded
+from tests.streams.harness import DIFFICULTIES, answers, collapse, spell
+from tests.streams.tasks.test_joint_solve import graded
 
 SCHOOL, EVALS, GRADED, LESSONS, TRAINING = 'a "school" \\ $é/1', "evals", "graded", "lessons", "training"
 MODEL, JUDGE = 'model "x" \\ 1/2', 'judge "j" \\ & +'

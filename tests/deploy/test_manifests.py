@@ -10,9 +10,9 @@ import kubernetes_validate
 import pytest
 import yaml
 
-from ogive.streams.access import Keyring
-from ogive.streams.service.guard import Guard
-from ogive.streams.settings import load_settings
+from ogive.schema.access import Keyring
+from ogive.schema.settings import load_settings
+from ogive.streams.http.guard import Guard
 
 DEPLOY = Path(__file__).parents[2] / "deploy"
 COMPOSE = yaml.safe_load((DEPLOY / "compose.yaml").read_text())

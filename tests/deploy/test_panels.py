@@ -13,13 +13,13 @@ from pytest import approx
 
 from deploy.services import prometheus
 from deploy.stack import RULES
-from ogive.streams.service.watchlist import FEW_SUBJECTS
+from ogive.streams.tasks.watchlist import FEW_SUBJECTS
 from tests.deploy import load
 from tests.deploy.load import EVALS, GRADED, JUDGE, LESSONS, MODEL, SCHOOL, TRAINING, WATCHED
 from tests.deploy.test_grafana import DASHBOARDS
 from tests.deploy.viewer import WINDOW, Viewer, queries_of
-from tests.service.harness import PATIENCE, Service, answers, eventually, until
-from tests.service.test_coupled import ABILITIES, HARSHER, gauge, post, settle
+from tests.streams.harness import PATIENCE, Service, answers, eventually, until
+from tests.streams.tasks.test_joint_solve import ABILITIES, HARSHER, gauge, post, settle
 
 SENT = load.responses()
 FAILED, REPEATED, REJECTED, UNKEYED = 30, 20, 10, 40

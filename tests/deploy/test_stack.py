@@ -12,7 +12,7 @@ import urllib3
 from deploy.processes import running
 from ogive.streams import Client, KafkaClient, Response
 from tests.deploy.test_rules import ALERTS
-from tests.service.harness import until
+from tests.streams.harness import until
 
 SECRET = "a-token-for-this-test"
 

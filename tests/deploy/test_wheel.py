@@ -4,12 +4,10 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
-FOLDERS = ("cli", "models", "state", "streams")
+from tests.source import FOLDERS, ROOT
 
 
 @pytest.fixture(scope="module")

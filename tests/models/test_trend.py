@@ -5,11 +5,11 @@ import pytest
 from scipy.stats import multivariate_normal
 
 from ogive.models.dynamics.forecast import Future
-from ogive.models.dynamics.outlook import fit_outlook
 from ogive.models.dynamics.prior import DAY, ORDER, STEP, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History
 from ogive.models.dynamics.trend import Law, experience_of, follow, stops_of
+from ogive.models.dynamics.trend_posterior import fit_outlook
 
 
 @pytest.mark.parametrize("persistence", [0.3, 2.0, 1e5])

@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import njit
 
+from ogive.engine.scale_processor import Instrument
 from ogive.models.coupled.cells import Cell
 from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
 from ogive.models.coupled.verdicts import JointPoint
@@ -17,18 +18,17 @@ from ogive.models.dynamics.prior import DAY
 from ogive.models.dynamics.trajectory import Point
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
 from ogive.models.items import Item
-from ogive.state.banking import as_bank, load_bank
-from ogive.state.census import Census, mean_ability
-from ogive.state.fitted import Fitted
+from ogive.schema.settings import Settings
 from ogive.state.format import FORMAT_VERSION, key_of
-from ogive.state.head import Head
-from ogive.state.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
-from ogive.state.scale import Scale
-from ogive.state.shelf import PAGE_ROWS, drop_older_half
-from ogive.state.subjects import Subjects, subject_field
+from ogive.state.ragged_table import PAGE_ROWS, drop_older_half
+from ogive.state.scale.banking import as_bank, load_bank
+from ogive.state.scale.fitted import Fitted
+from ogive.state.scale.population import Census, mean_ability
+from ogive.state.scale.scale import Scale
+from ogive.state.subject.head import Head
+from ogive.state.subject.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
+from ogive.state.subject.subjects import Subjects, subject_field
 from ogive.streams import Response
-from ogive.streams.settings import Settings
-from ogive.streams.step.instrument import Instrument
 from tests.sittings import bank_of, random_log
 
 

@@ -1,0 +1,1 @@
+"""Methods that take a whole table of responses."""

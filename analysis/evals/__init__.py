@@ -1,0 +1,1 @@
+"""The release gate, and a full score from a few items."""

@@ -1,0 +1,1 @@
+"""Whether practice caused a gain, and when to measure next."""

@@ -1,0 +1,1 @@
+"""Adaptive tests on simulated subjects or on a log, and synthetic subjects."""

@@ -1,0 +1,1 @@
+"""Fits every trajectory model to a table of responses, and ranks them."""

@@ -1,0 +1,184 @@
+"""Prepares a whole table of responses for the jobs that fit all of it at once."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+
+from ogive.formats.tables.whole_files import read_table
+from ogive.formats.text.source import StrPath
+from ogive.models.bank import MAX_SKILLS, Bank
+
+if TYPE_CHECKING:
+    from ogive.models.compiled import Array  # the release gate does not wait for Numba
+
+Source = pl.DataFrame | StrPath | Iterable[StrPath]
+
+_SITTING = ("subject", "version", "step")  # each combination has an ability of its own
+_DEFAULTS = {"min_score": 0.0, "max_score": 1.0, "scale": "default"}
+POINTS = pl.col("max_score") - pl.col("min_score")
+SHARE = (pl.col("score") - pl.col("min_score")) / POINTS
+_UNUSABLE = {
+    "a repeated `id`": pl.col("id").is_not_null() & ~pl.col("id").is_first_distinct(),
+    "an `error`": pl.col("error").is_not_null(),
+}
+
+
+def table_of(source: Source) -> pl.DataFrame:
+    return completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
+
+
+def with_defaults(table: pl.DataFrame) -> pl.DataFrame:
+    return table.with_columns(
+        pl.col(name).fill_null(value) if name in table else pl.lit(value).alias(name)
+        for name, value in _DEFAULTS.items()
+    )
+
+
+def completed(table: pl.DataFrame) -> pl.DataFrame:
+    """Gives a caller's table the form that `read_table` returns."""
+    for name in ("subject", "item", "score"):
+        if name not in table:
+            raise ValueError(f"the table has no `{name}` column")
+    table = with_defaults(table).cast(
+        {"subject": pl.String, "item": pl.String, "scale": pl.String, "score": pl.Float64}
+    )
+    if "skill" in table and table["skill"].dtype != pl.List:
+        table = table.with_columns(pl.col("skill").cast(pl.String).str.split(";"))
+    sound = SHARE.is_between(0, 1).fill_null(False) & (POINTS > 0)
+    if "error" in table:
+        sound |= pl.col("error").is_not_null()
+    for row in table.select(pl.arg_where(~sound | pl.col("subject").is_null())).to_series():
+        raise ValueError(
+            f"row {row} of the table needs a subject, and a score from `min_score` to `max_score`"
+        )
+    return table
+
+
+def on_one_scale(table: pl.DataFrame, scale: str | None) -> pl.DataFrame:
+    scales = sorted(table["scale"].unique())
+    if scale is None and len(scales) > 1:
+        raise ValueError(
+            f"the responses are on {len(scales):,} scales ({some_of(scales)}): choose one with --scale"
+        )
+    if scale is not None and scale not in scales:
+        raise ValueError(f"no response is on the scale {scale!r}; there are: {some_of(scales)}")
+    return table.filter(pl.col("scale") == scale) if len(scales) > 1 else table
+
+
+def turned(table: pl.DataFrame) -> pl.DataFrame:
+    """For a scale on which lower is better."""
+    return table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
+
+
+def as_clock(column: pl.Series) -> pl.Series:
+    """Steps or times as numbers, with dates in Unix seconds and null where there is none."""
+    if column.dtype in (pl.Datetime, pl.Date):
+        return column.dt.epoch("us") / 1e6
+    if not column.dtype.is_numeric() and column.count():
+        wanted = "Unix seconds or datetimes" if column.name == "time" else "numbers"
+        raise ValueError(f"`{column.name}` must hold {wanted}, not {column.dtype}; `read_table` reads text")
+    return column.cast(pl.Float64).fill_nan(None)
+
+
+def some_of(names: Sequence[str], most: int = 10) -> str:
+    shown = ", ".join(map(repr, names[:most]))
+    return f"{shown} and {len(names) - most:,} more" if len(names) > most else shown
+
+
+def without_faults(table: pl.DataFrame, faults: Mapping[str, pl.Expr], notes: list[str]) -> pl.DataFrame:
+    """Leaves out repeats, errors and the rows with these `faults`, and notes how many for each reason."""
+    for reason, fault in {**_UNUSABLE, **faults}.items():
+        applies = all(name in table for name in fault.meta.root_names())
+        if applies and (count := table.select(fault.sum()).item()):
+            table = table.filter(~fault)
+            notes.append(f"rows left out for {reason}: {count:,}")
+    return table
+
+
+def usable(table: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
+    table = without_faults(table, {"no `item`": pl.col("item").is_null()}, notes)
+    if table.is_empty():
+        raise ValueError("; ".join(["no response has both an item and a score", *notes]))
+    if "opponent" in table:
+        for item in table.filter(pl.col("opponent").n_unique().over("item") > 1)["item"]:
+            raise ValueError(
+                f"the item {item!r} was scored against several opponents, so its scores are not comparable;"
+                " keep the rows of one `opponent`"
+            )
+    return table
+
+
+def numbered(table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
+    """Replaces subjects and items by numbers, in order of appearance. Also returns who and what they are."""
+    sittings, subject = numbered_by_appearance(table.select(name for name in _SITTING if name in table))
+    items, item = numbered_by_appearance(table.select("item"))
+    return table.with_columns(subject=subject, item=item), sittings, items["item"].to_list()
+
+
+def numbered_by_appearance(keys: pl.DataFrame) -> tuple[pl.DataFrame, pl.Series]:
+    """The distinct rows, and each row's place among them. A later row never changes an earlier number."""
+    distinct = keys.unique(maintain_order=True)
+    numbers = distinct.with_row_index("number").cast({"number": pl.Int32})
+    found = keys.join(numbers, keys.columns, how="left", nulls_equal=True, maintain_order="left")
+    return distinct, found["number"]
+
+
+def numbered_by_name(*columns: pl.Series) -> tuple[pl.Series, list["Array"]]:
+    """The distinct texts of all columns, sorted, and each column as places among them; -1 for null.
+
+    >>> names, (places,) = numbered_by_name(pl.Series(["b", None, "a", "b"]))
+    >>> names.to_list(), places.tolist()
+    (['a', 'b'], [1, -1, 0, 1])
+    """
+    kind = pl.Categorical(pl.Categories.random())
+    coded = [column.cast(kind) for column in columns]
+    names = kind.categories.to_series().drop_nulls()
+    places = np.append(np.argsort(names.arg_sort().to_numpy()), -1).astype(np.int32)
+    return names.sort(), [places.take(each.to_physical().fill_null(len(names)).to_numpy()) for each in coded]
+
+
+def groups_of_subjects(table: pl.DataFrame) -> pl.Series | None:
+    """Each subject's `group` or null, in order of appearance. None if it varies within a subject."""
+    group = (pl.col("group") if "group" in table else pl.lit(None)).cast(pl.String).drop_nulls()
+    own = table.group_by("subject", maintain_order=True).agg(group=group.first(), count=group.n_unique())
+    return None if (own["count"] > 1).any() else own["group"]
+
+
+def aligned(bank: Bank, names: list[str]) -> Bank:
+    """The bank's entry for each name, and an empty one where it has none."""
+    place = {name: at for at, name in enumerate(bank.items)}
+    rows = [place.get(name, len(bank)) for name in names]
+    skills, score_types = [*bank.skills, ()], [*bank.score_types, None]
+
+    def taken(values: "Array") -> "Array":
+        return np.concatenate([values, np.full((1, *values.shape[1:]), np.nan)])[rows]
+
+    return Bank(
+        names,
+        a=taken(bank.a),
+        b=taken(np.where(bank.is_calibrated, bank.b, np.nan)),  # a predicted item anchors nothing
+        guess=taken(bank.guess),
+        slip=taken(bank.slip),
+        thresholds=taken(bank.thresholds),
+        skills=[skills[row] for row in rows],
+        score_types=[score_types[row] for row in rows],
+    )
+
+
+def skills_of_items(table: pl.DataFrame, names: list[str], known: list[Bank]) -> list[tuple[str, ...]]:
+    """Each item's skills: the most frequent ones, if its rows name too many."""
+    skills = [next((bank.skills[at] for bank in known if bank.skills[at]), ()) for at in range(len(names))]
+    if "skill" in table:
+        pairs = (
+            table.select("item", "skill")
+            .explode("skill")
+            .drop_nulls()
+            .group_by("item", "skill", maintain_order=True)
+            .len()
+        )
+        ranked = pairs.sort("len", descending=True, maintain_order=True).group_by("item").agg("skill")
+        for item, own in ranked.iter_rows():
+            skills[item] = tuple(own[:MAX_SKILLS])
+    return skills

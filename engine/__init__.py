@@ -1,0 +1,1 @@
+"""The measurement that the service, `Engine` and `replay` share."""

@@ -1,0 +1,1 @@
+"""Finds changes in subjects, judges, tutors and items, and keeps their alerts."""

@@ -1,0 +1,228 @@
+"""Reviews a watch that has sounded: who changed, by how much, and whether it is news."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ogive.engine.step.response_update import EVAL_SECONDS, TYPICAL_INFORMATION
+from ogive.models.adaptive.rat import reopen_window
+from ogive.models.dynamics import detector
+from ogive.models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, UP, change_in
+from ogive.models.dynamics.mix import points_between, seldom_repeats
+from ogive.models.dynamics.sites import place_of_break
+from ogive.models.likelihood import Z95, logistic
+from ogive.schema.outputs import Alert
+from ogive.state.format import key_of
+from ogive.state.subject.head import ERRORS, WHOLE
+from ogive.state.subject.packing import ITEMS, SITES, SKILLS, WATCHES
+
+from .alerts import AlertBook
+from .findings import (
+    ITEMS_NAMED,
+    TRAFFIC_MAY_HAVE_CHANGED,
+    Case,
+    Change,
+    Confirmation,
+    Finding,
+    Recovery,
+    interval,
+)
+
+# An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
+_OPENNESS = 0.3
+# A second alarm is the same change, unless the level held between them for this long, and for thrice as long
+# as the second took to show.
+_SAME_CHANGE_RESPONSES = 30
+_DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older than these is a drift
+_STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once it has held for so many
+
+
+def party_of(case: Case, key: int) -> dict[str, Any]:
+    return case.party("errors" if key == ERRORS else "stream", case.scale.skills.names_by_key.get(key))
+
+
+def baseline_of(case: Case, key: int) -> Any:
+    if key in (WHOLE, ERRORS):
+        return case.head["baseline" if key == WHOLE else "error_baseline"]
+    return case.subjects.row(case.slot, SKILLS, key)["baseline"]
+
+
+def review_change(case: Case, row: int) -> list[Finding]:
+    watches = case.subjects.edit(case.slot, WATCHES)
+    direction = (
+        DOWN if watches["odds"][row, : len(detector.SIZES)].sum() * 2 > watches["odds"][row].sum() else UP
+    )
+    watch = _likeliest(watches, row, direction)
+    key, episode = int(watch["key"]), watch["episode"]
+    found, baseline = change_in(watch["odds"], watch["ages"], direction), baseline_of(case, key)
+    before = baseline.copy()
+    age = min(found.age, int(case.head["sequence"]))
+    onset = int(case.head["sequence"]) - round(age) + 1
+    drifts = key != ERRORS and abs(found.size) < _DRIFT_SIZE and age > _DRIFT_RESPONSES
+    is_open, depth = episode["state"] != CALM, float(episode["before"]["mean"] - before["mean"])
+    is_small = abs(found.size) < 1.5 * _DRIFT_SIZE
+    drifts_on = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
+    slides_on = is_open and key != ERRORS and _may_be_a_first_run(case)
+    follows = onset < episode["sequence"] + max(_SAME_CHANGE_RESPONSES, 3 * age)
+    goes_on = found.size * episode["change"] > 0 and (drifts_on or slides_on or follows)
+
+    is_rebound = is_open and direction == UP
+    # The likeliest end of a rebound is the old level, and an overshoot would be the next false alarm.
+    is_capped = is_rebound and math.isnan(episode["score_before"])
+    shift_baseline(case, key, min(found.size, max(depth, 0.0)) if is_capped else found.size, found.sd)
+    if key != ERRORS and _is_the_mix(case, found.size):
+        return []
+    _move_filter(case, key, found)
+    if is_rebound:
+        return []  # the regression is resolved once the baseline is surely back
+    if not is_open and key != ERRORS and _is_the_order(case, onset - episode["sequence"], drifts):
+        episode["sequence"] = case.head["sequence"]
+        return []
+
+    watch["first_run"] = case.head["run"]["number"]
+    episode["sequence"], episode["drifts"] = case.head["sequence"], drifts_on if goes_on else drifts
+    if not is_open and not goes_on:
+        episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
+    elif is_open and math.isnan(episode["score_before"]):
+        episode["state"] = REGRESSED  # it has deepened, so it may yet deserve a page
+    if goes_on or (key == ERRORS and direction == UP):
+        return []
+
+    change = _change(case, key, float(before["mean"]), _one_sided(found), age, math.log(found.odds))
+    if direction == DOWN:
+        episode["state"] = SETTLED if change.pages else REGRESSED
+    return [replace(change, kind="drift") if drifts else change]
+
+
+def _change(
+    case: Case, key: int, before: float, logits: tuple[float, float, float], age: float, log_odds: float
+) -> Change:
+    size, is_errors = logits[0], key == ERRORS
+    points, remark = _in_points(case, key, before, size)
+    return case.change(
+        party_of(case, key),
+        case.moment(int(case.head["sequence"]) - round(age) + 1, case.time_ago(age)),
+        kind="regression" if size < 0 else "improvement",
+        logits=logits,
+        points=points,
+        pages=case.pages(points, log_odds) and (is_errors or not _may_be_a_first_run(case)),
+        items=[] if is_errors else _surprising_items(case, age, size),
+        remark=remark,
+    )
+
+
+def review_recovery(case: Case, watch: Any) -> list[Finding]:
+    episode = watch["episode"]
+    episode["state"], episode["sequence"], episode["change"] = CALM, case.head["sequence"], -episode["change"]
+    episode["drifts"], watch["odds"] = True, 0  # so the rest of the way back is no news either
+    return [Recovery(**party_of(case, int(watch["key"])))]
+
+
+def review_confirmation(case: Case, watch: Any) -> list[Finding]:
+    """An open regression now stands out among all the subjects of its scale."""
+    key, episode = int(watch["key"]), watch["episode"]
+    episode["state"] = SETTLED
+    (old, old_variance), (new, new_variance) = episode["before"].item(), baseline_of(case, key).item()
+    logits = interval(new - old, math.sqrt(old_variance + new_variance))
+    change = _change(case, key, old, logits, 1, math.inf)
+    return [Confirmation(**party_of(case, key), change=change)] if change.pages else []
+
+
+def shift_baseline(case: Case, key: int, size: float, sd: float) -> None:
+    """Takes the new level as the baseline. The watches that saw the same responses start again."""
+    baseline = baseline_of(case, key)
+    baseline["mean"] += size
+    baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
+    watches = case.subjects.edit(case.slot, WATCHES)
+    keys = watches["key"]
+    watches["odds"][
+        (keys != ERRORS) if key == WHOLE else (keys == key) | ((keys == WHOLE) & (key != ERRORS))
+    ] = 0
+
+
+def _one_sided(found: detector.Change) -> tuple[float, float, float]:
+    """The direction is no longer in doubt, so the interval is a log-normal's."""
+    factor = math.exp(Z95 * math.sqrt(math.log1p((found.sd / found.size) ** 2)))
+    low, high = sorted((found.size / factor, found.size * factor))
+    return found.size, low, high
+
+
+def _likeliest(watches: Any, row: int, direction: int) -> Any:
+    """A change in one skill also shows in the whole, and the other way round. The higher odds decide."""
+    if watches["key"][row] == ERRORS:
+        return watches[row]
+    odds = watches["odds"].reshape(len(watches), 2, -1)[:, direction].sum(axis=1, dtype=np.float64)
+    is_skill = ~np.isin(watches["key"], (WHOLE, ERRORS))
+    prior = np.where(is_skill, 1 / max(is_skill.sum(), 1) ** 0.5, watches["key"] == WHOLE)
+    return watches[np.argmax(odds * prior)]
+
+
+def take_acceptance(book: AlertBook, alert: Alert, case: Case | None) -> Alert:
+    """The baseline took the new level with the alert, so only the wait for a recovery ends."""
+    if alert.status != "firing":
+        return alert
+    accepted = book.accept(alert.id)
+    if case and alert.basis in ("stream", "rerun", "errors") and not book.has_open_regression_like(accepted):
+        key = ERRORS if alert.basis == "errors" else key_of(alert.skill) if alert.skill else WHOLE
+        episode = case.subjects.row(case.slot, WATCHES, key)["episode"]
+        episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
+    return accepted
+
+
+def _may_be_a_first_run(case: Case) -> bool:
+    """Hours of named items that nobody knows could be a benchmark in order of topic."""
+    is_brief = not case.head["time"] - case.time_ago(case.head["sequence"]) > EVAL_SECONDS
+    has_items = len(case.subjects.rows(case.slot, ITEMS)) > 0
+    return is_brief and has_items and case.items_are_unknown and seldom_repeats(case.repeats)
+
+
+def _is_the_order(case: Case, steady_responses: int, drifts: bool) -> bool:
+    """A sorted run slides, or steps from topic to topic. Traffic holds its level until something happens."""
+    is_unsteady = drifts or steady_responses < _STEADY_RESPONSES
+    return is_unsteady and not case.head["version"] and _may_be_a_first_run(case)
+
+
+def _is_the_mix(case: Case, size: float) -> bool:
+    """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
+    mix = case.head["mix"]
+    doubt = min(float(mix["doubt"]), 0.9)
+    hidden = doubt / (1 - doubt) * float(mix["easiness"] - mix["usual_easiness"])
+    return hidden / size > 0.3
+
+
+def _move_filter(case: Case, key: int, found: detector.Change) -> None:
+    """Moves the filter by the part of the change that it has not yet followed, and breaks the trajectory."""
+    if key == ERRORS:
+        return
+    head = case.head
+    term = head["terms"]["level"] if key == WHOLE else case.subjects.row(case.slot, SKILLS, key)["offset"]
+    responses = found.age if key == WHOLE else found.age / len(case.subjects.rows(case.slot, SKILLS))
+    term["mean"] += found.size / (1 + 2 * responses * TYPICAL_INFORMATION * term["variance"])
+    term["variance"] += found.sd**2
+    if key == WHOLE:
+        if case.settings.rat == "posterior":
+            reopen_window(head["window"], float(term["mean"]), float(term["variance"]))
+        sites = case.subjects.edit(case.slot, SITES)
+        place = place_of_break(sites, found.age)
+        (sites[place] if place < len(sites) else head)["jump"] += found.size**2
+
+
+def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float, str]:
+    if key == ERRORS:
+        old, new = logistic(-before), logistic(-before - size)
+        return 100 * (old - new), f"Its share of errors rose from about {old:.2%} to {new:.2%} or more."
+    mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
+    return points_between(mix, level, size), TRAFFIC_MAY_HAVE_CHANGED if case.items_are_unknown else ""
+
+
+def _surprising_items(case: Case, age: float, size: float) -> list[str]:
+    """The items since the onset on which the subject departed most from what was expected."""
+    own = case.subjects.rows(case.slot, ITEMS)
+    recent = np.flatnonzero(
+        (int(case.head["sequence"]) - own["last_sequence"].astype(np.int64)) % 2**32 < age
+    )
+    departures = own["offset"]["mean"][recent] * np.sign(size)
+    ranked = np.argsort(-departures, kind="stable")[:ITEMS_NAMED]
+    return case.item_names(own["key"][recent[ranked[departures[ranked] > 0]]])

@@ -1,0 +1,235 @@
+"""Reviews a run that has ended against the earlier runs of the same items."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ogive.engine.step.detectors import RECOVERED_SHARE, SKILLS_SHARE
+from ogive.engine.step.response_update import EVAL_SECONDS
+from ogive.engine.step.run_counts import FEWEST_PAIRS, POOL_TURNS, start_run
+from ogive.models.compiled import Array
+from ogive.models.dynamics.detector import CALM, REGRESSED, SETTLED
+from ogive.models.dynamics.mix import logits_between, repeats_itself
+from ogive.models.dynamics.reruns import Earlier, PairedChange, paired_change
+from ogive.state.subject.head import ERRORS, WHOLE
+from ogive.state.subject.packing import ITEMS, RESULTS, VERSIONS, WATCHES
+
+from .changes import party_of, shift_baseline
+from .findings import ITEMS_NAMED, Case, Change, Finding, Recovery, interval
+
+_RUNS_COMPARED = 8
+_SKILLS_NAMED = 5
+_FEWEST_UNMARKED_PAIRS = 30  # with no version or step, fewer could be a learner on a good day
+# Shares of the false-alarm rate for a subject's first comparisons, of which the earliest have the least to
+# go on. Later ones follow the tenfold rule.
+_FIRST_SHARES = (0.5, 0.2, 0.13, 0.1)
+
+
+class _Pairs(NamedTuple):
+    rows: Array  # the run's results
+    earlier: Earlier
+
+    def of_skill(self, key: int) -> "_Pairs":
+        own = self.rows["skill"] == key if key != WHOLE else np.ones(len(self.rows), bool)
+        return _Pairs(self.rows[own], self.earlier.of_items(own))
+
+    @property
+    def change(self) -> PairedChange:
+        return paired_change(self.earlier, self.rows["score"].astype(np.float64))
+
+
+def review_run(case: Case) -> list[Finding]:
+    """Tests the subject's open run, and starts the next."""
+    run, canary = case.head["run"], _canary(case)
+    is_compared = canary is not None and (canary["state"] != CALM or run["turns"] >= POOL_TURNS)
+    pairs = _pairs(case) if run["pairs"] >= FEWEST_PAIRS and not is_compared else None
+    fewest = FEWEST_PAIRS if _is_release(case) else _FEWEST_UNMARKED_PAIRS
+    findings = _weigh(case, pairs) if pairs and len(pairs.rows) >= fewest else []
+    if canary is not None and any(isinstance(finding, Change) for finding in findings):
+        canary["state"] = SETTLED
+    start_run(case.head)
+    return findings
+
+
+def _canary(case: Case) -> Any:
+    """The newest of the versions that answered side by side in this run. Only one test may alert on it."""
+    versions = case.subjects.edit(case.slot, VERSIONS)
+    present = np.flatnonzero(versions["last_sequence"] >= case.head["run"]["start"])
+    return versions[present[versions["stint_start"][present].argmax()]] if len(present) > 1 else None
+
+
+def _is_release(case: Case) -> bool:
+    return bool(case.head["version"]) or not math.isnan(case.head["step"])
+
+
+def _was_watched(case: Case) -> bool:
+    """Whether the run was traffic from a pool of prompts, which the watches followed as it came."""
+    head, versions = case.head, case.subjects.rows(case.slot, VERSIONS)
+    watches = case.subjects.rows(case.slot, WATCHES)
+    if not head["run"]["returns"] or repeats_itself(case.repeats) or not math.isnan(head["step"]):
+        return False
+    sounded = (watches["episode"]["sequence"][watches["key"] != ERRORS] >= head["run"]["start"]).any()
+    age = head["run"]["start_time"] - versions["first_time"][versions["key"] == head["version"]]
+    return bool(sounded or (age > EVAL_SECONDS).all())
+
+
+def _pairs(case: Case) -> _Pairs | None:
+    results, number = case.subjects.rows(case.slot, RESULTS), int(case.head["run"]["number"])
+    results = results[-(_RUNS_COMPARED + 2) * max(case.head["run"][["longest", "items"]].item()) :]
+    results = results[results["samples"] > 0]
+    in_run = results["run"] == number
+    if not in_run.any():
+        return None
+    # Of versions that ran side by side, the newest is tested against the others.
+    versions = case.subjects.rows(case.slot, VERSIONS)
+    present = versions[np.isin(versions["key"], results["version"][in_run])]
+    is_new = in_run & (
+        results["version"] == (present["key"][present["stint_start"].argmax()] if len(present) else 0)
+    )
+    new, old = results[is_new], results[~is_new]
+
+    watches = case.subjects.rows(case.slot, WATCHES)
+    first_runs = dict(zip(watches["key"].tolist(), watches["first_run"].tolist(), strict=True))
+    skills, skill_of = np.unique(old["skill"], return_inverse=True)
+    from_run = np.array(
+        [max(first_runs.get(key, 0), first_runs.get(WHOLE, 0)) for key in skills.tolist()], np.int64
+    )
+    old = old[old["run"] >= from_run[skill_of]]
+    items, scores = old["item"], old["score"].astype(np.float64)
+    if not case.head["run"]["tests"] and not _is_release(case):
+        # Nothing marked the first pass as a model's, so only its first scores were kept.
+        own = case.subjects.rows(case.slot, ITEMS)
+        own = own[own["responses"] > 1]
+        items, scores = (
+            np.concatenate([items, own["key"]]),
+            np.concatenate([scores, own["first_share"] / 255]),
+        )
+
+    keys, item_of = np.unique(items, return_inverse=True)
+    runs = np.bincount(item_of, minlength=len(keys))
+    mean = np.bincount(item_of, scores, len(keys)) / runs
+    earlier = Earlier(mean, runs, np.bincount(item_of, (scores - mean[item_of]) ** 2, len(keys)))
+    _, in_old, in_new = np.intersect1d(keys, new["item"], return_indices=True)
+    return _Pairs(new[in_new], earlier.of_items(in_old))
+
+
+def _budget(case: Case) -> float:
+    run = case.head["run"]
+    run["tests"] += 1
+    test = int(run["tests"])
+    share = _FIRST_SHARES[test - 1] if test <= len(_FIRST_SHARES) else math.log10((test + 1) / test)
+    return share * case.settings.false_alarm_rate
+
+
+def _weigh(case: Case, pairs: _Pairs) -> list[Finding]:
+    keys, counts = np.unique(pairs.rows["skill"], return_counts=True)
+    skills = keys[(counts >= FEWEST_PAIRS) & (keys != 0) & (counts < len(pairs.rows))].tolist()
+    changes = {key: pairs.of_skill(key).change for key in (WHOLE, *skills)}
+    retracted = [] if case.head["run"]["tests"] or _is_release(case) else _retractions(case)
+    recoveries = _recoveries(case, pairs, changes)
+    findings = retracted + recoveries
+    if _was_watched(case):
+        return findings
+
+    budget = _budget(case)
+    levels = {key: budget * SKILLS_SHARE / len(skills) for key in skills}
+    levels[WHOLE] = budget * (1 - SKILLS_SHARE * bool(skills))
+    moved = sorted(
+        (key for key in skills if changes[key].p_value < levels[key]), key=lambda key: changes[key].p_value
+    )
+    if recoveries:  # a return to the old level is no improvement, but a fall elsewhere is still news
+        moved = [key for key in moved if changes[key].change < 0]
+    is_news = changes[WHOLE].p_value < levels[WHOLE] and not (recoveries and changes[WHOLE].change > 0)
+    if is_news and _is_general(pairs, changes, moved):
+        return [*findings, _change(case, pairs, WHOLE, levels[WHOLE], _where_most(case, changes, moved))]
+    for key in moved[_SKILLS_NAMED:]:
+        _start_level(case, key)
+    return [
+        *findings,
+        *(_change(case, pairs.of_skill(key), key, levels[key], "") for key in moved[:_SKILLS_NAMED]),
+    ]
+
+
+def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int]) -> bool:
+    """Whether a change is the whole subject's: no skill went the other way, and the rest went along."""
+    whole = changes[WHOLE].change
+    if any(changes[key].change * whole < 0 for key in moved):
+        return False
+    others = ~np.isin(pairs.rows["skill"], moved)
+    if not moved or others.sum() < len(others) / 4 or len(moved) > _SKILLS_NAMED:
+        return True
+    rest = _Pairs(pairs.rows[others], pairs.earlier.of_items(others)).change
+    return rest.change * whole > 0 and rest.p_value < 0.05
+
+
+def _where_most(case: Case, changes: dict[int, PairedChange], moved: list[int]) -> str:
+    names, points = case.scale.skills.names_by_key, -100 if case.settings.lower_is_better else 100
+    parts = [
+        f"{names.get(key, 'another skill')} ({points * changes[key].change:+.1f} points)"
+        for key in moved[:_SKILLS_NAMED]
+    ]
+    return f" It is also significant within {', '.join(parts)}." if parts else ""
+
+
+def _start_level(case: Case, key: int) -> Any:
+    watch = case.subjects.row(case.slot, WATCHES, key)
+    watch["first_run"] = case.head["run"]["number"]
+    return watch["episode"]
+
+
+def _party(case: Case, pairs: _Pairs, key: int) -> dict[str, Any]:
+    return case.party("rerun", case.scale.skills.names_by_key.get(key), int(pairs.rows["version"][0]))
+
+
+def _retractions(case: Case) -> list[Finding]:
+    """What passed for traffic has come round again, so it was an eval run, whose order means nothing."""
+    watches = case.subjects.edit(case.slot, WATCHES)
+    is_wrong = (watches["episode"]["state"] != CALM) & (watches["key"] != ERRORS) & case.items_are_unknown
+    watches["episode"]["state"][is_wrong] = CALM
+    return [Recovery(**party_of(case, key)) for key in watches["key"][is_wrong].tolist()]
+
+
+def _recoveries(case: Case, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
+    findings: list[Finding] = []
+    for key, episode in case.subjects.rows(case.slot, WATCHES)[["key", "episode"]].copy():
+        if episode["state"] != CALM and (found := changes.get(int(key))):
+            depth = episode["score_before"] - (found.before + found.change)
+            if depth < (1 - RECOVERED_SHARE) * abs(episode["change"]) and found.z > 1.64:
+                _start_level(case, int(key))["state"] = CALM
+                findings.append(Recovery(**_party(case, pairs, int(key))))
+    return findings
+
+
+def _change(case: Case, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
+    found, head = pairs.change, case.head
+    size, low, high = (
+        logits_between(head["mix"], found.before, found.before + move, found.items)
+        for move in interval(found.change, found.se)
+    )
+    # On the scale of the watches' odds, which sound at one over the false-alarm rate.
+    log_odds = math.log(level / case.settings.false_alarm_rate) - math.log(max(found.p_value, 1e-300))
+    pages, episode = case.pages(100 * found.change, log_odds), _start_level(case, key)
+    if found.change < 0:
+        if episode["state"] == CALM or math.isnan(episode["score_before"]):
+            episode["score_before"], episode["change"] = found.before, found.change
+        episode["state"] = SETTLED if pages else REGRESSED
+    shift_baseline(case, WHOLE, 0.0, abs(size))
+
+    moves = (pairs.rows["score"] - pairs.earlier.mean) * np.sign(found.change)
+    most = np.lexsort((-pairs.earlier.runs, -moves))[: min(ITEMS_NAMED, int((moves > 0).sum()))]
+    old, new = (
+        1 - score if case.settings.lower_is_better else score
+        for score in (found.before, found.before + found.change)
+    )
+    scores = f"On {found.items:,} rerun items the mean score went from {old:.1%} to {new:.1%}."
+    return case.change(
+        _party(case, pairs, key),
+        case.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),
+        kind="regression" if found.change < 0 else "improvement",
+        logits=(size, low, high),
+        points=100 * found.change,
+        pages=pages,
+        items=case.item_names(pairs.rows["item"][most]),
+        remark=scores + remark,
+    )

@@ -1,0 +1,1 @@
+"""Stored estimates as users read them: summaries, trajectories, forecasts and leaderboards."""

@@ -1,0 +1,112 @@
+"""Judges, tutors and the leaderboard as users read them."""
+
+import math
+from typing import Any
+
+from ogive.engine.monitor.joint_alerts import who_is
+from ogive.models.compiled import Array
+from ogive.models.coupled.lessons import pace_of
+from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
+from ogive.models.dynamics.prior import AXES
+from ogive.models.dynamics.trajectory import Point, Posterior
+from ogive.models.likelihood import Z95
+from ogive.schema.outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
+from ogive.state.format import key_of
+from ogive.state.scale.joint_model import JudgeName, Panel
+
+_DOUBLING = math.log(2)  # the filter counts length by its natural logarithm
+_UNMEASURED_VARIANCE = 0.235  # of a bias that is still about as its prior has it
+
+
+def _estimate(mean: float, variance: float) -> Estimate:
+    margin = Z95 * math.sqrt(variance)
+    return Estimate(*(round(float(value), 4) for value in (mean, mean - margin, mean + margin)))
+
+
+def _now(party: Party, sign: int = 1) -> Estimate:
+    last = party.trajectory[-1]
+    return _estimate(sign * last["mean"], last["sd"] ** 2)
+
+
+def _points(trajectory: Array, sign: int = 1) -> list[TrajectoryPoint]:
+    return [
+        TrajectoryPoint(at, round(sign * mean, 4), round(sd, 4)) for at, mean, sd, *_ in trajectory.tolist()
+    ]
+
+
+def _terms(panel: Panel, party: Party) -> Any:
+    roster = panel.rosters[party.role]
+    return roster.terms[roster.rows[roster.names_by_key[party.key]]]
+
+
+def judges_in(panel: Panel) -> list[JudgeSummary]:
+    """One for each version of a judge, with its work on pairs apart."""
+    summaries = [
+        _judge_summary(panel, party, name)
+        for party in panel.parties
+        if party.role == JUDGE and (name := who_is(panel, party).judge)
+    ]
+    return sorted(summaries, key=lambda summary: summary.name)
+
+
+def _judge_summary(panel: Panel, party: Party, name: JudgeName) -> JudgeSummary:
+    terms, sign = _terms(panel, party), -1 if name.on_pairs else 1
+    return JudgeSummary(
+        name=name.judge,
+        version=name.version or None,
+        responses=int(party.trajectory["responses"].sum()),
+        severity=None if name.on_pairs else _now(party),
+        position_bias=_now(party, sign) if name.on_pairs else None,
+        scale_use=_estimate(*terms["slope"].item()),
+        reliability=None if math.isnan(party.agreement) else round(min(max(party.agreement, 0), 1), 3),
+        length_bias=_bias(terms["length_bias"], unit=_DOUBLING),
+        self_preference=_bias(terms["self_preference"]),
+        axis=AXES[panel.axis],
+        trajectory=_points(party.trajectory, sign),
+    )
+
+
+def _bias(belief: Any, unit: float = 1.0) -> Estimate | None:
+    mean, variance = belief.item()
+    return _estimate(unit * mean, unit**2 * variance) if variance < _UNMEASURED_VARIANCE else None
+
+
+def tutors_in(panel: Panel) -> list[TutorSummary]:
+    summaries = [
+        TutorSummary(
+            name=who_is(panel, party).name,
+            responses=int(party.trajectory["responses"].sum()),
+            help=_now(party),
+            pace=_estimate(*pace_of(_terms(panel, party), party)),
+            axis=AXES[panel.axis],
+            trajectory=_points(party.trajectory),
+        )
+        for party in panel.parties
+        if party.role == TUTOR
+    ]
+    return sorted(summaries, key=lambda summary: summary.name)
+
+
+def leaderboard_of(panel: Panel) -> list[Ranked]:
+    """Ranks hold within a `group`. Different groups never met, and cannot be compared."""
+    rows = [
+        Ranked(
+            who_is(panel, party).name,
+            party.group,
+            *party.ranks,
+            _now(party),
+            int(party.trajectory["responses"].sum()),
+        )
+        for party in panel.parties
+        if party.role == SUBJECT
+    ]
+    return sorted(rows, key=lambda row: (row.group, row.rank))
+
+
+def joint_posterior(panel: Panel, subject: str) -> Posterior | None:
+    """A contender's trajectory. Any other subject has only its own."""
+    wanted = SUBJECT, key_of(subject)
+    for party in panel.parties:
+        if (party.role, party.key) == wanted:
+            return Posterior(party.trajectory[["position", "mean", "sd"]].astype(Point.dtype), 0.0)
+    return None

@@ -1,0 +1,140 @@
+"""Runs the engine over files. It goes by the count of responses alone, so it can be repeated exactly."""
+
+from collections import Counter, defaultdict
+from typing import IO
+
+import msgspec
+import numpy as np
+import polars as pl
+
+from ogive.formats.tables.screening import Screened
+from ogive.formats.text.writing import write_csv
+from ogive.models.compiled import Array
+from ogive.models.scoring import PredictionScore
+from ogive.schema.events import Rejection
+from ogive.schema.response_columns import Sheet, by_scale
+from ogive.schema.settings import MAX_SCALES, Settings
+from ogive.state.scale.joint_model import NOBODY
+
+from .engine import LONGEST_STEP, Engine
+from .scale_processor import Step
+
+_FEWEST_MEASURED = 32_768  # at a time, since writing predictions has a cost for each call
+# A step costs as much as dozens of responses. So the stretch of the file that is divided among the scales
+# grows by one step for every so many scales.
+_SCALES_PER_STEP, _MOST_STEPS = 16, 64
+_REJECTIONS_KEPT = 20
+
+
+class Replay:
+    """Writes predictions and rejections as it goes, and keeps what the other outputs need."""
+
+    def __init__(
+        self, settings: Settings, predictions: IO[bytes] | None, rejections: IO[bytes] | None
+    ) -> None:
+        self.engine = Engine(settings=settings, selects=False)
+        self.errors = self.duplicates = 0
+        self.scored_by_scale: Counter[str] = Counter()
+        self.rejected: Counter[str] = Counter()
+        self.first_rejections: list[Rejection] = []
+        self._partly_credited: set[str] = set()
+        self._scores: defaultdict[str, PredictionScore] = defaultdict(PredictionScore)
+        self._predictions, self._rejections = predictions, rejections
+        self._waiting: list[Sheet] = []
+
+    @property
+    def scored(self) -> int:
+        return self.scored_by_scale.total()
+
+    @property
+    def subjects(self) -> int:
+        """With those that were only ever an opponent."""
+        slots = self.engine.subjects.slots
+        return len(self.engine.subjects.fields) + sum(
+            name not in slots[scale]
+            for scale, instrument in self.engine.instruments.items()
+            for name in instrument.scale.panel.contenders.names[NOBODY + 1 :]
+        )
+
+    @property
+    def scores(self) -> dict[str, PredictionScore]:
+        """How well answers were predicted, for the scales where each is right or wrong."""
+        return {
+            name: score for name, score in self._scores.items() if score and name not in self._partly_credited
+        }
+
+    def add(self, rows: Screened) -> None:
+        if self._rejections:
+            self._rejections.write(msgspec.json.Encoder().encode_lines(rows.rejections))
+        self.rejected.update(rejection.cause for rejection in rows.rejections)
+        self.first_rejections += rows.rejections[: _REJECTIONS_KEPT - len(self.first_rejections)]
+        self._waiting.append(rows.responses)
+        if sum(map(len, self._waiting)) >= _FEWEST_MEASURED + self._steps_at_once * LONGEST_STEP:
+            self._measure_waiting(is_last=False)
+
+    def finish(self) -> None:
+        self._measure_waiting(is_last=True)
+        self.engine.finish()
+
+    @property
+    def _steps_at_once(self) -> int:
+        return min(max(len(self.engine.instruments) - 1, 0) // _SCALES_PER_STEP + 1, _MOST_STEPS)
+
+    def _measure_waiting(self, *, is_last: bool) -> None:
+        sheet = Sheet.joined(self._waiting)
+        predicted, done = np.empty((3, len(sheet))), 0
+        while len(sheet) - done >= (1 if is_last else self._steps_at_once * LONGEST_STEP):
+            end = done + self._stretch(sheet[done : done + self._steps_at_once * LONGEST_STEP])
+            self._measure(sheet[done:end], predicted[:, done:end])
+            done = end
+        self._waiting = [sheet[done:]]
+        if self._predictions and done:
+            table = _predictions(sheet[:done], *predicted[:, :done])
+            write_csv(table, self._predictions, header=self._predictions.tell() == 0, decimals=6)
+
+    def _stretch(self, upcoming: Sheet) -> int:
+        """How many responses to divide among the scales. Those of a single scale make one step."""
+        scales = upcoming[:LONGEST_STEP].values("scale")
+        if scales.count(scales[0]) < len(scales):
+            return len(upcoming)
+        return self.engine.batch_size(upcoming[:LONGEST_STEP], scales[0])
+
+    def _measure(self, responses: Sheet, predicted: Array) -> None:
+        """Fills in `predicted`: the expected points, theta and se."""
+        for scale, rows, own in by_scale(responses):
+            if scale not in self.engine.instruments and len(self.engine.instruments) >= MAX_SCALES:
+                raise ValueError(f"scale {scale!r} would exceed the limit of {MAX_SCALES:,} scales")
+            found = [self._tally(step) for step in self.engine.steps(scale, own, np.nan)]
+            predicted[:, rows if len(own) < len(responses) else slice(None)] = np.hstack(found)
+
+    def _tally(self, step: Step) -> Array:
+        outcomes, out_of = step.results.outcomes, step.observations["out_of"]
+        is_scored, repeats = ~np.isnan(outcomes["expected"]), np.count_nonzero(outcomes["is_repeat"])
+        points = step.observations["points"][is_scored]
+        self.scored_by_scale[step.name] += len(points)
+        self.duplicates += int(repeats)
+        self.errors += len(outcomes) - len(points) - int(repeats)
+        if ((points > 0) & (points < out_of[is_scored])).any():
+            self._partly_credited.add(step.name)
+        self._scores[step.name].add(outcomes["expected"][is_scored], points > 0)
+        expected = outcomes["expected"] * out_of
+        if self.engine.instruments[step.name].settings.lower_is_better:
+            expected = out_of - expected
+        return np.array([expected, outcomes["theta"], outcomes["se"]])
+
+
+def _predictions(sheet: Sheet, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
+    def names(field: str) -> pl.Series:
+        column = sheet.column(field)
+        distinct = pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))
+        return distinct.gather(column.codes)
+
+    return pl.select(
+        subject=names("subject"),
+        item=names("item"),
+        score=sheet.scores,
+        expected=expected + sheet.column("min_score"),
+        theta=theta,
+        se=se,
+        scale=names("scale"),
+    )

@@ -1,0 +1,235 @@
+"""A scale under its settings, ready to measure."""
+
+import math
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import repeat
+from statistics import NormalDist
+
+import numpy as np
+
+from ogive.models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
+from ogive.models.bank import MAX_SKILLS
+from ogive.models.compiled import Array, with_fixed_types
+from ogive.models.dynamics.item_change import Reading
+from ogive.models.dynamics.prior import DAY, TIME
+from ogive.models.likelihood import SCORE_TYPES
+from ogive.schema.events import Response
+from ogive.schema.outputs import Decision, SkillEstimate
+from ogive.schema.settings import ScaleSettings, Settings
+from ogive.state.scale.scale import Baseline, Scale, ScaleEvidence
+from ogive.state.subject.packing import WATCHES
+from ogive.state.subject.subjects import Subjects
+
+from .monitor.changes import review_change, review_confirmation, review_recovery
+from .monitor.contamination import credible, review_contamination, review_decontamination
+from .monitor.findings import Case, Finding
+from .monitor.reruns import review_run
+from .monitor.versions import review_arrival, review_canary, review_canary_end
+from .step import detectors
+from .step.batch_loop import DONE, REVIEW, run
+from .step.batching import batch_of
+from .step.facet_batch import ALONE, Gathering, has_company
+from .step.facet_selection import advise
+from .step.facets import Company
+from .step.item_index import Stock
+from .step.records import Batch, Outcome
+from .step.workspace import Desk, Results, Setting
+
+_run_kernel = with_fixed_types(run)
+
+
+@dataclass(slots=True)
+class Step:
+    """What a batch of one scale's responses came to. Rows follow the responses."""
+
+    name: str
+    scale: Scale
+    responses: Sequence[Response]
+    observations: Array
+    results: Results
+    readings: Array
+    findings: list[Finding]
+    evidence: ScaleEvidence | None
+
+    def decisions(self) -> list[Decision]:
+        outcomes, names = self.results.outcomes, self.scale.items.names_by_key
+        next_items = list(map(names.get, outcomes["next_item"].tolist()))
+        reasons = outcomes["reason"].tolist()
+        for row in outcomes["chosen_before"].nonzero()[0].tolist():
+            if earlier := names.get(int(outcomes["chosen_before"][row])):
+                next_items[row], reasons[row] = earlier, GO_ON
+        decisions = list(
+            map(
+                Decision,
+                repeat(self.name),
+                [response.subject for response in self.responses],
+                outcomes["sequence"].tolist(),
+                [response.id for response in self.responses],
+                outcomes["theta"].tolist(),
+                outcomes["se"].tolist(),
+                self.results.estimates.tolist(),
+                self._skills(),
+                next_items,
+                map(bool, reasons),
+                map(REASONS.__getitem__, reasons),
+                repeat(self.scale.bank_version),
+            )
+        )
+        if self.scale.panel.is_used:
+            advise(decisions, self.responses, outcomes["aided_streak"], self.scale.panel)
+        return decisions
+
+    def _skills(self) -> list[dict[str, SkillEstimate]]:
+        numbers, sets = self.results.outcomes["skill_set"].tolist(), self.scale.skill_sets
+        if not any(numbers):
+            return [{} for _ in numbers]
+        found = self.results.skills
+        firsts = map(SkillEstimate, found[:, 0, 0].tolist(), found[:, 0, 1].tolist())
+        return [
+            {names[0]: first}
+            if len(names := sets[number]) == 1
+            else {name: SkillEstimate(*found[row, k].tolist()) for k, name in enumerate(names)}
+            for row, (number, first) in enumerate(zip(numbers, firsts, strict=True))
+        ]
+
+
+class Instrument:
+    def __init__(self, name: str, scale: Scale, settings: Settings, *, selects: bool = True) -> None:
+        self.name, self.scale, self.settings = name, scale, settings.of_scale(name)
+        self._desk = Desk.zeros(1)
+        self._desk["rules"] = _rules(self.settings)
+        self._desk["id_retention"], self._desk["selects"] = settings.id_retention_days * DAY, selects
+        self._place = self._desk[["row", "candidate", "readings"]]
+        self._stock = Stock(scale, self._desk["rules"][0], self.settings.skill_shares, is_needed=selects)
+
+    def step(
+        self,
+        subjects: Subjects,
+        responses: Sequence[Response],
+        arrivals: Array,
+        *,
+        with_evidence: bool = False,
+    ) -> Step:
+        """Measures responses in order, changing their subjects' records and the scale's shared terms."""
+        batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
+        if self.settings.lower_is_better:
+            batch.observations["points"] = batch.observations["out_of"] - batch.observations["points"]
+        panel, gathering = self.scale.panel, None
+        if panel.is_used or has_company(responses):
+            gathering = Gathering(panel, responses, batch)
+            self._desk["agreement"], self._desk["panel_is_timed"] = panel.agreement, panel.axis == TIME
+        baseline = self._baseline(batch) if with_evidence else None
+        step = self._run(
+            subjects, responses, batch, gathering.company if gathering else ALONE, is_query=False
+        )
+        from_company = gathering.finish() if gathering else None
+        if baseline:
+            step.evidence = baseline.evidence()
+            step.evidence.panel = from_company
+            step.evidence.readings = step.readings.tobytes()
+            step.evidence.false_alarm_rate = self.settings.false_alarm_rate
+        return step
+
+    def current_decision(
+        self, subjects: Subjects, subject: str, session: str | None, candidates: Sequence[str] | None
+    ) -> Decision:
+        """What to ask the subject now. After a long gap, or in another session, that starts a new test."""
+        offered = None if candidates is None else tuple(candidates)
+        query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
+        batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
+        return self._run(subjects, query, batch, ALONE, is_query=True).decisions()[0]
+
+    def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
+        """For a run that no further response will end."""
+        case = self.case(subjects, slot)
+        return credible(case, review_run(case))
+
+    def case(self, subjects: Subjects, slot: int) -> Case:
+        return Case(subjects, slot, self.scale, self.settings, time.time())
+
+    def _run(
+        self,
+        subjects: Subjects,
+        responses: Sequence[Response],
+        batch: Batch,
+        company: Company,
+        *,
+        is_query: bool,
+    ) -> Step:
+        count, scale, now = len(responses), self.scale, time.time()
+        setting = Setting(
+            self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count), company
+        )
+        estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
+        results, findings = (
+            Results(Outcome.zeros(count), estimates, skills, np.empty(count, Reading.dtype)),
+            [],
+        )
+        self._place[0] = (0, 0, 0)
+        while (stop := _run_kernel(batch, subjects.records, setting, results, now, is_query)) != DONE:
+            if stop == REVIEW:
+                case = self.case(subjects, int(self._desk["slot"][0]))
+                findings += credible(case, self._review(case, responses, batch))
+            else:
+                subjects.enlarge(stop)
+        readings = results.readings[: self._place.item(0)[-1]]
+        return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
+
+    def _review(self, case: Case, responses: Sequence[Response], batch: Batch) -> list[Finding]:
+        desk = self._desk[0]
+        reason, row = desk["call"][["reason", "row"]].item()
+        match reason:
+            case detectors.RUN_ENDED:
+                return review_run(case)
+            case detectors.VERSION_ARRIVED:
+                response = responses[desk["row"]]
+                return review_arrival(case, response, float(response.time or batch.arrivals[desk["row"]]))
+            case detectors.CANARY_DIFFERS:
+                return review_canary(case, row)
+            case detectors.CANARY_ENDED:
+                return review_canary_end(case, row)
+            case detectors.CONTAMINATED:
+                return review_contamination(case)
+            case detectors.DECONTAMINATED:
+                return review_decontamination(case)
+            case detectors.CHANGED:
+                return review_change(case, row)
+        watch = case.subjects.edit(case.slot, WATCHES)[row]
+        return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(case, watch)
+
+    def _baseline(self, batch: Batch) -> Baseline:
+        answered = set(batch.observations["item"].tolist())
+        items = np.array([*answered.union(batch.candidates.tolist())], np.int64)
+        skill_sets = {
+            *batch.observations["skill_set"].tolist(),
+            *self.scale.fixed["skill_set"][items].tolist(),
+        }
+        return Baseline(self.scale, items, self.scale.skills_in(skill_sets))
+
+
+def _rules(settings: ScaleSettings) -> Array:
+    rules = Rules.zeros(1)
+    has_cut, share = settings.cut is not None, settings.new_item_share
+    for name, value in {
+        "estimates": settings.estimates,
+        "diversity": settings.diversity,
+        "exact_rat": settings.rat == "paper",
+        "score_type": SCORE_TYPES[settings.score_type],
+        "session_gap": settings.session_gap_minutes * 60,
+        "false_alarm_rate": settings.false_alarm_rate,
+        "selector": SELECTORS[settings.selector],
+        "target_success": settings.target_success,
+        "exposure_cap": settings.exposure_cap,
+        "stages": settings.strata,
+        "new_item_period": min(math.ceil(1 / share), 10**9) if share else 0,
+        "min_items": settings.min_items,
+        "max_items": settings.max_items,
+        "max_se": settings.max_se,
+        "reliability": settings.reliability,
+        "cut": settings.cut,
+        "cut_margin": NormalDist().inv_cdf(settings.cut_confidence) if has_cut else 0,
+    }.items():
+        rules[name] = value or 0
+    return rules

@@ -1,0 +1,90 @@
+"""Turns a subject's record into a decision."""
+
+import math
+
+from ogive.models.adaptive.catalog import Shared
+from ogive.models.adaptive.rat import solve
+from ogive.models.adaptive.rules import EXHAUSTED, GO_ON, Rules, stop_reason
+from ogive.models.adaptive.selection import Search, Taker, select
+from ogive.models.compiled import Array, subkernel, wide
+from ogive.models.dynamics.mix import blur
+from ogive.models.filter import local_loading, skill_ability
+from ogive.models.hash_index import find
+from ogive.models.likelihood import Gaussian
+from ogive.state.ragged_table import keyed
+from ogive.state.scale.population import Census, count_subject
+from ogive.state.subject.head import Head
+from ogive.state.subject.subjects import Records
+
+from .records import ANY_ITEM, Observation, Outcome
+from .time_update import level_of
+from .workspace import Desk, Setting
+
+
+@subkernel
+def _rounded(value: float, scale: float) -> float:
+    """Digits past these mean nothing, and would take up half of a decision's bytes."""
+    return math.floor(value * scale + 0.5) / scale
+
+
+@subkernel
+def estimate(head: Head, practice: float, rules: Rules, outcome: Outcome, estimates: Array) -> None:
+    variance = solve(head.window, rules.diversity, estimates, level_of(head).variance)
+    total = 0.0
+    for number in range(len(estimates)):
+        estimates[number] = _rounded(estimates[number] + practice, 1e5)
+        total += estimates[number]
+    outcome.theta = _rounded(total / len(estimates), 1e7)
+    outcome.se = _rounded(math.sqrt(variance + blur(head.repeats, variance)), 1e5)
+
+
+@subkernel
+def estimate_skills(
+    observation: Observation, level: Gaussian, skill_set: int, records: Records, shared: Shared, found: Array
+) -> None:
+    skills, own_skills = shared.skill_sets[skill_set], keyed(records.skills, int(observation.slot))
+    local, age = local_loading(shared.items[observation.item]), records.heads[observation.slot].age
+    for k in range(skills.size):
+        own, ability = find(own_skills, shared.skill_keys[skills.rows[k]]), level
+        if own >= 0:
+            skill = shared.skill_terms[skills.rows[k]]
+            ability = skill_ability(level, shared.scale_terms[0], skill, own_skills.rows[own], age, local)
+        found[k, 0], found[k, 1] = _rounded(ability.mean, 1e5), _rounded(math.sqrt(ability.variance), 1e5)
+
+
+@subkernel
+def choose(
+    observation: Observation,
+    candidates: Array,
+    is_new_test: bool,
+    outcome: Outcome,
+    records: Records,
+    setting: Setting,
+) -> None:
+    desk: Desk = setting.desk[0]
+    slot = int(observation.slot)
+    head: Head = records.heads[slot]
+    length, session = (0, head.sessions + 1) if is_new_test else (head.session_length, head.sessions)
+    outcome.reason = stop_reason(desk.rules, int(length), outcome.theta, outcome.se)
+    if outcome.reason != GO_ON:
+        return
+    items, skills = keyed(records.items, slot), keyed(records.skills, slot)
+    taker = Taker(
+        head.key, outcome.theta, head.sequence, int(session), int(length), items, skills, records.closed[slot]
+    )
+    tests = wide(setting.census[0].tests)
+    search = Search(
+        desk.rules, setting.fitted[0].noise, tests, setting.shared, setting.catalog, desk.shortlist
+    )
+    outcome.next_item = select(taker, search, candidates, observation.candidate_count != ANY_ITEM)
+    if outcome.next_item == 0:
+        outcome.reason = EXHAUSTED
+
+
+@subkernel
+def keep_standing(head: Head, outcome: Outcome, bank_version: int, census: Census) -> None:
+    standing = head.standing
+    if head.sequence > 1:
+        count_subject(census, standing.theta, -1)
+    standing.theta, standing.next_item, standing.bank_version = outcome.theta, outcome.next_item, bank_version
+    count_subject(census, standing.theta, 1)

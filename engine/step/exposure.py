@@ -1,0 +1,59 @@
+"""Sorts a subject's items into exposed and fresh, and says when the gap between them needs a review."""
+
+import math
+
+from ogive.models.compiled import subkernel
+from ogive.models.dynamics.contamination import (
+    CLEAN,
+    EXPOSED,
+    FLAGGED,
+    FRESH,
+    UNCLEAR,
+    log_odds_of_contamination,
+    start_contrast,
+    take_trial,
+)
+from ogive.models.filter import ItemTerms, OwnItem
+from ogive.models.likelihood import Trial
+from ogive.state.subject.head import Head
+
+from .detectors import CONTAMINATED, DECONTAMINATED, Lookout, ask_for
+from .time_update import level_of
+
+_EXPOSED_SHARE, _FEWEST_EXPOSURES = 0.1, 5.0  # of the scale's subjects, and in responses
+_KNOWN_VARIANCE = 0.5
+_HARMLESS_ADVANTAGE = 0.3
+_RELEASE_VARIANCE = 0.5
+
+
+@subkernel
+def kind_of(head: Head, own: OwnItem, item: ItemTerms, is_kept: bool, subjects: float) -> int:
+    """To a model that is run again, exposed means seen in an earlier run. To others, seen by many."""
+    if own.key == 0:
+        return UNCLEAR
+    is_known = item.easiness.variance < _KNOWN_VARIANCE
+    if own.responses > 0:
+        return EXPOSED if is_kept and head.run.longest > 0 else UNCLEAR
+    if is_kept and head.run.longest > 0:
+        return FRESH if is_known else UNCLEAR
+    many = max(_EXPOSED_SHARE * subjects, _FEWEST_EXPOSURES)
+    return UNCLEAR if not is_known else EXPOSED if item.responses >= many else FRESH
+
+
+@subkernel
+def start_release(head: Head) -> None:
+    start_contrast(head.contrast, level_of(head))
+    if head.contrast.state != CLEAN:
+        head.terms.advantage.variance += _RELEASE_VARIANCE
+
+
+@subkernel
+def watch_exposure(lookout: Lookout, kind: int, on_level: Trial, wander: float) -> None:
+    contrast, advantage = lookout.head.contrast, lookout.head.terms.advantage
+    take_trial(contrast, kind, on_level, wander)
+    if contrast.state == CLEAN and kind != UNCLEAR:
+        odds = log_odds_of_contamination(contrast)
+        if odds > 0.0 and odds > math.log(lookout.call.subjects / lookout.false_alarm_rate):
+            ask_for(lookout.call, CONTAMINATED, 0)
+    elif contrast.state == FLAGGED and advantage.mean + math.sqrt(advantage.variance) < _HARMLESS_ADVANTAGE:
+        ask_for(lookout.call, DECONTAMINATED, 0)

@@ -1,0 +1,206 @@
+"""Finds each response's judge, tutor or opponent, and afterwards the evidence that the batch left of them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain, compress, repeat
+from typing import Any
+
+import numpy as np
+
+from ogive.models.compiled import Array
+from ogive.models.coupled.cells import CROWD, Cell
+from ogive.models.dynamics.prior import ORDER, STEP, TIME
+from ogive.models.items import ONE_OFF
+from ogive.schema.events import Response
+from ogive.schema.response_columns import Sheet, has_any, values_of
+from ogive.state.format import key_of
+from ogive.state.scale.joint_model import (
+    MAX_CONTENDERS,
+    MAX_GRADED_CONTENDERS,
+    MAX_JUDGES,
+    MAX_TUTORS,
+    NOBODY,
+    OTHERS,
+    JudgeName,
+    Panel,
+    PanelEvidence,
+    Sample,
+    Streak,
+)
+from ogive.state.scale.parameter_table import Roster
+
+from .facets import Company, Context
+from .records import Batch
+
+_SAMPLES_PER_BATCH = 8
+
+Values = Callable[[str], list[Any]]  # of one field, for each response
+
+
+ALONE = Company(Context.zeros(0), Cell.zeros(0), *(roster.terms for roster in Panel().rosters.values()))
+
+
+def has_company(responses: Sequence[Response]) -> bool:
+    if type(responses) is Sheet:
+        return any(has_any(responses, field) for field in ("judge", "opponent", "tutor"))
+    return any(r.judge or r.opponent or r.tutor for r in responses)
+
+
+def _judge_names(values: Values, is_pair: list[bool]) -> list[str | None]:
+    parts = list(zip(values("judge"), values("judge_version"), is_pair, strict=True))
+    names = {each: each[0] and str(JudgeName(each[0], each[1] or "", each[2])) for each in set(parts)}
+    return list(map(names.__getitem__, parts))
+
+
+def _admit(roster: Roster, names: Iterable[str | None], limit: int) -> None:
+    new = [name for name in dict.fromkeys(names) if name and name not in roster.rows]
+    if new and len(roster) <= limit:
+        roster.extend(new[: limit + 1 - len(roster)])
+
+
+def _admitted(
+    roster: Roster, names: list[str | None], limit: int, stand_in: Callable[[str], str]
+) -> list[str | None]:
+    """The names, with a stand-in for each that finds no room."""
+    _admit(roster, names, limit)
+    if len(roster) > limit:
+        names = [name if not name or name in roster.rows else stand_in(name) for name in names]
+        _admit(roster, names, limit + 2)
+    return names
+
+
+def _other_judges(name: str) -> str:
+    return str(JudgeName(OTHERS, "", JudgeName.parse(name).on_pairs))
+
+
+def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
+    """In a file sorted by item, a subject's knack for the item at hand must not pass for a change."""
+    repeats = items == np.append(streak.item, items[:-1])
+    in_streak = (repeats | np.append(repeats[1:], True)) & (items != ONE_OFF)
+    streak.item = items[-1] if len(items) else streak.item
+    if not in_streak.any():
+        return
+    weights = (readings["weight"] * (readings["link"] == 0)).tolist()
+    subjects, opponents, clumping = (
+        readings["subject"].tolist(),
+        readings["opponent"].tolist(),
+        readings["clumping"],
+    )
+    for row in np.flatnonzero(in_streak).tolist():
+        if not repeats[row]:
+            streak.weights.clear()
+        for key in (sides := [key for key in (subjects[row], opponents[row]) if key > CROWD]):
+            clumping[row] += weights[row] * streak.weights[key] / len(sides)
+            streak.weights[key] += weights[row]
+
+
+def _log_length(length: float | None, opponent: str | None, opponent_length: float | None) -> float:
+    if length is None or (opponent and opponent_length is None):
+        return math.nan
+    return math.log1p(length) - (math.log1p(opponent_length or 0) if opponent else 0)
+
+
+def _output_key(judge: str | None, output: str | None, *rest: Any) -> int:
+    """`rest` is the item, opponent, version and step, by which an output with no name is known."""
+    if judge and output:
+        return key_of(repr((output, rest[1])))
+    return key_of(repr(rest)) if judge and rest[0] else 0
+
+
+def _contexts(panel: Panel, responses: Sequence[Response]) -> Array:
+    """Parties that are new get their rows on the way."""
+    values, contexts = partial(values_of, responses), Context.zeros(len(responses))
+    subjects, opponents, tutors = values("subject"), values("opponent"), values("tutor")
+
+    def fill(field: str, cells: Iterable[Any]) -> None:
+        contexts[field] = np.fromiter(cells, Context.dtype[field], len(contexts))
+
+    def find(field: str, roster: Roster, names: list[str | None]) -> None:
+        if len(roster) > NOBODY + 1:
+            fill(field, map(roster.rows.get, names, repeat(NOBODY)))
+
+    if any(opponents):
+        fill("is_pair", map(bool, opponents))
+        pairs = compress(zip(subjects, opponents, strict=True), opponents)
+        _admit(panel.contenders, chain.from_iterable(pairs), MAX_CONTENDERS)
+        find("opponent", panel.contenders, opponents)
+    if any(tutors):
+        fill("is_aided", map(bool, tutors))
+        find("tutor", panel.tutors, _admitted(panel.tutors, tutors, MAX_TUTORS, lambda _: OTHERS))
+    if has_any(responses, "judge"):
+        judges = _judge_names(values, contexts["is_pair"].tolist())
+        find("judge", panel.judges, _admitted(panel.judges, judges, MAX_JUDGES, _other_judges))
+        known_by = map(values, ("output", "item", "opponent", "version", "step"))
+        fill("output", map(_output_key, judges, *known_by))
+    if panel.is_joint:
+        _admit(panel.contenders, subjects, MAX_GRADED_CONTENDERS)
+        find("subject", panel.contenders, subjects)
+    if has_any(responses, "judge_family"):
+        families = zip(values("judge_family"), values("family"), strict=True)
+        fill("is_kin", (bool(judges) and judges == own for judges, own in families))
+    if has_any(responses, "output"):
+        fill("names_output", map(bool, values("output")))
+    contexts["log_length"] = math.nan
+    if (lengths := values("length")).count(None) < len(lengths):
+        fill("log_length", map(_log_length, lengths, opponents, values("opponent_length")))
+    contexts["judge_key"] = panel.judges.keys[contexts["judge"]]
+    contexts["tutor_key"] = panel.tutors.keys[contexts["tutor"]]
+    return contexts
+
+
+def _positions(panel: Panel, batch: Batch) -> Array:
+    """Where the responses lie on the panel's one axis, which the first of them decides."""
+    observations = batch.observations
+    times = np.where(np.isnan(observations["time"]), batch.arrivals, observations["time"])
+    if panel.responses == 0:
+        panel.axis = (
+            TIME if np.isfinite(times[0]) else STEP if np.isfinite(observations["step"][0]) else ORDER
+        )
+    if panel.axis == ORDER:
+        return np.arange(len(times)) + (panel.responses + 1.0)
+    given = times if panel.axis == TIME else observations["step"]
+    return np.nan_to_num(given, nan=max(panel.latest, np.nanmax(given, initial=0.0)))
+
+
+class Gathering:
+    """One batch's company, and afterwards the evidence that it left."""
+
+    def __init__(self, panel: Panel, responses: Sequence[Response], batch: Batch) -> None:
+        self._panel, self._responses = panel, responses
+        self._items = batch.observations["item"].copy()
+        contexts = _contexts(panel, responses)
+        contexts["position"] = _positions(panel, batch)
+        batch.observations["is_joint"] = panel.is_joint
+        for field in ("item", "skill_set"):  # both sides of a pair had the same item, so it cancels
+            batch.observations[field][contexts["is_pair"]] = ONE_OFF
+        self.company = Company(
+            contexts, Cell.zeros(len(contexts)), *(roster.terms for roster in panel.rosters.values())
+        )
+        fields = ("subject", "opponent"), ("judge",), ("tutor",)
+        counts = (np.bincount(np.concatenate([contexts[field] for field in own])) for own in fields)
+        rows = [NOBODY + 1 + np.flatnonzero(own[NOBODY + 1 :]) for own in counts]
+        self._before = [(r, own, r.numbers[own]) for r, own in zip(panel.rosters.values(), rows, strict=True)]
+
+    def finish(self) -> PanelEvidence:
+        """Adds the batch's readings to the panel."""
+        panel, (contexts, readings, *_) = self._panel, self.company
+        for field, roster in (
+            ("subject", panel.contenders),
+            ("opponent", panel.contenders),
+            ("tutor", panel.tutors),
+        ):
+            readings[field] |= roster.keys[contexts[field]]
+        _note_clumping(panel.streak, self._items, readings)
+        graded = np.flatnonzero(
+            (readings["weight"] > 0) & (contexts["output"] != 0) & (readings["link"] == 0)
+        )
+        samples = [
+            Sample(float(contexts["position"][row]), r.subject, r.output or r.item or "")
+            for row in graded[:: len(graded) // _SAMPLES_PER_BATCH + 1].tolist()
+            if contexts["subject"][row] != NOBODY and (r := self._responses[row])
+        ]
+        readings = readings.compress(readings["weight"] > 0)
+        panel.add(readings, samples)
+        gains = [roster.evidence_since(rows, before) for roster, rows, before in self._before]
+        return PanelEvidence(panel.axis, gains, readings.tobytes(), samples)

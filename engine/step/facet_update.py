@@ -1,0 +1,283 @@
+"""A response's judge, tutor or opponent in the filter, and the reading that it leaves for the joint solve."""
+
+import math
+from typing import NamedTuple
+
+from ogive.models.compiled import Array, subkernel, wide
+from ogive.models.coupled.cells import COHORT_MASK, CROWD, Cell
+from ogive.models.coupled.terms import (
+    LESSONS,
+    JudgeTerms,
+    Lens,
+    Others,
+    TutorTerms,
+    average_in,
+    carry_of,
+    learn_slope,
+    novelty_of,
+    precision_of,
+    sum_judge,
+    sum_others,
+)
+from ogive.models.dynamics.prior import DAY
+from ogive.models.filter import Terms, local_loading
+from ogive.models.hash_index import find
+from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ogive.state.ragged_table import Shelf, append, keyed, touch, touch_from
+from ogive.state.scale.joint_model import NOBODY
+from ogive.state.subject.head import Head, Output
+from ogive.state.subject.subjects import Records
+
+from .facets import Company, Context
+from .filter_update import Measurement, update_terms
+from .records import Observation
+from .workspace import Desk, Setting
+
+_MOST_CARRY = 0.95
+
+
+class Meeting(NamedTuple):
+    context: Context
+    others: Others
+    output: Output  # with no grades so far, unless this one is linked
+    is_regrade: bool  # more than a day after the first grade
+    agreement: float
+
+
+@subkernel
+def take_shared_level(head: Head, company: Company, row: int) -> bool:
+    """A contender's level is the shared one, which the joint solve and its opponents also move."""
+    if len(company.contexts) == 0 or company.contexts[row].subject == NOBODY:
+        return False
+    contender = company.contenders[company.contexts[row].subject]
+    if contender.responses > 0 or head.sequence == 0:
+        head.terms.level.mean, head.terms.level.variance = contender.level.mean, contender.level.variance
+    return True
+
+
+@subkernel
+def _is_stale(output: Output, context: Context, is_timed: bool) -> bool:
+    return is_timed and abs(context.position - output.position) > DAY
+
+
+@subkernel
+def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spare: Output) -> Output:
+    """An output with no id is known by its item, but not across days, nor to its first judge."""
+    spare.grades = 0
+    if context.output == 0:
+        return spare
+    row = find(keyed(outputs, slot), context.output)
+    if row < 0:
+        row = append(outputs, slot, context.output)
+    touch(outputs, slot, row)
+    output: Output = keyed(outputs, slot).rows[row]
+    if not context.names_output and (
+        output.judge == context.judge_key or _is_stale(output, context, is_timed)
+    ):
+        output.grades = 0
+    return output
+
+
+@subkernel
+def _revise_sites(head: Head, sites: Shelf, slot: int, taught: float, moved: float) -> None:
+    """Spreads `taught` over the responses so far, as practice, and moves the level beneath them all."""
+    answered = 0.0
+    for site in keyed(sites, slot).rows[: sites.spans[slot].size]:
+        practice = taught * (answered + site.responses / 2) / head.sequence
+        site.practice, site.lift = site.practice + practice, site.lift + site.precision * practice
+        site.shift += site.precision * moved
+        answered += site.responses
+    touch_from(sites, slot, 0)
+
+
+@subkernel
+def _take_lesson(head: Head, context: Context, tutor: TutorTerms, sites: Shelf, slot: int) -> None:
+    """Adds what a lesson teaches, and mends what earlier ones left under the pace and help believed then."""
+    if context.tutor != NOBODY:
+        if head.cohort != context.tutor_key & COHORT_MASK:
+            head.cohort, head.pace_leverage, head.lessons = context.tutor_key & COHORT_MASK, 0.0, 0.0
+            head.correction = tutor.correction.mean
+        lesson, faster = tutor.pace.mean / LESSONS, tutor.pace.mean - head.pace
+        from_answers = max(1.0 - head.terms.level.variance, 0.0)  # the rest of the level is the prior's
+        mended = head.pace_leverage * faster + from_answers * (tutor.correction.mean - head.correction)
+        _revise_sites(head, sites, slot, head.lessons * faster, mended - head.lessons * faster)
+        head.terms.level.mean += lesson + mended
+        head.window.centre += lesson + mended
+        head.taught += lesson + head.lessons * faster
+        head.correction, head.lessons = tutor.correction.mean, head.lessons + 1.0 / LESSONS
+        head.pace, head.pace_leverage = tutor.pace.mean, head.pace_leverage + 1.0 / LESSONS
+        average_in(tutor.usual_leverage, wide(head.pace_leverage))
+    head.aided_streak = min(head.aided_streak + 1, 0xFF) if context.is_aided else 0
+
+
+@subkernel
+def _unusual_length(context: Context, judge: JudgeTerms) -> float:
+    if context.judge == NOBODY or context.log_length != context.log_length:
+        return 0.0
+    average_in(judge.usual_log_length, 0.0 if context.is_pair else context.log_length)
+    return context.log_length - judge.usual_log_length.mean
+
+
+@subkernel
+def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
+    """A further grade of one output adds only what its error does not share with the earlier grades'."""
+    others, novelty = meeting.others, novelty_of(meeting.agreement, int(meeting.output.grades))
+    precision = precision_of(others.judge) if others.judged and is_share else 1.0
+    offset = sum_others(others, Tilt(0.0, 0.0, 0.0))
+    # An opponent past the limit of contenders is a stranger each time.
+    offset = Gaussian(offset.mean, offset.variance + (meeting.context.is_pair and not others.opposed))
+    return Lens(others.judge.slope.mean if others.judged else 1.0, offset, precision * novelty)
+
+
+@subkernel
+def _link(reading: Cell, meeting: Meeting, value: float, information: float, error: float) -> float:
+    """Takes out of a reading what it shares with earlier grades of its output. Returns the value left.
+
+    One earlier grade stands for them all, so that the solve knows whose severity and taste came with it.
+    """
+    output, context, agreement = meeting.output, meeting.context, meeting.agreement
+    earlier, left = int(output.grades), value
+    reading.start = reading.link_start = context.position
+    reading.weight, reading.carry = information, 0.0
+    if earlier == 0:
+        output.judge, output.position = context.judge_key, context.position
+    else:
+        shared = carry_of(agreement, earlier)
+        reading.carry = min(shared * math.sqrt(output.information / information), _MOST_CARRY)
+        reading.link, reading.agreement = output.link, error * output.error
+        reading.link_start = output.position if context.names_output else context.position
+        reading.weight = information / (1.0 - shared * agreement)
+        left = value - reading.carry * output.value
+    if earlier == 0 or not meeting.is_regrade:
+        output.link, output.information, output.value, output.error = (
+            context.judge_key,
+            information,
+            value,
+            error,
+        )
+    output.grades = min(earlier + 1, 0xFF)
+    return left
+
+
+@subkernel
+def _leave_reading(
+    reading: Cell, meeting: Meeting, measured: Measurement, share: float, doubt: float
+) -> None:
+    """One Newton step from where the filter stood gives the value that `models.coupled.cells` describes.
+
+    One of the crowd has no level in the joint solve, so its reading is taken net of the filter's.
+    """
+    others, context, level = meeting.others, meeting.context, measured.prior.mean
+    found, slope = tilt(measured.on_level, Gaussian(level, 0.0)), others.judge.slope.mean
+    novelty = novelty_of(meeting.agreement, int(meeting.output.grades))
+    information = max(found.curvature / (novelty * slope * slope), 1e-3)
+    miss = found.gradient / (novelty * slope * information)
+    beside = others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean
+    stretched = beside + (0.0 if context.subject == NOBODY else level - others.judge.pivot.mean)
+    value = level + beside + miss + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
+    left = _link(reading, meeting, value, information, miss * math.sqrt(information))
+    if context.subject == NOBODY:
+        reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
+    # A reading is never taken again, so it counts for less while the item is unknown.
+    reading.weight *= 1.0 - doubt
+    reading.judge, reading.moment, reading.carry = (
+        context.judge_key,
+        reading.weight * left,
+        reading.weight * reading.carry,
+    )
+    reading.responses, reading.points, reading.positions = 1.0, share, context.position
+
+
+@subkernel
+def _part_of_skill_means(head: Head, terms: Terms) -> tuple[float, float]:
+    """What this response's skills add to the subject's mean offset and mean form over all its responses."""
+    offset, form = 0.0, 0.0
+    for row in terms.own_skill_rows:
+        own = terms.own_skills[row]
+        share = (own.responses + 1) / ((head.sequence - head.errors) * len(terms.own_skill_rows))
+        offset, form = offset + share * own.offset.mean, form + share * own.form.mean
+    return offset, form
+
+
+@subkernel
+def _centre_skills(head: Head, terms: Terms, before: tuple[float, float], skills: Shelf, slot: int) -> None:
+    """Hands to the level what a response moved in those means. The joint solve sees only the level."""
+    after = _part_of_skill_means(head, terms)
+    offset, form, scale = after[0] - before[0], after[1] - before[1], terms.scale
+    for own in terms.own_skills[: skills.spans[slot].size]:
+        own.offset.mean -= offset
+        own.form.mean -= form
+    touch_from(skills, slot, 0)
+    moved = scale.skill_offset_loading.mean * offset + scale.skill_form_loading.mean * form
+    head.terms.level.mean += local_loading(terms.item) * moved
+    head.window.centre += local_loading(terms.item) * moved
+
+
+@subkernel
+def _part(
+    head: Head,
+    meeting: Meeting,
+    terms: Terms,
+    measured: Measurement,
+    share: float,
+    doubt: float,
+    reading: Cell,
+    contenders: Array,
+) -> None:
+    """Leaves the reading, then moves the other parties as the filter has moved the subject."""
+    others, context = meeting.others, meeting.context
+    _leave_reading(reading, meeting, measured, share, doubt)
+    reading.cohort = head.cohort if context.subject == NOBODY else 0
+    judges_part = sum_judge(others, Tilt(0.0, 0.0, 0.0)).mean
+    sum_others(others, measured.tilt)
+    head.pace_leverage *= 1.0 - measured.prior.variance * measured.tilt.curvature
+    if others.judged:
+        judge = others.judge
+        ability = measured.logit / max(terms.item_terms.slope.mean, 0.1) - judges_part
+        learn_slope(judge, ability, measured.tilt, context.is_pair)
+        average_in(judge.squared_miss, (share - measured.expected) ** 2)
+        average_in(judge.coin_variance, measured.expected * (1.0 - measured.expected))
+        average_in(judge.item_doubt, 1.0 if terms.item.key == 0 and not context.is_pair else 2.0 * doubt)
+        judge.responses += 1
+    others.tutor.responses += others.aided
+    others.opponent.responses += others.opposed
+    if context.subject != NOBODY:
+        contender = contenders[context.subject]
+        contender.level.mean, contender.level.variance = head.terms.level.mean, head.terms.level.variance
+        contender.responses += 1
+
+
+@subkernel
+def measure_in_company(
+    head: Head, terms: Terms, observation: Observation, score_type: int, records: Records, setting: Setting
+) -> Measurement:
+    desk: Desk = setting.desk[0]
+    company = setting.company
+    context: Context = company.contexts[desk.row]
+    judge, tutor = company.judges[context.judge], company.tutors[context.tutor]
+    _take_lesson(head, context, tutor, records.sites, int(observation.slot))
+    judged, aided = wide(context.judge != NOBODY), wide(context.tutor != NOBODY)
+    others = Others(
+        judge,
+        judged,
+        _unusual_length(context, judge),
+        judged * context.is_kin,
+        tutor,
+        aided,
+        aided * head.pace_leverage,
+        company.contenders[context.opponent],
+        wide(context.opponent != NOBODY),
+    )
+    output = _output_of(records.outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
+    meeting = Meeting(
+        context, others, output, _is_stale(output, context, desk.panel_is_timed), desk.agreement
+    )
+    lens = _lens_of(meeting, score_type != COUNT and terms.item.cut_count == 0)
+    doubt = terms.item_terms.easiness.variance / 2.0
+    before = _part_of_skill_means(head, terms)
+    measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
+    if context.subject != NOBODY and len(terms.skill_rows) > 0:
+        _centre_skills(head, terms, before, records.skills, int(observation.slot))
+    share = observation.points / observation.out_of
+    _part(head, meeting, terms, measured, share, doubt, company.readings[desk.row], company.contenders)
+    return measured

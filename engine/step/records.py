@@ -1,0 +1,43 @@
+"""The records that the kernel reads and writes for each response."""
+
+from typing import NamedTuple
+
+from ogive.models.compiled import F64, I32, I64, U8, Array, Flag, Record
+
+ANY_ITEM = -1
+
+
+class Observation(Record):
+    slot: I32
+    item: I32
+    skill_set: I32  # 0: the item's own
+    points: F64  # above the lowest score; NaN for an error
+    out_of: F64
+    score_type: U8  # 0: the item's or the scale's
+    time: F64  # NaN where absent, as is `step`
+    step: F64
+    id: I64  # 0 where absent, as are `version` and `session`
+    version: I64
+    session: I64
+    feedback: Flag
+    candidate_count: I32  # or ANY_ITEM
+    is_joint: Flag  # measured through a judge or an opponent, or on a scale where others are
+
+
+class Outcome(Record):
+    sequence: I64
+    is_repeat: Flag
+    expected: F64  # the share of the item's range, as predicted before the response
+    theta: F64
+    se: F64
+    skill_set: I32
+    reason: U8
+    aided_streak: U8
+    next_item: I64
+    chosen_before: I64  # for a repeat or a query: the item that the subject was already given
+
+
+class Batch(NamedTuple):
+    observations: Array
+    candidates: Array  # every response's candidate items, end to end
+    arrivals: Array  # Unix seconds, or NaN for a file

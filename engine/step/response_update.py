@@ -1,0 +1,333 @@
+"""Takes one new response into its subject's record."""
+
+import math
+
+from ogive.models.adaptive.catalog import Shared
+from ogive.models.adaptive.rat import open_window
+from ogive.models.compiled import Array, subkernel, wide
+from ogive.models.coupled.terms import Lens
+from ogive.models.dynamics.contamination import EXPOSED
+from ogive.models.dynamics.item_change import Reading, logit_of
+from ogive.models.dynamics.mix import repeats_itself, seldom_repeats, usual, worth_of_count, worth_of_share
+from ogive.models.dynamics.prior import Dynamics
+from ogive.models.dynamics.sites import look_back
+from ogive.models.dynamics.versions import Version
+from ogive.models.filter import Terms, local_loading
+from ogive.models.hash_index import find
+from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ogive.state.ragged_table import Shelf, keyed, touch, touch_from
+from ogive.state.scale.fitted import Fitted
+from ogive.state.subject.head import Head
+from ogive.state.subject.subjects import Records
+
+from .detectors import (
+    CANARY_ENDED,
+    RUN_ENDED,
+    Lookout,
+    ask_for,
+    baseline_of,
+    learn_baseline,
+    watch_ability,
+    watch_canary,
+    watch_errors,
+)
+from .exposure import kind_of, start_release, watch_exposure
+from .facet_update import measure_in_company, take_shared_level
+from .filter_update import (
+    count_response,
+    extend_window,
+    follow_mix,
+    leave_site,
+    own_item_of,
+    own_skill_row,
+    update_terms,
+)
+from .records import Observation, Outcome
+from .run_counts import (
+    count_in_run,
+    draws_from_pool,
+    gives_long_runs,
+    is_pair,
+    is_release,
+    keep_result,
+    keeps_results,
+    predecessor_beside,
+    run_is_complete,
+    withdrawn_canary,
+)
+from .time_update import Passage, advance, changes_step, level_of, switch_version
+from .workspace import Desk, Setting
+
+EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
+_KNOWN_VARIANCE, _WATCHED_VARIANCE = 0.15, 0.1
+TYPICAL_INFORMATION = 0.2
+_SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
+_RECALIBRATION_VARIANCE = 0.5
+_WILDEST_FORM = 9.0  # a squared loading
+_ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
+
+
+@subkernel
+def practice_of(head: Head, shared: Shared) -> float:
+    """What is reported on top of the level: what practice has taught, and the lean of the skills."""
+    return wide(shared.scale_terms[0].skill_gain.mean * head.practice + head.lean)
+
+
+@subkernel
+def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -> bool:
+    """Whether a response can speak of a change at this moment, and is not left to the test of reruns."""
+    if passage.is_late or (terms.own_item.responses > 0 and repeats_itself(head.repeats)):
+        return False
+    if terms.item.key == 0:
+        return True
+    if in_eval_run:
+        return terms.item.supplied and not is_pair(head, terms.own_item)
+    if (
+        (head.version != 0 or gives_long_runs(head))
+        and is_pair(head, terms.own_item)
+        and not head.run.returns
+    ):
+        return False  # so far this is one pass over old items, and not traffic that draws from a pool
+    return not passage.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
+
+
+@subkernel
+def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> bool:
+    """A young version may be in one, unless its prompts come from a pool, or hardly ever come twice."""
+    if draws_from_pool(head):
+        return False
+    if version.predecessor != 0 and terms.item_terms.responses == 0 and seldom_repeats(head.repeats):
+        return False
+    return not time - version.first_time > EVAL_SECONDS
+
+
+@subkernel
+def _weight_for_form(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
+    """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
+    scale, scatter, responses, swing = terms.scale, head.scatter, wide(head.sequence - head.errors), 0.0
+    # A wild form may stand in for items still being learned. Otherwise it comes of many real changes.
+    is_learned = terms.item.key != 0 and terms.item_terms.easiness.variance > _KNOWN_VARIANCE
+    wildest = math.inf if is_learned else _WILDEST_FORM
+    scatter.form = usual(scatter.form, min(scale.form_loading.mean**2, wildest), responses)
+    scatter.skill_form = usual(scatter.skill_form, min(scale.skill_form_loading.mean**2, wildest), responses)
+    if terms.has_form:
+        swing = scatter.form * dynamics.form_variance * dynamics.form_responses
+    if skill_elapsed > 0.0:
+        lasts = min(1.0 / skill_elapsed, dynamics.form_responses)
+        swing += scatter.skill_form * dynamics.skill_form_variance * lasts
+    return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
+
+
+@subkernel
+def _let_scale_settle(head: Head, subjects: float) -> None:
+    """While items are learned from several subjects the scale stretches, and baselines must follow."""
+    if head.mix.doubt < _UNKNOWN_DOUBT:
+        stretch = (head.mix.doubt * head.baseline.mean) ** 2 * (1.0 - 1.0 / subjects)
+        head.baseline.variance += _SETTLING_VARIANCE * stretch / max(head.sequence, _SETTLING_RESPONSES)
+
+
+@subkernel
+def _count_for_version(lookout: Lookout, versions: Shelf, row: int, residual: Tilt, worth: float) -> bool:
+    """Returns whether the version is a canary, whose responses the subject's own watches pass over."""
+    table, sequence = keyed(versions, lookout.slot), lookout.head.sequence
+    version: Version = table.rows[row]
+    version.residuals.gradient += worth * residual.gradient
+    version.residuals.curvature += worth * residual.curvature
+    beside = predecessor_beside(version, table, sequence)
+    if beside >= 0:
+        watch_canary(lookout, version, row, table.rows[beside])
+    elif version.alerted_change != 0.0:
+        ask_for(lookout.call, CANARY_ENDED, row)
+    elif sequence % 64 == 0:
+        gone = withdrawn_canary(table, int(versions.spans[lookout.slot].size), sequence)
+        if gone >= 0:
+            ask_for(lookout.call, CANARY_ENDED, gone)
+    return beside >= 0
+
+
+@subkernel
+def _note_version(head: Head, versions: Shelf, slot: int, key: int) -> int:
+    if key == 0:
+        return -1
+    row = find(keyed(versions, slot), key)
+    version: Version = keyed(versions, slot).rows[row]
+    version.responses, version.stint_responses = version.responses + 1, version.stint_responses + 1
+    version.last_sequence = head.sequence
+    touch(versions, slot, row)
+    return row
+
+
+@subkernel
+def _follow_edition(head: Head, watches: Shelf, slot: int, edition: int) -> None:
+    """A new bank, or new guess and slip rates, may put the same subject elsewhere on the scale."""
+    if edition > head.edition:
+        head.edition = edition
+        head.baseline.variance += _RECALIBRATION_VARIANCE
+        for watch in keyed(watches, slot).rows[: watches.spans[slot].size]:
+            for shift in range(len(watch.odds)):
+                watch.odds[shift] = 0.0
+        touch_from(watches, slot, 0)
+
+
+@subkernel
+def _starts_version(head: Head, observation: Observation, records: Records) -> bool:
+    """False for a version that is live beside another, and only takes its turn."""
+    versions = keyed(records.versions, int(observation.slot))
+    row = find(versions, observation.version) if observation.version not in (0, head.version) else -1
+    return row >= 0 and versions.rows[row].stint_responses == 0
+
+
+@subkernel
+def _speaks_of_item(head: Head, terms: Terms, passage: Passage, score_type: int) -> bool:
+    """A first, unaided answer to a known item, which no judge stands between."""
+    is_known = terms.item.key != 0 and terms.item_terms.easiness.variance < _WATCHED_VARIANCE
+    is_plain = not terms.is_joint and head.aided_streak == 0 and score_type != COUNT
+    return is_known and is_plain and terms.own_item.responses == 0 and not passage.is_late
+
+
+@subkernel
+def _travel(head: Head, sites: Shelf, slot: int, time: float, dynamics: Dynamics) -> float:
+    """Sets the level to what the sites say of a time. Returns what practice had added by then."""
+    then = look_back(keyed(sites, slot).rows[: sites.spans[slot].size], time, dynamics)
+    head.terms.level.mean, head.terms.level.variance = then.level
+    return then.practice
+
+
+@subkernel
+def take(
+    observation: Observation,
+    time: float,
+    outcome: Outcome,
+    readings: Array,
+    records: Records,
+    setting: Setting,
+) -> None:
+    desk: Desk = setting.desk[0]
+    fitted: Fitted = setting.fitted[0]
+    slot, shared, rules, dynamics = int(observation.slot), setting.shared, desk.rules, fitted.dynamics
+    head: Head = records.heads[slot]
+    lookout = Lookout(head, records.watches, slot, rules.false_alarm_rate, desk.call)
+    item, skills = shared.items[observation.item], shared.skill_sets[outcome.skill_set]
+
+    # Time passes.
+    axis, sessions, sites = head.axis, head.sessions, keyed(records.sites, slot).rows
+    is_new_release = changes_step(head, observation) or _starts_version(head, observation, records)
+    switched = switch_version(head, records.versions, slot, observation.version)
+    switched |= take_shared_level(head, setting.company, int(desk.row))
+    sites, scale = sites[: records.sites.spans[slot].size], shared.scale_terms[0]
+    if is_new_release:
+        start_release(head)
+    passage = advance(head, observation, time, sites, dynamics, scale, rules)
+    if head.axis != axis:
+        touch_from(records.sites, slot, 0)
+    _follow_edition(head, records.watches, slot, int(fitted.edition))
+    setting.census[0].tests += head.sessions - sessions
+
+    # The response is counted, even if it is an error.
+    head.sequence += 1
+    version_row = _note_version(head, records.versions, slot, observation.version)
+    own_item = own_item_of(records.items, slot, item.key, desk.one_off, dynamics)
+    is_error, is_kept = observation.points != observation.points, keeps_results(head, observation, own_item)
+    count_in_run(head, own_item, is_kept, time)
+    first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
+    if is_kept:
+        keep_result(records.results, slot, head, observation, item.key, first_skill)
+        if run_is_complete(head):
+            ask_for(desk.call, RUN_ENDED, 0)
+    head.errors += is_error
+    watch_errors(lookout, is_error)
+    if is_error:
+        own_item.last_sequence = head.sequence & 0xFFFFFFFF
+        return
+
+    # Its terms are gathered and updated.
+    skill_elapsed = 0.0
+    for k in range(skills.size):
+        key = shared.skill_keys[skills.rows[k]]
+        desk.own_skill_rows[k], skill_elapsed = own_skill_row(
+            records.skills, slot, key, head, dynamics, scale
+        )
+    score_type = int(observation.score_type or item.score_type or rules.score_type)
+    item_terms = shared.item_terms[observation.item]
+    exposure = kind_of(head, own_item, item_terms, is_kept, desk.call.subjects)
+    terms = Terms(
+        head.terms,
+        scale,
+        item,
+        item_terms,
+        own_item,
+        head.age,
+        exposure == EXPOSED,
+        # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
+        (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
+        (skills.size > 0 or not item.supplied) and not is_release(observation) and not passage.looks_back,
+        observation.is_joint,
+        # Newcomers set the scale's zero. If later sittings moved it too, it would hide a class's growth.
+        not observation.is_joint and (head.sessions <= 1 or is_release(observation)),
+        shared.skill_terms,
+        skills.rows[: skills.size],
+        keyed(records.skills, slot).rows,
+        desk.own_skill_rows[: skills.size],
+    )
+    if item.key == 0 and score_type == COUNT:
+        own_item.offset.variance = _ONE_OFF_VARIANCE
+    in_eval_run = is_release(observation)
+    if version_row >= 0 and head.step != head.step:
+        in_eval_run = _in_eval_run(head, terms, keyed(records.versions, slot).rows[version_row], time)
+    is_watched = _is_watched(head, terms, passage, in_eval_run)
+    easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
+    unlearned = 0.0
+    if passage.looks_back:
+        unlearned = practice_of(head, shared) - _travel(head, records.sites, slot, time, dynamics)
+        head.terms.level.mean -= unlearned
+    if len(setting.company.contexts) > 0:
+        measured = measure_in_company(head, terms, observation, score_type, records, setting)
+    else:
+        measured = update_terms(
+            head, terms, observation, score_type, fitted.noise, Lens(1.0, Gaussian(0.0, 0.0), 1.0)
+        )
+    outcome.expected = measured.expected
+    if _speaks_of_item(head, terms, passage, score_type):
+        reading: Reading = readings[desk.readings]
+        reading.item, reading.skill, reading.time = item.key, first_skill, time
+        reading.logit, reading.doubt = logit_of(measured.expected) - item.shift, measured.prior.variance
+        reading.share, desk.readings = observation.points / observation.out_of, desk.readings + 1
+    follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
+    count_response(head, terms, observation)
+    own_item.last_sequence = head.sequence & 0xFFFFFFFF
+    if not passage.looks_back:
+        unlearned = -wide(head.taught)  # a trajectory has no trend, so sites keep lessons as practice
+    desk.site.position, desk.site.practice = passage.position, practice_of(head, shared) - unlearned
+    leave_site(head, records.sites, slot, desk.site, measured, dynamics, unlearned)
+    if not passage.looks_back:
+        extend_window(head, measured, passage.starts_afresh or switched, rules)
+    else:
+        _travel(head, records.sites, slot, head.time, dynamics)
+        head.terms.level.mean += head.taught
+        if not rules.exact_rat:
+            open_window(head.window, level_of(head), False)
+
+    # A worker would blame the subject before another party is seen to move. Two versions share that party.
+    if head.aided_streak > 0 or (observation.is_joint and version_row < 0):
+        return
+
+    # It is held against the subject's baseline.
+    if not passage.is_late and not observation.is_joint:
+        watch_exposure(lookout, exposure, measured.on_level, passage.wander)
+    _let_scale_settle(head, desk.call.subjects)
+    baseline = baseline_of(head, terms)
+    residual = tilt(measured.on_ability, baseline)
+    worth, scored = 1.0, wide(head.sequence - head.errors)
+    if score_type == COUNT or observation.is_joint:
+        worth = worth_of_count(head.scatter, residual, scored)
+    elif item.cut_count == 0:
+        worth = worth_of_share(head.scatter, measured.on_ability, baseline, residual, scored)
+    if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual, worth):
+        return
+    weight = worth * _weight_for_form(head, terms, dynamics, skill_elapsed)
+    if is_watched and not observation.is_joint:
+        watch_ability(
+            lookout, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
+        )
+    if not passage.is_late:
+        learn_baseline(head, terms, Tilt(0.0, weight * residual.gradient, weight * residual.curvature))

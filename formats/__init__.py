@@ -1,0 +1,1 @@
+"""Other people's files and protocols: tables, banks, eval logs and learning platforms."""

@@ -1,0 +1,1 @@
+"""Tables of responses, from the cells of a file to checked responses."""

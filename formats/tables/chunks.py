@@ -1,0 +1,89 @@
+"""Rows of a file as the JSON that the service takes."""
+
+import io
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
+import polars as pl
+
+from ogive.formats.text.source import StrPath
+from ogive.schema.column_names import Overrides
+from ogive.schema.events import InvalidResponseError, Response, parse_response
+
+from .batches import ROW, Batch
+from .eval_rows import OnRun
+from .responses import ResponseReader
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Consecutive rows of a file. `parse_response` accepts the line of a good row and rejects any other."""
+
+    lines: list[bytes]
+    rows: list[int]  # line numbers; in Parquet and in JSON documents, the numbers of records from 1
+    progress: float
+    faults: dict[int, InvalidResponseError] = field(default_factory=dict)  # by row
+
+    def parse(self, index: int) -> Response:
+        """`parse_response` on one line, with a message in the file's terms for a bad cell or a ragged row."""
+        try:
+            return parse_response(self.lines[index])
+        except InvalidResponseError as error:
+            raise self.faults.get(self.rows[index], error) from None
+
+
+def read_responses(
+    path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
+) -> Iterator[Chunk]:
+    """Streams CSV, TSV, JSON or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
+
+    `overrides` replace fields in every row. Its `metric` chooses among a log's metrics, and its `mapping`
+    stands in for the one in the environment's settings. `on_run` is told of each run in a log.
+    Records that hold no item's score are counted in one warning of the logger `Ogive`.
+    """
+    reader = ResponseReader(str(path), overrides or {})
+    for batch in reader.batches(on_run):
+        if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
+            yield chunk
+
+
+def to_chunk(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> Chunk:
+    rows, lines = typed[ROW].to_list(), _json_lines(typed)
+    faults = {}
+    for column in bad:
+        expected = "a time like 2026-01-31T09:30:00Z" if column.name == "time" else "a number like 1234.5"
+        for at in column.is_not_null().arg_true():
+            text = column[at]
+            doubt = " (thousands or decimals?)" if re.fullmatch(r"[1-9]\d{0,2},\d{3}", text) else ""
+            fields: dict[str, Any] = msgspec.json.decode(lines[at])
+            lines[at] = msgspec.json.encode(fields | {column.name: text})
+            faults[rows[at]] = InvalidResponseError(
+                "invalid_field", column.name, f"is {text[:40]!r}{doubt}, not {expected}"
+            )
+    if not batch.unreadable:
+        return Chunk(lines, rows, batch.progress, faults)
+    by_row = dict(zip(rows, lines, strict=True))
+    for row, (original, problem) in batch.unreadable.items():
+        by_row[row] = original
+        if problem:  # as a JSON string, which no reader can take for a response
+            faults[row] = InvalidResponseError("invalid_field", None, problem)
+            by_row[row] = msgspec.json.encode(f"{problem}: {original.decode()}")
+    rows = sorted(by_row)
+    return Chunk([by_row[row] for row in rows], rows, batch.progress, faults)
+
+
+def _json_lines(typed: pl.DataFrame) -> list[bytes]:
+    subject = pl.col("subject") if "subject" in typed else pl.lit(None, pl.String).alias("subject")
+    fields = typed.select(ROW, subject, pl.exclude(ROW, "subject")).drop(ROW)
+    fields.write_ndjson(buffer := io.BytesIO())
+    data = buffer.getvalue()
+    # Quotes inside a JSON string are escaped, so these replacements cannot touch a user's text.
+    for column in fields:
+        if column.has_nulls():
+            data = data.replace(f',"{column.name}":null'.encode(), b"")
+    if "feedback" in fields:
+        data = data.replace(b',"feedback":"true"', b"").replace(b',"feedback":"false"', b',"feedback":false')
+    return data.splitlines()

@@ -1,0 +1,184 @@
+"""The cells of a file as typed columns, one for each field of a response."""
+
+import logging
+import os
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Literal, get_args
+
+import polars as pl
+
+from ogive.formats.eval_logs import is_eval_log
+from ogive.formats.platforms.exports import recognise
+from ogive.formats.platforms.outcomes import Reason, in_words
+from ogive.formats.text.cells import ABSENT, FURTHER, split_names, to_number, to_score
+from ogive.formats.text.delimited import Header
+from ogive.formats.text.source import FileError, Source, open_source
+from ogive.models.bank import ScoreType
+from ogive.schema.column_names import (
+    LIST_FIELDS,
+    NUMBER_FIELDS,
+    OPTIONS,
+    RESPONSE_COLUMNS,
+    Overrides,
+    explain_missing,
+    misspelling,
+)
+from ogive.schema.events import InvalidResponseError
+from ogive.schema.mapping import Mapping, Rule
+
+from .batches import ROW, Batch, map_distinct, read_batches
+from .eval_rows import OnRun, log_batches
+from .layout import Layout
+from .ordering import in_order
+from .times import TimeReader
+from .wide import WideTable
+
+log = logging.getLogger("Ogive")
+
+Further = Sequence[str] | Literal["few"]  # the columns to keep beside the fields
+
+_COUNTS = ("step", "length", "opponent_length")  # often in the thousands
+_WORDS: dict[str, dict[str, str | None]] = {
+    "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
+    "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
+    "score_type": {word: word for word in get_args(ScoreType)},
+}
+
+
+class ResponseReader:
+    """Gives the text cells of one file their types."""
+
+    def __init__(
+        self, name: str, overrides: Overrides, times: TimeReader | None = None, further: Further = ()
+    ) -> None:
+        self._name, self._options = name, overrides
+        self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
+        if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
+            raise ValueError(f"`{min(unknown)}` is not a field of a response")
+        self._mapping = (
+            Mapping.parse(overrides["mapping"]) if "mapping" in overrides else _configured_mapping()
+        )
+        self._keeps_further = further == "few"
+        if further != "few":
+            named = {FURTHER + name: Rule(name) for name in further if name not in RESPONSE_COLUMNS}
+            self._mapping = replace(self._mapping, rules=self._mapping.rules | named)
+        self._times = times or TimeReader(name, self._scan_times)
+        self._doubtful: tuple[str, ...] = _COUNTS  # where 1.200 may be 1200, in a file of semicolons
+
+    def batches(self, on_run: OnRun | None, may_be_wide: bool = False) -> Iterator[Batch]:
+        if is_eval_log(self._name):
+            yield from log_batches(self._name, self._options, on_run)
+            return
+        skipped: Counter[Reason] = Counter()
+        with open_source(self._name) as source:
+            if "metric" in self._options:
+                raise source.error(None, "is a table, and --metric chooses among the metrics of an eval log")
+            for batch in in_order(self._cells(source, may_be_wide), self._times):
+                skipped += batch.skipped
+                if len(batch.cells) or batch.unreadable:
+                    yield batch
+        if skipped:
+            log.warning("%s: skipped %s (%s)", self._name, f"{skipped.total():,}", in_words(skipped))
+
+    def _cells(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
+        layout = Layout(self._mapping, self._keeps_further)
+        if source.kind in ("json", "document"):  # there a missing field is the fault of one record
+            return map(layout.apply, read_batches(source, {}, layout.usual_columns, self._mapping))
+        choose_long = partial(self._choose, source, layout)
+        wide = WideTable(source, choose_long, self._overrides)
+
+        def choose(header: Header) -> dict[str, int]:
+            is_long = not may_be_wide or self._mapping or recognise(header.names)
+            return choose_long(header) if is_long else wide.choose(header)
+
+        return wide.lengthen(
+            map(layout.apply, read_batches(source, layout.vocabulary, choose, self._mapping))
+        )
+
+    def _choose(self, source: Source, layout: Layout, header: Header) -> dict[str, int]:
+        try:
+            columns = layout.mapped_columns(header) | layout.usual_columns(header)
+        except InvalidResponseError as error:
+            raise source.error(header.line, str(error)) from None
+        source.is_lenient = layout.is_export
+        given = columns.keys() | self._overrides.keys() | layout.rules.keys()
+        required = ["subject", "error" if "error" in given else "score"]
+        if "item" not in given and misspelling("item", header.names, RESPONSE_COLUMNS):
+            required.append("item")
+        if missing := next((name for name in required if name not in given), None):
+            problem = explain_missing(missing, header.names, RESPONSE_COLUMNS)
+            advice = "the setting `mapping` can name any column"
+            if missing == "score" and "item" not in given:
+                advice += "; a column for each item suits only `calibrate`, `diagnose` and the like"
+            raise source.error(header.line, f"{problem} ({advice})")
+        return columns
+
+    def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
+        """The typed fields, and the text of each cell that would not take its type."""
+        texts = batch.cells.with_columns(
+            pl.lit(value).cast(pl.String).alias(name) for name, value in self._overrides.items()
+        )
+        if batch.header.decimal_comma:
+            if any(column.str.contains(",").any() for column in batch.cells if column.name in NUMBER_FIELDS):
+                self._doubtful = NUMBER_FIELDS
+            texts = texts.with_columns(
+                pl.col(name).str.replace(r"^[1-9][0-9]{0,2}\.[0-9]{3}$", "$0 (thousands or decimals?)")
+                for name in self._doubtful
+                if name in batch.cells and name not in self._overrides
+            )
+        typed, bad = [], []
+        for column in texts:
+            values = self._convert(column, batch.header.decimal_comma)
+            if values.dtype == pl.Float64:
+                values = pl.select(pl.when(values.is_finite()).then(values)).to_series().alias(column.name)
+                if values.null_count() > column.null_count():
+                    failed = values.is_null() & ~column.str.to_lowercase().is_in(ABSENT)
+                    bad.append(pl.select(pl.when(failed).then(column)).to_series().alias(column.name))
+            typed.append(values)
+        return pl.DataFrame(typed), pl.DataFrame(bad)
+
+    def _convert(self, texts: pl.Series, decimal_comma: bool) -> pl.Series:
+        name = texts.name
+        if name in NUMBER_FIELDS:
+            return _numbers(
+                texts, partial(to_score if name == "score" else to_number, decimal_comma=decimal_comma)
+            )
+        if name == "time":
+            return self._times.seconds(texts, decimal_comma)
+        if name in LIST_FIELDS and (name != "skill" or texts.str.contains(r"[;|]|^\[").any()):
+            return map_distinct(texts, lambda text: split_names(text) or None, pl.List(pl.String))
+        if name in _WORDS:
+            return map_distinct(texts, lambda text: _WORDS[name].get(text.lower(), text), pl.String)
+        return texts
+
+    def _scan_times(self) -> Iterator[pl.DataFrame]:
+        if "time" in self._overrides:
+            yield pl.DataFrame({ROW: [None], "time": [str(self._overrides["time"])]})
+            return
+        if not Path(self._name).is_file():
+            raise FileError(self._name, None, "its times need a second reading, which a pipe does not allow")
+        with open_source(self._name) as source:
+            for batch in self._cells(source, may_be_wide=True):
+                if "time" in batch.cells:
+                    yield batch.cells
+
+
+def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Series:
+    numbers = texts.cast(pl.Float64, strict=False)
+    if numbers.null_count() > texts.null_count():
+        left = (numbers.is_null() & texts.is_not_null()).arg_true()
+        numbers.scatter(left, map_distinct(texts.gather(left), convert, pl.Float64))
+    return numbers
+
+
+def _configured_mapping() -> Mapping:
+    """The mapping in the `OGIVE_MAPPING` variables, or in the file that `OGIVE_CONFIG` names."""
+    if not any(name.upper().startswith(("OGIVE_MAPPING", "OGIVE_CONFIG")) for name in os.environ):
+        return Mapping()
+    from ogive.schema.settings import load_settings  # Pydantic is slow to import
+
+    return load_settings().mapping or Mapping()

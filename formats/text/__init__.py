@@ -1,0 +1,1 @@
+"""Files as text: opening them, their cells, their JSON, and writing CSV."""

@@ -1,0 +1,1 @@
+"""The plots and pages that reports and the live page share."""

@@ -1,0 +1,1 @@
+"""The frame and styles of every page."""

@@ -1,0 +1,1 @@
+"""What users send and get back: responses, decisions, alerts and settings."""

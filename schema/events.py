@@ -1,0 +1,250 @@
+"""What users send, and the one place where a response is checked."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+
+import msgspec
+from msgspec import Meta, Struct
+
+from ogive.models.bank import MAX_SKILLS, ScoreType
+
+MAX_NAME_LENGTH = 256
+MAX_CANDIDATES = 10_000
+MAX_RESPONSE_BYTES = 512 * 1024
+MAX_RESPONSES_PER_REQUEST = 10_000
+MAX_REQUEST_BYTES = 16 * 1024 * 1024
+EARLIEST_TIME = datetime(1900, 1, 1, tzinfo=UTC).timestamp()
+LATEST_TIME = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+
+Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Points = Annotated[float, Meta(ge=-1e9, le=1e9)]
+Length = Annotated[float, Meta(ge=0, le=1e9)]
+
+
+class Response(Struct, omit_defaults=True, gc=False):
+    """One answer by one subject. After construction, `time` is in Unix seconds.
+
+    >>> Response("007", score=1, item="q1", time="1970-01-02").time
+    86400.0
+    """
+
+    subject: Name
+    score: float | None = None
+    item: Name | None = None
+    scale: Name = "default"
+    id: Name | None = None
+    time: float | str | None = None
+    skill: Name | Annotated[tuple[Name, ...], Meta(max_length=MAX_SKILLS)] | None = None
+    min_score: Points = 0.0
+    max_score: Points = 1.0
+    score_type: ScoreType | None = None
+    error: Annotated[str, Meta(min_length=1)] | None = None
+    version: Name | None = None
+    step: Annotated[float, Meta(ge=0, le=1e18)] | None = None
+    session: Name | None = None
+    feedback: bool | Name = True
+    candidates: Annotated[tuple[Name, ...], Meta(max_length=MAX_CANDIDATES)] | None = None
+    judge: Name | None = None
+    judge_version: Name | None = None
+    output: Name | None = None
+    opponent: Name | None = None
+    tutor: Name | None = None
+    family: Name | None = None
+    judge_family: Name | None = None
+    length: Length | None = None
+    opponent_length: Length | None = None
+
+    def __post_init__(self) -> None:
+        if self.error is None and not (
+            self.score is not None and self.min_score <= self.score <= self.max_score != self.min_score
+        ):
+            raise self._score_fault()
+        if self.time is not None:
+            self.time = unix_seconds(self.time)
+        if self.opponent == self.subject:
+            raise OwnOpponentError("invalid_field", "opponent", "is the subject itself")
+
+    def _score_fault(self) -> "InvalidResponseError":
+        if self.score is None:
+            return InvalidResponseError("missing_field", "score", "is required, unless there is an `error`")
+        if not self.min_score < self.max_score:
+            return InvalidResponseError("out_of_range", "max_score", "must be above `min_score`")
+        if self.score != self.score:
+            return InvalidResponseError("invalid_field", "score", "is not a number")
+        bounds = f"{self.min_score:g} to {self.max_score:g}; set `min_score` and `max_score` to widen that"
+        return InvalidResponseError("out_of_range", "score", f"{self.score:g} is outside {bounds}")
+
+
+Cause = Literal[
+    "not_json", "missing_field", "invalid_field", "out_of_range", "too_large", "limit", "internal"
+]
+
+
+class Rejection(Struct):
+    """A response that could not be used. `original` holds its bytes, which JSON carries as Base64."""
+
+    cause: Cause
+    field: str | None
+    message: str
+    source: str  # topic:partition:offset, or file:line
+    original: bytes
+
+
+class Problem(Struct):
+    """The body of an HTTP error. `index` is the place of a bad response in an array."""
+
+    error: str
+    cause: str | None = None
+    field: str | None = None
+    index: int | None = None
+
+
+class InvalidResponseError(ValueError):
+    def __init__(self, cause: Cause, field: str | None, problem: str) -> None:
+        super().__init__(f"`{field}` {problem}" if field else problem)
+        self.cause: Cause = cause
+        self.field = field
+
+    def rejection(self, source: str, original: bytes) -> Rejection:
+        return Rejection(self.cause, self.field, str(self), source, original[:MAX_RESPONSE_BYTES])
+
+
+class OwnOpponentError(InvalidResponseError):
+    """Arenas log such games. A stream rejects them one by one, and a whole table keeps them for its job."""
+
+
+def unix_seconds(time: float | str) -> float:
+    if isinstance(time, str):
+        time = float(time) if _NUMBER.fullmatch(time) else _parse_iso(time)
+    if not EARLIEST_TIME <= time <= LATEST_TIME:
+        problem = f"{time:.15g} is outside the years 1900 to 2100; send Unix seconds, not milliseconds"
+        raise InvalidResponseError("out_of_range", "time", problem)
+    return time
+
+
+def _parse_iso(text: str) -> float:
+    try:
+        moment = datetime.fromisoformat(text)
+    except ValueError:
+        problem = f"{text[:40]!r} is neither ISO 8601 nor Unix seconds"
+        raise InvalidResponseError("invalid_field", "time", problem) from None
+    return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
+
+
+def iso_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat().replace("+00:00", "Z")
+
+
+_NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][+-]?\d+)?")
+_FIELD_IN_MESSAGE = re.compile(r"(?: - at `\$\.|missing required field `)(\w+)[^`]*`$")
+_TEXT_FIELDS = {"subject", "item", "scale", "id", "skill", "version", "session", "candidates"}
+_TEXT_FIELDS |= {"judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family"}
+_decode_exact = msgspec.json.Decoder(Response).decode
+
+
+def parse_response(raw: bytes) -> Response:
+    """Decodes one JSON response, or raises `InvalidResponseError`.
+
+    >>> parse_response(b'{"subject": 7, "score": true, "item": ""}').subject
+    '7'
+    """
+    if len(raw) > MAX_RESPONSE_BYTES:
+        raise InvalidResponseError("too_large", None, f"a response may have {MAX_RESPONSE_BYTES:,} bytes")
+    try:
+        return _decode_exact(raw)
+    except (ValueError, RecursionError):
+        return _parse_loose(raw)
+
+
+def parse_responses(raws: Sequence[bytes]) -> tuple[list[Response], dict[int, InvalidResponseError]]:
+    """The usable responses in order, and by position what is wrong with the others."""
+    if max(map(len, raws), default=0) <= MAX_RESPONSE_BYTES:
+        with suppress(ValueError, RecursionError):
+            return list(map(_decode_exact, raws)), {}
+    responses, faults = [], {}
+    for row, raw in enumerate(raws):
+        try:
+            responses.append(parse_response(raw))
+        except InvalidResponseError as fault:
+            faults[row] = fault
+    return responses, faults
+
+
+def check_response(response: Response | Mapping[str, Any]) -> Response:
+    """Holds a Python value to the rules of `parse_response`. NumPy's numbers and arrays count as Python's."""
+    try:
+        return parse_response(_encode(response))
+    except (TypeError, UnicodeError) as error:
+        raise InvalidResponseError("invalid_field", None, str(error)) from None
+
+
+def check_responses(responses: Iterable[Response | Mapping[str, Any]]) -> list[Response]:
+    if isinstance(responses, Mapping | str | bytes) or not isinstance(responses, Iterable):
+        raise ValueError(f"expected a list of responses, not a {type(responses).__name__}")
+    checked: list[Response] = []
+    for response in responses:
+        try:
+            checked.append(check_response(response))
+        except InvalidResponseError as fault:
+            fault.args = (f"response {len(checked)}: {fault}",)
+            raise
+    return checked
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return dict(value)
+    if not hasattr(value, "tolist"):
+        raise TypeError(f"a {type(value).__name__} cannot be part of a response")
+    return value.tolist()
+
+
+_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+
+
+def _parse_loose(raw: bytes) -> Response:
+    """Accepts numbers as ids, text or true and false as scores, and empty fields. Explains all else."""
+    try:
+        fields = msgspec.json.decode(raw)
+    except (ValueError, RecursionError) as error:
+        raise explain_malformed(raw, error) from None
+    if not isinstance(fields, dict):
+        raise InvalidResponseError("not_json", None, "a response must be a JSON object")
+    present = {name: _loosen(name, value) for name, value in fields.items() if value not in (None, "")}
+    try:
+        return msgspec.convert(present, Response, strict=False)
+    except msgspec.ValidationError as error:
+        raise explain_invalid(error) from None
+
+
+def _loosen(name: str, value: Any) -> Any:
+    if name in _TEXT_FIELDS:
+        return [_as_text(part) for part in value] if isinstance(value, list) else _as_text(value)
+    if name == "error":
+        return str(value) if value else None
+    return float(value) if name == "score" and isinstance(value, bool) else value
+
+
+def _as_text(value: Any) -> Any:
+    return str(value) if type(value) is int else value
+
+
+def explain_malformed(raw: bytes, error: Exception) -> InvalidResponseError:
+    # Python's own encoder writes NaN and Infinity, which JSON does not have.
+    if found := re.search(rb'"(\w{1,40})"\s*:\s*(NaN|-?Infinity)', raw):
+        return InvalidResponseError("invalid_field", found[1].decode(), f"is {found[2].decode()}")
+    return InvalidResponseError("not_json", None, f"not JSON: {error}")
+
+
+def explain_invalid(error: msgspec.ValidationError) -> InvalidResponseError:
+    if isinstance(error.__cause__, InvalidResponseError):
+        return error.__cause__
+    found = _FIELD_IN_MESSAGE.search(str(error))
+    field = found[1] if found else None
+    if "missing required" in str(error):
+        return InvalidResponseError("missing_field", field, "is required")
+    problem = str(error).split(" - at")[0][:200]  # it may quote a value of any length
+    return InvalidResponseError("invalid_field", field, f"is not valid: {problem}")

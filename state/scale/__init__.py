@@ -1,0 +1,1 @@
+"""What a scale's subjects share: items, skills, judges, tutors and fitted parameters."""

@@ -1,0 +1,232 @@
+"""The watches over a scale's items, and what becomes of an item that has changed."""
+
+import math
+from typing import Any, Protocol
+
+import numpy as np
+
+from ogive.models.compiled import Array, kernel, subkernel
+from ogive.models.dynamics.detector import DOWN, SHIFTS, UP, Change, change_in
+from ogive.models.dynamics.item_change import (
+    ADJUSTED,
+    ALERTED,
+    CHANGES,
+    LEAN_VARIANCE,
+    MISFIT_VARIANCE,
+    SHARED_VARIANCE,
+    SOUND,
+    USUAL_CHANGES,
+    Crowd,
+    ItemWatch,
+    Misfits,
+    handicap,
+    take_reading,
+)
+from ogive.models.hash_index import find, scramble
+from ogive.models.likelihood import logistic
+from ogive.state.ragged_table import PAGE_ROWS, Shelf, append, keyed, reindex, reserve
+
+from .parameter_table import Roster
+
+MAX_WATCHES = 100_000
+SHIFTED, RANDOM, REVERSED, MISCALIBRATED = range(4)  # causes
+MOST_WITHHELD = 0.25  # of a scale's items
+_LEAST_SHIFT, _LEAST_MISFIT = 0.6, 0.9  # logits: at once, and in all
+_POOLING_PAUSE = 1000  # readings, and 5 more for each watch
+_REOPENED_VARIANCE = 1.0
+_FAIR_AGE = 300  # readings, for which a fault gets its handicap back when the cause is named
+
+
+class MonitoredItems(Protocol):
+    """The part of a `Scale` that the monitor reads, and in which it marks items as withheld or shifted."""
+
+    items: Roster
+    fixed: Array
+
+    @property
+    def responses(self) -> int: ...
+
+
+@subkernel
+def _row_of(shelf: Shelf, key: int) -> int:
+    row = find(keyed(shelf, 0), key)
+    if row < 0 and shelf.spans[0].size < MAX_WATCHES:
+        row = append(shelf, 0, key)
+        watch: ItemWatch = keyed(shelf, 0).rows[row]
+        watch.offset.variance, watch.lean.variance = MISFIT_VARIANCE, LEAN_VARIANCE
+        watch.supplied_easiness = math.nan
+    return row
+
+
+@kernel
+def _take(shelf: Shelf, crowd: Array, readings: Array, ratios: Array, bar: float) -> tuple[int, bool]:
+    """Returns the readings taken before the shelf was full, and whether any item needs a review."""
+    needs_review = False
+    for taken, reading in enumerate(readings):
+        if not reserve(shelf, 0, 2):
+            return taken, needs_review
+        skill, row = _row_of(shelf, scramble(reading.skill, 1)), _row_of(shelf, reading.item)
+        if row >= 0 and skill >= 0:
+            watches = keyed(shelf, 0).rows
+            watch: ItemWatch = watches[row]
+            if watch.readings == 0:  # `Misfits` takes it that every watch started from the present prior
+                watch.offset.variance, watch.lean.variance = crowd[0].offset_variance, crowd[0].lean_variance
+            take_reading(reading, watch, watches[skill].offset, crowd[0], ratios)
+            needs_review |= watch.odds > bar or watch.state != SOUND
+    return len(readings), needs_review
+
+
+@kernel
+def _fill(shelf: Shelf, watches: Array) -> None:
+    reserve(shelf, 0, len(watches))
+    for row in range(len(watches)):
+        keyed(shelf, 0).rows[row] = watches[row]
+    shelf.spans[0].size = len(watches)
+    reindex(shelf, 0)
+
+
+class Vigil:
+    def __init__(self, stored: bytes = b"") -> None:
+        self._crowd, self._ratios = Crowd.zeros(1), np.empty(CHANGES)
+        for term in ("level", "when_hard", "when_easy", "when_unknown"):
+            self._crowd[term]["variance"] = SHARED_VARIANCE
+        self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
+        self._crowd["changes"] = USUAL_CHANGES
+        self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1)
+        if stored:
+            self._crowd = np.frombuffer(stored, Crowd.dtype, 1).copy()
+            self._hold(np.frombuffer(stored, ItemWatch.dtype, offset=Crowd.dtype.itemsize).copy())
+
+    def _hold(self, watches: Array) -> None:
+        self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1).with_room(2 * len(watches) + PAGE_ROWS, 1)
+        _fill(self._shelf, watches)
+
+    @property
+    def watches(self) -> Array:
+        start, size = self._shelf.spans[["start", "size"]].item(0)
+        return self._shelf.rows[start : start + size]
+
+    def to_bytes(self) -> bytes:
+        return self._crowd.tobytes() + self.watches.tobytes() if len(self.watches) else b""
+
+    def take(self, scale: MonitoredItems, readings: Array, false_alarm_rate: float) -> bool:
+        """Returns whether any item was alerted on."""
+        needs_review = False
+        while len(readings):
+            taken, found = _take(self._shelf, self._crowd, readings, self._ratios, 5 / false_alarm_rate)
+            readings, needs_review = readings[taken:], needs_review or found
+            if len(readings):
+                self._shelf = self._shelf.with_room(2 * len(self._shelf.rows), 1)
+        if self._crowd["unpooled"][0] >= _POOLING_PAUSE + 5 * len(self.watches):
+            self._pool()
+            needs_review = True
+        return needs_review and self._review(scale, false_alarm_rate)
+
+    def clear(self, scale: MonitoredItems, key: int) -> None:
+        """Serves the item again. It may have been mended or not, so its shift is learned anew."""
+        for row in np.flatnonzero((self.watches["key"] == key) & (self.watches["state"] == ALERTED)):
+            _restart(watch := self.watches[row], ADJUSTED)
+            watch["offset"]["variance"] += watch["offset"]["mean"] ** 2
+            watch["lean"] = 0.0, LEAN_VARIANCE
+            scale.fixed["withheld"][scale.items.rows[scale.items.names_by_key.get(key)]] = False
+
+    def follow_bank(self, scale: MonitoredItems) -> None:
+        """The watches start afresh, but an item that has changed stays so unless it got new parameters."""
+        rows = scale.items.rows_of(self.watches["key"])
+        easiness, was = _supplied_easiness(scale, rows), self.watches["supplied_easiness"]
+        is_new = (self.watches["state"] == SOUND) | ~np.isclose(easiness, was, atol=1e-3, equal_nan=True)
+        fresh = ItemWatch.zeros(int(is_new.sum()))
+        fresh["key"], fresh["supplied_easiness"] = self.watches["key"][is_new], np.nan
+        fresh["finding"] = self.watches["finding"][is_new]
+        fresh["offset"]["variance"], fresh["lean"]["variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
+        self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
+        self.watches[is_new] = fresh
+        scale.fixed["withheld"][rows[is_new]], scale.fixed["shift"][rows[is_new]] = False, 0.0
+
+    def _pool(self) -> None:
+        """Learns how far the sound items misfit, and makes that each one's prior."""
+        crowd, watches = self._crowd[0], self.watches
+        sound = np.flatnonzero((watches["state"] == SOUND) & (watches["readings"] > 0))
+        for term, widest in ("offset", MISFIT_VARIANCE), ("lean", LEAN_VARIANCE):
+            beliefs, shared = watches[term], f"{term}_variance"
+            misfits = Misfits.of(beliefs[sound], float(crowd[shared]))
+            crowd[shared] = misfits.variance(widest)
+            beliefs["mean"][sound], beliefs["variance"][sound] = misfits.under(float(crowd[shared]))
+        crowd["unpooled"] = 0
+
+    def _review(self, scale: MonitoredItems, false_alarm_rate: float) -> bool:
+        watches, names, is_news = self.watches, scale.items.names_by_key, False
+        usual = float(self._crowd["offset_variance"][0])
+        misfits = Misfits.of(watches["offset"], usual)
+        means, variances = misfits.as_odd()
+        is_far = (watches["state"] == SOUND) & (watches["readings"] > 0) & (np.abs(means) > _LEAST_MISFIT)
+        odd = np.exp(np.minimum(misfits.log_odds_of_being_odd(usual), 60.0)) * is_far
+        is_due = _stand_out(watches, watches["odds"] + odd, false_alarm_rate)
+        for place in np.flatnonzero(is_due | (watches["state"] != SOUND)).tolist():
+            watch = watches[place]
+            if not (row := scale.items.rows[names.get(int(watch["key"]))]):
+                continue  # a skill, or an item that has been forgotten
+            if watch["state"] != ALERTED and is_due[place]:
+                if watch["odds"] >= odd[place]:
+                    is_news |= self._judge_change(scale, watch, row)
+                elif scale.fixed["supplied"][row]:
+                    watch["offset"], is_news = (means[place], variances[place]), True
+                    found = Change(means[place], math.sqrt(variances[place]), watch["readings"], odd[place])
+                    _alert(scale, watch, row, MISCALIBRATED, found)
+            if watch["state"] != SOUND:
+                scale.fixed["shift"][row] = watch["offset"]["mean"]
+        return is_news
+
+    def _judge_change(self, scale: MonitoredItems, watch: Any, row: int) -> bool:
+        crowd, offset, ages = self._crowd[0], watch["offset"], watch["ages"]
+        odds = watch["changes"] * USUAL_CHANGES
+        direction = DOWN if 2 * odds[: SHIFTS // 2].sum() > odds[:SHIFTS].sum() else UP
+        cause, found = SHIFTED, change_in(odds, ages - 1, direction)
+        faults = odds[SHIFTS:] / handicap(float(crowd["lean_variance"])) ** np.minimum(
+            ages[SHIFTS:], _FAIR_AGE
+        )
+        if faults.max() > found.odds:
+            cause, found = RANDOM + faults.argmax(), found._replace(age=float(ages[SHIFTS + faults.argmax()]))
+        offset["mean"], offset["variance"] = offset["mean"] + found.size, offset["variance"] + found.sd**2
+        if cause == SHIFTED and abs(found.size) < _LEAST_SHIFT and abs(offset["mean"]) < _LEAST_MISFIT:
+            _restart(watch, ADJUSTED)
+            return False
+        # Items often change together, and alike.
+        crowd["changes"] = 0.7 * crowd["changes"] + 0.1 * USUAL_CHANGES + 0.2 * odds / odds.sum()
+        _alert(scale, watch, row, cause, found)
+        return True
+
+
+def _alert(scale: MonitoredItems, watch: Any, row: int, cause: int, found: Change) -> None:
+    """The watch's offset already holds the change."""
+    logit = float(watch["usual_logit"] + watch["offset"]["mean"])
+    served = np.count_nonzero(scale.fixed["listed"]) or len(scale.items) - 1
+    is_withheld = np.count_nonzero(scale.fixed["withheld"]) + 1 <= MOST_WITHHELD * served
+    finding, before = watch["finding"], scale.responses * (1 - found.age / watch["readings"])
+    finding["since_sequence"] = max(before, finding["sequence"]) + 1
+    finding["sequence"], finding["cause"], finding["is_withheld"] = scale.responses, cause, is_withheld
+    finding["time"], finding["since"] = watch["time"], watch["time"] - (found.age - 1) * watch["pause"]
+    finding["size"], finding["sd"] = found.size, found.sd
+    finding["points"] = 100 * (logistic(logit) - logistic(logit - found.size))
+    _restart(watch, ALERTED)
+    watch["offset"]["variance"] += _REOPENED_VARIANCE
+    watch["supplied_easiness"] = _supplied_easiness(scale, np.array([row]))[0]
+    scale.fixed["withheld"][row] = is_withheld
+
+
+def _supplied_easiness(scale: MonitoredItems, rows: Array) -> Array:
+    easiness = scale.items.terms["easiness"]["mean"][rows]
+    return np.where(scale.fixed["supplied"][rows], easiness, np.nan).astype(np.float32)
+
+
+def _restart(watch: Any, state: int) -> None:
+    watch["state"], watch["odds"], watch["changes"] = state, 0, 0
+
+
+def _stand_out(watches: Array, odds: Array, false_alarm_rate: float) -> Array:
+    """The e-BH rule (Wang and Ramdas, 2022): the k highest of n odds stand out if each reaches n / (k α)."""
+    odds = np.where(watches["state"] == ALERTED, np.inf, odds)
+    items = np.count_nonzero(watches["readings"])  # the others are skills
+    highest = np.sort(odds[odds * false_alarm_rate >= 1])[::-1]
+    passing = highest[highest * false_alarm_rate * np.arange(1, len(highest) + 1) >= items]
+    return np.asarray(odds >= passing.min(initial=np.inf))

@@ -1,0 +1,216 @@
+"""A scale's judges, tutors and contenders: their live terms, their cells, and the last joint solution."""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+from msgspec import Struct
+
+from ogive.models.compiled import Array
+from ogive.models.coupled.cells import Cell, compact
+from ogive.models.coupled.lessons import Progress, persistence, revise_lessons
+from ogive.models.coupled.terms import (
+    CONTENDER_PRIOR,
+    JUDGE_PRIOR,
+    TUTOR_PRIOR,
+    ContenderTerms,
+    JudgeTerms,
+    TutorTerms,
+)
+from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
+from ogive.state.format import key_of
+
+from .parameter_table import Evidence, Roster
+
+NOBODY = 0  # the row of each roster that stands for an absent party
+MAX_JUDGES, MAX_TUTORS = 2000, 200
+MAX_GRADED_CONTENDERS, MAX_CONTENDERS = 200, 1000  # the second with pairs; other subjects form the crowd
+_MAX_SAMPLES = 256
+_PRIOR_AGREEMENT = 0.4
+_FOUNDING_RESPONSES = 200
+OTHERS = "(others)"  # the one judge, or the one tutor, that stands for all past the limit
+
+
+class JudgeName(NamedTuple):
+    """Each version of a judge is a party of its own, and so is its work on pairs."""
+
+    judge: str
+    version: str
+    on_pairs: bool
+
+    def __str__(self) -> str:
+        return f"{self.on_pairs:d}{len(self.judge)}:{self.judge}{self.version}"
+
+    @classmethod
+    def parse(cls, text: str) -> "JudgeName":
+        length, _, names = text[1:].partition(":")
+        return cls(names[: int(length)], names[int(length) :], text[0] == "1")
+
+
+class Sample(Struct, array_like=True):
+    """A graded output that could be graded again."""
+
+    position: float
+    subject: str
+    output: str
+
+
+class PanelEvidence(Struct, array_like=True):
+    axis: int = 0
+    rosters: list[Evidence] = []
+    readings: bytes = b""
+    samples: list[Sample] = []
+    erased: list[str] = []
+
+
+class StoredPanel(Struct):
+    axis: int
+    latest: float
+    finest: int | None
+    responses: int
+    solved_at: int
+    founders: int
+    agreement: float
+    rosters: list[tuple[list[str], bytes]]
+    cells: bytes
+    samples: list[Sample]
+    parties: list[Party]
+
+
+@dataclass
+class Streak:
+    """The latest responses that one worker saw, as long as they are all on one item. It is not stored."""
+
+    item: int = 0
+    weights: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by contender
+
+
+class Panel:
+    def __init__(self) -> None:
+        self.axis, self.latest, self.responses, self.solved_at = 0, -np.inf, 0, 0
+        self.agreement = _PRIOR_AGREEMENT  # the correlation between the errors of two grades of one output
+        self.founders = 0  # the judges in rows below this one set the scale's zero and unit
+        self.streak = Streak()
+        self.samples: list[Sample] = []
+        self.parties: list[Party] = []
+        self.contenders = Roster(ContenderTerms, CONTENDER_PRIOR)
+        self.judges, self.tutors = Roster(JudgeTerms, JUDGE_PRIOR), Roster(TutorTerms, TUTOR_PRIOR)
+        for roster in self.rosters.values():
+            roster.extend([""], [0])
+        self._progress: dict[int, Progress] = {}  # of each tutor at the last solve; not stored
+        self._cells: list[bytes] = []
+        self._finest: int | None = None
+
+    @property
+    def rosters(self) -> dict[int, Roster]:
+        return {SUBJECT: self.contenders, JUDGE: self.judges, TUTOR: self.tutors}
+
+    @property
+    def is_joint(self) -> bool:
+        """Whether subjects are measured through judges or opponents. Then only the joint solve alerts."""
+        return len(self.judges.names) > 1 or len(self.contenders.names) > 1
+
+    @property
+    def is_used(self) -> bool:
+        return self.is_joint or len(self.tutors.names) > 1
+
+    def add(self, readings: Array, samples: list[Sample]) -> None:
+        if self.responses < _FOUNDING_RESPONSES:
+            self.founders = len(self.judges)
+        if len(readings):
+            self._cells.append(readings.tobytes())
+            self.responses, self.latest = (
+                self.responses + len(readings),
+                max(self.latest, float(readings["start"].max())),
+            )
+        self.samples += samples
+        if len(self.samples) > _MAX_SAMPLES:
+            # Keeping the lowest hashes keeps old and new outputs alike.
+            self.samples.sort(key=lambda sample: key_of(sample.subject + sample.output))
+            del self.samples[_MAX_SAMPLES * 3 // 4 :]
+
+    def cells(self) -> Array:
+        """All evidence so far, summed."""
+        cells = np.frombuffer(b"".join(self._cells), Cell.dtype)
+        if len(self._cells) > 1 or (len(cells) and self._finest is None):
+            cells, self._finest = compact(cells, self.latest, self._finest)
+            self._cells = [cells.tobytes()]
+        return cells
+
+    def absorb(self, evidence: PanelEvidence) -> None:
+        self.axis = max(self.axis, evidence.axis)
+        for roster, gains in zip(self.rosters.values(), evidence.rosters, strict=False):
+            roster.extend([name for name in gains.names if name not in roster.rows])
+            roster.absorb(gains)
+        self.add(np.frombuffer(evidence.readings, Cell.dtype), evidence.samples)
+        for subject in evidence.erased:
+            self.erase(subject)
+
+    def erase(self, subject: str) -> None:
+        self.samples = [sample for sample in self.samples if sample.subject != subject]
+        if subject in self.contenders.rows:
+            key, cells, old = key_of(subject), self.cells(), self.contenders
+            self._cells = [cells[(cells["subject"] != key) & (cells["opponent"] != key)].tobytes()]
+            self.parties = [party for party in self.parties if (party.role, party.key) != (SUBJECT, key)]
+            kept = [row for row, name in enumerate(old.names) if name != subject]
+            self.contenders = Roster(ContenderTerms, CONTENDER_PRIOR)
+            self.contenders.extend([old.names[row] for row in kept], old.keys[kept].tolist())
+            self.contenders.terms[: len(kept)] = old.terms[kept]
+
+    def adopt(self, parties: list[Party]) -> None:
+        """Sets the live terms to the end of the joint posterior."""
+        before = {party.key: party.trajectory for party in self.parties if party.role == TUTOR}
+        self.parties = []
+        for party in parties:
+            roster = self.rosters[party.role]
+            if (name := roster.names_by_key.get(party.key)) is not None:  # unless erased meanwhile
+                last = party.trajectory[-1]
+                roster.numbers[roster.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
+                self.parties.append(party)
+                if party.role == TUTOR:
+                    self._revise(roster.terms[roster.rows[name]], party, before.get(party.key))
+        if known := [party.agreement for party in parties if party.agreement == party.agreement]:
+            self.agreement = float(np.clip(np.mean(known), 0.05, 0.9))
+
+    def _revise(self, tutor: Any, party: Party, before: Array | None) -> None:
+        now = Progress.of(tutor)
+        if before is not None:
+            staying = persistence(self._progress.get(party.key, now), now)
+            revise_lessons(tutor, before, party.trajectory, staying)
+        self._progress[party.key] = now
+
+    def stored(self) -> StoredPanel:
+        rosters = [(roster.names, roster.terms[: len(roster)].tobytes()) for roster in self.rosters.values()]
+        cells, counts = self.cells().tobytes(), (self.responses, self.solved_at, self.founders)
+        return StoredPanel(
+            self.axis,
+            self.latest,
+            self._finest,
+            *counts,
+            self.agreement,
+            rosters,
+            cells,
+            self.samples,
+            self.parties,
+        )
+
+    @classmethod
+    def restored(cls, stored: StoredPanel) -> "Panel":
+        panel = cls()
+        panel.axis, panel.latest, panel._finest, panel._cells = (
+            stored.axis,
+            stored.latest,
+            stored.finest,
+            [stored.cells],
+        )
+        panel.responses, panel.solved_at, panel.agreement = (
+            stored.responses,
+            stored.solved_at,
+            stored.agreement,
+        )
+        panel.founders, panel.samples, panel.parties = stored.founders, stored.samples, stored.parties
+        for roster, (names, terms) in zip(panel.rosters.values(), stored.rosters, strict=True):
+            roster.extend(names[NOBODY + 1 :])
+            roster.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)
+        return panel

@@ -1,0 +1,1 @@
+"""A subject's record, in memory and in its stored form."""

@@ -1,0 +1,146 @@
+"""A subject's stored form.
+
+It is stored under its name as one value: the sizes of its lists, its `Head`, and the unfilled last page of
+each list. Each full page has a field of its own.
+"""
+
+import struct
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from ogive.models.compiled import Array, allocating_kernel, subkernel
+from ogive.models.dynamics.detector import Watch
+from ogive.models.dynamics.sites import Site
+from ogive.models.dynamics.versions import Version
+from ogive.models.filter import OwnItem, OwnSkill
+from ogive.state.ragged_table import PAGE_ROWS, Shelf, mark_stored, rows_for
+
+from .head import Head, Output, Promise, Result, SeenId
+
+ROW_TYPES = (OwnItem, OwnSkill, SeenId, Site, Watch, Version, Result, Output, Promise)
+ITEMS, SKILLS, IDS, SITES, WATCHES, VERSIONS, RESULTS, OUTPUTS, PROMISES = ALL_LISTS = range(len(ROW_TYPES))
+
+_SIZES = struct.Struct(f"<{len(ROW_TYPES)}I")
+_SIZES_BYTES, _HEAD_BYTES = _SIZES.size, Head.dtype.itemsize
+
+
+def page_field(field: bytes, list_number: int, page: int) -> bytes:
+    return b"%b\xff%d.%d" % (field, list_number, page)
+
+
+class StoredSubject(NamedTuple):
+    """A subject's value as read from the store, with the rows wanted of each list and the pages they take."""
+
+    field: bytes
+    value: bytes
+    sizes: list[int]
+    page_fields: list[bytes]
+
+    @classmethod
+    def of(cls, field: bytes, value: bytes, lists: Iterable[int], most_rows: int | None) -> "StoredSubject":
+        """`most_rows` is a whole number of pages."""
+        stored, sizes, pages = _SIZES.unpack_from(value), [0] * len(ROW_TYPES), []
+        for number in sorted(lists):
+            sizes[number] = min(stored[number], most_rows or stored[number])
+            if sizes[number] >= PAGE_ROWS:
+                pages += [page_field(field, number, page) for page in range(sizes[number] // PAGE_ROWS)]
+        return cls(field, value, sizes, pages)
+
+
+class RawShelf(NamedTuple):
+    """A shelf without its row type, so that one kernel can loop over all of them."""
+
+    data: Array
+    row_bytes: int
+    dirty: Array
+    spans: Array
+    used: Array
+
+    @classmethod
+    def of(cls, shelf: Shelf) -> "RawShelf":
+        return cls(shelf.rows.view(np.uint8), shelf.rows.itemsize, shelf.dirty, shelf.spans, shelf.used)
+
+
+@subkernel
+def _copy(target: Array, at: int, source: Array, start: int, count: int) -> int:
+    into, out_of = target[at : at + count], source[start : start + count]
+    for byte in range(count):
+        into[byte] = out_of[byte]
+    return count
+
+
+@subkernel
+def _tail(shelf: RawShelf, slot: int) -> tuple[int, int]:
+    """Where the unfilled last page starts, and its length, in bytes."""
+    span = shelf.spans[slot]
+    rows = span.size % PAGE_ROWS
+    return (span.start + span.size - rows) * shelf.row_bytes, rows * shelf.row_bytes
+
+
+@allocating_kernel
+def pack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array) -> tuple[Array, Array, Array]:
+    """The subjects' values end to end with their bounds, and the pages to write or drop.
+
+    A page is (slot, list, page, first byte, end byte), and is empty if its list has shrunk away from it.
+    """
+    ends = np.zeros(len(slots) + 1, np.int64)
+    for place, slot in enumerate(slots):
+        ends[place + 1] = ends[place] + _SIZES_BYTES + _HEAD_BYTES
+        for number in range(len(shelves)):
+            ends[place + 1] += _tail(shelves[number], slot)[1]
+    packed = np.empty(ends[-1], np.uint8)
+    pages = [(0, 0, 0, 0, 0)]  # tells Numba the type, and is left out below
+    for place, slot in enumerate(slots):
+        sizes, at = (
+            packed[ends[place] : ends[place] + _SIZES_BYTES].view(np.uint32),
+            ends[place] + _SIZES_BYTES,
+        )
+        at += _copy(packed, at, heads, slot * _HEAD_BYTES, _HEAD_BYTES)
+        for number in range(len(shelves)):
+            shelf = shelves[number]
+            span, (start, count) = shelf.spans[slot], _tail(shelf, slot)
+            sizes[number] = span.size
+            at += _copy(packed, at, shelf.data, start, count)
+            first, full, length = span.start // PAGE_ROWS, span.size // PAGE_ROWS, PAGE_ROWS * shelf.row_bytes
+            for page in range(span.first_dirty_page, full):
+                if shelf.dirty[first + page]:
+                    shelf.dirty[first + page] = False
+                    pages.append((slot, number, page, (first + page) * length, (first + page + 1) * length))
+            for page in range(full, span.stored_pages):
+                pages.append((slot, number, page, 0, 0))
+            mark_stored(span)
+    return packed, ends, np.array(pages, np.int64)[1:]
+
+
+@allocating_kernel
+def unpack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array, sizes: Array, packed: Array) -> None:
+    """Fills new slots from `packed`: each subject's value, followed by its wanted pages in order."""
+    at = 0
+    for place, slot in enumerate(slots):
+        stored = packed[at : at + _SIZES_BYTES].view(np.uint32)
+        at += _SIZES_BYTES + _copy(heads, slot * _HEAD_BYTES, packed, at + _SIZES_BYTES, _HEAD_BYTES)
+        for number in range(len(shelves)):
+            shelf = shelves[number]
+            span = shelf.spans[slot]
+            span.start, span.size, span.capacity = (
+                shelf.used[0],
+                sizes[place, number],
+                rows_for(sizes[place, number]),
+            )
+            shelf.used[0] += span.capacity
+            mark_stored(span)
+            start, count = _tail(shelf, slot)
+            _copy(shelf.data, start, packed, at, count)
+            at += stored[number] % PAGE_ROWS * shelf.row_bytes
+        for number in range(len(shelves)):
+            shelf = shelves[number]
+            span = shelf.spans[slot]
+            at += _copy(
+                shelf.data,
+                span.start * shelf.row_bytes,
+                packed,
+                at,
+                span.stored_pages * PAGE_ROWS * shelf.row_bytes,
+            )

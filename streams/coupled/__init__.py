@@ -1,1 +1,0 @@
-"""Judges, tutors and opponents in the stream: solving, alerts, advice and what users read."""

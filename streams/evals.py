@@ -1,0 +1,18 @@
+"""The release gate and cheaper evals, on files or a running service."""
+
+from ogive.analysis.evals.adaptive import AdaptiveEval
+from ogive.analysis.evals.benchmark import Benchmark, Estimate
+from ogive.analysis.evals.comparison import Comparison, compare
+from ogive.analysis.evals.runs import Run, find_runs, read_run, service_run
+
+__all__ = [
+    "AdaptiveEval",
+    "Benchmark",
+    "Comparison",
+    "Estimate",
+    "Run",
+    "compare",
+    "find_runs",
+    "read_run",
+    "service_run",
+]

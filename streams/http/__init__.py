@@ -1,0 +1,1 @@
+"""The HTTP interface: routes, access control and the live page."""

@@ -1,0 +1,248 @@
+"""The HTTP plumbing: typed queries, errors as JSON, and the OpenAPI description."""
+
+import logging
+from collections.abc import Awaitable, Callable, Iterable
+from importlib.metadata import version
+from typing import Any, NamedTuple, TypeVar
+
+import msgspec
+from aiohttp import web
+from aiohttp.http import HttpProcessingError
+from aiohttp.log import server_logger
+from aiohttp.typedefs import Handler
+from msgspec import Struct
+
+from ogive.schema.access import ForbiddenError, Grant, Right, UnknownTokenError
+from ogive.schema.events import MAX_REQUEST_BYTES, InvalidResponseError, Problem, explain_invalid
+from ogive.schema.settings import Settings
+from ogive.state.format import StoreError
+from ogive.streams.queries.queries import NotFoundError
+from ogive.streams.worker.request_router import BusyError
+
+from .guard import Guard, grant_of
+
+log = logging.getLogger("Ogive")
+
+_PRIVATE = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Cross-Origin-Resource-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+Method = TypeVar("Method", bound=Callable[..., Awaitable[web.Response]])
+
+
+class RefusalError(Exception):
+    def __init__(self, status: int, problem: Problem) -> None:
+        self.status, self.problem = status, problem
+
+
+class Route(NamedTuple):
+    """`body` and `result` are a type that travels as JSON, or the name of another media type.
+
+    A token for some scales gets in only if the query's `scale` is one of them. Where it names none, the
+    route must send, through `submit`, or say that it `minds_scales`: that it keeps to `grant_of(request)`.
+    """
+
+    method: str
+    path: str
+    handler: Callable[..., Awaitable[web.Response]]
+    query: type[Struct] | None  # the path's parts and the query's parameters
+    body: Any
+    result: Any
+    status: int
+    right: Right | None  # None: open to all
+    minds_scales: bool
+    headers: tuple[tuple[str, str], ...]  # of every reply, refusals too
+
+    @property
+    def summary(self) -> str:
+        return self.handler.__doc__ or ""
+
+
+_ROUTE = web.RequestKey("route", Route)
+
+
+def route(
+    method: str,
+    path: str,
+    *,
+    query: type[Struct] | None = None,
+    body: Any = None,
+    result: Any = None,
+    status: int = 200,
+    right: Right | None = "read",
+    minds_scales: bool = False,
+    headers: tuple[tuple[str, str], ...] = (),
+) -> Callable[[Method], Method]:
+    def mark(handler: Method) -> Method:
+        found = Route(method, path, handler, query, body, result, status, right, minds_scales, headers)
+        handler.route = found  # type: ignore[attr-defined]
+        return handler
+
+    return mark
+
+
+def json_reply(value: Any, status: int = 200) -> web.Response:
+    return web.Response(body=msgspec.json.encode(value), status=status, content_type="application/json")
+
+
+def refusal(status: int, problem: Problem) -> web.Response:
+    reply = json_reply(problem, status)
+    if status in (429, 503):
+        reply.headers["Retry-After"] = "1"
+    if status == 401:  # at Basic a browser asks its user
+        reply.headers.add("WWW-Authenticate", 'Basic realm="Ogive"')
+        reply.headers.add("WWW-Authenticate", 'Bearer realm="Ogive"')
+    return reply
+
+
+def application(owners: Iterable[object], settings: Settings) -> web.Application:
+    """Serves every method of these objects that is marked with `route`."""
+    routes = {
+        member.route: owner
+        for owner in owners
+        for member in vars(type(owner)).values()
+        if hasattr(member, "route")
+    }
+    guard = Guard(settings)
+
+    @web.middleware
+    async def guarded(request: web.Request, handler: Handler) -> web.StreamResponse:
+        guard.check_origin(request)
+        return await handler(request)
+
+    async def describe(_: web.Request) -> web.Response:
+        return json_reply(openapi(list(routes)))
+
+    app = web.Application(middlewares=[_explaining_errors, guarded], client_max_size=MAX_REQUEST_BYTES)
+    app.on_response_prepare.append(_add_headers)
+    server_logger.addFilter(_is_well_formed)
+    for each, owner in routes.items():
+        # By default a part of the path could not hold braces, which ids may.
+        app.router.add_route(each.method, each.path.replace("}", ":[^/]+}"), _bound(owner, each, guard))
+    app.router.add_get("/openapi.json", describe)
+    return app
+
+
+async def _add_headers(request: web.Request, reply: web.StreamResponse) -> None:
+    for name, value in (_PRIVATE | dict(request[_ROUTE].headers if _ROUTE in request else ())).items():
+        reply.headers.setdefault(name, value)
+
+
+def _is_well_formed(record: logging.LogRecord) -> bool:
+    """aiohttp would log the line at which a request is malformed, and that line may hold a token."""
+    return not (record.exc_info and isinstance(record.exc_info[1], HttpProcessingError))
+
+
+@web.middleware
+async def _explaining_errors(request: web.Request, handler: Handler) -> web.StreamResponse:
+    try:
+        return await handler(request)
+    except RefusalError as error:
+        return refusal(error.status, error.problem)
+    except UnknownTokenError as error:
+        return refusal(401, Problem(str(error)))
+    except ForbiddenError as error:
+        return refusal(403, Problem(str(error)))
+    except web.HTTPRequestEntityTooLarge:
+        return refusal(413, Problem(f"a request may have {MAX_REQUEST_BYTES:,} bytes", "too_large"))
+    except web.HTTPClientError as error:
+        reply = refusal(error.status, Problem(f"{error.reason}: {request.method} {request.path}"))
+        reply.headers.extend(("Allow", methods) for methods in error.headers.getall("Allow", ()))
+        return reply
+    except InvalidResponseError as error:
+        return refusal(
+            413 if error.cause == "too_large" else 400, Problem(str(error), error.cause, error.field)
+        )
+    except NotFoundError as error:
+        return refusal(404, Problem(str(error)))
+    except StoreError as error:
+        return refusal(500, Problem(str(error)))
+    except ValueError as error:
+        return refusal(400, Problem(str(error)))
+    except BusyError:
+        return refusal(429, Problem("too many responses are waiting; try again"))
+    except OSError as error:
+        log.warning("%s %s failed: %r", request.method, request.match_info.route.resource, error)
+        return refusal(503, Problem("no answer in time. It may have counted, so try again with the same ids"))
+    except Exception:
+        log.exception("%s %s failed", request.method, request.match_info.route.resource)
+        return refusal(500, Problem("the service failed; its log has the cause"))
+
+
+def _bound(owner: object, each: Route, guard: Guard) -> Handler:
+    lists = {name for name, schema, _ in _parameters(each) if "array" in repr(schema)}
+
+    async def handle(request: web.Request) -> web.Response:
+        request[_ROUTE] = each
+        if each.right:
+            guard.admit(request, each.right)
+        given = {
+            name: request.query.getall(name) if name in lists else request.query[name]
+            for name in request.query
+        }
+        try:
+            query = each.query and msgspec.convert({**given, **request.match_info}, each.query, strict=False)
+        except msgspec.ValidationError as error:
+            raise explain_invalid(error) from None
+        if each.right:
+            _check_scale(each, grant_of(request), getattr(query, "scale", None))
+        return await each.handler(owner, request, query)
+
+    return handle
+
+
+def _check_scale(each: Route, grant: Grant, scale: str | None) -> None:
+    if scale is not None:
+        grant.require(scale)
+    elif grant.scales is not None and not (each.minds_scales or each.right == "send"):
+        raise ForbiddenError(f"{each.path} needs a token for all scales")
+
+
+def _parameters(each: Route) -> Iterable[tuple[str, dict[str, Any], bool]]:
+    for field in msgspec.structs.fields(each.query) if each.query else ():
+        yield field.encode_name, msgspec.json.schema(field.type), field.required
+
+
+def openapi(routes: list[Route]) -> dict[str, Any]:
+    types = [
+        Problem,
+        *{kind for each in routes for kind in (each.body, each.result) if kind and type(kind) is not str},
+    ]
+    found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
+    schemas = dict(zip(types, found, strict=True))
+
+    def content(kind: Any) -> dict[str, Any]:
+        if kind is None:
+            return {}
+        return {
+            "content": {kind: {}} if type(kind) is str else {"application/json": {"schema": schemas[kind]}}
+        }
+
+    schemes = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
+    paths: dict[str, dict[str, Any]] = {}
+    for each in routes:
+        paths.setdefault(each.path, {})[each.method.lower()] = {
+            "operationId": each.handler.__name__,
+            "summary": each.summary,
+            "security": [{scheme: [each.right]} for scheme in schemes if each.right],
+            "parameters": [
+                {
+                    "name": name,
+                    "in": "path" if f"{{{name}}}" in each.path else "query",
+                    "required": required,
+                    "schema": schema,
+                }
+                for name, schema, required in _parameters(each)
+            ],
+            **({"requestBody": content(each.body)} if each.body else {}),
+            "responses": {
+                str(each.status): {"description": "Done.", **content(each.result)},
+                "default": {"description": "Refused, or not done.", **content(Problem)},
+            },
+        }
+    info = {"title": "Ogive", "version": version("ogive")}
+    shared = {"schemas": components, "securitySchemes": schemes}
+    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": shared}

@@ -1,1 +1,0 @@
-"""What the reports and the service's own page share: their frame and their plots."""

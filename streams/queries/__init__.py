@@ -1,0 +1,1 @@
+"""Reads of committed state, which any worker can answer for any subject."""

@@ -1,0 +1,101 @@
+"""Turns what is known of a whole scale into alerts: the joint posterior, and the items that have changed.
+
+A verdict goes as a command to the partition that keeps its party's alerts. Taking one twice changes nothing,
+so a new owner simply sends them all again.
+"""
+
+import asyncio
+import time
+from weakref import WeakKeyDictionary
+
+import msgspec
+
+from ogive.engine.fit.joint_solve import adopt, solver_for
+from ogive.engine.monitor.item_alerts import item_verdicts
+from ogive.engine.monitor.joint_alerts import verdicts_of
+from ogive.schema.outputs import Verdict
+from ogive.schema.settings import ScaleSettings
+from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.scale import Scale
+from ogive.streams.worker.messages import Command
+from ogive.streams.worker.pacing import paced
+from ogive.streams.worker.worker import Worker
+
+from .scale_merger import Curator
+
+_REST = 8  # seconds for each second of solving
+_UNDER_WAY = -1
+
+Gist = tuple[tuple[object, ...], ...]
+
+
+def _gist(verdict: Verdict) -> Gist:
+    alerts = [(claim.is_sure, claim.alert) for claim in verdict.claims]
+    return tuple(
+        (sure, a.basis, a.basis == "item" and a.id, a.status, a.severity, round(a.change, 1))
+        for sure, a in alerts
+    )
+
+
+async def _solve_apart(scale: Scale, settings: ScaleSettings) -> None:
+    """A merge may store the scale meanwhile, and its old parties must not pass for solved then."""
+    panel = scale.panel
+    solver, responses = solver_for(panel, settings), panel.responses
+    panel.solved_at = _UNDER_WAY
+    try:
+        adopt(scale, await asyncio.to_thread(solver))
+    finally:
+        if panel.solved_at == _UNDER_WAY:  # and no erasure has asked for another solve
+            panel.solved_at = responses
+
+
+class Arbiter:
+    def __init__(self, worker: Worker, curator: Curator) -> None:
+        self._worker, self._curator = worker, curator
+        self._delivered: WeakKeyDictionary[Panel | Scale, dict[tuple[str, str], Gist]] = WeakKeyDictionary()
+        self._settled_at: WeakKeyDictionary[Panel, int] = WeakKeyDictionary()
+        self._items_seen_at: WeakKeyDictionary[Scale, int] = WeakKeyDictionary()
+        worker.metrics.solved = lambda panel: self._settled_at.get(panel, 0)
+
+    async def solve(self) -> float:
+        """One round. Returns the seconds to rest before the next."""
+        working = 0.0
+        async for name, scale in paced(list(self._curator.owned.items())):
+            panel = scale.panel
+            if panel.responses > panel.solved_at:
+                started = time.monotonic()
+                await _solve_apart(scale, self._worker.settings.of_scale(name))
+                working += time.monotonic() - started
+                self._curator.mark_changed(name)
+            if self._curator.owned.get(name) is not scale:
+                break  # a late verdict could undo the next owner's
+            solved_at = panel.solved_at
+            if (
+                panel.parties
+                and self._settled_at.get(panel) != solved_at
+                and await self._deliver(panel, verdicts_of(name, panel, self._worker.settings.of_scale(name)))
+            ):
+                self._settled_at[panel] = solved_at
+            changes = self._curator.changes[name]
+            if self._items_seen_at.get(scale) != changes and await self._deliver(
+                scale, item_verdicts(name, scale)
+            ):
+                self._items_seen_at[scale] = changes
+        return max(_REST * working, 0.5)
+
+    async def _deliver(self, source: Panel | Scale, verdicts: dict[tuple[str, str], Verdict]) -> bool:
+        delivered = self._delivered.setdefault(source, {})
+        for erased in delivered.keys() - verdicts.keys():
+            del delivered[erased]
+        news = {
+            party: verdict for party, verdict in verdicts.items() if delivered.get(party) != _gist(verdict)
+        }
+        commands = [
+            Command("verdict", verdict.scale, verdict.name, verdict=verdict) for verdict in news.values()
+        ]
+        records = [(command.subject, msgspec.json.encode(command)) for command in commands]
+        answers = await self._worker.exchange.ask(records, is_command=True) if records else []
+        for (party, verdict), answer in zip(news.items(), answers, strict=True):
+            if answer.status == 204:
+                delivered[party] = _gist(verdict)
+        return all(answer.status == 204 for answer in answers)

@@ -1,0 +1,148 @@
+"""The one owner of the scales: merges every partition's evidence exactly once, loads banks and refits.
+
+It is whichever worker holds the home partition, and that partition's epoch fences what it stores. A scale
+records the last commit of each partition that it holds, so evidence that is read twice is merged once.
+"""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+import msgspec
+
+from ogive.formats.banks.reading import parse_bank
+from ogive.state.scale.banking import load_bank
+from ogive.state.scale.scale import Scale
+from ogive.state.stores import HOME, Commit, Table
+from ogive.streams.worker.messages import BankOrder
+from ogive.streams.worker.pacing import paced
+from ogive.streams.worker.partition import Partition
+from ogive.streams.worker.scale_cache import load_scales, merge, read_evidence, rows_in
+from ogive.streams.worker.worker import Worker
+
+from .refitting import Refit, is_due, refit_from_store
+
+log = logging.getLogger("Ogive")
+
+_SECONDS_BETWEEN_REFITS = 2.0
+
+
+class Curator:
+    def __init__(self, worker: Worker) -> None:
+        self._worker, self._store = worker, worker.store
+        self.changes = Counter[str]()  # how often it has changed each scale
+        self._home: Partition | None = None
+        self._scales: dict[str, Scale] = {}
+        self._refits: dict[str, asyncio.Task[Refit]] = {}
+        self._refitted_at: dict[str, float] = {}
+        self._rested_at = 0.0
+        self._marked: set[str] = set()
+        worker.metrics.scales = lambda: self.owned
+
+    @property
+    def owned(self) -> dict[str, Scale]:
+        return self._scales if self._home and not self._home.is_lost else {}
+
+    def mark_changed(self, name: str) -> None:
+        """Has the next round store a scale that was changed from outside."""
+        self._marked.add(name)
+
+    async def merge(self) -> int:
+        """One round. Returns the rows that it stored."""
+        try:
+            return await self._merge()
+        except BaseException:
+            self._home = None  # what is in memory may be ahead of what is stored
+            raise
+
+    async def _merge(self) -> int:
+        if (home := self._worker.partitions.get(HOME)) is not self._home:
+            await self._take_over(home)
+        if home is None:
+            return 0
+        waiting = await read_evidence(self._store, self._worker.transport.partitions)
+        changed, commit = self._adopt_refits() | (self._marked & self._scales.keys()), Commit()
+        self._marked = set()
+        merges = [
+            (name, partition, number, parts)
+            for partition, number, evidence in waiting
+            for name, parts in evidence.items()
+        ]
+        changed |= await self._ensure(name for name, *_ in merges)
+        async for name, partition, number, parts in paced(merges):
+            merge(self._scales[name], partition, number, parts)
+        for field, value in sorted((await self._store.read_all(HOME, Table.BANKS)).items()):
+            changed |= await self._load_bank(msgspec.msgpack.decode(value, type=BankOrder))
+            commit.drops[Table.BANKS].append(field)
+        if not changed:
+            self._start_refits()
+            return 0
+
+        self.changes.update(changed)
+        async for name in paced(changed):
+            self._scales[name].prune(self._worker.settings.of_scale(name).max_unrepeated_items)
+            commit.puts[Table.SCALES][name.encode()] = self._scales[name].to_bytes()
+            commit.puts[Table.REVISIONS][name.encode()] = secrets.token_bytes(8)
+        async with self._worker.holding(home) as is_held:
+            if is_held:
+                await home.commit(commit)
+        if not home.is_lost:
+            merged = defaultdict(list)
+            for partition, number, _ in waiting:
+                merged[partition].append(b"%d" % number)
+            await asyncio.gather(*(self._store.drop(each, Table.EVIDENCE, merged[each]) for each in merged))
+            self._start_refits()
+        return rows_in(self._scales[name] for name in changed)
+
+    async def _take_over(self, home: Partition | None) -> None:
+        for task in self._refits.values():
+            task.cancel()
+        self._scales, self._refits = {}, {}
+        await self._ensure(
+            map(bytes.decode, await self._store.read_all(HOME, Table.REVISIONS) if home else ())
+        )
+        self._home = home
+
+    async def _ensure(self, names: Iterable[str]) -> set[str]:
+        """Loads those of the scales that it lacks, and returns all the names."""
+        wanted = set(names)
+        absent = sorted(wanted - self._scales.keys())
+        async for name, scale, _ in load_scales(self._store, self._worker.settings, absent):
+            self._scales[name] = scale
+        return wanted
+
+    async def _load_bank(self, order: BankOrder) -> set[str]:
+        """An order that cannot be carried out is passed over, or it would stop every later merge."""
+        names = await self._ensure([order.scale])
+        try:
+            load_bank(self._scales[order.scale], await asyncio.to_thread(parse_bank, order.file))
+        except ValueError:
+            log.exception("a bank for scale %r could not be loaded", order.scale)
+        if task := self._refits.pop(order.scale, None):
+            task.cancel()
+        return names
+
+    def _start_refits(self) -> None:
+        """One at a time, and the scales in turn."""
+        if self._refits or time.monotonic() < self._rested_at:
+            return
+        if due := [name for name, scale in self._scales.items() if is_due(scale)]:
+            name = min(due, key=lambda name: self._refitted_at.get(name, 0.0))
+            self._refitted_at[name] = time.monotonic()
+            self._rested_at = time.monotonic() + _SECONDS_BETWEEN_REFITS
+            self._refits[name] = asyncio.create_task(refit_from_store(self._worker, name, self._scales[name]))
+
+    def _adopt_refits(self) -> set[str]:
+        finished = {name for name, task in self._refits.items() if task.done()}
+        for name in finished:
+            if error := (task := self._refits.pop(name)).exception():
+                cause = None if isinstance(error, OSError) else error
+                log.warning(
+                    "the refit of %r failed, and will be tried again: %s", name, error, exc_info=cause
+                )
+            else:
+                task.result().adopt(self._scales[name])
+        return finished

@@ -1,0 +1,1 @@
+"""Keeps subjects' stored trajectories and registered forecasts up to date."""

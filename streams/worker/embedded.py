@@ -1,0 +1,88 @@
+"""The transport of the embedded service: one partition, fed straight from HTTP."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from ogive.state.stores import HOME
+
+from .agents import Agents, faust_app
+from .messages import Answer, Fetch, Letters, Submission
+from .request_router import MAX_WAITING, MAX_WAITING_BYTES, BusyError
+from .worker import Worker
+
+log = logging.getLogger("Ogive")
+
+_RETRY_SECONDS = 1.0
+
+
+class EmbeddedTransport:
+    partitions = 1
+    publishes = False  # every decision is someone's HTTP reply, and alerts are stored
+
+    def __init__(self) -> None:
+        self.is_reading = False
+        self._waiting: list[tuple[Submission, float]] = []
+        self._waiting_bytes = 0
+        self._has_waiting = asyncio.Event()
+
+    async def run(self, worker: Worker) -> None:
+        app = faust_app(worker.settings.group, reads_kafka=False)
+        agents = Agents(app, worker)
+        await app.start()
+        try:
+            await worker.claim(HOME)
+            self.is_reading = True
+            while True:
+                with suppress(TimeoutError):  # a claim that was given up is made again, also with no traffic
+                    async with asyncio.timeout(_RETRY_SECONDS):
+                        await self._has_waiting.wait()
+                self._has_waiting.clear()
+                waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
+                if worker.is_stopping or not await self._pass_on(waiting, worker, agents):
+                    worker.exchange.fail({submission.ticket.request for submission, _ in waiting})
+        finally:
+            self.is_reading = False
+            await app.stop()
+
+    async def _pass_on(self, waiting: list[tuple[Submission, float]], worker: Worker, agents: Agents) -> bool:
+        """All that came during the last commit shares the next one."""
+        try:
+            offset = (await worker.claim(HOME)).offset or 0
+        except OSError as error:
+            log.warning("the store cannot be written, and will be tried again: %s", error)
+            self.is_reading = False
+            return False
+        self.is_reading = True
+        if not waiting:
+            return True
+        fetch = Fetch(
+            HOME,
+            [submission.value for submission, _ in waiting],
+            np.array([arrival for _, arrival in waiting]),
+            range(offset, offset + len(waiting)),
+            {row: submission.ticket for row, (submission, _) in enumerate(waiting)},
+        )
+        return await (await agents.hand_over(fetch))
+
+    def partition_of(self, subject: str) -> int:
+        return HOME
+
+    async def submit(self, submissions: Sequence[Submission]) -> None:
+        # Records stay here after their request has given up, so the exchange's limits are not enough.
+        size = self._waiting_bytes + sum(len(each.value) for each in submissions)
+        if len(self._waiting) + len(submissions) > MAX_WAITING or size > MAX_WAITING_BYTES:
+            raise BusyError
+        now, self._waiting_bytes = time.time(), size
+        self._waiting += [(submission, now) for submission in submissions]
+        self._has_waiting.set()
+
+    async def publish(self, outbox: Sequence[Letters]) -> None:
+        pass
+
+    async def answer(self, worker: str, answers: list[Answer]) -> None:
+        pass

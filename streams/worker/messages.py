@@ -1,0 +1,101 @@
+"""What passes between a transport (Kafka, or channels in one process) and the partitions."""
+
+from collections.abc import Sequence
+from typing import Literal, NamedTuple, Protocol
+
+from msgspec import Struct
+
+from ogive.models.compiled import Array
+from ogive.schema.outputs import Verdict
+
+Topic = Literal["responses", "decisions", "alerts", "rejected"]
+
+
+class Ticket(Struct, array_like=True, gc=False):
+    """Marks a record that came over HTTP, where someone waits for its answer."""
+
+    worker: str
+    request: int
+    index: int
+    is_command: bool = False
+
+
+class Command(Struct):
+    """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
+
+    action: Literal["erase", "expire", "redact", "accept", "close", "verdict", "promise"]
+    scale: str
+    subject: str
+    alert: str = ""  # to accept, or to redact
+    erased: str = ""  # the subject whose outputs a redacted alert must no longer list
+    is_contender: bool = False  # to erase; the worker that owns it may not have heard of that yet
+    sequence: int = 0  # at which to close the subject's run or let it expire; a later response calls that off
+    due: float = 0.0  # of a forecast to register
+    verdict: Verdict | None = None  # on the party that `subject` names
+
+
+class BankOrder(Struct):
+    """A bank that waits in the store until the owner of the scales loads it."""
+
+    scale: str
+    file: bytes
+
+
+class OpenRun(Struct, array_like=True):
+    sequence: int
+    last_heard: float
+
+
+class Answer(Struct, array_like=True, gc=False):
+    request: int
+    index: int
+    status: int
+    body: bytes
+
+
+class Fetch(NamedTuple):
+    """Consecutive records of one partition."""
+
+    partition: int
+    values: list[bytes]
+    arrivals: Array  # Unix seconds
+    offsets: Sequence[int]
+    tickets: dict[int, Ticket]  # by row
+
+    def part(self, start: int, end: int) -> "Fetch":
+        tickets = {row - start: ticket for row, ticket in self.tickets.items() if start <= row < end}
+        return Fetch(
+            self.partition, self.values[start:end], self.arrivals[start:end], self.offsets[start:end], tickets
+        )
+
+
+class Letters(Struct, array_like=True):
+    topic: Topic
+    partition: int
+    keys: list[bytes]
+    values: list[bytes]
+
+
+class Submission(NamedTuple):
+    subject: str
+    value: bytes
+    ticket: Ticket
+
+
+class Transport(Protocol):
+    partitions: int
+    publishes: bool
+
+    @property
+    def is_reading(self) -> bool: ...
+
+    def partition_of(self, subject: str) -> int: ...
+
+    async def submit(self, submissions: Sequence[Submission]) -> None:
+        """Puts records on their partitions, in order."""
+
+    async def publish(self, outbox: Sequence[Letters]) -> None:
+        """Returns once all of them are safely written."""
+
+    async def answer(self, worker: str, answers: list[Answer]) -> None:
+        """Passes answers to another worker, if it is still there."""

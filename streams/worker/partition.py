@@ -1,0 +1,270 @@
+"""One claimed partition, and the protocol by which nothing is lost or counted twice."""
+
+import asyncio
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import msgspec
+from msgspec.structs import replace
+
+from ogive.engine.monitor.alerts import AlertBook, is_output_of
+from ogive.schema.events import InvalidResponseError, Response, parse_responses
+from ogive.schema.outputs import Alert
+from ogive.schema.response_columns import by_scale
+from ogive.schema.settings import MAX_SCALES
+from ogive.state.loading import load_subjects
+from ogive.state.stores import Claim, Commit, FencedError, Table
+from ogive.state.subject.subjects import Subjects, subject_field
+
+from .context import WorkerContext
+from .messages import Command, Fetch, Letters
+from .pending_commit import Work
+from .watermarks import NO_TRAIL, Trail
+
+decode_alert = msgspec.json.Decoder(Alert).decode
+decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
+
+
+class StepError(Exception):
+    """Measuring a fetch failed, so the partition's memory is no longer to be trusted."""
+
+
+class _Parsed(NamedTuple):
+    rows: Sequence[int]
+    responses: Sequence[Response]
+    commands: dict[int, Command]
+    faults: dict[int, InvalidResponseError]
+
+
+class Partition:
+    def __init__(
+        self,
+        worker: WorkerContext,
+        number: int,
+        claim: Claim,
+        trail: Trail,
+        stored: dict[Table, dict[bytes, bytes]],
+    ) -> None:
+        self.number, self.offset, self.commits = number, claim.offset, claim.commits
+        self.subjects, self.book = Subjects(), AlertBook(map(decode_alert, stored[Table.ALERTS].values()))
+        self.undelivered = {
+            field: decode_alert(value) for field, value in sorted(stored[Table.UNDELIVERED].items())
+        }
+        self.stale = dict.fromkeys(stored[Table.STALE])  # in the order they became so
+        self.smoothing: set[bytes] = set()  # whose posteriors are being computed
+        self.lock = asyncio.Lock()
+        self.held_since = 0.0  # when the lock was last taken
+        self.is_lost = False
+        self.trail = trail
+        self._worker, self._epoch = worker, claim.epoch
+        self._outbox_is_stored = claim.outbox is not None
+
+    @classmethod
+    async def claim(cls, worker: WorkerContext, number: int) -> "Partition":
+        """Fences out every earlier owner, and sends what the last one may not have sent."""
+        store = worker.store
+        claim = await store.claim(number)
+        (stored,) = await store.get(number, Table.PROGRESS, [b"trail"])
+        if worker.transport.publishes and not stored:
+            raise OSError(f"the store has just lost partition {number}")
+        trail = Trail.from_bytes(stored) if stored else NO_TRAIL
+        if claim.outbox:
+            await worker.transport.publish(decode_outbox(claim.outbox))
+        tables = Table.ALERTS, Table.UNDELIVERED, Table.STALE
+        return cls(
+            worker, number, claim, trail, {table: await store.read_all(number, table) for table in tables}
+        )
+
+    async def take(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
+        """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
+        worker, number = self._worker, self.commits + 1
+        is_news = fetch.offsets[-1] >= self.trail.published  # and not read again to rebuild the store
+        publishes = worker.transport.publishes and is_news
+
+        # 1. Decode the records, and read the subjects and scales that are not in memory.
+        with _blaming_the_records():
+            parsed = _parse(fetch, refuse)
+            strays = await self._prepare(parsed)
+
+        # 2. Compute, with no pause in which another partition could see half of it.
+        work = Work(
+            fetch, self.subjects, self.book, worker.settings.responses_topic, worker.settings.public_url
+        )
+        with _blaming_the_records(), worker.scales.changing():
+            self._compute(work, parsed, strays)
+            commit = work.commit(number, with_outbox=publishes)
+        worker.scales.keep(self.number, number, work.evidence)
+        self._mark_stale(work, commit)
+        self._withdraw_erased(work, commit)
+        undelivered = self._queue_deliveries(work, commit, number, fetch)
+        redacted = self._redact(parsed, commit, undelivered)
+        if not is_news:
+            ranked = [each for each in parsed.commands.values() if each.is_contender]
+            commit.puts[Table.ERASURES] = {subject_field(each.scale, each.subject): b"" for each in ranked}
+
+        # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
+        await self.commit(commit)
+        self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, self._outbox_is_stored or publishes
+        self.undelivered.update(undelivered)
+        work.count(worker.metrics)
+        if taken := [
+            field for field in redacted if field not in self.undelivered
+        ]:  # by the webhook meanwhile
+            await worker.store.drop(self.number, Table.UNDELIVERED, taken)
+        if not is_news:
+            return
+
+        # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
+        await worker.exchange.deliver(work.answers)
+        await worker.transport.publish(work.outbox)
+        worker.metrics.observe_latencies(fetch.arrivals)
+
+    def advance_trail(self) -> Trail:
+        """Only between fetches, when all that is committed has been published."""
+        trail, offset = self.trail, self.offset or 0
+        delivered = trail.delivered if self.undelivered else max(trail.delivered, offset)
+        self.trail = Trail(trail.origin, max(trail.published, offset), delivered)
+        return self.trail
+
+    async def commit(self, changes: Commit) -> None:
+        await self._worker.store.commit(self.number, self._epoch, self.commits + 1, changes)
+        self.commits += 1
+
+    async def tidy(self) -> None:
+        """Drops an outbox that has been sent, so that the next owner does not send it again.
+
+        With none to drop it checks the claim: Redis may have restarted without the last commits.
+        """
+        if self._outbox_is_stored:
+            changes = Commit()
+            changes.drops[Table.PROGRESS].append(b"outbox")
+            await self.commit(changes)
+            self._outbox_is_stored = False
+        else:
+            found = await self._worker.store.get(self.number, Table.PROGRESS, [b"epoch", b"commits"])
+            if [int(value or 0) for value in found] != [self._epoch, self.commits]:
+                raise FencedError(f"partition {self.number} is not in the store as this worker left it")
+
+    async def _prepare(self, parsed: _Parsed) -> dict[str, int]:
+        """Returns the subjects that belong to other partitions, with those partitions."""
+        worker, slots = self._worker, self.subjects.slots
+        named: Sequence[Response | Command] = [*parsed.responses, *parsed.commands.values()]
+        absent = {
+            (each.scale, each.subject) for each in named if each.subject not in slots.get(each.scale, ())
+        }
+        owners = {subject: worker.transport.partition_of(subject) for _, subject in absent}
+        if fields := [subject_field(*names) for names in absent if owners[names[1]] == self.number]:
+            await load_subjects(worker.store, self.number, fields, self.subjects)
+        if scales := {each.scale for each in named}.difference(worker.scales.instruments):
+            await worker.scales.ensure(scales)
+        return {subject: owner for subject, owner in owners.items() if owner != self.number}
+
+    def _compute(self, work: Work, parsed: _Parsed, strays: dict[str, int]) -> None:
+        instruments = self._worker.scales.instruments
+        for row, fault in parsed.faults.items():
+            work.reject(row, fault)
+        rows, responses = parsed.rows, parsed.responses
+        if strays:
+            for row, response in zip(rows, responses, strict=True):
+                if response.subject in strays:
+                    work.forward(row, response, strays[response.subject])
+            rows = [
+                row for row, response in zip(rows, responses, strict=True) if response.subject not in strays
+            ]
+            responses = [response for response in responses if response.subject not in strays]
+
+        for between, command_row in _between_commands(rows, parsed.commands):
+            for name, places, own in by_scale(responses[between]):
+                own_rows = (
+                    rows[between]
+                    if len(own) == len(rows[between])
+                    else [rows[between.start + p] for p in places]
+                )
+                if name in instruments:
+                    work.measure(instruments[name], own_rows, own)
+                else:
+                    for row in own_rows:
+                        work.reject(
+                            row, InvalidResponseError("limit", "scale", f"would exceed {MAX_SCALES:,} scales")
+                        )
+            if command := parsed.commands.get(command_row):
+                work.obey(command_row, command, instruments.get(command.scale))
+
+    def _mark_stale(self, work: Work, commit: Commit) -> None:
+        for field in work.erased:
+            self.stale.pop(field, None)
+            self.smoothing.discard(field)
+        if newly_stale := [field for field in commit.puts[Table.SUBJECTS] if field not in self.stale]:
+            self.stale.update(dict.fromkeys(newly_stale))
+            commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
+
+    def _withdraw_erased(self, work: Work, commit: Commit) -> None:
+        for field, alert in list(self.undelivered.items()) if work.erased else ():
+            if alert.role == "subject" and subject_field(alert.scale, alert.name) in work.erased:
+                commit.drops[Table.UNDELIVERED].append(field)
+                del self.undelivered[field]
+
+    def _queue_deliveries(self, work: Work, commit: Commit, number: int, fetch: Fetch) -> dict[bytes, Alert]:
+        """Adds the webhook's news to a commit."""
+        is_wanted = self._worker.settings.webhook and fetch.offsets[-1] >= self.trail.delivered
+        announced = work.announced if is_wanted else []
+        queued = {b"%016d.%08d" % (number, place): alert for place, alert in enumerate(announced)}
+        commit.puts[Table.UNDELIVERED] = {
+            field: msgspec.json.encode(alert) for field, alert in queued.items()
+        }
+        return queued
+
+    def _redact(self, parsed: _Parsed, commit: Commit, queued: dict[bytes, Alert]) -> list[bytes]:
+        """Takes erased subjects' outputs off the alerts that wait for the webhook. Returns their fields."""
+        orders, changed = [each for each in parsed.commands.values() if each.action == "redact"], []
+        for waiting in (self.undelivered, queued) if orders else ():
+            for field, alert in waiting.items():
+                erased = [order.erased for order in orders if order.alert == alert.id]
+                kept = [item for item in alert.items if not any(is_output_of(item, name) for name in erased)]
+                if kept != alert.items:
+                    waiting[field] = replace(alert, items=kept)
+                    commit.puts[Table.UNDELIVERED][field] = msgspec.json.encode(waiting[field])
+                    changed.append(field)
+        return changed
+
+
+@contextmanager
+def _blaming_the_records() -> Iterator[None]:
+    """Any failure but the machine's own would come again with the same records, and stall the partition."""
+    try:
+        yield
+    except (OSError, MemoryError):
+        raise
+    except Exception as error:
+        raise StepError from error
+
+
+def _parse(fetch: Fetch, refuse: InvalidResponseError | None) -> _Parsed:
+    if refuse:
+        return _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse))
+    values, commands = fetch.values, {}
+    for row, ticket in fetch.tickets.items():
+        if ticket.is_command:
+            try:
+                commands[row] = msgspec.json.decode(values[row], type=Command)
+            except ValueError:
+                continue  # it is then rejected, like any other record that is not a response
+    rows: Sequence[int] = range(len(values))
+    if commands:
+        rows = [row for row in rows if row not in commands]
+        values = [values[row] for row in rows]
+    responses, faults = parse_responses(values)
+    usable = [row for place, row in enumerate(rows) if place not in faults] if faults else rows
+    return _Parsed(usable, responses, commands, {rows[place]: fault for place, fault in faults.items()})
+
+
+def _between_commands(rows: Sequence[int], commands: dict[int, Command]) -> Iterator[tuple[slice, int]]:
+    """Each run of responses, with the row of the command that follows it, or -1 after the last run."""
+    start = 0
+    for command_row in sorted(commands):
+        end = bisect_left(rows, command_row)
+        yield slice(start, end), command_row
+        start = end
+    yield slice(start, len(rows)), -1
