@@ -15,7 +15,7 @@ from ogive.models.coupled.verdicts import SUBJECT, Party
 from ogive.models.dynamics.prior import AXES
 from ogive.models.dynamics.trajectory import History, posteriors_in_a_row
 from ogive.state.format import key_of
-from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.joint_model import JointModelState
 
 _SUBJECTS_AT_ONCE = 5000
 _MEASURES = {"subject": "ability", "judge": "severity", "tutor": "help"}
@@ -51,7 +51,7 @@ def trajectory_table(engine: Engine) -> pl.DataFrame:
         return pl.Series(np.concatenate(own)).gather(order.to_series())
 
     sign = pl.when(measure="position_bias").then(-1).otherwise(1)  # it is kept as a severity
-    is_joint = any(each.scale.panel.parties for each in engine.instruments.values())
+    is_joint = any(each.scale.joint_model.parties for each in engine.processors.values())
     return parties[pl.Series(whose).gather(order.to_series())].select(
         "scale",
         "role",
@@ -71,12 +71,12 @@ def trajectory_table(engine: Engine) -> pl.DataFrame:
 def _parts(engine: Engine) -> Iterator[_Part]:
     """Scales that follow one law, as small ones mostly do, are smoothed together."""
     by_law: dict[bytes, list[str]] = {}
-    for scale, instrument in engine.instruments.items():
-        panel = instrument.scale.panel
-        yield from (_joint_part(scale, panel, party) for party in panel.parties)
-        by_law.setdefault(instrument.scale.fitted["dynamics"].tobytes(), []).append(scale)
+    for scale, processor in engine.processors.items():
+        joint_model = processor.scale.joint_model
+        yield from (_joint_part(scale, joint_model, party) for party in joint_model.parties)
+        by_law.setdefault(processor.scale.fitted["dynamics"].tobytes(), []).append(scale)
     for scales in by_law.values():
-        dynamics = engine.instruments[scales[0]].scale.fitted["dynamics"][0]
+        dynamics = engine.processors[scales[0]].scale.fitted["dynamics"][0]
         subjects = (subject for scale in scales for subject in _subjects(engine, scale))
         while some := list(islice(subjects, _SUBJECTS_AT_ONCE)):
             parties, histories = zip(*some, strict=True)
@@ -86,8 +86,8 @@ def _parts(engine: Engine) -> Iterator[_Part]:
 
 def _subjects(engine: Engine, scale: str) -> Iterator[tuple[_Party, History]]:
     """Those that the joint solve does not follow."""
-    state, counts = engine.instruments[scale].scale, engine.subjects.records.heads["sequence"]
-    followed = {party.key for party in state.panel.parties if party.role == SUBJECT}
+    state, counts = engine.processors[scale].scale, engine.subjects.records.heads["sequence"]
+    followed = {party.key for party in state.joint_model.parties if party.role == SUBJECT}
     for name, slot in engine.subjects.slots[scale].items():
         if not followed or key_of(name) not in followed:
             history = history_of(engine.subjects, slot, state)
@@ -95,9 +95,9 @@ def _subjects(engine: Engine, scale: str) -> Iterator[tuple[_Party, History]]:
             yield (*labels, counts.item(slot)), history
 
 
-def _joint_part(scale: str, panel: Panel, party: Party) -> _Part:
-    role, name, judge = who_is(panel, party)
+def _joint_part(scale: str, joint_model: JointModelState, party: Party) -> _Part:
+    role, name, judge = who_is(joint_model, party)
     measure = "position_bias" if judge and judge.on_pairs else _MEASURES[role]
-    labels = scale, role, name, measure, judge.version or None if judge else None, AXES[panel.axis]
+    labels = scale, role, name, measure, judge.version or None if judge else None, AXES[joint_model.axis]
     count = int(party.trajectory["responses"].astype(np.int64).sum())
     return _Part([(*labels, count)], np.array([len(party.trajectory)]), party.trajectory)

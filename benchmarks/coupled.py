@@ -118,7 +118,7 @@ def size():
     found = {judge.name: judge.severity.value for judge in engine.judges()}
     errors = [found[f"j{judge}"] for judge in range(1, 1000)] - severities[1:]
     memory = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    record = len(engine.instrument("default").scale.to_bytes()) / 1e6
+    record = len(engine.processor("default").scale.to_bytes()) / 1e6
     print(
         f"{count:,} grades in {spent:.0f} s and {memory:.0f} MB, the scale's record {record:.0f} MB; "
         f"severity error {errors.std():.3f}; named {[alert.name for alert in engine.alerts]}"
@@ -172,7 +172,7 @@ def swaps(grades, outputs, random):
         )
 
 
-def panels(grades, outputs, random):
+def joint_models(grades, outputs, random):
     """Kendall's tau with the experts' mean, over the 16 summarisers."""
     models = sorted({judge for _, judge in grades} - set(EXPERTS))
     experts = means_of([grades[output, judge] for output in outputs for judge in EXPERTS])
@@ -210,7 +210,7 @@ def real(data):
             )
     grades = {((r.subject, r.item), r.judge): replace(r, min_score=1) for r in read(data, "summeval")}
     outputs = list(dict.fromkeys(output for output, _ in grades))
-    for section in (swaps, panels):
+    for section in (swaps, joint_models):
         print(section.__doc__)
         section(grades, outputs, np.random.default_rng(FIRST_SEED))
 

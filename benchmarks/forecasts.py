@@ -67,7 +67,7 @@ def covered(world: Course, engine: Engine, sittings: int = 10) -> tuple[float, f
     mean, low, high = np.array([[(p.mean, p.low, p.high) for p in each.points] for each in found]).T
     last = np.array([engine.subject(each.subject).theta for each in found])
     truth = world.truth[:, sittings:].T
-    if not engine.instrument("default").scale.bank_version:  # a learned scale has its own zero and unit
+    if not engine.processor("default").scale.bank_version:  # a learned scale has its own zero and unit
         learned = engine.bank()
         rows = [world.bank.items.index(item) for item in learned.items]
         unit = np.mean(world.bank.a[rows]) / np.mean(learned.a)

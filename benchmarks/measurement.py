@@ -141,13 +141,13 @@ def mirt_engine(bank: Bank) -> Any:
 def batch_step(bank: Bank, count: int = 2000) -> float:
     """Seconds an adaptive step, from responses to each subject's estimates and next item as arrays."""
     engine, subjects, taken = Engine(bank), population(bank, count, 0), 0.0
-    instrument, names = engine.instrument("default"), [str(number) for number in range(count)]
+    processor, names = engine.processor("default"), [str(number) for number in range(count)]
     asked = [engine.next(name).next_item for name in names]
     rows = {item: row for row, item in enumerate(bank.items)}
     for step in range(LENGTH):
         scores = subjects.answer(step, np.array([rows[str(item)] for item in asked])).tolist()
         responses, started = list(map(Response, names, scores, asked)), time.process_time()
-        done = instrument.step(engine.subjects, responses, np.full(count, time.time()))
+        done = processor.step(engine.subjects, responses, np.full(count, time.time()))
         taken += time.process_time() - started
         asked = [decision.next_item for decision in done.decisions()]
     return taken / count / LENGTH
@@ -192,14 +192,14 @@ def step() -> None:
 def costs_of_one_subject(bank: Bank, follows: bool, marks: tuple[int, ...]) -> Iterator[tuple[float, float]]:
     """The median seconds and mean bytes of a response with its commit, over the 200 after each mark."""
     engine, random = Engine(bank), np.random.default_rng(0)
-    instrument, item, costs = engine.instrument("default"), bank.items[0], []
+    processor, item, costs = engine.processor("default"), bank.items[0], []
     for number in range(marks[-1] + 200):
         row = int(item.removeprefix("item-")) if follows else number
         score = int(random.random() < expit(bank.a[row] * (0.5 - bank.b[row])))
         response = Response("subject", score, bank.items[row], id=str(number), skill=str(row % 5))
         started = time.perf_counter()
-        done = instrument.step(engine.subjects, [response], np.zeros(1))
-        item, changes = str(done.decisions()[0].next_item), engine.subjects.take_changes([0])
+        done = processor.step(engine.subjects, [response], np.zeros(1))
+        item, changes = str(done.decisions()[0].next_item), engine.subjects.drain_changes([0])
         seconds = time.perf_counter() - started
         costs.append((seconds, sum(map(len, [*changes.heads.values(), *changes.pages.values()]))))
     for mark in marks:
@@ -218,10 +218,10 @@ def history() -> None:
 async def stored_bytes(engine: Engine, url: str) -> tuple[int, int]:
     """Commits every subject and its posterior. Returns the bytes of their values, and of Redis's growth."""
     subjects, commit, store = engine.subjects, Commit(), RedisStore(url, "sizes")
-    slots, dynamics = range(len(subjects.fields)), engine.instrument("default").scale.fitted["dynamics"][0]
-    commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES], _ = subjects.take_changes(slots)
+    slots, dynamics = range(len(subjects.fields)), engine.processor("default").scale.fitted["dynamics"][0]
+    commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES], _ = subjects.drain_changes(slots)
     found = posteriors(
-        [history_of(subjects, slot, engine.instrument("default").scale) for slot in slots],
+        [history_of(subjects, slot, engine.processor("default").scale) for slot in slots],
         dynamics,
         with_torch=False,
     )

@@ -111,7 +111,7 @@ def step_seconds(responses: list[Response]) -> float:
         started = time.process_time()
         for scale, _, own in by_scale(responses[start : start + FETCH]):
             arrivals = np.full(len(own), time.time())
-            engine.instrument(scale).step(engine.subjects, own, arrivals, with_evidence=True).decisions()
+            engine.processor(scale).step(engine.subjects, own, arrivals, with_evidence=True).decisions()
         spent.append(time.process_time() - started)
     return float(np.mean(spent[len(spent) // 2 :])) / FETCH
 

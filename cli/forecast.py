@@ -90,13 +90,13 @@ def forecast(
                 max_score=max_score,
             )
             engine = measure(files, settings, overrides).engine
-            if scale is not None and scale not in engine.instruments:
+            if scale is not None and scale not in engine.processors:
                 raise ValueError(
-                    f"no response is on the scale {scale!r}; there are: {some_of([*engine.instruments])}"
+                    f"no response is on the scale {scale!r}; there are: {some_of([*engine.processors])}"
                 )
-            scales = [*engine.instruments] if scale is None else [scale]
+            scales = [*engine.processors] if scale is None else [scale]
             found = _from_engine(engine, scales, subjects, question)
-            checks = [rehearse(name, engine.histories(name), engine.instruments[name]) for name in scales]
+            checks = [rehearse(name, engine.histories(name), engine.processors[name]) for name in scales]
         else:
             with client_for(settings) as client:
                 found = [

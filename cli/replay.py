@@ -143,7 +143,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
     write_csv(trajectories.drop("responses", "weight"), folder / "trajectories.csv", decimals=6)
     (folder / "alerts.jsonl").write_bytes(msgspec.json.Encoder().encode_lines(run.engine.alerts))
 
-    banks = {name: as_bank(instrument.scale) for name, instrument in run.engine.instruments.items()}
+    banks = {name: as_bank(processor.scale) for name, processor in run.engine.processors.items()}
     for name, file in _bank_files(list(banks)).items():
         write_bank(banks[name][0], folder / file, banks[name][1])
     summary = Summary(
@@ -156,8 +156,8 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
         first_rejections=run.first_rejections,
         accuracy={name: Accuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
         responses_by_scale=run.scored_by_scale,
-        leaderboards={name: run.engine.leaderboard(name) for name in run.engine.instruments},
-        judges={name: run.engine.judges(name) for name in run.engine.instruments},
+        leaderboards={name: run.engine.leaderboard(name) for name in run.engine.processors},
+        judges={name: run.engine.judges(name) for name in run.engine.processors},
     )
     write_report(
         folder / "report.html",
@@ -183,7 +183,7 @@ def _tell(run: "Replay", folder: Path) -> None:
     out.print(f"Responses: {run.scored:,}. Subjects: {run.subjects:,}. Alerts: {len(alerts):,}.")
     for name, score in list(run.scores.items())[:_ALERTS_SHOWN]:
         if score.auc is not None:
-            has_bank = run.engine.instruments[name].scale.bank_version > 0
+            has_bank = run.engine.processors[name].scale.bank_version > 0
             out.print(
                 f"Next-answer prediction on scale {name}: AUC {score.auc:.3f}, log loss {score.log_loss:.3f}."
                 + " These flatter a bank that was fitted to the same responses." * has_bank

@@ -30,7 +30,7 @@ from ogive.schema.response_columns import by_scale
 from ogive.schema.settings import Settings, load_settings
 from ogive.state.format import key_of
 from ogive.state.scale.banking import as_bank, load_bank
-from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.joint_model import JointModelState
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import ITEMS
 from ogive.state.subject.subjects import Subjects, names_of
@@ -38,21 +38,21 @@ from ogive.state.subject.subjects import Subjects, names_of
 from .cold_start.loading import with_priors
 from .fit import dynamics, guess_and_slip
 from .fit.joint_solve import adopt, responses_between_solves, solver_for
-from .monitor.alerts import AlertBook
-from .monitor.changes import take_acceptance
+from .monitor.alerts import AlertRegistry
+from .monitor.changes import accept_alert
 from .monitor.hindsight import due_to_order
 from .monitor.item_alerts import item_verdicts
 from .monitor.joint_alerts import verdicts_of
-from .reads.forecast_inputs import prospect_of
+from .reads.forecast_inputs import forecast_inputs
 from .reads.forecasts import forecast_of, plan_of, positions_of, score_curve
 from .reads.parties import joint_posterior, judges_in, leaderboard_of, tutors_in
 from .reads.subjects import at_joint_level, history_of, summary_of, trajectory_of
-from .scale_processor import Instrument, Step
-from .step.facet_batch import has_company
+from .scale_processor import ScaleProcessor, Step
+from .step.facet_batch import has_facets
 from .step.run_counts import FEWEST_PAIRS
 
 LONGEST_STEP = 2048  # items are watched, and refits made, between steps
-_OUTLOOK_GROWTH = 1.05
+_TREND_POSTERIOR_GROWTH = 1.05
 
 
 class Engine:
@@ -79,16 +79,16 @@ class Engine:
             raise ValueError(f"`{min(scale_settings)}` cannot be given beside `settings`: put it in them")
         self.settings = settings or load_settings(defaults=scale_settings)
         self.subjects = Subjects()
-        self.instruments: dict[str, Instrument] = {}
+        self.processors: dict[str, ScaleProcessor] = {}
         self._bank = None if bank is None else checked_bank(bank)
-        self._book = AlertBook(limit=None)
+        self._registry = AlertRegistry(limit=None)
         self._selects = selects
-        self._outlooks_at: dict[str, int] = {}
+        self._trends_fitted_at: dict[str, int] = {}
         self._curves: dict[tuple[object, ...], Array] = {}
 
     @property
     def alerts(self) -> list[Alert]:
-        return list(self._book.alerts.values())
+        return list(self._registry.alerts.values())
 
     def respond(self, response: Response | Mapping[str, Any]) -> Decision:
         checked = check_response(response)
@@ -116,37 +116,41 @@ class Engine:
 
     def step(self, scale: str, responses: Sequence[Response], arrivals: Array) -> Step:
         """The batch step on one scale's checked responses, with its results left as arrays."""
-        instrument = self.instrument(scale)
+        processor = self.processor(scale)
         # Pruning comes first, since this step's decisions may name the items that it would forget.
-        if instrument.scale.prune(instrument.settings.max_unrepeated_items):
-            instrument = self._set_up(scale, instrument.scale)
-        step = instrument.step(self.subjects, responses, arrivals)
+        if processor.scale.prune(processor.settings.max_unrepeated_items):
+            processor = self._set_up(scale, processor.scale)
+        step = processor.step(self.subjects, responses, arrivals)
         if step.findings:
-            self._book.record(step.findings, None)
-        if guess_and_slip.is_due(instrument.scale):
+            self._registry.record(step.findings, None)
+        if guess_and_slip.is_due(processor.scale):
             latest = list(self.subjects.slots[scale].values())[-guess_and_slip.SAMPLE_SUBJECTS :]
             sample = guess_and_slip.sample_of(
-                instrument.scale, (self.subjects.rows(slot, ITEMS) for slot in latest)
+                processor.scale, (self.subjects.rows(slot, ITEMS) for slot in latest)
             )
-            guess_and_slip.adopt(instrument.scale, sample.fit())
-            self._set_up(scale, instrument.scale)
-        if dynamics.is_due(instrument.scale):
+            guess_and_slip.adopt(processor.scale, sample.fit())
+            self._set_up(scale, processor.scale)
+        if dynamics.is_due(processor.scale):
             self._refit_level(scale)
-        if instrument.scale.vigil.take(instrument.scale, step.readings, instrument.settings.false_alarm_rate):
+        if processor.scale.item_monitor.add_readings(
+            processor.scale, step.readings, processor.settings.false_alarm_rate
+        ):
             self._follow_items(scale)
-        panel = instrument.scale.panel
+        joint_model = processor.scale.joint_model
         if (
-            panel.responses > panel.solved_at
-            and panel.responses - panel.solved_at >= responses_between_solves(panel)
+            joint_model.responses > joint_model.solved_at
+            and joint_model.responses - joint_model.solved_at >= responses_between_solves(joint_model)
         ):
             self._solved(scale)
         return step
 
     def batch_size(self, upcoming: Sequence[Response], scale: str = "default") -> int:
         """How many of a scale's responses the next step should take, so that no joint solve comes late."""
-        panel = self.instruments[scale].scale.panel if scale in self.instruments else Panel()
-        if panel.is_used or has_company(upcoming):
-            return min(len(upcoming), responses_between_solves(panel))
+        joint_model = (
+            self.processors[scale].scale.joint_model if scale in self.processors else JointModelState()
+        )
+        if joint_model.is_used or has_facets(upcoming):
+            return min(len(upcoming), responses_between_solves(joint_model))
         return len(upcoming)
 
     def finish(self) -> list[Alert]:
@@ -155,13 +159,13 @@ class Engine:
         Those that the order of a benchmark's items has turned out to explain are left out.
         """
         for slot in np.flatnonzero(self.subjects.records.heads["run"]["pairs"] >= FEWEST_PAIRS).tolist():
-            instrument = self.instruments[names_of(self.subjects.fields[slot])[0]]
-            self._book.record(instrument.close_run(self.subjects, slot), None)
-        for scale in self.instruments:
+            processor = self.processors[names_of(self.subjects.fields[slot])[0]]
+            self._registry.record(processor.close_run(self.subjects, slot), None)
+        for scale in self.processors:
             self._refit_level(scale)
             self._solved(scale)
-        scales = {name: instrument.scale for name, instrument in self.instruments.items()}
-        self._book.withdraw(due_to_order(self.alerts, self.subjects, scales))
+        scales = {name: processor.scale for name, processor in self.processors.items()}
+        self._registry.withdraw(due_to_order(self.alerts, self.subjects, scales))
         return self.alerts
 
     def judges(self, scale: str = "default") -> list[JudgeSummary]:
@@ -185,8 +189,8 @@ class Engine:
         """The current decision; for a new subject or a new session, the first item."""
         fields = {"subject": subject, "scale": scale, "session": session, "candidates": candidates}
         query = check_response({**fields, "score": 0})
-        instrument = self.instrument(query.scale)
-        return instrument.current_decision(self.subjects, query.subject, query.session, query.candidates)
+        processor = self.processor(query.scale)
+        return processor.current_decision(self.subjects, query.subject, query.session, query.candidates)
 
     def subject(self, subject: str, scale: str = "default") -> SubjectSummary:
         slot = self._slot(scale, subject)
@@ -195,16 +199,16 @@ class Engine:
             at_joint_level(self.next(subject, scale), joint),
             self.subjects,
             slot,
-            self.instrument(scale).scale,
+            self.processor(scale).scale,
         )
 
     def trajectory(
         self, subject: str, scale: str = "default", forecast: Sequence[float] = (), *, with_torch: bool = True
     ) -> Trajectory:
-        state = self._with_outlook(scale) if forecast else self._existing(scale).scale
-        if joint := joint_posterior(panel := self._solved(scale), subject):
+        state = self._with_trend_posterior(scale) if forecast else self._existing(scale).scale
+        if joint := joint_posterior(joint_model := self._solved(scale), subject):
             return trajectory_of(
-                scale, subject, self.next(subject, scale).sequence, panel.axis, joint, state, forecast
+                scale, subject, self.next(subject, scale).sequence, joint_model.axis, joint, state, forecast
             )
         slot = self._slot(scale, subject)
         history, sequence = (
@@ -232,7 +236,7 @@ class Engine:
             future,
             curve,
             positions_of(future, at, ahead),
-            lower_is_better=self.instrument(scale).settings.lower_is_better,
+            lower_is_better=self.processor(scale).settings.lower_is_better,
             goal=goal,
             goal_score=goal_score,
         )
@@ -244,14 +248,14 @@ class Engine:
 
     def accept(self, alert_id: str) -> Alert:
         """Takes the new level as the baseline, or serves an item again."""
-        alert = self._book.alerts[alert_id]
-        instrument, slot = self.instrument(alert.scale), self.subjects.slot_of(alert.scale, alert.name)
-        accepted = take_acceptance(
-            self._book, alert, None if slot is None else instrument.case(self.subjects, slot)
+        alert = self._registry.alerts[alert_id]
+        processor, slot = self.processor(alert.scale), self.subjects.slot_of(alert.scale, alert.name)
+        accepted = accept_alert(
+            self._registry, alert, None if slot is None else processor.case(self.subjects, slot)
         )
         if accepted.role == "item" and accepted is not alert:
-            instrument.scale.vigil.clear(instrument.scale, key_of(alert.name))
-            self._set_up(alert.scale, instrument.scale)
+            processor.scale.item_monitor.clear(processor.scale, key_of(alert.name))
+            self._set_up(alert.scale, processor.scale)
         return accepted
 
     def bank(self, scale: str = "default") -> Bank:
@@ -259,73 +263,71 @@ class Engine:
         return as_bank(self._existing(scale).scale)[0]
 
     def load_bank(self, bank: Bank | Path | str, scale: str = "default") -> None:
-        state = self.instrument(scale).scale
+        state = self.processor(scale).scale
         load_bank(state, with_priors(checked_bank(bank), state, self.settings.text_model))
         self._follow_items(scale)
 
-    def instrument(self, scale: str) -> Instrument:
-        if scale not in self.instruments:
+    def processor(self, scale: str) -> ScaleProcessor:
+        if scale not in self.processors:
             state, file = Scale(), self.settings.of_scale(scale).bank
             if (bank := read_bank(file) if self._bank is None and file else self._bank) is not None:
                 load_bank(state, with_priors(bank, state, self.settings.text_model))
             self._set_up(scale, state)
-        return self.instruments[scale]
+        return self.processors[scale]
 
     def histories(self, scale: str) -> Iterator[History]:
         """Of subjects spread evenly over the scale, the latest first."""
-        slots, state = list(self.subjects.slots.get(scale, {}).values()), self.instrument(scale).scale
+        slots, state = list(self.subjects.slots.get(scale, {}).values()), self.processor(scale).scale
         stride = len(slots) // dynamics.SAMPLE_SUBJECTS + 1
         return (history_of(self.subjects, slot, state) for slot in slots[::-stride])
 
     def _refit_level(self, scale: str) -> None:
-        state = self.instruments[scale].scale
+        state = self.processors[scale].scale
         state.fitted["dynamics_at"] = state.responses
-        if not state.panel.is_used:
-            dynamics.adopt(state, dynamics.fit(self.histories(scale), outlooks=False))
+        if not state.joint_model.is_used:
+            dynamics.adopt(state, dynamics.fit(self.histories(scale), trend_posteriors=False))
 
-    def _with_outlook(self, scale: str) -> Scale:
+    def _with_trend_posterior(self, scale: str) -> Scale:
         """Only forecasts need the scale's outlook, so it is fitted when one is asked for."""
         state = self._existing(scale).scale
-        if state.responses > _OUTLOOK_GROWTH * self._outlooks_at.get(scale, dynamics.FIRST_FIT):
-            self._outlooks_at[scale] = state.responses
-            if not state.panel.is_joint:
+        if state.responses > _TREND_POSTERIOR_GROWTH * self._trends_fitted_at.get(scale, dynamics.FIRST_FIT):
+            self._trends_fitted_at[scale] = state.responses
+            if not state.joint_model.is_joint:
                 dynamics.adopt(state, dynamics.fit(self.histories(scale), level=False))
         return state
 
     def _future(self, subject: str, scale: str) -> tuple[Future, Array]:
-        state = self._with_outlook(scale)
+        state = self._with_trend_posterior(scale)
         if (key := (scale, state.responses, state.bank_version)) not in self._curves:
             self._curves = {key: score_curve(state)}
-        panel = self._solved(scale)
-        past = joint_posterior(panel, subject) or (self.subjects, self._slot(scale, subject))
-        return prospect_of(past, panel.axis, state, self._curves[key])
+        joint_model = self._solved(scale)
+        past = joint_posterior(joint_model, subject) or (self.subjects, self._slot(scale, subject))
+        return forecast_inputs(past, joint_model.axis, state, self._curves[key])
 
     def _follow_items(self, scale: str) -> None:
-        for verdict in item_verdicts(
-            scale, self._set_up(scale, self.instruments[scale].scale).scale
-        ).values():
-            self._book.reconcile(verdict, None)
+        for verdict in item_verdicts(scale, self._set_up(scale, self.processors[scale].scale).scale).values():
+            self._registry.reconcile(verdict, None)
 
-    def _existing(self, scale: str) -> Instrument:
+    def _existing(self, scale: str) -> ScaleProcessor:
         """For a read, in which a misspelt name must not make a scale."""
-        if scale != "default" and scale not in self.instruments and scale not in self.settings.scales:
+        if scale != "default" and scale not in self.processors and scale not in self.settings.scales:
             raise KeyError(f"there is no scale {scale!r}")
-        return self.instrument(scale)
+        return self.processor(scale)
 
-    def _solved(self, scale: str) -> Panel:
-        instrument = self._existing(scale)
-        panel = instrument.scale.panel
-        if panel.responses > panel.solved_at:
-            adopt(instrument.scale, solver_for(panel, instrument.settings)())
-            for verdict in verdicts_of(scale, panel, instrument.settings).values():
+    def _solved(self, scale: str) -> JointModelState:
+        processor = self._existing(scale)
+        joint_model = processor.scale.joint_model
+        if joint_model.responses > joint_model.solved_at:
+            adopt(processor.scale, solver_for(joint_model, processor.settings)())
+            for verdict in verdicts_of(scale, joint_model, processor.settings).values():
                 slot = self.subjects.slot_of(scale, verdict.name) if verdict.claims else None
-                version = None if slot is None else instrument.case(self.subjects, slot).newest_version
-                self._book.reconcile(verdict, None, version)
-        return panel
+                version = None if slot is None else processor.case(self.subjects, slot).newest_version
+                self._registry.reconcile(verdict, None, version)
+        return joint_model
 
-    def _set_up(self, name: str, scale: Scale) -> Instrument:
-        self.instruments[name] = Instrument(name, scale, self.settings, selects=self._selects)
-        return self.instruments[name]
+    def _set_up(self, name: str, scale: Scale) -> ScaleProcessor:
+        self.processors[name] = ScaleProcessor(name, scale, self.settings, selects=self._selects)
+        return self.processors[name]
 
     def _slot(self, scale: str, subject: str) -> int:
         slot = self.subjects.slot_of(scale, subject)

@@ -12,7 +12,7 @@ from ogive.formats.text.writing import write_csv
 from ogive.models.compiled import Array
 from ogive.models.scoring import PredictionScore
 from ogive.schema.events import Rejection
-from ogive.schema.response_columns import Sheet, by_scale
+from ogive.schema.response_columns import ResponseColumns, by_scale
 from ogive.schema.settings import MAX_SCALES, Settings
 from ogive.state.scale.joint_model import NOBODY
 
@@ -40,7 +40,7 @@ class Replay:
         self._partly_credited: set[str] = set()
         self._scores: defaultdict[str, PredictionScore] = defaultdict(PredictionScore)
         self._predictions, self._rejections = predictions, rejections
-        self._waiting: list[Sheet] = []
+        self._waiting: list[ResponseColumns] = []
 
     @property
     def scored(self) -> int:
@@ -52,8 +52,8 @@ class Replay:
         slots = self.engine.subjects.slots
         return len(self.engine.subjects.fields) + sum(
             name not in slots[scale]
-            for scale, instrument in self.engine.instruments.items()
-            for name in instrument.scale.panel.contenders.names[NOBODY + 1 :]
+            for scale, processor in self.engine.processors.items()
+            for name in processor.scale.joint_model.contenders.names[NOBODY + 1 :]
         )
 
     @property
@@ -78,10 +78,10 @@ class Replay:
 
     @property
     def _steps_at_once(self) -> int:
-        return min(max(len(self.engine.instruments) - 1, 0) // _SCALES_PER_STEP + 1, _MOST_STEPS)
+        return min(max(len(self.engine.processors) - 1, 0) // _SCALES_PER_STEP + 1, _MOST_STEPS)
 
     def _measure_waiting(self, *, is_last: bool) -> None:
-        sheet = Sheet.joined(self._waiting)
+        sheet = ResponseColumns.joined(self._waiting)
         predicted, done = np.empty((3, len(sheet))), 0
         while len(sheet) - done >= (1 if is_last else self._steps_at_once * LONGEST_STEP):
             end = done + self._stretch(sheet[done : done + self._steps_at_once * LONGEST_STEP])
@@ -92,17 +92,17 @@ class Replay:
             table = _predictions(sheet[:done], *predicted[:, :done])
             write_csv(table, self._predictions, header=self._predictions.tell() == 0, decimals=6)
 
-    def _stretch(self, upcoming: Sheet) -> int:
+    def _stretch(self, upcoming: ResponseColumns) -> int:
         """How many responses to divide among the scales. Those of a single scale make one step."""
         scales = upcoming[:LONGEST_STEP].values("scale")
         if scales.count(scales[0]) < len(scales):
             return len(upcoming)
         return self.engine.batch_size(upcoming[:LONGEST_STEP], scales[0])
 
-    def _measure(self, responses: Sheet, predicted: Array) -> None:
+    def _measure(self, responses: ResponseColumns, predicted: Array) -> None:
         """Fills in `predicted`: the expected points, theta and se."""
         for scale, rows, own in by_scale(responses):
-            if scale not in self.engine.instruments and len(self.engine.instruments) >= MAX_SCALES:
+            if scale not in self.engine.processors and len(self.engine.processors) >= MAX_SCALES:
                 raise ValueError(f"scale {scale!r} would exceed the limit of {MAX_SCALES:,} scales")
             found = [self._tally(step) for step in self.engine.steps(scale, own, np.nan)]
             predicted[:, rows if len(own) < len(responses) else slice(None)] = np.hstack(found)
@@ -118,12 +118,12 @@ class Replay:
             self._partly_credited.add(step.name)
         self._scores[step.name].add(outcomes["expected"][is_scored], points > 0)
         expected = outcomes["expected"] * out_of
-        if self.engine.instruments[step.name].settings.lower_is_better:
+        if self.engine.processors[step.name].settings.lower_is_better:
             expected = out_of - expected
         return np.array([expected, outcomes["theta"], outcomes["se"]])
 
 
-def _predictions(sheet: Sheet, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
+def _predictions(sheet: ResponseColumns, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
     def names(field: str) -> pl.Series:
         column = sheet.column(field)
         distinct = pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))

@@ -19,23 +19,23 @@ from ogive.schema.events import Response
 from ogive.schema.outputs import Decision, SkillEstimate
 from ogive.schema.settings import ScaleSettings, Settings
 from ogive.state.scale.scale import Baseline, Scale, ScaleEvidence
-from ogive.state.subject.packing import WATCHES
+from ogive.state.subject.packing import DETECTORS
 from ogive.state.subject.subjects import Subjects
 
 from .monitor.changes import review_change, review_confirmation, review_recovery
 from .monitor.contamination import credible, review_contamination, review_decontamination
-from .monitor.findings import Case, Finding
+from .monitor.findings import AlarmContext, Finding
 from .monitor.reruns import review_run
 from .monitor.versions import review_arrival, review_canary, review_canary_end
 from .step import detectors
 from .step.batch_loop import DONE, REVIEW, run
 from .step.batching import batch_of
-from .step.facet_batch import ALONE, Gathering, has_company
+from .step.facet_batch import NO_FACETS, FacetBatch, has_facets
 from .step.facet_selection import advise
-from .step.facets import Company
-from .step.item_index import Stock
+from .step.facets import Facets
+from .step.item_index import ItemIndexCache
 from .step.records import Batch, Outcome
-from .step.workspace import Desk, Results, Setting
+from .step.workspace import KernelWorkspace, Results, ScaleArrays
 
 _run_kernel = with_fixed_types(run)
 
@@ -77,8 +77,8 @@ class Step:
                 repeat(self.scale.bank_version),
             )
         )
-        if self.scale.panel.is_used:
-            advise(decisions, self.responses, outcomes["aided_streak"], self.scale.panel)
+        if self.scale.joint_model.is_used:
+            advise(decisions, self.responses, outcomes["aided_streak"], self.scale.joint_model)
         return decisions
 
     def _skills(self) -> list[dict[str, SkillEstimate]]:
@@ -95,14 +95,19 @@ class Step:
         ]
 
 
-class Instrument:
+class ScaleProcessor:
     def __init__(self, name: str, scale: Scale, settings: Settings, *, selects: bool = True) -> None:
         self.name, self.scale, self.settings = name, scale, settings.of_scale(name)
-        self._desk = Desk.zeros(1)
-        self._desk["rules"] = _rules(self.settings)
-        self._desk["id_retention"], self._desk["selects"] = settings.id_retention_days * DAY, selects
-        self._place = self._desk[["row", "candidate", "readings"]]
-        self._stock = Stock(scale, self._desk["rules"][0], self.settings.skill_shares, is_needed=selects)
+        self._workspace = KernelWorkspace.zeros(1)
+        self._workspace["rules"] = _rules(self.settings)
+        self._workspace["id_retention"], self._workspace["selects"] = (
+            settings.id_retention_days * DAY,
+            selects,
+        )
+        self._place = self._workspace[["row", "candidate", "readings"]]
+        self._item_index = ItemIndexCache(
+            scale, self._workspace["rules"][0], self.settings.skill_shares, is_needed=selects
+        )
 
     def step(
         self,
@@ -116,18 +121,21 @@ class Instrument:
         batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
         if self.settings.lower_is_better:
             batch.observations["points"] = batch.observations["out_of"] - batch.observations["points"]
-        panel, gathering = self.scale.panel, None
-        if panel.is_used or has_company(responses):
-            gathering = Gathering(panel, responses, batch)
-            self._desk["agreement"], self._desk["panel_is_timed"] = panel.agreement, panel.axis == TIME
+        joint_model, facet_batch = self.scale.joint_model, None
+        if joint_model.is_used or has_facets(responses):
+            facet_batch = FacetBatch(joint_model, responses, batch)
+            self._workspace["agreement"], self._workspace["joint_model_is_timed"] = (
+                joint_model.agreement,
+                joint_model.axis == TIME,
+            )
         baseline = self._baseline(batch) if with_evidence else None
         step = self._run(
-            subjects, responses, batch, gathering.company if gathering else ALONE, is_query=False
+            subjects, responses, batch, facet_batch.facets if facet_batch else NO_FACETS, is_query=False
         )
-        from_company = gathering.finish() if gathering else None
+        facet_evidence = facet_batch.finish() if facet_batch else None
         if baseline:
             step.evidence = baseline.evidence()
-            step.evidence.panel = from_company
+            step.evidence.joint_model = facet_evidence
             step.evidence.readings = step.readings.tobytes()
             step.evidence.false_alarm_rate = self.settings.false_alarm_rate
         return step
@@ -139,28 +147,33 @@ class Instrument:
         offered = None if candidates is None else tuple(candidates)
         query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
         batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
-        return self._run(subjects, query, batch, ALONE, is_query=True).decisions()[0]
+        return self._run(subjects, query, batch, NO_FACETS, is_query=True).decisions()[0]
 
     def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
         """For a run that no further response will end."""
         case = self.case(subjects, slot)
         return credible(case, review_run(case))
 
-    def case(self, subjects: Subjects, slot: int) -> Case:
-        return Case(subjects, slot, self.scale, self.settings, time.time())
+    def case(self, subjects: Subjects, slot: int) -> AlarmContext:
+        return AlarmContext(subjects, slot, self.scale, self.settings, time.time())
 
     def _run(
         self,
         subjects: Subjects,
         responses: Sequence[Response],
         batch: Batch,
-        company: Company,
+        facets: Facets,
         *,
         is_query: bool,
     ) -> Step:
         count, scale, now = len(responses), self.scale, time.time()
-        setting = Setting(
-            self._desk, scale.fitted, scale.census, scale.shared, self._stock.catalog(count), company
+        arrays = ScaleArrays(
+            self._workspace,
+            scale.fitted,
+            scale.population,
+            scale.shared,
+            self._item_index.catalog(count),
+            facets,
         )
         estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
         results, findings = (
@@ -168,24 +181,26 @@ class Instrument:
             [],
         )
         self._place[0] = (0, 0, 0)
-        while (stop := _run_kernel(batch, subjects.records, setting, results, now, is_query)) != DONE:
+        while (stop := _run_kernel(batch, subjects.records, arrays, results, now, is_query)) != DONE:
             if stop == REVIEW:
-                case = self.case(subjects, int(self._desk["slot"][0]))
+                case = self.case(subjects, int(self._workspace["slot"][0]))
                 findings += credible(case, self._review(case, responses, batch))
             else:
                 subjects.enlarge(stop)
         readings = results.readings[: self._place.item(0)[-1]]
         return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
 
-    def _review(self, case: Case, responses: Sequence[Response], batch: Batch) -> list[Finding]:
-        desk = self._desk[0]
-        reason, row = desk["call"][["reason", "row"]].item()
+    def _review(self, case: AlarmContext, responses: Sequence[Response], batch: Batch) -> list[Finding]:
+        workspace = self._workspace[0]
+        reason, row = workspace["call"][["reason", "row"]].item()
         match reason:
             case detectors.RUN_ENDED:
                 return review_run(case)
             case detectors.VERSION_ARRIVED:
-                response = responses[desk["row"]]
-                return review_arrival(case, response, float(response.time or batch.arrivals[desk["row"]]))
+                response = responses[workspace["row"]]
+                return review_arrival(
+                    case, response, float(response.time or batch.arrivals[workspace["row"]])
+                )
             case detectors.CANARY_DIFFERS:
                 return review_canary(case, row)
             case detectors.CANARY_ENDED:
@@ -196,8 +211,8 @@ class Instrument:
                 return review_decontamination(case)
             case detectors.CHANGED:
                 return review_change(case, row)
-        watch = case.subjects.edit(case.slot, WATCHES)[row]
-        return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(case, watch)
+        detector = case.subjects.edit(case.slot, DETECTORS)[row]
+        return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(case, detector)
 
     def _baseline(self, batch: Batch) -> Baseline:
         answered = set(batch.observations["item"].tolist())

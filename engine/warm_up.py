@@ -11,23 +11,23 @@ from ogive.state.subject.subjects import Subjects
 
 from .reads.forecasts import forecast_of, future_of, score_curve
 from .reads.subjects import history_of, summary_of
-from .scale_processor import Instrument
+from .scale_processor import ScaleProcessor
 
 
 def warm_up(*, with_storage: bool = True) -> None:
-    subjects, instrument = Subjects(), Instrument("default", Scale(), Settings.model_construct())
+    subjects, processor = Subjects(), ScaleProcessor("default", Scale(), Settings.model_construct())
     response = Response("subject", 1, item="item", id="id", skill="skill")
-    step = instrument.step(subjects, [response], np.zeros(1), with_evidence=with_storage)
+    step = processor.step(subjects, [response], np.zeros(1), with_evidence=with_storage)
     if step.evidence:
         Scale().absorb(step.evidence)
-        _warm_background(subjects, instrument.scale)
-        summary_of(step.decisions()[0], subjects, 0, instrument.scale)
-        for field, value in subjects.take_changes([0]).heads.items():
+        _warm_background(subjects, processor.scale)
+        summary_of(step.decisions()[0], subjects, 0, processor.scale)
+        for field, value in subjects.drain_changes([0]).heads.items():
             Subjects().restore([StoredSubject.of(field, value, ALL_LISTS, None)], {})
 
 
 def _warm_background(subjects: Subjects, scale: Scale) -> None:
     """These would otherwise compile on the service's event loop."""
-    scale.vigil.take(scale, Reading.zeros(1), 0.05)
+    scale.item_monitor.add_readings(scale, Reading.zeros(1), 0.05)
     Scale.from_bytes(scale.to_bytes())
     forecast_of("", "", future_of(history_of(subjects, 0, scale), scale), score_curve(scale), (), goal=0.0)

@@ -30,7 +30,7 @@ class Belief(Record):
     variance: F32
 
 
-class Form(Record):
+class TransientEffect(Record):
     mean: F32
     variance: F32
     by_responses: F32  # the mean's derivative in the logarithm of the rate at which responses fade it
@@ -48,9 +48,9 @@ class ScaleTerms(Record):
     intercept: SharedBelief
     skill_gain: SharedBelief
     item_gain: SharedBelief
-    form_loading: SharedBelief
+    transient_loading: SharedBelief
     skill_offset_loading: SharedBelief
-    skill_form_loading: SharedBelief
+    skill_transient_loading: SharedBelief
     item_memory: SharedBelief  # what an item's offset counts for on a later attempt, beyond one
     skill_forgetting: SharedBelief
     item_forgetting: SharedBelief
@@ -83,7 +83,7 @@ ITEM_PRIOR = ((0.0, 1.0), (1.0, 0.06), 0.0)
 
 class SubjectTerms(Record):
     level: Belief
-    form: Form
+    transient: TransientEffect
     usual_practice: F32  # of its recent items: log(1 + attempts), and the lapse since the last
     usual_lapse: F32
     advantage: Belief  # on exposed items; zero unless it was found to be contaminated
@@ -94,9 +94,9 @@ class OwnSkill(Record):
 
     key: I64
     offset: Belief
-    form: Form
+    transient: TransientEffect
     baseline: Belief  # its offset from the subject's baseline
-    form_clock: F32  # when `form` last faded
+    transient_clock: F32  # when `transient` last faded
     age: F32  # the subject's, at that moment
     responses: I32
     attempts: U8  # responses that could teach, up to the practice limit
@@ -127,7 +127,7 @@ class Terms(NamedTuple):
     age: float  # of the subject, in seconds
     is_exposed: bool
     has_item_offset: bool
-    has_form: bool
+    has_transient: bool
     is_joint: bool  # then the joint solve sets the zero and the unit of the scale
     moves_intercept: bool
     skills: Array
@@ -137,7 +137,9 @@ class Terms(NamedTuple):
 
 
 @subkernel
-def add_term(total: Gaussian, term: Belief | Form | SharedBelief, weight: float, by: Tilt) -> Gaussian:
+def add_term(
+    total: Gaussian, term: Belief | TransientEffect | SharedBelief, weight: float, by: Tilt
+) -> Gaussian:
     """Adds weight × term to a sum, then moves the term by its share of the sum's tilt."""
     mean, spread = term.mean, weight * term.variance
     term.mean += spread * by.gradient
@@ -153,22 +155,27 @@ def add_doubt(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> 
 
 @subkernel
 def _add_loaded(
-    total: Gaussian, loading: SharedBelief, term: Belief | Form, weight: float, by: Tilt
+    total: Gaussian, loading: SharedBelief, term: Belief | TransientEffect, weight: float, by: Tilt
 ) -> Gaussian:
     mean = term.mean
     return add_doubt(add_term(total, term, weight * loading.mean, by), loading, weight * mean, by)
 
 
 @subkernel
-def _add_form(
-    total: Gaussian, scale: ScaleTerms, loading: SharedBelief, form: Form, weight: float, by: Tilt
+def _add_transient(
+    total: Gaussian,
+    scale: ScaleTerms,
+    loading: SharedBelief,
+    transient: TransientEffect,
+    weight: float,
+    by: Tilt,
 ) -> Gaussian:
     loaded = weight * loading.mean
-    total = add_doubt(total, scale.fading_by_responses, loaded * form.by_responses, by)
-    total = add_doubt(total, scale.fading_by_time, loaded * form.by_time, by)
-    kept = 1.0 - loaded * loaded * form.variance * by.curvature
-    form.by_responses, form.by_time = kept * form.by_responses, kept * form.by_time
-    return _add_loaded(total, loading, form, weight, by)
+    total = add_doubt(total, scale.fading_by_responses, loaded * transient.by_responses, by)
+    total = add_doubt(total, scale.fading_by_time, loaded * transient.by_time, by)
+    kept = 1.0 - loaded * loaded * transient.variance * by.curvature
+    transient.by_responses, transient.by_time = kept * transient.by_responses, kept * transient.by_time
+    return _add_loaded(total, loading, transient, weight, by)
 
 
 @subkernel
@@ -180,7 +187,7 @@ def lapse_of(seconds: float) -> float:
 @subkernel
 def _add_own_skill(total: Gaussian, scale: ScaleTerms, own: OwnSkill, weight: float, by: Tilt) -> Gaussian:
     total = _add_loaded(total, scale.skill_offset_loading, own.offset, weight, by)
-    return _add_form(total, scale, scale.skill_form_loading, own.form, weight, by)
+    return _add_transient(total, scale, scale.skill_transient_loading, own.transient, weight, by)
 
 
 @subkernel
@@ -235,8 +242,10 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
     skill_count, local, pooled = len(terms.skill_rows), local_loading(terms.item), is_pooled(terms.item)
 
     own_part = add_term(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
-    if terms.has_form:
-        own_part = _add_form(own_part, scale, scale.form_loading, terms.subject.form, local, inner)
+    if terms.has_transient:
+        own_part = _add_transient(
+            own_part, scale, scale.transient_loading, terms.subject.transient, local, inner
+        )
     rest = Gaussian(scale.intercept.mean if pooled else 0.0, 0.0)
     rest = add_doubt(rest, scale.intercept, 1.0 if pooled and terms.moves_intercept else 0.0, inner)
     if terms.is_exposed:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from .compiled import Array, subkernel
 
 
-class Keyed(NamedTuple):
+class HashIndex(NamedTuple):
     """`buckets` is an open-addressed table of row numbers plus one. Its length is a power of two, or zero."""
 
     rows: Array
@@ -13,7 +13,7 @@ class Keyed(NamedTuple):
 
 
 @subkernel
-def _probe(table: Keyed, key: int) -> int:
+def _probe(table: HashIndex, key: int) -> int:
     mask = len(table.buckets) - 1
     bucket = key & mask
     while table.buckets[bucket] != 0 and table.rows[table.buckets[bucket] - 1].key != key:
@@ -22,13 +22,13 @@ def _probe(table: Keyed, key: int) -> int:
 
 
 @subkernel
-def find(table: Keyed, key: int) -> int:
+def find(table: HashIndex, key: int) -> int:
     """The row that has this key, or -1."""
     return table.buckets[_probe(table, key)] - 1 if len(table.buckets) else -1
 
 
 @subkernel
-def enter(table: Keyed, row: int) -> None:
+def enter(table: HashIndex, row: int) -> None:
     table.buckets[_probe(table, table.rows[row].key)] = row + 1
 
 

@@ -13,10 +13,10 @@ _UNKNOWN = -(2**63)
 
 
 @dataclass(frozen=True, eq=False, slots=True)
-class Coded:
+class DictColumn:
     """Row i holds `cells[codes[i]]`.
 
-    >>> column = Coded(np.array([0, 1, 0]), np.array(["ada", "bo"], object))
+    >>> column = DictColumn(np.array([0, 1, 0]), np.array(["ada", "bo"], object))
     >>> column.tolist(), column[1:].numbers(len)
     (['ada', 'bo', 'ada'], array([2, 3]))
     """
@@ -26,11 +26,11 @@ class Coded:
     _converted: dict[Convert, NDArray[np.int64]] = field(default_factory=dict)  # shared with its slices
 
     @classmethod
-    def of(cls, cells: Sequence[Any]) -> "Coded":
+    def of(cls, cells: Sequence[Any]) -> "DictColumn":
         return cls(np.arange(len(cells)), np.fromiter(cells, object, len(cells)))
 
     @classmethod
-    def joined(cls, parts: Sequence["Coded"]) -> "Coded":
+    def joined(cls, parts: Sequence["DictColumn"]) -> "DictColumn":
         """The rest of a longer column leaves that column's other cells behind."""
         parts = [part if len(part) >= len(part.cells) else cls.of(part.tolist()) for part in parts]
         firsts = np.cumsum([0, *(len(part.cells) for part in parts)])
@@ -40,8 +40,8 @@ class Coded:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Coded":
-        return Coded(self.codes[rows], self.cells, self._converted)
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "DictColumn":
+        return DictColumn(self.codes[rows], self.cells, self._converted)
 
     def item(self, row: int) -> Any:
         return self.cells[self.codes[row]]

@@ -8,17 +8,17 @@ import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
-from .dict_column import Coded, Convert
+from .dict_column import Convert, DictColumn
 from .events import Response
 
 DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Response)}
 _NUMBERS = ("score", "time", "min_score", "max_score", "step", "length", "opponent_length")
 
 
-class Sheet(Sequence[Response]):
+class ResponseColumns(Sequence[Response]):
     """Numbers are floats, with NaN for none, and all else is coded. A field with no column has its default.
 
-    >>> sheet = Sheet.of([Response("ada", 1, "q1"), Response("bo", 0, "q2", step=7)])
+    >>> sheet = ResponseColumns.of([Response("ada", 1, "q1"), Response("bo", 0, "q2", step=7)])
     >>> sheet.values("step"), sheet[1:][0].subject
     ([None, 7.0], 'bo')
     """
@@ -27,11 +27,11 @@ class Sheet(Sequence[Response]):
         self.columns = columns
 
     @classmethod
-    def of(cls, responses: Sequence[Response]) -> "Sheet":
+    def of(cls, responses: Sequence[Response]) -> "ResponseColumns":
         return cls({field: _column(field, values_of(responses, field)) for field in DEFAULTS})
 
     @classmethod
-    def joined(cls, sheets: Sequence["Sheet"]) -> "Sheet":
+    def joined(cls, sheets: Sequence["ResponseColumns"]) -> "ResponseColumns":
         sheets = [sheet for sheet in sheets if len(sheet)] or [cls.of([])]
         fields = {field for sheet in sheets for field in sheet.columns}
         return cls({field: _joined([sheet.column(field) for sheet in sheets]) for field in fields})
@@ -42,10 +42,10 @@ class Sheet(Sequence[Response]):
     @overload
     def __getitem__(self, rows: int) -> Response: ...
     @overload
-    def __getitem__(self, rows: slice | NDArray[Any]) -> "Sheet": ...
-    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Response | Sheet":
+    def __getitem__(self, rows: slice | NDArray[Any]) -> "ResponseColumns": ...
+    def __getitem__(self, rows: int | slice | NDArray[Any]) -> "Response | ResponseColumns":
         if isinstance(rows, slice | np.ndarray):
-            return Sheet({field: column[rows] for field, column in self.columns.items()})
+            return ResponseColumns({field: column[rows] for field, column in self.columns.items()})
         cells = ((field, column.item(rows)) for field, column in self.columns.items())
         return Response(**{field: cell for field, cell in cells if cell == cell})
 
@@ -55,7 +55,7 @@ class Sheet(Sequence[Response]):
         return np.where(self.numbers("error", bool), np.nan, self.column("score"))
 
     def column(self, field: str) -> Any:
-        """An array of floats, or `Coded`."""
+        """An array of floats, or `DictColumn`."""
         if field in self.columns:
             return self.columns[field]
         return _column(field, [DEFAULTS[field]])[np.zeros(len(self), np.intp)]
@@ -69,17 +69,21 @@ class Sheet(Sequence[Response]):
 
     def numbers(self, field: str, convert: Convert) -> NDArray[np.int64] | int:
         """For a coded field. One number stands for all rows where there is no column."""
-        column: Coded | None = self.columns.get(field)
+        column: DictColumn | None = self.columns.get(field)
         return convert(DEFAULTS[field]) if column is None else column.numbers(convert)
 
 
 def values_of(responses: Sequence[Response], field: str) -> list[Any]:
-    return responses.values(field) if type(responses) is Sheet else list(map(attrgetter(field), responses))
+    return (
+        responses.values(field)
+        if type(responses) is ResponseColumns
+        else list(map(attrgetter(field), responses))
+    )
 
 
 def has_any(responses: Sequence[Response], field: str) -> bool:
     """For a field that is empty by default."""
-    if type(responses) is Sheet:
+    if type(responses) is ResponseColumns:
         return field in responses.columns and any(responses.values(field))
     return any(map(attrgetter(field), responses))
 
@@ -92,14 +96,14 @@ def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Se
     rows: dict[str, list[int]] = {}
     for row, name in enumerate(names):
         rows.setdefault(name, []).append(row)
-    if type(responses) is Sheet:
+    if type(responses) is ResponseColumns:
         return [(name, own, responses[np.array(own)]) for name, own in rows.items()]
     return [(name, own, [responses[row] for row in own]) for name, own in rows.items()]
 
 
-def _column(field: str, values: list[Any]) -> NDArray[Any] | Coded:
-    return np.array(values, float) if field in _NUMBERS else Coded.of(values)
+def _column(field: str, values: list[Any]) -> NDArray[Any] | DictColumn:
+    return np.array(values, float) if field in _NUMBERS else DictColumn.of(values)
 
 
-def _joined(columns: list[Any]) -> NDArray[Any] | Coded:
-    return Coded.joined(columns) if isinstance(columns[0], Coded) else np.concatenate(columns)
+def _joined(columns: list[Any]) -> NDArray[Any] | DictColumn:
+    return DictColumn.joined(columns) if isinstance(columns[0], DictColumn) else np.concatenate(columns)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import I32, I64, Array, Record, kernel, subkernel
-from ogive.models.hash_index import Keyed, enter, find
+from ogive.models.hash_index import HashIndex, enter, find
 
 PAGE_ROWS = 16
 _NONE_DIRTY = 2**31 - 1
@@ -23,7 +23,7 @@ class Span(Record):
     first_dirty_page: I32
 
 
-class Shelf(NamedTuple):
+class RaggedTable(NamedTuple):
     rows: Array
     buckets: Array  # two per row
     dirty: Array  # a flag per page
@@ -31,19 +31,19 @@ class Shelf(NamedTuple):
     used: Array  # one number: the rows handed out so far
 
     @classmethod
-    def empty(cls, row: type[Record], rows: int, subjects: int) -> "Shelf":
+    def empty(cls, row: type[Record], rows: int, subjects: int) -> "RaggedTable":
         flags = np.zeros(rows // PAGE_ROWS, bool)
         return cls(
             row.zeros(rows), np.zeros(2 * rows, np.int32), flags, Span.zeros(subjects), np.zeros(1, np.int64)
         )
 
-    def with_room(self, rows: int, subjects: int) -> "Shelf":
+    def with_room(self, rows: int, subjects: int) -> "RaggedTable":
         """This shelf, with at least `rows` free rows and spans for `subjects`."""
         all_rows = grown(self.rows, int(self.used[0]) + rows)
         buckets, dirty = grown(self.buckets, 2 * len(all_rows)), grown(self.dirty, len(all_rows) // PAGE_ROWS)
-        return Shelf(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
+        return RaggedTable(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
 
-    def repacked(self) -> "Shelf":
+    def repacked(self) -> "RaggedTable":
         """A copy without the rows that subjects have moved out of, and with room for any subject to move."""
         spans = self.spans.view(np.uint8).copy().view(Span.dtype)
         pages = spans["capacity"].astype(np.int64) // PAGE_ROWS
@@ -58,7 +58,7 @@ class Shelf(NamedTuple):
             return new
 
         rows, buckets = moved(self.rows, PAGE_ROWS), moved(self.buckets, 2 * PAGE_ROWS)
-        return Shelf(rows, buckets, moved(self.dirty, 1), spans, np.array([held * PAGE_ROWS]))
+        return RaggedTable(rows, buckets, moved(self.dirty, 1), spans, np.array([held * PAGE_ROWS]))
 
     @property
     def nbytes(self) -> int:
@@ -75,10 +75,13 @@ def grown(array: Array, length: int) -> Array:
 
 
 @subkernel
-def keyed(shelf: Shelf, slot: int) -> Keyed:
+def index_of(ragged_table: RaggedTable, slot: int) -> HashIndex:
     """All the rows set aside for a subject, used or not, and their index."""
-    start, end = shelf.spans[slot].start, shelf.spans[slot].start + shelf.spans[slot].capacity
-    return Keyed(shelf.rows[start:end], shelf.buckets[2 * start : 2 * end])
+    start, end = (
+        ragged_table.spans[slot].start,
+        ragged_table.spans[slot].start + ragged_table.spans[slot].capacity,
+    )
+    return HashIndex(ragged_table.rows[start:end], ragged_table.buckets[2 * start : 2 * end])
 
 
 @subkernel
@@ -90,102 +93,102 @@ def rows_for(size: int) -> int:
 
 
 @subkernel
-def rows_wanted(shelf: Shelf, slot: int, more: int) -> int:
+def rows_wanted(ragged_table: RaggedTable, slot: int, more: int) -> int:
     """The capacity that the subject must move to before it adds `more` rows; zero if they fit."""
-    span = shelf.spans[slot]
+    span = ragged_table.spans[slot]
     return 0 if span.size + more <= span.capacity else rows_for(span.size + more)
 
 
 @subkernel
-def move(shelf: Shelf, slot: int, capacity: int) -> bool:
+def move(ragged_table: RaggedTable, slot: int, capacity: int) -> bool:
     """Gives a subject `capacity` fresh rows and copies its own there. False if the shelf is full."""
-    span, start = shelf.spans[slot], shelf.used[0]
-    if start + capacity > len(shelf.rows):
+    span, start = ragged_table.spans[slot], ragged_table.used[0]
+    if start + capacity > len(ragged_table.rows):
         return False
     for row in range(span.size):
-        shelf.rows[start + row] = shelf.rows[span.start + row]
+        ragged_table.rows[start + row] = ragged_table.rows[span.start + row]
     for page in range(span.capacity // PAGE_ROWS):
-        shelf.dirty[start // PAGE_ROWS + page] = shelf.dirty[span.start // PAGE_ROWS + page]
+        ragged_table.dirty[start // PAGE_ROWS + page] = ragged_table.dirty[span.start // PAGE_ROWS + page]
     span.start, span.capacity = start, capacity
-    shelf.used[0] += capacity
+    ragged_table.used[0] += capacity
     return True
 
 
 @subkernel
-def reindex(shelf: Shelf, slot: int) -> None:
-    table = keyed(shelf, slot)
+def reindex(ragged_table: RaggedTable, slot: int) -> None:
+    table = index_of(ragged_table, slot)
     for bucket in range(len(table.buckets)):
         table.buckets[bucket] = 0
-    for row in range(shelf.spans[slot].size):
+    for row in range(ragged_table.spans[slot].size):
         enter(table, row)
 
 
 @subkernel
-def reserve(shelf: Shelf, slot: int, more: int) -> bool:
+def reserve(ragged_table: RaggedTable, slot: int, more: int) -> bool:
     """Makes sure that `more` keyed rows can be added. False if the shelf must grow first."""
-    capacity = rows_wanted(shelf, slot, more)
+    capacity = rows_wanted(ragged_table, slot, more)
     if capacity == 0:
         return True
-    if not move(shelf, slot, capacity):
+    if not move(ragged_table, slot, capacity):
         return False
-    reindex(shelf, slot)
+    reindex(ragged_table, slot)
     return True
 
 
 @subkernel
-def drop_older_half(shelf: Shelf, slot: int) -> None:
-    span, rows = shelf.spans[slot], keyed(shelf, slot).rows
+def drop_older_half(ragged_table: RaggedTable, slot: int) -> None:
+    span, rows = ragged_table.spans[slot], index_of(ragged_table, slot).rows
     span.size //= 2
     for row in range(span.size):
         rows[row] = rows[span.size + row]
     freed = rows[span.size :].view(np.uint8)
     for byte in range(len(freed)):
         freed[byte] = 0
-    reindex(shelf, slot)
-    touch_from(shelf, slot, 0)
+    reindex(ragged_table, slot)
+    touch_from(ragged_table, slot, 0)
 
 
 @subkernel
-def reserve_within(shelf: Shelf, slot: int, limit: int) -> bool:
+def reserve_within(ragged_table: RaggedTable, slot: int, limit: int) -> bool:
     """Makes room for one row. A list that has reached `limit`, a power of two, forgets its older half."""
-    if shelf.spans[slot].size >= limit:
-        drop_older_half(shelf, slot)
-    return reserve(shelf, slot, 1)
+    if ragged_table.spans[slot].size >= limit:
+        drop_older_half(ragged_table, slot)
+    return reserve(ragged_table, slot, 1)
 
 
 @subkernel
-def touch(shelf: Shelf, slot: int, row: int) -> None:
-    span, page = shelf.spans[slot], row // PAGE_ROWS
-    shelf.dirty[span.start // PAGE_ROWS + page] = True
+def touch(ragged_table: RaggedTable, slot: int, row: int) -> None:
+    span, page = ragged_table.spans[slot], row // PAGE_ROWS
+    ragged_table.dirty[span.start // PAGE_ROWS + page] = True
     span.first_dirty_page = min(span.first_dirty_page, page)
 
 
 @kernel
-def touch_from(shelf: Shelf, slot: int, row: int) -> None:
-    for page in range(row // PAGE_ROWS, (shelf.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
-        touch(shelf, slot, page * PAGE_ROWS)
+def touch_from(ragged_table: RaggedTable, slot: int, row: int) -> None:
+    for page in range(row // PAGE_ROWS, (ragged_table.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
+        touch(ragged_table, slot, page * PAGE_ROWS)
 
 
 @subkernel
-def append(shelf: Shelf, slot: int, key: int) -> int:
+def append(ragged_table: RaggedTable, slot: int, key: int) -> int:
     """Adds a row with this key, into room that was reserved. Returns its number."""
-    span, table = shelf.spans[slot], keyed(shelf, slot)
+    span, table = ragged_table.spans[slot], index_of(ragged_table, slot)
     row = int(span.size)
     span.size += 1
     table.rows[row].key = key
     enter(table, row)
-    touch(shelf, slot, row)
+    touch(ragged_table, slot, row)
     return row
 
 
 @kernel
-def row_with_key(shelf: Shelf, slot: int, key: int) -> int:
+def row_with_key(ragged_table: RaggedTable, slot: int, key: int) -> int:
     """Finds or adds a row, and marks it as changed. Returns -1 if the shelf must grow first."""
-    row = find(keyed(shelf, slot), key)
+    row = find(index_of(ragged_table, slot), key)
     if row >= 0:
-        touch(shelf, slot, row)
+        touch(ragged_table, slot, row)
         return row
-    return append(shelf, slot, key) if reserve(shelf, slot, 1) else -1
+    return append(ragged_table, slot, key) if reserve(ragged_table, slot, 1) else -1
 
 
 @subkernel

@@ -27,8 +27,8 @@ from .tasks.delivery import Alertmanager, Webhook
 from .tasks.erasures import repeat_erasures
 from .tasks.expiry import expire_idle_subjects
 from .tasks.idle_runs import close_idle_runs
-from .tasks.joint_solve import Arbiter
-from .tasks.scale_merger import Curator
+from .tasks.joint_solve import JointSolveTask
+from .tasks.scale_merger import ScaleMerger
 from .tasks.skill_survey import SkillSurvey
 from .tasks.watchlist import WatchList
 from .trajectories.smoother import Smoother
@@ -71,8 +71,8 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         stack.push_async_callback(_cancel, reading)
         stack.push_async_callback(worker.finish, _FINISH_SECONDS)
         gc.freeze()  # what was imported lasts, and need never be searched for cycles
-        for chore in [*_chores(worker, queries, smoother), *_deliveries(worker, session)]:
-            stack.push_async_callback(_cancel, asyncio.create_task(_repeat(chore)))
+        for task in [*_tasks(worker, queries, smoother), *_deliveries(worker, session)]:
+            stack.push_async_callback(_cancel, asyncio.create_task(_repeat(task)))
         if settings.kafka and settings.source_topic:
             from .kafka.bridge import Bridge
 
@@ -121,12 +121,12 @@ async def _listen(
     listener.close()  # or connections would still queue on it once the site has stopped
 
 
-def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
+def _tasks(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
     """Each does one round, and returns the seconds to rest before its next."""
-    curator = Curator(worker)
+    merger = ScaleMerger(worker)
 
     async def merge() -> float:
-        return max(await curator.merge() / _ROWS_PER_SECOND, _ROUND_SECONDS)
+        return max(await merger.merge() / _ROWS_PER_SECOND, _ROUND_SECONDS)
 
     async def refresh() -> float:
         return max(await worker.scales.refresh() / _ROWS_PER_SECOND, _ROUND_SECONDS / 2)
@@ -144,8 +144,8 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
     async def erase_again() -> float:
         return await repeat_erasures(worker, queries)
 
-    async def tidy() -> float:
-        await worker.tidy()
+    async def clear_outbox() -> float:
+        await worker.clear_outbox()
         return _ROUND_SECONDS
 
     async def collect_cycles() -> float:
@@ -153,7 +153,7 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         gc.collect()
         return _COLLECTING_SECONDS
 
-    solve, watch = Arbiter(worker, curator).solve, WatchList(worker, queries).refresh
+    solve, watch = JointSolveTask(worker, merger).solve, WatchList(worker, queries).refresh
     return [
         merge,
         solve,
@@ -164,7 +164,7 @@ def _chores(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callab
         erase_again,
         watch,
         SkillSurvey(worker, queries).refresh,
-        tidy,
+        clear_outbox,
         collect_cycles,
     ]
 
@@ -176,14 +176,14 @@ def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[],
         yield Alertmanager(worker, session, str(url)).reconcile
 
 
-async def _repeat(chore: Callable[[], Awaitable[float | None]]) -> None:
+async def _repeat(task: Callable[[], Awaitable[float | None]]) -> None:
     rest, retry = _ROUND_SECONDS / 4, _ROUND_SECONDS
     while True:
         await asyncio.sleep(rest)
         try:
-            rest, retry = await chore() or _ROUND_SECONDS / 2, _ROUND_SECONDS
+            rest, retry = await task() or _ROUND_SECONDS / 2, _ROUND_SECONDS
         except Exception as error:
-            name, is_plain = chore.__qualname__.rpartition(">.")[2], isinstance(error, OSError)
+            name, is_plain = task.__qualname__.rpartition(">.")[2], isinstance(error, OSError)
             log.warning("%s failed, and will be tried again: %s", name, error, exc_info=not is_plain)
             rest, retry = retry, min(2 * retry, _LONGEST_RETRY_SECONDS)
 

@@ -64,5 +64,5 @@ def warm_up(engine: Engine, earlier: Subjects, length: int) -> None:
 
 
 def learned_noise(engine: Engine) -> tuple[float, float]:
-    guess, slip = engine.instrument(_SCALE).scale.fitted["noise"][0].item()
+    guess, slip = engine.processor(_SCALE).scale.fitted["noise"][0].item()
     return guess, slip

@@ -73,7 +73,7 @@ def _errors_in_scales(stack: Stack, ledger: Ledger) -> dict[str, int]:
     for field, value in stack.store.hgetall(stack.keys("scales")[0]).items():
         name, scale = field.decode(), Scale.from_bytes(value)
         merged[name, "responses"] = scale.responses
-        merged[name, "subjects"] = int(scale.census["subjects"].sum())
+        merged[name, "subjects"] = int(scale.population["subjects"].sum())
         bank, columns = as_bank(scale)
         merged.update(
             {(name, item): int(n) for item, n in zip(bank.items, columns["responses"], strict=True)}

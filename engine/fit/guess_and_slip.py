@@ -39,11 +39,11 @@ def is_due(scale: Scale) -> bool:
 def is_worthwhile(scale: Scale) -> bool:
     """The fit takes ability as constant over a test: a bad spell or a weak skill would pass for slips."""
     terms, dynamics = scale.own.terms[0], scale.fitted["dynamics"][0]
-    swing = terms["form_loading"]["mean"] ** 2 * dynamics["form_variance"]
+    swing = terms["transient_loading"]["mean"] ** 2 * dynamics["transient_variance"]
     if len(scale.skills):
-        swing += terms["skill_form_loading"]["mean"] ** 2 * dynamics["skill_form_variance"]
+        swing += terms["skill_transient_loading"]["mean"] ** 2 * dynamics["skill_transient_variance"]
         swing += terms["skill_offset_loading"]["mean"] ** 2 * dynamics["skill_offset_variance"]
-    return not scale.panel.is_used and bool(
+    return not scale.joint_model.is_used and bool(
         _takes_scale_rates(scale.fixed).any() and swing * scale.local_loading**2 < _STILL_VARIANCE
     )
 
@@ -80,7 +80,7 @@ def adopt(scale: Scale, fit: NoiseFit) -> None:
     scale.fitted["edition"] += moved > _NOTICEABLE_RATE
     scale.fitted["refitted_at"], scale.fitted["noise"] = scale.responses, (fit.guess, fit.slip)
     # Forms also stand in for items that are not known yet, so what was learned of them early must not bind.
-    for name in ("form_loading", "skill_form_loading", "skill_offset_loading"):
+    for name in ("transient_loading", "skill_transient_loading", "skill_offset_loading"):
         variance = scale.own.terms[name]["variance"]
         variance[:] = np.maximum(variance, _LOADING_VARIANCE)
     bends = _takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"]

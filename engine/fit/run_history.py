@@ -48,7 +48,9 @@ def _curves(scale: Scale, keys: Array) -> tuple[Array, Array, Array, Array] | No
 def may_be_one_pass(head: Any, scale: Scale) -> bool:
     """Whether a subject with no version could be one sitting of a whole benchmark whose items are learned."""
     is_whole = head["sequence"] >= max(_WHOLE_SHARE * len(scale.items), _FEWEST_ITEMS)
-    return bool(is_whole and head["sessions"] == 1 and not scale.bank_version and not scale.panel.is_used)
+    return bool(
+        is_whole and head["sessions"] == 1 and not scale.bank_version and not scale.joint_model.is_used
+    )
 
 
 def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | None:

@@ -133,7 +133,7 @@ def _of_version(alert: Alert, version: str | None) -> Alert:
     return replace(alert, version=version, message=message)
 
 
-class AlertBook:
+class AlertRegistry:
     def __init__(self, alerts: Iterable[Alert] = (), *, limit: int | None = MAX_ALERTS) -> None:
         self.alerts: dict[str, Alert] = {}
         self._ids_by_subject: dict[tuple[str, str], set[str]] = {}
@@ -239,7 +239,7 @@ class AlertBook:
                 replace(alert, items=[each for each in alert.items if not is_output_of(each, subject)])
             )
 
-    def take_changes(self) -> dict[str, Alert | None]:
+    def drain_changes(self) -> dict[str, Alert | None]:
         """Alerts to store, and None for those to delete."""
         changed, self._changed = self._changed, set()
         return {alert_id: self.alerts.get(alert_id) for alert_id in changed}

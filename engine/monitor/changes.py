@@ -8,21 +8,21 @@ import numpy as np
 
 from ogive.engine.step.response_update import EVAL_SECONDS, TYPICAL_INFORMATION
 from ogive.models.adaptive.rat import reopen_window
-from ogive.models.dynamics import detector
-from ogive.models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, UP, change_in
+from ogive.models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, SIZES, UP, change_in
+from ogive.models.dynamics.detector import Change as DetectedChange
 from ogive.models.dynamics.mix import points_between, seldom_repeats
 from ogive.models.dynamics.sites import place_of_break
 from ogive.models.likelihood import Z95, logistic
 from ogive.schema.outputs import Alert
 from ogive.state.format import key_of
 from ogive.state.subject.head import ERRORS, WHOLE
-from ogive.state.subject.packing import ITEMS, SITES, SKILLS, WATCHES
+from ogive.state.subject.packing import DETECTORS, ITEMS, SITES, SKILLS
 
-from .alerts import AlertBook
+from .alerts import AlertRegistry
 from .findings import (
     ITEMS_NAMED,
     TRAFFIC_MAY_HAVE_CHANGED,
-    Case,
+    AlarmContext,
     Change,
     Confirmation,
     Finding,
@@ -39,24 +39,22 @@ _DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older 
 _STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once it has held for so many
 
 
-def party_of(case: Case, key: int) -> dict[str, Any]:
+def party_of(case: AlarmContext, key: int) -> dict[str, Any]:
     return case.party("errors" if key == ERRORS else "stream", case.scale.skills.names_by_key.get(key))
 
 
-def baseline_of(case: Case, key: int) -> Any:
+def baseline_of(case: AlarmContext, key: int) -> Any:
     if key in (WHOLE, ERRORS):
         return case.head["baseline" if key == WHOLE else "error_baseline"]
     return case.subjects.row(case.slot, SKILLS, key)["baseline"]
 
 
-def review_change(case: Case, row: int) -> list[Finding]:
-    watches = case.subjects.edit(case.slot, WATCHES)
-    direction = (
-        DOWN if watches["odds"][row, : len(detector.SIZES)].sum() * 2 > watches["odds"][row].sum() else UP
-    )
-    watch = _likeliest(watches, row, direction)
-    key, episode = int(watch["key"]), watch["episode"]
-    found, baseline = change_in(watch["odds"], watch["ages"], direction), baseline_of(case, key)
+def review_change(case: AlarmContext, row: int) -> list[Finding]:
+    detectors = case.subjects.edit(case.slot, DETECTORS)
+    direction = DOWN if detectors["odds"][row, : len(SIZES)].sum() * 2 > detectors["odds"][row].sum() else UP
+    detector = _likeliest(detectors, row, direction)
+    key, episode = int(detector["key"]), detector["episode"]
+    found, baseline = change_in(detector["odds"], detector["ages"], direction), baseline_of(case, key)
     before = baseline.copy()
     age = min(found.age, int(case.head["sequence"]))
     onset = int(case.head["sequence"]) - round(age) + 1
@@ -81,7 +79,7 @@ def review_change(case: Case, row: int) -> list[Finding]:
         episode["sequence"] = case.head["sequence"]
         return []
 
-    watch["first_run"] = case.head["run"]["number"]
+    detector["first_run"] = case.head["run"]["number"]
     episode["sequence"], episode["drifts"] = case.head["sequence"], drifts_on if goes_on else drifts
     if not is_open and not goes_on:
         episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
@@ -97,7 +95,12 @@ def review_change(case: Case, row: int) -> list[Finding]:
 
 
 def _change(
-    case: Case, key: int, before: float, logits: tuple[float, float, float], age: float, log_odds: float
+    case: AlarmContext,
+    key: int,
+    before: float,
+    logits: tuple[float, float, float],
+    age: float,
+    log_odds: float,
 ) -> Change:
     size, is_errors = logits[0], key == ERRORS
     points, remark = _in_points(case, key, before, size)
@@ -113,16 +116,16 @@ def _change(
     )
 
 
-def review_recovery(case: Case, watch: Any) -> list[Finding]:
-    episode = watch["episode"]
+def review_recovery(case: AlarmContext, detector: Any) -> list[Finding]:
+    episode = detector["episode"]
     episode["state"], episode["sequence"], episode["change"] = CALM, case.head["sequence"], -episode["change"]
-    episode["drifts"], watch["odds"] = True, 0  # so the rest of the way back is no news either
-    return [Recovery(**party_of(case, int(watch["key"])))]
+    episode["drifts"], detector["odds"] = True, 0  # so the rest of the way back is no news either
+    return [Recovery(**party_of(case, int(detector["key"])))]
 
 
-def review_confirmation(case: Case, watch: Any) -> list[Finding]:
+def review_confirmation(case: AlarmContext, detector: Any) -> list[Finding]:
     """An open regression now stands out among all the subjects of its scale."""
-    key, episode = int(watch["key"]), watch["episode"]
+    key, episode = int(detector["key"]), detector["episode"]
     episode["state"] = SETTLED
     (old, old_variance), (new, new_variance) = episode["before"].item(), baseline_of(case, key).item()
     logits = interval(new - old, math.sqrt(old_variance + new_variance))
@@ -130,61 +133,65 @@ def review_confirmation(case: Case, watch: Any) -> list[Finding]:
     return [Confirmation(**party_of(case, key), change=change)] if change.pages else []
 
 
-def shift_baseline(case: Case, key: int, size: float, sd: float) -> None:
+def shift_baseline(case: AlarmContext, key: int, size: float, sd: float) -> None:
     """Takes the new level as the baseline. The watches that saw the same responses start again."""
     baseline = baseline_of(case, key)
     baseline["mean"] += size
     baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
-    watches = case.subjects.edit(case.slot, WATCHES)
-    keys = watches["key"]
-    watches["odds"][
+    detectors = case.subjects.edit(case.slot, DETECTORS)
+    keys = detectors["key"]
+    detectors["odds"][
         (keys != ERRORS) if key == WHOLE else (keys == key) | ((keys == WHOLE) & (key != ERRORS))
     ] = 0
 
 
-def _one_sided(found: detector.Change) -> tuple[float, float, float]:
+def _one_sided(found: DetectedChange) -> tuple[float, float, float]:
     """The direction is no longer in doubt, so the interval is a log-normal's."""
     factor = math.exp(Z95 * math.sqrt(math.log1p((found.sd / found.size) ** 2)))
     low, high = sorted((found.size / factor, found.size * factor))
     return found.size, low, high
 
 
-def _likeliest(watches: Any, row: int, direction: int) -> Any:
+def _likeliest(detectors: Any, row: int, direction: int) -> Any:
     """A change in one skill also shows in the whole, and the other way round. The higher odds decide."""
-    if watches["key"][row] == ERRORS:
-        return watches[row]
-    odds = watches["odds"].reshape(len(watches), 2, -1)[:, direction].sum(axis=1, dtype=np.float64)
-    is_skill = ~np.isin(watches["key"], (WHOLE, ERRORS))
-    prior = np.where(is_skill, 1 / max(is_skill.sum(), 1) ** 0.5, watches["key"] == WHOLE)
-    return watches[np.argmax(odds * prior)]
+    if detectors["key"][row] == ERRORS:
+        return detectors[row]
+    odds = detectors["odds"].reshape(len(detectors), 2, -1)[:, direction].sum(axis=1, dtype=np.float64)
+    is_skill = ~np.isin(detectors["key"], (WHOLE, ERRORS))
+    prior = np.where(is_skill, 1 / max(is_skill.sum(), 1) ** 0.5, detectors["key"] == WHOLE)
+    return detectors[np.argmax(odds * prior)]
 
 
-def take_acceptance(book: AlertBook, alert: Alert, case: Case | None) -> Alert:
+def accept_alert(registry: AlertRegistry, alert: Alert, case: AlarmContext | None) -> Alert:
     """The baseline took the new level with the alert, so only the wait for a recovery ends."""
     if alert.status != "firing":
         return alert
-    accepted = book.accept(alert.id)
-    if case and alert.basis in ("stream", "rerun", "errors") and not book.has_open_regression_like(accepted):
+    accepted = registry.accept(alert.id)
+    if (
+        case
+        and alert.basis in ("stream", "rerun", "errors")
+        and not registry.has_open_regression_like(accepted)
+    ):
         key = ERRORS if alert.basis == "errors" else key_of(alert.skill) if alert.skill else WHOLE
-        episode = case.subjects.row(case.slot, WATCHES, key)["episode"]
+        episode = case.subjects.row(case.slot, DETECTORS, key)["episode"]
         episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
     return accepted
 
 
-def _may_be_a_first_run(case: Case) -> bool:
+def _may_be_a_first_run(case: AlarmContext) -> bool:
     """Hours of named items that nobody knows could be a benchmark in order of topic."""
     is_brief = not case.head["time"] - case.time_ago(case.head["sequence"]) > EVAL_SECONDS
     has_items = len(case.subjects.rows(case.slot, ITEMS)) > 0
     return is_brief and has_items and case.items_are_unknown and seldom_repeats(case.repeats)
 
 
-def _is_the_order(case: Case, steady_responses: int, drifts: bool) -> bool:
+def _is_the_order(case: AlarmContext, steady_responses: int, drifts: bool) -> bool:
     """A sorted run slides, or steps from topic to topic. Traffic holds its level until something happens."""
     is_unsteady = drifts or steady_responses < _STEADY_RESPONSES
     return is_unsteady and not case.head["version"] and _may_be_a_first_run(case)
 
 
-def _is_the_mix(case: Case, size: float) -> bool:
+def _is_the_mix(case: AlarmContext, size: float) -> bool:
     """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
     mix = case.head["mix"]
     doubt = min(float(mix["doubt"]), 0.9)
@@ -192,7 +199,7 @@ def _is_the_mix(case: Case, size: float) -> bool:
     return hidden / size > 0.3
 
 
-def _move_filter(case: Case, key: int, found: detector.Change) -> None:
+def _move_filter(case: AlarmContext, key: int, found: DetectedChange) -> None:
     """Moves the filter by the part of the change that it has not yet followed, and breaks the trajectory."""
     if key == ERRORS:
         return
@@ -209,7 +216,7 @@ def _move_filter(case: Case, key: int, found: detector.Change) -> None:
         (sites[place] if place < len(sites) else head)["jump"] += found.size**2
 
 
-def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float, str]:
+def _in_points(case: AlarmContext, key: int, before: float, size: float) -> tuple[float, str]:
     if key == ERRORS:
         old, new = logistic(-before), logistic(-before - size)
         return 100 * (old - new), f"Its share of errors rose from about {old:.2%} to {new:.2%} or more."
@@ -217,7 +224,7 @@ def _in_points(case: Case, key: int, before: float, size: float) -> tuple[float,
     return points_between(mix, level, size), TRAFFIC_MAY_HAVE_CHANGED if case.items_are_unknown else ""
 
 
-def _surprising_items(case: Case, age: float, size: float) -> list[str]:
+def _surprising_items(case: AlarmContext, age: float, size: float) -> list[str]:
     """The items since the onset on which the subject departed most from what was expected."""
     own = case.subjects.rows(case.slot, ITEMS)
     recent = np.flatnonzero(

@@ -18,12 +18,12 @@ from ogive.state.subject.head import WHOLE
 from ogive.state.subject.packing import SITES
 
 from .changes import shift_baseline
-from .findings import Case, Change, Finding, Recovery, Retraction, interval
+from .findings import AlarmContext, Change, Finding, Recovery, Retraction, interval
 
 _SUSPECT_LOG_ODDS = 1.0
 
 
-def review_contamination(case: Case) -> list[Finding]:
+def review_contamination(case: AlarmContext) -> list[Finding]:
     head, (gap, variance) = case.head, gap_of(case.head["contrast"])
     fresh, fresh_variance = head["contrast"]["fresh"].item()
     age = _lower_sites(case, fresh)
@@ -46,7 +46,7 @@ def review_contamination(case: Case) -> list[Finding]:
     return [Retraction(**party, since_sequence=since), change]
 
 
-def _lower_sites(case: Case, fresh: float) -> int:
+def _lower_sites(case: AlarmContext, fresh: float) -> int:
     """Brings the stretch of this release that stands highest down to the fresh level. Returns its length."""
     sites = case.subjects.edit(case.slot, SITES)[::-1]
     responses, precision, shift = (np.cumsum(sites[name]) for name in ("responses", "precision", "shift"))
@@ -57,14 +57,14 @@ def _lower_sites(case: Case, fresh: float) -> int:
     return int(responses[last])
 
 
-def review_decontamination(case: Case) -> list[Finding]:
+def review_decontamination(case: AlarmContext) -> list[Finding]:
     head = case.head
     head["contrast"]["state"], head["terms"]["advantage"] = CLEAN, (0.0, 0.0)
     start_contrast(head["contrast"], Gaussian(*head["terms"]["level"].item()))
     return [Recovery(**case.party("contamination"))]
 
 
-def credible(case: Case, findings: list[Finding]) -> list[Finding]:
+def credible(case: AlarmContext, findings: list[Finding]) -> list[Finding]:
     """The findings, less a gain that may lie in exposed items alone."""
     contrast = case.head["contrast"]
 

@@ -73,7 +73,7 @@ Finding = Change | Recovery | Confirmation | Retraction
 
 
 @dataclass
-class Case:
+class AlarmContext:
     subjects: Subjects
     slot: int
     scale: Scale
@@ -132,7 +132,7 @@ class Case:
 
     def pages(self, points: float, log_odds: float) -> bool:
         """Whether a change is a regression that matters, and is still rare among all the scale's subjects."""
-        subjects = max(int(self.scale.census["subjects"].sum()), 1)
+        subjects = max(int(self.scale.population["subjects"].sum()), 1)
         stands_out = subjects == 1 or log_odds >= math.log(subjects / self.settings.false_alarm_rate)
         return self.is_live and stands_out and points <= -self.settings.page_points
 

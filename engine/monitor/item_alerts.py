@@ -61,9 +61,11 @@ def _alert(scale: str, item: str, finding: Any) -> Alert:
 
 def item_verdicts(name: str, scale: Scale) -> dict[tuple[str, str], Verdict]:
     """By role and name, for every item that has ever been alerted on. One that was cleared has no claim."""
-    verdicts, watches = {}, scale.vigil.watches
-    for watch in watches[watches["finding"]["sequence"] > 0]:
-        if item := scale.items.names_by_key.get(int(watch["key"])):
-            claims = [Claim(_alert(name, item, watch["finding"]), True)] if watch["state"] == ALERTED else []
+    verdicts, detectors = {}, scale.item_monitor.detectors
+    for detector in detectors[detectors["finding"]["sequence"] > 0]:
+        if item := scale.items.names_by_key.get(int(detector["key"])):
+            claims = (
+                [Claim(_alert(name, item, detector["finding"]), True)] if detector["state"] == ALERTED else []
+            )
             verdicts["item", item] = Verdict(name, "item", item, claims)
     return verdicts

@@ -14,7 +14,7 @@ from ogive.schema.events import iso_time
 from ogive.schema.outputs import Alert, Claim, Verdict
 from ogive.schema.settings import ScaleSettings
 from ogive.state.format import key_of
-from ogive.state.scale.joint_model import NOBODY, JudgeName, Panel
+from ogive.state.scale.joint_model import NOBODY, JointModelState, JudgeName
 
 from .alerts import in_points
 from .findings import TRAFFIC_MAY_HAVE_CHANGED, UNKNOWN_DOUBT
@@ -30,8 +30,8 @@ class _Who(NamedTuple):
     judge: JudgeName | None
 
 
-def who_is(panel: Panel, party: Party) -> _Who:
-    name = panel.rosters[party.role].names_by_key[party.key]
+def who_is(joint_model: JointModelState, party: Party) -> _Who:
+    name = joint_model.param_tables[party.role].names_by_key[party.key]
     judge = JudgeName.parse(name) if party.role == JUDGE else None
     return _Who(ROLES[party.role], judge.judge if judge else name, judge)
 
@@ -44,16 +44,16 @@ def _points(party: Party, size: float) -> float:
     return -points if party.role == JUDGE else points
 
 
-def _to_regrade(panel: Panel, episode: Episode) -> list[str]:
-    earlier = [sample for sample in panel.samples if sample.position < episode.since]
+def _to_regrade(joint_model: JointModelState, episode: Episode) -> list[str]:
+    earlier = [sample for sample in joint_model.samples if sample.position < episode.since]
     return [f"{each.subject}: {each.output}" for each in earlier[-_TO_REGRADE:]]
 
 
-def _may_be_traffic(panel: Panel, episode: Episode) -> bool:
+def _may_be_traffic(joint_model: JointModelState, episode: Episode) -> bool:
     """With unknown items, only a subject that stayed level shows that the traffic did."""
-    judges = panel.judges.terms[NOBODY + 1 : len(panel.judges)]
+    judges = joint_model.judges.terms[NOBODY + 1 : len(joint_model.judges)]
     doubt = judges["item_doubt"]["mean"] @ judges["responses"] / max(judges["responses"].sum(), 1)
-    return doubt > UNKNOWN_DOUBT and (episode.is_shared or len(panel.contenders) == NOBODY + 2)
+    return doubt > UNKNOWN_DOUBT and (episode.is_shared or len(joint_model.contenders) == NOBODY + 2)
 
 
 def _message(
@@ -87,35 +87,38 @@ def _message(
     return message
 
 
-def _alert(scale: str, panel: Panel, party: Party, episode: Episode, settings: ScaleSettings) -> Alert:
-    who, size, points = who_is(panel, party), episode.size, _points(party, episode.size)
+def _alert(
+    scale: str, joint_model: JointModelState, party: Party, episode: Episode, settings: ScaleSettings
+) -> Alert:
+    who, size, points = who_is(joint_model, party), episode.size, _points(party, episode.size)
     low, high = size - Z95 * episode.sd, size + Z95 * episode.sd
     if episode.is_ambiguous:  # the judge's part may be none of it, or all
         size, low, high = size / 2, min(0, size) - Z95 * episode.sd, max(0, size) + Z95 * episode.sd
-    is_timed, is_fall = panel.axis == TIME, who.role == "subject" and size < 0
-    is_live = not (is_timed and time.time() - panel.latest > DAY)
+    is_timed, is_fall = joint_model.axis == TIME, who.role == "subject" and size < 0
+    is_live = not (is_timed and time.time() - joint_model.latest > DAY)
     # The parties share one budget of false alarms, so the correction over the scale is already made.
     pages = is_fall and is_live and points <= -settings.page_points
     message = _message(scale, who, episode, points, f"95% interval {low:+.2f} to {high:+.2f}", settings)
-    if who.role == "subject" and _may_be_traffic(panel, episode):
+    if who.role == "subject" and _may_be_traffic(joint_model, episode):
         message += f" {TRAFFIC_MAY_HAVE_CHANGED}"
+    change_key = key_of(repr((scale, who.role, party.key, episode.since, size > 0)))
     return Alert(
-        id=f"{key_of(repr((scale, who.role, party.key, episode.since, size > 0))):016x}-{panel.responses}",
+        id=f"{change_key:016x}-{joint_model.responses}",
         scale=scale,
         role=who.role,
         name=who.name,
         kind="regression" if is_fall else "improvement" if who.role == "subject" else "drift",
-        time=iso_time(round(panel.latest, 3)) if is_timed else None,
+        time=iso_time(round(joint_model.latest, 3)) if is_timed else None,
         since=iso_time(episode.since) if is_timed else None,
-        sequence=panel.responses,
+        sequence=joint_model.responses,
         since_sequence=episode.since_count + 1,
-        step=panel.latest if panel.axis == STEP else None,
+        step=joint_model.latest if joint_model.axis == STEP else None,
         change=round(size, 3),
         low=round(low, 3),
         high=round(high, 3),
         points=round(points, 2),
         basis="ambiguous" if episode.is_ambiguous else "joint",
-        items=_to_regrade(panel, episode) if episode.is_ambiguous else [],
+        items=_to_regrade(joint_model, episode) if episode.is_ambiguous else [],
         version=who.judge and (who.judge.version or None),
         severity="critical" if pages else "info" if who.role == "subject" and size > 0 else "warning",
         url=None,
@@ -123,16 +126,18 @@ def _alert(scale: str, panel: Panel, party: Party, episode: Episode, settings: S
     )
 
 
-def verdicts_of(scale: str, panel: Panel, settings: ScaleSettings) -> dict[tuple[str, str], Verdict]:
+def verdicts_of(
+    scale: str, joint_model: JointModelState, settings: ScaleSettings
+) -> dict[tuple[str, str], Verdict]:
     """By role and name, for every party. A change that is undone resolves its alert, and raises none."""
     verdicts: dict[tuple[str, str], Verdict] = {}
-    for party in panel.parties:
-        role, name, _ = who_is(panel, party)
+    for party in joint_model.parties:
+        role, name, _ = who_is(joint_model, party)
         claims, open_size = verdicts.setdefault((role, name), Verdict(scale, role, name, [])).claims, 0.0
         for episode in party.episodes:
             if episode.is_sure and -episode.size * open_size >= RECOVERED_SHARE * open_size**2 > 0:
                 claims[-1].alert.status, open_size = "resolved", 0.0
             else:
-                claims.append(Claim(_alert(scale, panel, party, episode, settings), episode.is_sure))
+                claims.append(Claim(_alert(scale, joint_model, party, episode, settings), episode.is_sure))
                 open_size = episode.size if role != "subject" or episode.size < 0 else 0.0
     return verdicts

@@ -13,10 +13,10 @@ from ogive.models.dynamics.detector import CALM, REGRESSED, SETTLED
 from ogive.models.dynamics.mix import logits_between, repeats_itself
 from ogive.models.dynamics.reruns import Earlier, PairedChange, paired_change
 from ogive.state.subject.head import ERRORS, WHOLE
-from ogive.state.subject.packing import ITEMS, RESULTS, VERSIONS, WATCHES
+from ogive.state.subject.packing import DETECTORS, ITEMS, RESULTS, VERSIONS
 
 from .changes import party_of, shift_baseline
-from .findings import ITEMS_NAMED, Case, Change, Finding, Recovery, interval
+from .findings import ITEMS_NAMED, AlarmContext, Change, Finding, Recovery, interval
 
 _RUNS_COMPARED = 8
 _SKILLS_NAMED = 5
@@ -39,7 +39,7 @@ class _Pairs(NamedTuple):
         return paired_change(self.earlier, self.rows["score"].astype(np.float64))
 
 
-def review_run(case: Case) -> list[Finding]:
+def review_run(case: AlarmContext) -> list[Finding]:
     """Tests the subject's open run, and starts the next."""
     run, canary = case.head["run"], _canary(case)
     is_compared = canary is not None and (canary["state"] != CALM or run["turns"] >= POOL_TURNS)
@@ -52,29 +52,29 @@ def review_run(case: Case) -> list[Finding]:
     return findings
 
 
-def _canary(case: Case) -> Any:
+def _canary(case: AlarmContext) -> Any:
     """The newest of the versions that answered side by side in this run. Only one test may alert on it."""
     versions = case.subjects.edit(case.slot, VERSIONS)
     present = np.flatnonzero(versions["last_sequence"] >= case.head["run"]["start"])
     return versions[present[versions["stint_start"][present].argmax()]] if len(present) > 1 else None
 
 
-def _is_release(case: Case) -> bool:
+def _is_release(case: AlarmContext) -> bool:
     return bool(case.head["version"]) or not math.isnan(case.head["step"])
 
 
-def _was_watched(case: Case) -> bool:
+def _was_watched(case: AlarmContext) -> bool:
     """Whether the run was traffic from a pool of prompts, which the watches followed as it came."""
     head, versions = case.head, case.subjects.rows(case.slot, VERSIONS)
-    watches = case.subjects.rows(case.slot, WATCHES)
+    detectors = case.subjects.rows(case.slot, DETECTORS)
     if not head["run"]["returns"] or repeats_itself(case.repeats) or not math.isnan(head["step"]):
         return False
-    sounded = (watches["episode"]["sequence"][watches["key"] != ERRORS] >= head["run"]["start"]).any()
+    sounded = (detectors["episode"]["sequence"][detectors["key"] != ERRORS] >= head["run"]["start"]).any()
     age = head["run"]["start_time"] - versions["first_time"][versions["key"] == head["version"]]
     return bool(sounded or (age > EVAL_SECONDS).all())
 
 
-def _pairs(case: Case) -> _Pairs | None:
+def _pairs(case: AlarmContext) -> _Pairs | None:
     results, number = case.subjects.rows(case.slot, RESULTS), int(case.head["run"]["number"])
     results = results[-(_RUNS_COMPARED + 2) * max(case.head["run"][["longest", "items"]].item()) :]
     results = results[results["samples"] > 0]
@@ -89,8 +89,8 @@ def _pairs(case: Case) -> _Pairs | None:
     )
     new, old = results[is_new], results[~is_new]
 
-    watches = case.subjects.rows(case.slot, WATCHES)
-    first_runs = dict(zip(watches["key"].tolist(), watches["first_run"].tolist(), strict=True))
+    detectors = case.subjects.rows(case.slot, DETECTORS)
+    first_runs = dict(zip(detectors["key"].tolist(), detectors["first_run"].tolist(), strict=True))
     skills, skill_of = np.unique(old["skill"], return_inverse=True)
     from_run = np.array(
         [max(first_runs.get(key, 0), first_runs.get(WHOLE, 0)) for key in skills.tolist()], np.int64
@@ -114,7 +114,7 @@ def _pairs(case: Case) -> _Pairs | None:
     return _Pairs(new[in_new], earlier.of_items(in_old))
 
 
-def _budget(case: Case) -> float:
+def _budget(case: AlarmContext) -> float:
     run = case.head["run"]
     run["tests"] += 1
     test = int(run["tests"])
@@ -122,7 +122,7 @@ def _budget(case: Case) -> float:
     return share * case.settings.false_alarm_rate
 
 
-def _weigh(case: Case, pairs: _Pairs) -> list[Finding]:
+def _weigh(case: AlarmContext, pairs: _Pairs) -> list[Finding]:
     keys, counts = np.unique(pairs.rows["skill"], return_counts=True)
     skills = keys[(counts >= FEWEST_PAIRS) & (keys != 0) & (counts < len(pairs.rows))].tolist()
     changes = {key: pairs.of_skill(key).change for key in (WHOLE, *skills)}
@@ -163,7 +163,7 @@ def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int
     return rest.change * whole > 0 and rest.p_value < 0.05
 
 
-def _where_most(case: Case, changes: dict[int, PairedChange], moved: list[int]) -> str:
+def _where_most(case: AlarmContext, changes: dict[int, PairedChange], moved: list[int]) -> str:
     names, points = case.scale.skills.names_by_key, -100 if case.settings.lower_is_better else 100
     parts = [
         f"{names.get(key, 'another skill')} ({points * changes[key].change:+.1f} points)"
@@ -172,27 +172,27 @@ def _where_most(case: Case, changes: dict[int, PairedChange], moved: list[int]) 
     return f" It is also significant within {', '.join(parts)}." if parts else ""
 
 
-def _start_level(case: Case, key: int) -> Any:
-    watch = case.subjects.row(case.slot, WATCHES, key)
-    watch["first_run"] = case.head["run"]["number"]
-    return watch["episode"]
+def _start_level(case: AlarmContext, key: int) -> Any:
+    detector = case.subjects.row(case.slot, DETECTORS, key)
+    detector["first_run"] = case.head["run"]["number"]
+    return detector["episode"]
 
 
-def _party(case: Case, pairs: _Pairs, key: int) -> dict[str, Any]:
+def _party(case: AlarmContext, pairs: _Pairs, key: int) -> dict[str, Any]:
     return case.party("rerun", case.scale.skills.names_by_key.get(key), int(pairs.rows["version"][0]))
 
 
-def _retractions(case: Case) -> list[Finding]:
+def _retractions(case: AlarmContext) -> list[Finding]:
     """What passed for traffic has come round again, so it was an eval run, whose order means nothing."""
-    watches = case.subjects.edit(case.slot, WATCHES)
-    is_wrong = (watches["episode"]["state"] != CALM) & (watches["key"] != ERRORS) & case.items_are_unknown
-    watches["episode"]["state"][is_wrong] = CALM
-    return [Recovery(**party_of(case, key)) for key in watches["key"][is_wrong].tolist()]
+    detectors = case.subjects.edit(case.slot, DETECTORS)
+    is_wrong = (detectors["episode"]["state"] != CALM) & (detectors["key"] != ERRORS) & case.items_are_unknown
+    detectors["episode"]["state"][is_wrong] = CALM
+    return [Recovery(**party_of(case, key)) for key in detectors["key"][is_wrong].tolist()]
 
 
-def _recoveries(case: Case, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
+def _recoveries(case: AlarmContext, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
     findings: list[Finding] = []
-    for key, episode in case.subjects.rows(case.slot, WATCHES)[["key", "episode"]].copy():
+    for key, episode in case.subjects.rows(case.slot, DETECTORS)[["key", "episode"]].copy():
         if episode["state"] != CALM and (found := changes.get(int(key))):
             depth = episode["score_before"] - (found.before + found.change)
             if depth < (1 - RECOVERED_SHARE) * abs(episode["change"]) and found.z > 1.64:
@@ -201,7 +201,7 @@ def _recoveries(case: Case, pairs: _Pairs, changes: dict[int, PairedChange]) -> 
     return findings
 
 
-def _change(case: Case, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
+def _change(case: AlarmContext, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
     found, head = pairs.change, case.head
     size, low, high = (
         logits_between(head["mix"], found.before, found.before + move, found.items)

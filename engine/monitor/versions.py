@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from ogive.engine.step.time_update import FORM_PER_RELEASE
+from ogive.engine.step.time_update import FADING_PER_RELEASE
 from ogive.models.compiled import Array, kernel
 from ogive.models.dynamics.detector import CALM, REGRESSED, SETTLED, expect_change
 from ogive.models.dynamics.mix import points_between
@@ -12,19 +12,19 @@ from ogive.models.dynamics.versions import NAME_BYTES, Version, difference, is_b
 from ogive.schema.events import Response
 from ogive.state.format import key_of
 from ogive.state.subject.head import ERRORS, WHOLE
-from ogive.state.subject.packing import VERSIONS, WATCHES
+from ogive.state.subject.packing import DETECTORS, VERSIONS
 
 from .changes import shift_baseline
-from .findings import Case, Confirmation, Finding, Recovery, interval
+from .findings import AlarmContext, Confirmation, Finding, Recovery, interval
 
 _RELEASE_HAZARD = 0.1  # for the second version; later ones get less, so that all of them stay in the budget
 
 
 @kernel
-def _expect_change(watches: Array, hazard: float) -> None:
-    for watch in watches:
-        if watch.key != ERRORS:
-            expect_change(watch, hazard)
+def _expect_change(detectors: Array, hazard: float) -> None:
+    for detector in detectors:
+        if detector.key != ERRORS:
+            expect_change(detector, hazard)
 
 
 @kernel
@@ -36,24 +36,26 @@ def _standing(
     return gap.mean, math.sqrt(gap.variance), log_odds_of(gap), beside, is_live(version, sequence)
 
 
-def _find(case: Case, key: int) -> Any:
+def _find(case: AlarmContext, key: int) -> Any:
     versions = case.subjects.rows(case.slot, VERSIONS)
     return next(iter(versions[versions["key"] == key]), None)
 
 
-def review_arrival(case: Case, response: Response, time: float) -> list[Finding]:
+def review_arrival(case: AlarmContext, response: Response, time: float) -> list[Finding]:
     """A new version starts from the last one's level. One that returns takes up its own again."""
     head, name, dynamics = case.head, response.version or "", case.scale.fitted["dynamics"][0]
     version, sequence = case.subjects.row(case.slot, VERSIONS, key_of(name)), int(head["sequence"])
     jump = (
-        dynamics["wander_per_version"] if sequence and response.step is None and head["axis"] != STEP else 0.0
+        dynamics["process_variance_per_version"]
+        if sequence and response.step is None and head["axis"] != STEP
+        else 0.0
     )
     if version["responses"] == 0:
         version["name"], version["first_time"] = name.encode()[:NAME_BYTES], time
         version["level"] = head["terms"]["level"]
         version["level"]["variance"] += jump
     head["jump"] += jump
-    head["form_clock"] += FORM_PER_RELEASE
+    head["transient_clock"] += FADING_PER_RELEASE
 
     if (before := _find(case, head["version"])) is not None:
         if (earlier := _find(case, before["predecessor"])) is not None and _standing(
@@ -62,13 +64,13 @@ def review_arrival(case: Case, response: Response, time: float) -> list[Finding]
             before = earlier  # a second canary is compared with the established version, not with the first
         version["predecessor"], version["predecessor_at_start"] = before["key"], before["residuals"]
         releases = len(case.subjects.rows(case.slot, VERSIONS)) - 1
-        _expect_change(case.subjects.edit(case.slot, WATCHES), _RELEASE_HAZARD / releases)
+        _expect_change(case.subjects.edit(case.slot, DETECTORS), _RELEASE_HAZARD / releases)
     version["stint_start"] = version["last_sequence"] = sequence + 1
     version["stint_responses"], version["residuals"], version["state"] = 0, (0, 0), CALM
     return []
 
 
-def review_canary(case: Case, row: int) -> list[Finding]:
+def review_canary(case: AlarmContext, row: int) -> list[Finding]:
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     gap, sd, log_odds, _, _ = _standing(version, _find(case, version["predecessor"]), int(head["sequence"]))
     party = case.party("canary", None, version["key"])
@@ -90,17 +92,17 @@ def review_canary(case: Case, row: int) -> list[Finding]:
     return [change]
 
 
-def review_canary_end(case: Case, row: int) -> list[Finding]:
+def review_canary_end(case: AlarmContext, row: int) -> list[Finding]:
     """One that was withdrawn resolves its alert. One that took over sets the baseline, with no new alert."""
     head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
     version["alerted_change"] = 0.0
-    watch = case.subjects.row(case.slot, WATCHES, WHOLE)
-    watch["first_run"] = head["run"]["number"] + 1  # or a rerun would find the same change
+    detector = case.subjects.row(case.slot, DETECTORS, WHOLE)
+    detector["first_run"] = head["run"]["number"] + 1  # or a rerun would find the same change
     if version["key"] != head["version"]:
         return [Recovery(**case.party("canary", None, version["key"]))]
     predecessor = _find(case, version["predecessor"])
     change = 0.0 if predecessor is None else _standing(version, predecessor, int(head["sequence"]))[0]
-    episode = watch["episode"]
+    episode = detector["episode"]
     episode["sequence"], episode["change"] = head["sequence"], change
     if change < 0:
         episode["state"], episode["before"], episode["score_before"] = REGRESSED, head["baseline"], math.nan

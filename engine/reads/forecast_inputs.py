@@ -16,7 +16,7 @@ from .subjects import history_of
 _FEWEST_RESULTS = 30
 
 
-def prospect_of(
+def forecast_inputs(
     past: Posterior | tuple[Subjects, int], joint_axis: int, scale: Scale, curve: Array
 ) -> tuple[Future, Array]:
     """A subject's future and its own score curve, from its joint posterior or else its record and slot."""

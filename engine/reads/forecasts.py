@@ -40,7 +40,7 @@ def history_behind(posterior: Posterior, axis: int) -> History:
 def future_of(history: History, scale: Scale) -> Future:
     if not len(history.sites):
         raise ValueError("a forecast needs at least one scored response")
-    return Future(history, scale.fitted["outlooks"][0, history.axis])
+    return Future(history, scale.fitted["trend_posteriors"][0, history.axis])
 
 
 def positions_of(future: Future, at: Places | None, ahead: Places | None) -> list[float]:

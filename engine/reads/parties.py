@@ -12,7 +12,7 @@ from ogive.models.dynamics.trajectory import Point, Posterior
 from ogive.models.likelihood import Z95
 from ogive.schema.outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
 from ogive.state.format import key_of
-from ogive.state.scale.joint_model import JudgeName, Panel
+from ogive.state.scale.joint_model import JointModelState, JudgeName
 
 _DOUBLING = math.log(2)  # the filter counts length by its natural logarithm
 _UNMEASURED_VARIANCE = 0.235  # of a bias that is still about as its prior has it
@@ -34,23 +34,23 @@ def _points(trajectory: Array, sign: int = 1) -> list[TrajectoryPoint]:
     ]
 
 
-def _terms(panel: Panel, party: Party) -> Any:
-    roster = panel.rosters[party.role]
-    return roster.terms[roster.rows[roster.names_by_key[party.key]]]
+def _terms(joint_model: JointModelState, party: Party) -> Any:
+    param_table = joint_model.param_tables[party.role]
+    return param_table.terms[param_table.rows[param_table.names_by_key[party.key]]]
 
 
-def judges_in(panel: Panel) -> list[JudgeSummary]:
+def judges_in(joint_model: JointModelState) -> list[JudgeSummary]:
     """One for each version of a judge, with its work on pairs apart."""
     summaries = [
-        _judge_summary(panel, party, name)
-        for party in panel.parties
-        if party.role == JUDGE and (name := who_is(panel, party).judge)
+        _judge_summary(joint_model, party, name)
+        for party in joint_model.parties
+        if party.role == JUDGE and (name := who_is(joint_model, party).judge)
     ]
     return sorted(summaries, key=lambda summary: summary.name)
 
 
-def _judge_summary(panel: Panel, party: Party, name: JudgeName) -> JudgeSummary:
-    terms, sign = _terms(panel, party), -1 if name.on_pairs else 1
+def _judge_summary(joint_model: JointModelState, party: Party, name: JudgeName) -> JudgeSummary:
+    terms, sign = _terms(joint_model, party), -1 if name.on_pairs else 1
     return JudgeSummary(
         name=name.judge,
         version=name.version or None,
@@ -61,7 +61,7 @@ def _judge_summary(panel: Panel, party: Party, name: JudgeName) -> JudgeSummary:
         reliability=None if math.isnan(party.agreement) else round(min(max(party.agreement, 0), 1), 3),
         length_bias=_bias(terms["length_bias"], unit=_DOUBLING),
         self_preference=_bias(terms["self_preference"]),
-        axis=AXES[panel.axis],
+        axis=AXES[joint_model.axis],
         trajectory=_points(party.trajectory, sign),
     )
 
@@ -71,42 +71,42 @@ def _bias(belief: Any, unit: float = 1.0) -> Estimate | None:
     return _estimate(unit * mean, unit**2 * variance) if variance < _UNMEASURED_VARIANCE else None
 
 
-def tutors_in(panel: Panel) -> list[TutorSummary]:
+def tutors_in(joint_model: JointModelState) -> list[TutorSummary]:
     summaries = [
         TutorSummary(
-            name=who_is(panel, party).name,
+            name=who_is(joint_model, party).name,
             responses=int(party.trajectory["responses"].sum()),
             help=_now(party),
-            pace=_estimate(*pace_of(_terms(panel, party), party)),
-            axis=AXES[panel.axis],
+            pace=_estimate(*pace_of(_terms(joint_model, party), party)),
+            axis=AXES[joint_model.axis],
             trajectory=_points(party.trajectory),
         )
-        for party in panel.parties
+        for party in joint_model.parties
         if party.role == TUTOR
     ]
     return sorted(summaries, key=lambda summary: summary.name)
 
 
-def leaderboard_of(panel: Panel) -> list[Ranked]:
+def leaderboard_of(joint_model: JointModelState) -> list[Ranked]:
     """Ranks hold within a `group`. Different groups never met, and cannot be compared."""
     rows = [
         Ranked(
-            who_is(panel, party).name,
+            who_is(joint_model, party).name,
             party.group,
             *party.ranks,
             _now(party),
             int(party.trajectory["responses"].sum()),
         )
-        for party in panel.parties
+        for party in joint_model.parties
         if party.role == SUBJECT
     ]
     return sorted(rows, key=lambda row: (row.group, row.rank))
 
 
-def joint_posterior(panel: Panel, subject: str) -> Posterior | None:
+def joint_posterior(joint_model: JointModelState, subject: str) -> Posterior | None:
     """A contender's trajectory. Any other subject has only its own."""
     wanted = SUBJECT, key_of(subject)
-    for party in panel.parties:
+    for party in joint_model.parties:
         if (party.role, party.key) == wanted:
             return Posterior(party.trajectory[["position", "mean", "sd"]].astype(Point.dtype), 0.0)
     return None

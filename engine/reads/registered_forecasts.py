@@ -8,19 +8,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.models.dynamics.forecast import COVERAGE
 from ogive.models.dynamics.prior import ORDER, STEP, TIME
 from ogive.models.dynamics.trajectory import History
 from ogive.schema.outputs import ForecastRecord, RegisteredForecast
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
-from ogive.state.subject.packing import PROMISES
+from ogive.state.subject.packing import FORECASTS
 from ogive.state.subject.subjects import Subjects
 
 from .forecasts import future_of
 
-MAX_PROMISES = 16  # of one subject; a new one takes the place of the oldest that is scored
+MAX_FORECASTS = 16  # of one subject; a new one takes the place of the oldest that is scored
 AUTOMATIC = 1  # the key of the one that the service makes by itself
 _FEWEST_RESPONSES = 10
 _REHEARSED = 500
@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
 def register(subjects: Subjects, slot: int, history: History, scale: Scale, due: float | None) -> Any:
     """A forecast that stands is not made again. With no `due`, it looks ahead by a quarter of the history."""
-    rows, future = subjects.edit(slot, PROMISES), future_of(history, scale)
+    rows, future = subjects.edit(slot, FORECASTS), future_of(history, scale)
     key = AUTOMATIC if due is None else key_of(repr(due))
     if due is None:
         due = future.now + (future.now - history.sites["position"][0]) / 4
@@ -44,17 +44,17 @@ def register(subjects: Subjects, slot: int, history: History, scale: Scale, due:
         return rows[np.argmax(rows["due"] == due)]
     elif due <= future.now:
         raise ValueError(f"{due:.15g} is not after the subject's last response, {future.now:.15g}")
-    if len(rows) < MAX_PROMISES or key == AUTOMATIC:
-        promise = subjects.row(slot, PROMISES, key)
+    if len(rows) < MAX_FORECASTS or key == AUTOMATIC:
+        stored_forecast = subjects.row(slot, FORECASTS, key)
     elif len(scored := np.flatnonzero(np.isfinite(rows["measured"]) & (rows["key"] != AUTOMATIC))):
-        promise = rows[scored[rows["due"][scored].argmin()]]
+        stored_forecast = rows[scored[rows["due"][scored].argmin()]]
     else:
-        raise ValueError(f"a subject may have {MAX_PROMISES} forecasts that wait for their time")
+        raise ValueError(f"a subject may have {MAX_FORECASTS} forecasts that wait for their time")
     spread = future.at(np.array([due]))
-    promise["made"], promise["due"], promise["measured"] = future.now, due, math.nan
-    promise["mean"], promise["sd"] = spread.mean[0], spread.sd[0]
-    scale.census["forecasts"] += 1
-    return promise
+    stored_forecast["made"], stored_forecast["due"], stored_forecast["measured"] = future.now, due, math.nan
+    stored_forecast["mean"], stored_forecast["sd"] = spread.mean[0], spread.sd[0]
+    scale.population["forecasts"] += 1
+    return stored_forecast
 
 
 def outcome_of(history: History, scale: Scale, made: float, due: float, session_gap: float) -> Outcome | None:
@@ -77,16 +77,18 @@ def outcome_of(history: History, scale: Scale, made: float, due: float, session_
 
 def settle(subjects: Subjects, slot: int, history: History, scale: Scale, session_gap: float) -> bool:
     """Scores the forecasts whose time has come. Returns whether there were any."""
-    rows, is_news = subjects.rows(slot, PROMISES), False
+    rows, is_news = subjects.rows(slot, FORECASTS), False
     for row in np.flatnonzero(np.isnan(rows["measured"])).tolist():
         if outcome := outcome_of(history, scale, rows["made"][row], rows["due"][row], session_gap):
-            promise, is_news = subjects.edit(slot, PROMISES)[row], True
-            promise["measured"] = outcome.measured
-            promise["error_sd"] = math.sqrt(promise["sd"] ** 2 + outcome.added_variance)
-            is_covered, log_score = judged(outcome.measured - promise["mean"], float(promise["error_sd"]))
-            scale.census["scored"] += 1
-            scale.census["covered"] += is_covered
-            scale.census["log_score"] += round(100 * max(log_score, -1000))
+            stored_forecast, is_news = subjects.edit(slot, FORECASTS)[row], True
+            stored_forecast["measured"] = outcome.measured
+            stored_forecast["error_sd"] = math.sqrt(stored_forecast["sd"] ** 2 + outcome.added_variance)
+            is_covered, log_score = judged(
+                outcome.measured - stored_forecast["mean"], float(stored_forecast["error_sd"])
+            )
+            scale.population["scored"] += 1
+            scale.population["covered"] += is_covered
+            scale.population["log_score"] += round(100 * max(log_score, -1000))
     return is_news
 
 
@@ -97,8 +99,8 @@ def judged(error: float, sd: float) -> tuple[bool, float]:
     )
 
 
-def view_of(promise: Any) -> RegisteredForecast:
-    _, made, due, mean, sd, measured, error_sd = promise.item()
+def view_of(stored_forecast: Any) -> RegisteredForecast:
+    _, made, due, mean, sd, measured, error_sd = stored_forecast.item()
     found = RegisteredForecast(made, due, round(mean, 4), round(sd, 4))
     if not math.isnan(measured):
         found.covered, log_score = judged(measured - mean, error_sd)
@@ -107,7 +109,7 @@ def view_of(promise: Any) -> RegisteredForecast:
 
 
 def record_of(scale: Scale) -> ForecastRecord:
-    registered, scored, covered, log_score = scale.census[
+    registered, scored, covered, log_score = scale.population[
         ["forecasts", "scored", "covered", "log_score"]
     ].item(0)
     return ForecastRecord(registered, scored, covered, round(log_score / 100 / scored, 3) if scored else None)
@@ -131,12 +133,12 @@ class Rehearsal(NamedTuple):
         )
 
 
-def rehearse(name: str, histories: Iterable[History], instrument: Instrument) -> Rehearsal | None:
+def rehearse(name: str, histories: Iterable[History], processor: ScaleProcessor) -> Rehearsal | None:
     """None if no subject has sittings that far apart."""
-    scale, found = instrument.scale, []
-    for sites, axis in islice(histories, 0 if scale.panel.is_joint else _REHEARSED):
+    scale, found = processor.scale, []
+    for sites, axis in islice(histories, 0 if scale.joint_model.is_joint else _REHEARSED):
         positions = sites["position"]
-        gap = {ORDER: _FEWEST_RESPONSES, TIME: 60 * instrument.settings.session_gap_minutes, STEP: 0}[axis]
+        gap = {ORDER: _FEWEST_RESPONSES, TIME: 60 * processor.settings.session_gap_minutes, STEP: 0}[axis]
         if len(sites) < 3 or gap >= (positions[-1] - positions[0]) / 4:
             continue
         made, due = (

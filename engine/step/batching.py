@@ -12,7 +12,7 @@ from ogive.models.compiled import Array
 from ogive.models.items import ONE_OFF
 from ogive.models.likelihood import SCORE_TYPES
 from ogive.schema.events import Response
-from ogive.schema.response_columns import Sheet, has_any, values_of
+from ogive.schema.response_columns import ResponseColumns, has_any, values_of
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.subjects import Subjects
@@ -30,7 +30,7 @@ def batch_of(
 ) -> Batch:
     """Subjects, items and skills that are new get their rows on the way."""
     slots, known = subjects.slots.setdefault(name, {}), scale.items.rows
-    observe: Callable[..., Array] = _by_column if type(responses) is Sheet else _by_row
+    observe: Callable[..., Array] = _by_column if type(responses) is ResponseColumns else _by_row
     try:
         observations = observe(responses, slots, known, scale.skill_set_numbers)
     except KeyError:
@@ -68,7 +68,7 @@ def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill
     return np.frombuffer(bytearray().join(packed), Observation.dtype)
 
 
-def _by_column(sheet: Sheet, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
+def _by_column(sheet: ResponseColumns, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
     """The same records as `_by_row`."""
     observations = Observation.zeros(len(sheet))
     for target, field, convert in (

@@ -11,14 +11,14 @@ from ogive.models.dynamics.mix import blur
 from ogive.models.filter import local_loading, skill_ability
 from ogive.models.hash_index import find
 from ogive.models.likelihood import Gaussian
-from ogive.state.ragged_table import keyed
-from ogive.state.scale.population import Census, count_subject
+from ogive.state.ragged_table import index_of
+from ogive.state.scale.population import PopulationStats, count_subject
 from ogive.state.subject.head import Head
 from ogive.state.subject.subjects import Records
 
 from .records import ANY_ITEM, Observation, Outcome
 from .time_update import level_of
-from .workspace import Desk, Setting
+from .workspace import KernelWorkspace, ScaleArrays
 
 
 @subkernel
@@ -42,7 +42,7 @@ def estimate(head: Head, practice: float, rules: Rules, outcome: Outcome, estima
 def estimate_skills(
     observation: Observation, level: Gaussian, skill_set: int, records: Records, shared: Shared, found: Array
 ) -> None:
-    skills, own_skills = shared.skill_sets[skill_set], keyed(records.skills, int(observation.slot))
+    skills, own_skills = shared.skill_sets[skill_set], index_of(records.skills, int(observation.slot))
     local, age = local_loading(shared.items[observation.item]), records.heads[observation.slot].age
     for k in range(skills.size):
         own, ability = find(own_skills, shared.skill_keys[skills.rows[k]]), level
@@ -59,22 +59,22 @@ def choose(
     is_new_test: bool,
     outcome: Outcome,
     records: Records,
-    setting: Setting,
+    arrays: ScaleArrays,
 ) -> None:
-    desk: Desk = setting.desk[0]
+    workspace: KernelWorkspace = arrays.workspace[0]
     slot = int(observation.slot)
     head: Head = records.heads[slot]
     length, session = (0, head.sessions + 1) if is_new_test else (head.session_length, head.sessions)
-    outcome.reason = stop_reason(desk.rules, int(length), outcome.theta, outcome.se)
+    outcome.reason = stop_reason(workspace.rules, int(length), outcome.theta, outcome.se)
     if outcome.reason != GO_ON:
         return
-    items, skills = keyed(records.items, slot), keyed(records.skills, slot)
+    items, skills = index_of(records.items, slot), index_of(records.skills, slot)
     taker = Taker(
         head.key, outcome.theta, head.sequence, int(session), int(length), items, skills, records.closed[slot]
     )
-    tests = wide(setting.census[0].tests)
+    tests = wide(arrays.population[0].tests)
     search = Search(
-        desk.rules, setting.fitted[0].noise, tests, setting.shared, setting.catalog, desk.shortlist
+        workspace.rules, arrays.fitted[0].noise, tests, arrays.shared, arrays.catalog, workspace.shortlist
     )
     outcome.next_item = select(taker, search, candidates, observation.candidate_count != ANY_ITEM)
     if outcome.next_item == 0:
@@ -82,9 +82,9 @@ def choose(
 
 
 @subkernel
-def keep_standing(head: Head, outcome: Outcome, bank_version: int, census: Census) -> None:
+def keep_standing(head: Head, outcome: Outcome, bank_version: int, population: PopulationStats) -> None:
     standing = head.standing
     if head.sequence > 1:
-        count_subject(census, standing.theta, -1)
+        count_subject(population, standing.theta, -1)
     standing.theta, standing.next_item, standing.bank_version = outcome.theta, outcome.next_item, bank_version
-    count_subject(census, standing.theta, 1)
+    count_subject(population, standing.theta, 1)

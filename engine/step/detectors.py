@@ -4,12 +4,20 @@ import math
 from typing import Annotated, NamedTuple
 
 from ogive.models.compiled import F64, I32, Array, Record, subkernel, wide
-from ogive.models.dynamics.detector import CALM, REGRESSED, SETTLED, SHIFTS, Watch, find_ratios, observe
+from ogive.models.dynamics.detector import (
+    CALM,
+    REGRESSED,
+    SETTLED,
+    SHIFTS,
+    ChangeDetector,
+    find_ratios,
+    observe,
+)
 from ogive.models.dynamics.versions import Version, difference, log_odds_of
 from ogive.models.filter import Belief, Terms
 from ogive.models.hash_index import find
 from ogive.models.likelihood import Gaussian, Tilt, Trial, logistic, updated
-from ogive.state.ragged_table import Shelf, append, keyed, touch
+from ogive.state.ragged_table import RaggedTable, append, index_of, touch
 from ogive.state.subject.head import ERRORS, WHOLE, Head
 
 NOTHING, CHANGED, RECOVERED, CONFIRMED, RUN_ENDED, VERSION_ARRIVED, CANARY_DIFFERS, CANARY_ENDED = range(8)
@@ -23,7 +31,7 @@ _LOG_ONSETS = 8.0  # the number of moments at which a regression could have begu
 _ERROR_MEMORY = 1e5  # responses; with more, one would be lost in the rounding of the rate
 
 
-class Call(Record):
+class ReviewRequest(Record):
     """Why the kernel stopped for a review, and what it needs at hand."""
 
     reason: I32
@@ -32,45 +40,48 @@ class Call(Record):
     subjects: F64  # on the scale
 
 
-class Lookout(NamedTuple):
+class DetectorContext(NamedTuple):
     head: Head
-    watches: Shelf
+    detectors: RaggedTable
     slot: int
     false_alarm_rate: float
-    call: Call
+    call: ReviewRequest
 
 
 @subkernel
-def ask_for(call: Call, reason: int, row: int) -> None:
+def request_review(call: ReviewRequest, reason: int, row: int) -> None:
     if call.reason == NOTHING:
         call.reason, call.row = reason, row
 
 
 @subkernel
-def _follow_episode(lookout: Lookout, watch: Watch, row: int, baseline: Belief) -> None:
+def _follow_episode(detection: DetectorContext, detector: ChangeDetector, row: int, baseline: Belief) -> None:
     """An open regression ends when the baseline is back, and pages once it stands out on its scale."""
-    episode = watch.episode
+    episode = detector.episode
     if episode.state == CALM or episode.score_before == episode.score_before:
         return
     depth = episode.before.mean - baseline.mean
     if depth + 2.0 * math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
-        ask_for(lookout.call, RECOVERED, row)
+        request_review(detection.call, RECOVERED, row)
     elif episode.state == REGRESSED and depth > 0.0:
-        needed = math.log(lookout.call.subjects / lookout.false_alarm_rate) + _LOG_ONSETS
+        needed = math.log(detection.call.subjects / detection.false_alarm_rate) + _LOG_ONSETS
         if depth * depth > 2.0 * needed * (baseline.variance + episode.before.variance):
-            ask_for(lookout.call, CONFIRMED, row)
+            request_review(detection.call, CONFIRMED, row)
 
 
 @subkernel
-def _watch(lookout: Lookout, key: int, share: float, baseline: Belief) -> None:
-    row = find(keyed(lookout.watches, lookout.slot), key)
+def _update_detector(detection: DetectorContext, key: int, share: float, baseline: Belief) -> None:
+    row = find(index_of(detection.detectors, detection.slot), key)
     if row < 0:
-        row = append(lookout.watches, lookout.slot, key)
-    touch(lookout.watches, lookout.slot, row)
-    watch: Watch = keyed(lookout.watches, lookout.slot).rows[row]
-    if observe(watch, lookout.call.ratios, lookout.head.sequence) * share * lookout.false_alarm_rate >= 1.0:
-        ask_for(lookout.call, CHANGED, row)
-    _follow_episode(lookout, watch, row, baseline)
+        row = append(detection.detectors, detection.slot, key)
+    touch(detection.detectors, detection.slot, row)
+    detector: ChangeDetector = index_of(detection.detectors, detection.slot).rows[row]
+    if (
+        observe(detector, detection.call.ratios, detection.head.sequence) * share * detection.false_alarm_rate
+        >= 1.0
+    ):
+        request_review(detection.call, CHANGED, row)
+    _follow_episode(detection, detector, row, baseline)
 
 
 @subkernel
@@ -96,21 +107,21 @@ def learn_baseline(head: Head, terms: Terms, by: Tilt) -> None:
 
 
 @subkernel
-def watch_ability(
-    lookout: Lookout, terms: Terms, trial: Trial, baseline: Gaussian, weight: float, skills: int
+def monitor_ability(
+    detection: DetectorContext, terms: Terms, trial: Trial, baseline: Gaussian, weight: float, skills: int
 ) -> None:
     """`skills` is the number that the subject has, among which their share of false alarms is split."""
-    head = lookout.head
+    head = detection.head
     if head.sequence - head.errors <= FIRST_RESPONSES:
         return
-    find_ratios(lookout.call.ratios, trial, baseline, weight, False)
-    _watch(
-        lookout, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
+    find_ratios(detection.call.ratios, trial, baseline, weight, False)
+    _update_detector(
+        detection, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
     )
     for row in terms.own_skill_rows:
         own = terms.own_skills[row]
         if skills > 1 and own.responses > FIRST_RESPONSES:
-            _watch(lookout, own.key, SKILLS_SHARE / skills, own.baseline)
+            _update_detector(detection, own.key, SKILLS_SHARE / skills, own.baseline)
 
 
 @subkernel
@@ -120,17 +131,17 @@ def _set_rate(belief: Belief, rate: float, responses: float) -> None:
 
 
 @subkernel
-def watch_errors(lookout: Lookout, is_error: bool) -> None:
+def monitor_errors(detection: DetectorContext, is_error: bool) -> None:
     """The same watch, over the log odds that a response is no error. It starts with the first error."""
-    head, belief = lookout.head, lookout.head.error_baseline
+    head, belief = detection.head, detection.head.error_baseline
     if head.errors == 0:
         return
     if belief.variance == 0.0:
         _set_rate(belief, 0.5 / head.sequence, wide(head.sequence))
     if head.sequence > FIRST_RESPONSES:
         trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
-        find_ratios(lookout.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
-        _watch(lookout, ERRORS, ERRORS_SHARE, belief)
+        find_ratios(detection.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
+        _update_detector(detection, ERRORS, ERRORS_SHARE, belief)
     # The beta update. Moment matching would let each rare error move the rate by a factor e.
     rate = logistic(-wide(belief.mean))
     responses = min(1.0 / (belief.variance * rate * (1.0 - rate)), _ERROR_MEMORY)
@@ -138,7 +149,7 @@ def watch_errors(lookout: Lookout, is_error: bool) -> None:
 
 
 @subkernel
-def watch_canary(lookout: Lookout, version: Version, row: int, predecessor: Version) -> None:
-    needed = (lookout.call.subjects if version.state == REGRESSED else 1.0) / lookout.false_alarm_rate
+def monitor_canary(detection: DetectorContext, version: Version, row: int, predecessor: Version) -> None:
+    needed = (detection.call.subjects if version.state == REGRESSED else 1.0) / detection.false_alarm_rate
     if version.state != SETTLED and log_odds_of(difference(version, predecessor)) >= math.log(needed):
-        ask_for(lookout.call, CANARY_DIFFERS, row)
+        request_review(detection.call, CANARY_DIFFERS, row)

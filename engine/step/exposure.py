@@ -9,15 +9,15 @@ from ogive.models.dynamics.contamination import (
     FLAGGED,
     FRESH,
     UNCLEAR,
+    add_contrast_trial,
     log_odds_of_contamination,
     start_contrast,
-    take_trial,
 )
 from ogive.models.filter import ItemTerms, OwnItem
 from ogive.models.likelihood import Trial
 from ogive.state.subject.head import Head
 
-from .detectors import CONTAMINATED, DECONTAMINATED, Lookout, ask_for
+from .detectors import CONTAMINATED, DECONTAMINATED, DetectorContext, request_review
 from .time_update import level_of
 
 _EXPOSED_SHARE, _FEWEST_EXPOSURES = 0.1, 5.0  # of the scale's subjects, and in responses
@@ -48,12 +48,12 @@ def start_release(head: Head) -> None:
 
 
 @subkernel
-def watch_exposure(lookout: Lookout, kind: int, on_level: Trial, wander: float) -> None:
-    contrast, advantage = lookout.head.contrast, lookout.head.terms.advantage
-    take_trial(contrast, kind, on_level, wander)
+def monitor_exposure(detection: DetectorContext, kind: int, on_level: Trial, process_variance: float) -> None:
+    contrast, advantage = detection.head.contrast, detection.head.terms.advantage
+    add_contrast_trial(contrast, kind, on_level, process_variance)
     if contrast.state == CLEAN and kind != UNCLEAR:
         odds = log_odds_of_contamination(contrast)
-        if odds > 0.0 and odds > math.log(lookout.call.subjects / lookout.false_alarm_rate):
-            ask_for(lookout.call, CONTAMINATED, 0)
+        if odds > 0.0 and odds > math.log(detection.call.subjects / detection.false_alarm_rate):
+            request_review(detection.call, CONTAMINATED, 0)
     elif contrast.state == FLAGGED and advantage.mean + math.sqrt(advantage.variance) < _HARMLESS_ADVANTAGE:
-        ask_for(lookout.call, DECONTAMINATED, 0)
+        request_review(detection.call, DECONTAMINATED, 0)

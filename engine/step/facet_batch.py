@@ -13,7 +13,7 @@ from ogive.models.coupled.cells import CROWD, Cell
 from ogive.models.dynamics.prior import ORDER, STEP, TIME
 from ogive.models.items import ONE_OFF
 from ogive.schema.events import Response
-from ogive.schema.response_columns import Sheet, has_any, values_of
+from ogive.schema.response_columns import ResponseColumns, has_any, values_of
 from ogive.state.format import key_of
 from ogive.state.scale.joint_model import (
     MAX_CONTENDERS,
@@ -22,15 +22,15 @@ from ogive.state.scale.joint_model import (
     MAX_TUTORS,
     NOBODY,
     OTHERS,
+    JointEvidence,
+    JointModelState,
     JudgeName,
-    Panel,
-    PanelEvidence,
     Sample,
     Streak,
 )
-from ogive.state.scale.parameter_table import Roster
+from ogive.state.scale.parameter_table import ParameterTable
 
-from .facets import Company, Context
+from .facets import Facets, ResponseFacets
 from .records import Batch
 
 _SAMPLES_PER_BATCH = 8
@@ -38,11 +38,15 @@ _SAMPLES_PER_BATCH = 8
 Values = Callable[[str], list[Any]]  # of one field, for each response
 
 
-ALONE = Company(Context.zeros(0), Cell.zeros(0), *(roster.terms for roster in Panel().rosters.values()))
+NO_FACETS = Facets(
+    ResponseFacets.zeros(0),
+    Cell.zeros(0),
+    *(param_table.terms for param_table in JointModelState().param_tables.values()),
+)
 
 
-def has_company(responses: Sequence[Response]) -> bool:
-    if type(responses) is Sheet:
+def has_facets(responses: Sequence[Response]) -> bool:
+    if type(responses) is ResponseColumns:
         return any(has_any(responses, field) for field in ("judge", "opponent", "tutor"))
     return any(r.judge or r.opponent or r.tutor for r in responses)
 
@@ -53,20 +57,20 @@ def _judge_names(values: Values, is_pair: list[bool]) -> list[str | None]:
     return list(map(names.__getitem__, parts))
 
 
-def _admit(roster: Roster, names: Iterable[str | None], limit: int) -> None:
-    new = [name for name in dict.fromkeys(names) if name and name not in roster.rows]
-    if new and len(roster) <= limit:
-        roster.extend(new[: limit + 1 - len(roster)])
+def _admit(param_table: ParameterTable, names: Iterable[str | None], limit: int) -> None:
+    new = [name for name in dict.fromkeys(names) if name and name not in param_table.rows]
+    if new and len(param_table) <= limit:
+        param_table.extend(new[: limit + 1 - len(param_table)])
 
 
 def _admitted(
-    roster: Roster, names: list[str | None], limit: int, stand_in: Callable[[str], str]
+    param_table: ParameterTable, names: list[str | None], limit: int, stand_in: Callable[[str], str]
 ) -> list[str | None]:
     """The names, with a stand-in for each that finds no room."""
-    _admit(roster, names, limit)
-    if len(roster) > limit:
-        names = [name if not name or name in roster.rows else stand_in(name) for name in names]
-        _admit(roster, names, limit + 2)
+    _admit(param_table, names, limit)
+    if len(param_table) > limit:
+        names = [name if not name or name in param_table.rows else stand_in(name) for name in names]
+        _admit(param_table, names, limit + 2)
     return names
 
 
@@ -108,34 +112,34 @@ def _output_key(judge: str | None, output: str | None, *rest: Any) -> int:
     return key_of(repr(rest)) if judge and rest[0] else 0
 
 
-def _contexts(panel: Panel, responses: Sequence[Response]) -> Array:
+def _contexts(joint_model: JointModelState, responses: Sequence[Response]) -> Array:
     """Parties that are new get their rows on the way."""
-    values, contexts = partial(values_of, responses), Context.zeros(len(responses))
+    values, contexts = partial(values_of, responses), ResponseFacets.zeros(len(responses))
     subjects, opponents, tutors = values("subject"), values("opponent"), values("tutor")
 
     def fill(field: str, cells: Iterable[Any]) -> None:
-        contexts[field] = np.fromiter(cells, Context.dtype[field], len(contexts))
+        contexts[field] = np.fromiter(cells, ResponseFacets.dtype[field], len(contexts))
 
-    def find(field: str, roster: Roster, names: list[str | None]) -> None:
-        if len(roster) > NOBODY + 1:
-            fill(field, map(roster.rows.get, names, repeat(NOBODY)))
+    def find(field: str, param_table: ParameterTable, names: list[str | None]) -> None:
+        if len(param_table) > NOBODY + 1:
+            fill(field, map(param_table.rows.get, names, repeat(NOBODY)))
 
     if any(opponents):
         fill("is_pair", map(bool, opponents))
         pairs = compress(zip(subjects, opponents, strict=True), opponents)
-        _admit(panel.contenders, chain.from_iterable(pairs), MAX_CONTENDERS)
-        find("opponent", panel.contenders, opponents)
+        _admit(joint_model.contenders, chain.from_iterable(pairs), MAX_CONTENDERS)
+        find("opponent", joint_model.contenders, opponents)
     if any(tutors):
         fill("is_aided", map(bool, tutors))
-        find("tutor", panel.tutors, _admitted(panel.tutors, tutors, MAX_TUTORS, lambda _: OTHERS))
+        find("tutor", joint_model.tutors, _admitted(joint_model.tutors, tutors, MAX_TUTORS, lambda _: OTHERS))
     if has_any(responses, "judge"):
         judges = _judge_names(values, contexts["is_pair"].tolist())
-        find("judge", panel.judges, _admitted(panel.judges, judges, MAX_JUDGES, _other_judges))
+        find("judge", joint_model.judges, _admitted(joint_model.judges, judges, MAX_JUDGES, _other_judges))
         known_by = map(values, ("output", "item", "opponent", "version", "step"))
         fill("output", map(_output_key, judges, *known_by))
-    if panel.is_joint:
-        _admit(panel.contenders, subjects, MAX_GRADED_CONTENDERS)
-        find("subject", panel.contenders, subjects)
+    if joint_model.is_joint:
+        _admit(joint_model.contenders, subjects, MAX_GRADED_CONTENDERS)
+        find("subject", joint_model.contenders, subjects)
     if has_any(responses, "judge_family"):
         families = zip(values("judge_family"), values("family"), strict=True)
         fill("is_kin", (bool(judges) and judges == own for judges, own in families))
@@ -144,54 +148,58 @@ def _contexts(panel: Panel, responses: Sequence[Response]) -> Array:
     contexts["log_length"] = math.nan
     if (lengths := values("length")).count(None) < len(lengths):
         fill("log_length", map(_log_length, lengths, opponents, values("opponent_length")))
-    contexts["judge_key"] = panel.judges.keys[contexts["judge"]]
-    contexts["tutor_key"] = panel.tutors.keys[contexts["tutor"]]
+    contexts["judge_key"] = joint_model.judges.keys[contexts["judge"]]
+    contexts["tutor_key"] = joint_model.tutors.keys[contexts["tutor"]]
     return contexts
 
 
-def _positions(panel: Panel, batch: Batch) -> Array:
+def _positions(joint_model: JointModelState, batch: Batch) -> Array:
     """Where the responses lie on the panel's one axis, which the first of them decides."""
     observations = batch.observations
     times = np.where(np.isnan(observations["time"]), batch.arrivals, observations["time"])
-    if panel.responses == 0:
-        panel.axis = (
+    if joint_model.responses == 0:
+        joint_model.axis = (
             TIME if np.isfinite(times[0]) else STEP if np.isfinite(observations["step"][0]) else ORDER
         )
-    if panel.axis == ORDER:
-        return np.arange(len(times)) + (panel.responses + 1.0)
-    given = times if panel.axis == TIME else observations["step"]
-    return np.nan_to_num(given, nan=max(panel.latest, np.nanmax(given, initial=0.0)))
+    if joint_model.axis == ORDER:
+        return np.arange(len(times)) + (joint_model.responses + 1.0)
+    given = times if joint_model.axis == TIME else observations["step"]
+    return np.nan_to_num(given, nan=max(joint_model.latest, np.nanmax(given, initial=0.0)))
 
 
-class Gathering:
+class FacetBatch:
     """One batch's company, and afterwards the evidence that it left."""
 
-    def __init__(self, panel: Panel, responses: Sequence[Response], batch: Batch) -> None:
-        self._panel, self._responses = panel, responses
+    def __init__(self, joint_model: JointModelState, responses: Sequence[Response], batch: Batch) -> None:
+        self._joint_model, self._responses = joint_model, responses
         self._items = batch.observations["item"].copy()
-        contexts = _contexts(panel, responses)
-        contexts["position"] = _positions(panel, batch)
-        batch.observations["is_joint"] = panel.is_joint
+        contexts = _contexts(joint_model, responses)
+        contexts["position"] = _positions(joint_model, batch)
+        batch.observations["is_joint"] = joint_model.is_joint
         for field in ("item", "skill_set"):  # both sides of a pair had the same item, so it cancels
             batch.observations[field][contexts["is_pair"]] = ONE_OFF
-        self.company = Company(
-            contexts, Cell.zeros(len(contexts)), *(roster.terms for roster in panel.rosters.values())
+        self.facets = Facets(
+            contexts,
+            Cell.zeros(len(contexts)),
+            *(param_table.terms for param_table in joint_model.param_tables.values()),
         )
         fields = ("subject", "opponent"), ("judge",), ("tutor",)
         counts = (np.bincount(np.concatenate([contexts[field] for field in own])) for own in fields)
         rows = [NOBODY + 1 + np.flatnonzero(own[NOBODY + 1 :]) for own in counts]
-        self._before = [(r, own, r.numbers[own]) for r, own in zip(panel.rosters.values(), rows, strict=True)]
+        self._before = [
+            (r, own, r.numbers[own]) for r, own in zip(joint_model.param_tables.values(), rows, strict=True)
+        ]
 
-    def finish(self) -> PanelEvidence:
+    def finish(self) -> JointEvidence:
         """Adds the batch's readings to the panel."""
-        panel, (contexts, readings, *_) = self._panel, self.company
-        for field, roster in (
-            ("subject", panel.contenders),
-            ("opponent", panel.contenders),
-            ("tutor", panel.tutors),
+        joint_model, (contexts, readings, *_) = self._joint_model, self.facets
+        for field, param_table in (
+            ("subject", joint_model.contenders),
+            ("opponent", joint_model.contenders),
+            ("tutor", joint_model.tutors),
         ):
-            readings[field] |= roster.keys[contexts[field]]
-        _note_clumping(panel.streak, self._items, readings)
+            readings[field] |= param_table.keys[contexts[field]]
+        _note_clumping(joint_model.streak, self._items, readings)
         graded = np.flatnonzero(
             (readings["weight"] > 0) & (contexts["output"] != 0) & (readings["link"] == 0)
         )
@@ -201,6 +209,6 @@ class Gathering:
             if contexts["subject"][row] != NOBODY and (r := self._responses[row])
         ]
         readings = readings.compress(readings["weight"] > 0)
-        panel.add(readings, samples)
-        gains = [roster.evidence_since(rows, before) for roster, rows, before in self._before]
-        return PanelEvidence(panel.axis, gains, readings.tobytes(), samples)
+        joint_model.add(readings, samples)
+        gains = [param_table.evidence_since(rows, before) for param_table, rows, before in self._before]
+        return JointEvidence(joint_model.axis, gains, readings.tobytes(), samples)

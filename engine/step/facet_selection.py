@@ -9,7 +9,7 @@ from ogive.models.compiled import Array
 from ogive.models.coupled.verdicts import JUDGE, SUBJECT
 from ogive.schema.events import Response
 from ogive.schema.outputs import Decision
-from ogive.state.scale.joint_model import NOBODY, Panel
+from ogive.state.scale.joint_model import NOBODY, JointModelState
 
 PROBE_AFTER = 9  # aided responses in a row
 # A second grade is worth its cost while a judge's severity is less certain than this.
@@ -18,47 +18,47 @@ _ACTIVE_SHARE = 0.25  # a judge is suggested only if it graded in this last part
 
 
 def advise(
-    decisions: Sequence[Decision], responses: Sequence[Response], streaks: Array, panel: Panel
+    decisions: Sequence[Decision], responses: Sequence[Response], streaks: Array, joint_model: JointModelState
 ) -> None:
-    judges = _Judges(panel) if len(panel.judges) > 1 else None
+    judges = _Judges(joint_model) if len(joint_model.judges) > 1 else None
     opponents: dict[str, str | None] = {}
     for decision, response, streak in zip(decisions, responses, streaks.tolist(), strict=True):
-        if len(panel.tutors) > 1:
+        if len(joint_model.tutors) > 1:
             decision.probe = streak >= PROBE_AFTER
         if response.opponent:
             if response.subject not in opponents:
-                opponents[response.subject] = best_opponent(panel, response.subject)
+                opponents[response.subject] = best_opponent(joint_model, response.subject)
             decision.next_opponent = opponents[response.subject]
         elif judges and response.judge:
             decision.next_judge, decision.second_grade = judges.after(response.judge)
 
 
-def best_opponent(panel: Panel, subject: str) -> str | None:
+def best_opponent(joint_model: JointModelState, subject: str) -> str | None:
     """The one whose result is expected to remove most variance. Groups that never met come first."""
-    roster = panel.contenders
-    own, levels = roster.rows.get(subject, NOBODY), roster.terms["level"][: len(roster)]
+    param_table = joint_model.contenders
+    own, levels = param_table.rows.get(subject, NOBODY), param_table.terms["level"][: len(param_table)]
     doubt = levels["variance"] + levels["variance"][own]
     information = 0.25 / np.cosh((levels["mean"] - levels["mean"][own]) / 2) ** 2
     gains = information * doubt**2 / (1 + information * doubt)
-    groups = {party.key: party.group for party in panel.parties if party.role == SUBJECT}
-    if len(set(groups.values())) > 1 and (group := groups.get(roster.keys.item(own))) is not None:
-        gains += [groups.get(key, group) != group for key in roster.keys[: len(roster)].tolist()]
+    groups = {party.key: party.group for party in joint_model.parties if party.role == SUBJECT}
+    if len(set(groups.values())) > 1 and (group := groups.get(param_table.keys.item(own))) is not None:
+        gains += [groups.get(key, group) != group for key in param_table.keys[: len(param_table)].tolist()]
     gains[[NOBODY, own]] = -1
-    return roster.names[best] if gains[best := int(gains.argmax())] >= 0 else None
+    return param_table.names[best] if gains[best := int(gains.argmax())] >= 0 else None
 
 
 class _Judges:
-    def __init__(self, panel: Panel) -> None:
-        severities, rows = panel.judges.terms["severity"]["variance"], panel.judges.rows
-        graders = {key: name for key, name in judges_of(panel).items() if not name.on_pairs}
+    def __init__(self, joint_model: JointModelState) -> None:
+        severities, rows = joint_model.judges.terms["severity"]["variance"], joint_model.judges.rows
+        graders = {key: name for key, name in judges_of(joint_model).items() if not name.on_pairs}
         self._doubts = {name.judge: float(severities[rows[str(name)]]) for name in graders.values()}
         ends = {
             p.key: p.trajectory["position"][[0, -1]]
-            for p in panel.parties
+            for p in joint_model.parties
             if p.role == JUDGE and p.key in graders
         }
         start = min((first for first, _ in ends.values()), default=0)
-        recent = panel.latest - _ACTIVE_SHARE * (panel.latest - start)
+        recent = joint_model.latest - _ACTIVE_SHARE * (joint_model.latest - start)
         active = {name.judge for key, name in graders.items() if key not in ends or ends[key][1] >= recent}
         self._surest = sorted(active, key=lambda judge: (self._doubts[judge], judge))[:2]
 

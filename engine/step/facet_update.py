@@ -8,8 +8,8 @@ from ogive.models.coupled.cells import COHORT_MASK, CROWD, Cell
 from ogive.models.coupled.terms import (
     LESSONS,
     JudgeTerms,
-    Lens,
     Others,
+    RaterTransform,
     TutorTerms,
     average_in,
     carry_of,
@@ -23,21 +23,21 @@ from ogive.models.dynamics.prior import DAY
 from ogive.models.filter import Terms, local_loading
 from ogive.models.hash_index import find
 from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
-from ogive.state.ragged_table import Shelf, append, keyed, touch, touch_from
+from ogive.state.ragged_table import RaggedTable, append, index_of, touch, touch_from
 from ogive.state.scale.joint_model import NOBODY
 from ogive.state.subject.head import Head, Output
 from ogive.state.subject.subjects import Records
 
-from .facets import Company, Context
+from .facets import Facets, ResponseFacets
 from .filter_update import Measurement, update_terms
 from .records import Observation
-from .workspace import Desk, Setting
+from .workspace import KernelWorkspace, ScaleArrays
 
 _MOST_CARRY = 0.95
 
 
-class Meeting(NamedTuple):
-    context: Context
+class FacetObservation(NamedTuple):
+    context: ResponseFacets
     others: Others
     output: Output  # with no grades so far, unless this one is linked
     is_regrade: bool  # more than a day after the first grade
@@ -45,32 +45,34 @@ class Meeting(NamedTuple):
 
 
 @subkernel
-def take_shared_level(head: Head, company: Company, row: int) -> bool:
+def adopt_shared_level(head: Head, facets: Facets, row: int) -> bool:
     """A contender's level is the shared one, which the joint solve and its opponents also move."""
-    if len(company.contexts) == 0 or company.contexts[row].subject == NOBODY:
+    if len(facets.contexts) == 0 or facets.contexts[row].subject == NOBODY:
         return False
-    contender = company.contenders[company.contexts[row].subject]
+    contender = facets.contenders[facets.contexts[row].subject]
     if contender.responses > 0 or head.sequence == 0:
         head.terms.level.mean, head.terms.level.variance = contender.level.mean, contender.level.variance
     return True
 
 
 @subkernel
-def _is_stale(output: Output, context: Context, is_timed: bool) -> bool:
+def _is_stale(output: Output, context: ResponseFacets, is_timed: bool) -> bool:
     return is_timed and abs(context.position - output.position) > DAY
 
 
 @subkernel
-def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spare: Output) -> Output:
+def _output_of(
+    outputs: RaggedTable, slot: int, context: ResponseFacets, is_timed: bool, spare: Output
+) -> Output:
     """An output with no id is known by its item, but not across days, nor to its first judge."""
     spare.grades = 0
     if context.output == 0:
         return spare
-    row = find(keyed(outputs, slot), context.output)
+    row = find(index_of(outputs, slot), context.output)
     if row < 0:
         row = append(outputs, slot, context.output)
     touch(outputs, slot, row)
-    output: Output = keyed(outputs, slot).rows[row]
+    output: Output = index_of(outputs, slot).rows[row]
     if not context.names_output and (
         output.judge == context.judge_key or _is_stale(output, context, is_timed)
     ):
@@ -79,10 +81,10 @@ def _output_of(outputs: Shelf, slot: int, context: Context, is_timed: bool, spar
 
 
 @subkernel
-def _revise_sites(head: Head, sites: Shelf, slot: int, taught: float, moved: float) -> None:
+def _revise_sites(head: Head, sites: RaggedTable, slot: int, taught: float, moved: float) -> None:
     """Spreads `taught` over the responses so far, as practice, and moves the level beneath them all."""
     answered = 0.0
-    for site in keyed(sites, slot).rows[: sites.spans[slot].size]:
+    for site in index_of(sites, slot).rows[: sites.spans[slot].size]:
         practice = taught * (answered + site.responses / 2) / head.sequence
         site.practice, site.lift = site.practice + practice, site.lift + site.precision * practice
         site.shift += site.precision * moved
@@ -91,7 +93,9 @@ def _revise_sites(head: Head, sites: Shelf, slot: int, taught: float, moved: flo
 
 
 @subkernel
-def _take_lesson(head: Head, context: Context, tutor: TutorTerms, sites: Shelf, slot: int) -> None:
+def _add_lesson(
+    head: Head, context: ResponseFacets, tutor: TutorTerms, sites: RaggedTable, slot: int
+) -> None:
     """Adds what a lesson teaches, and mends what earlier ones left under the pace and help believed then."""
     if context.tutor != NOBODY:
         if head.cohort != context.tutor_key & COHORT_MASK:
@@ -111,7 +115,7 @@ def _take_lesson(head: Head, context: Context, tutor: TutorTerms, sites: Shelf, 
 
 
 @subkernel
-def _unusual_length(context: Context, judge: JudgeTerms) -> float:
+def _unusual_length(context: ResponseFacets, judge: JudgeTerms) -> float:
     if context.judge == NOBODY or context.log_length != context.log_length:
         return 0.0
     average_in(judge.usual_log_length, 0.0 if context.is_pair else context.log_length)
@@ -119,23 +123,23 @@ def _unusual_length(context: Context, judge: JudgeTerms) -> float:
 
 
 @subkernel
-def _lens_of(meeting: Meeting, is_share: bool) -> Lens:
+def _transform_of(observed: FacetObservation, is_share: bool) -> RaterTransform:
     """A further grade of one output adds only what its error does not share with the earlier grades'."""
-    others, novelty = meeting.others, novelty_of(meeting.agreement, int(meeting.output.grades))
+    others, novelty = observed.others, novelty_of(observed.agreement, int(observed.output.grades))
     precision = precision_of(others.judge) if others.judged and is_share else 1.0
     offset = sum_others(others, Tilt(0.0, 0.0, 0.0))
     # An opponent past the limit of contenders is a stranger each time.
-    offset = Gaussian(offset.mean, offset.variance + (meeting.context.is_pair and not others.opposed))
-    return Lens(others.judge.slope.mean if others.judged else 1.0, offset, precision * novelty)
+    offset = Gaussian(offset.mean, offset.variance + (observed.context.is_pair and not others.opposed))
+    return RaterTransform(others.judge.slope.mean if others.judged else 1.0, offset, precision * novelty)
 
 
 @subkernel
-def _link(reading: Cell, meeting: Meeting, value: float, information: float, error: float) -> float:
+def _link(reading: Cell, observed: FacetObservation, value: float, information: float, error: float) -> float:
     """Takes out of a reading what it shares with earlier grades of its output. Returns the value left.
 
     One earlier grade stands for them all, so that the solve knows whose severity and taste came with it.
     """
-    output, context, agreement = meeting.output, meeting.context, meeting.agreement
+    output, context, agreement = observed.output, observed.context, observed.agreement
     earlier, left = int(output.grades), value
     reading.start = reading.link_start = context.position
     reading.weight, reading.carry = information, 0.0
@@ -148,7 +152,7 @@ def _link(reading: Cell, meeting: Meeting, value: float, information: float, err
         reading.link_start = output.position if context.names_output else context.position
         reading.weight = information / (1.0 - shared * agreement)
         left = value - reading.carry * output.value
-    if earlier == 0 or not meeting.is_regrade:
+    if earlier == 0 or not observed.is_regrade:
         output.link, output.information, output.value, output.error = (
             context.judge_key,
             information,
@@ -161,21 +165,21 @@ def _link(reading: Cell, meeting: Meeting, value: float, information: float, err
 
 @subkernel
 def _leave_reading(
-    reading: Cell, meeting: Meeting, measured: Measurement, share: float, doubt: float
+    reading: Cell, observed: FacetObservation, measured: Measurement, share: float, doubt: float
 ) -> None:
     """One Newton step from where the filter stood gives the value that `models.coupled.cells` describes.
 
     One of the crowd has no level in the joint solve, so its reading is taken net of the filter's.
     """
-    others, context, level = meeting.others, meeting.context, measured.prior.mean
+    others, context, level = observed.others, observed.context, measured.prior.mean
     found, slope = tilt(measured.on_level, Gaussian(level, 0.0)), others.judge.slope.mean
-    novelty = novelty_of(meeting.agreement, int(meeting.output.grades))
+    novelty = novelty_of(observed.agreement, int(observed.output.grades))
     information = max(found.curvature / (novelty * slope * slope), 1e-3)
     miss = found.gradient / (novelty * slope * information)
     beside = others.aided * others.tutor.help.mean - others.opposed * others.opponent.level.mean
     stretched = beside + (0.0 if context.subject == NOBODY else level - others.judge.pivot.mean)
     value = level + beside + miss + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
-    left = _link(reading, meeting, value, information, miss * math.sqrt(information))
+    left = _link(reading, observed, value, information, miss * math.sqrt(information))
     if context.subject == NOBODY:
         reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
     # A reading is never taken again, so it counts for less while the item is unknown.
@@ -191,24 +195,26 @@ def _leave_reading(
 @subkernel
 def _part_of_skill_means(head: Head, terms: Terms) -> tuple[float, float]:
     """What this response's skills add to the subject's mean offset and mean form over all its responses."""
-    offset, form = 0.0, 0.0
+    offset, transient = 0.0, 0.0
     for row in terms.own_skill_rows:
         own = terms.own_skills[row]
         share = (own.responses + 1) / ((head.sequence - head.errors) * len(terms.own_skill_rows))
-        offset, form = offset + share * own.offset.mean, form + share * own.form.mean
-    return offset, form
+        offset, transient = offset + share * own.offset.mean, transient + share * own.transient.mean
+    return offset, transient
 
 
 @subkernel
-def _centre_skills(head: Head, terms: Terms, before: tuple[float, float], skills: Shelf, slot: int) -> None:
+def _centre_skills(
+    head: Head, terms: Terms, before: tuple[float, float], skills: RaggedTable, slot: int
+) -> None:
     """Hands to the level what a response moved in those means. The joint solve sees only the level."""
     after = _part_of_skill_means(head, terms)
-    offset, form, scale = after[0] - before[0], after[1] - before[1], terms.scale
+    offset, transient, scale = after[0] - before[0], after[1] - before[1], terms.scale
     for own in terms.own_skills[: skills.spans[slot].size]:
         own.offset.mean -= offset
-        own.form.mean -= form
+        own.transient.mean -= transient
     touch_from(skills, slot, 0)
-    moved = scale.skill_offset_loading.mean * offset + scale.skill_form_loading.mean * form
+    moved = scale.skill_offset_loading.mean * offset + scale.skill_transient_loading.mean * transient
     head.terms.level.mean += local_loading(terms.item) * moved
     head.window.centre += local_loading(terms.item) * moved
 
@@ -216,7 +222,7 @@ def _centre_skills(head: Head, terms: Terms, before: tuple[float, float], skills
 @subkernel
 def _part(
     head: Head,
-    meeting: Meeting,
+    observed: FacetObservation,
     terms: Terms,
     measured: Measurement,
     share: float,
@@ -225,8 +231,8 @@ def _part(
     contenders: Array,
 ) -> None:
     """Leaves the reading, then moves the other parties as the filter has moved the subject."""
-    others, context = meeting.others, meeting.context
-    _leave_reading(reading, meeting, measured, share, doubt)
+    others, context = observed.others, observed.context
+    _leave_reading(reading, observed, measured, share, doubt)
     reading.cohort = head.cohort if context.subject == NOBODY else 0
     judges_part = sum_judge(others, Tilt(0.0, 0.0, 0.0)).mean
     sum_others(others, measured.tilt)
@@ -248,14 +254,14 @@ def _part(
 
 
 @subkernel
-def measure_in_company(
-    head: Head, terms: Terms, observation: Observation, score_type: int, records: Records, setting: Setting
+def measure_with_facets(
+    head: Head, terms: Terms, observation: Observation, score_type: int, records: Records, arrays: ScaleArrays
 ) -> Measurement:
-    desk: Desk = setting.desk[0]
-    company = setting.company
-    context: Context = company.contexts[desk.row]
-    judge, tutor = company.judges[context.judge], company.tutors[context.tutor]
-    _take_lesson(head, context, tutor, records.sites, int(observation.slot))
+    workspace: KernelWorkspace = arrays.workspace[0]
+    facets = arrays.facets
+    context: ResponseFacets = facets.contexts[workspace.row]
+    judge, tutor = facets.judges[context.judge], facets.tutors[context.tutor]
+    _add_lesson(head, context, tutor, records.sites, int(observation.slot))
     judged, aided = wide(context.judge != NOBODY), wide(context.tutor != NOBODY)
     others = Others(
         judge,
@@ -265,19 +271,25 @@ def measure_in_company(
         tutor,
         aided,
         aided * head.pace_leverage,
-        company.contenders[context.opponent],
+        facets.contenders[context.opponent],
         wide(context.opponent != NOBODY),
     )
-    output = _output_of(records.outputs, int(observation.slot), context, desk.panel_is_timed, desk.output)
-    meeting = Meeting(
-        context, others, output, _is_stale(output, context, desk.panel_is_timed), desk.agreement
+    output = _output_of(
+        records.outputs, int(observation.slot), context, workspace.joint_model_is_timed, workspace.output
     )
-    lens = _lens_of(meeting, score_type != COUNT and terms.item.cut_count == 0)
+    observed = FacetObservation(
+        context,
+        others,
+        output,
+        _is_stale(output, context, workspace.joint_model_is_timed),
+        workspace.agreement,
+    )
+    transform = _transform_of(observed, score_type != COUNT and terms.item.cut_count == 0)
     doubt = terms.item_terms.easiness.variance / 2.0
     before = _part_of_skill_means(head, terms)
-    measured = update_terms(head, terms, observation, score_type, setting.fitted[0].noise, lens)
+    measured = update_terms(head, terms, observation, score_type, arrays.fitted[0].noise, transform)
     if context.subject != NOBODY and len(terms.skill_rows) > 0:
         _centre_skills(head, terms, before, records.skills, int(observation.slot))
     share = observation.points / observation.out_of
-    _part(head, meeting, terms, measured, share, doubt, company.readings[desk.row], company.contenders)
+    _part(head, observed, terms, measured, share, doubt, facets.readings[workspace.row], facets.contenders)
     return measured

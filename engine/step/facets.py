@@ -5,7 +5,7 @@ from typing import NamedTuple
 from ogive.models.compiled import F64, I32, I64, Array, Flag, Record
 
 
-class Context(Record):
+class ResponseFacets(Record):
     subject: I32  # rows of the rosters; NOBODY where absent, or where the roster is full
     opponent: I32
     judge: I32
@@ -21,7 +21,7 @@ class Context(Record):
     position: F64
 
 
-class Company(NamedTuple):
+class Facets(NamedTuple):
     """Empty of contexts and readings on a scale that has no such parties."""
 
     contexts: Array

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ogive.models.adaptive.rat import WINDOW_RESPONSES, add_trial, covers, open_window
 from ogive.models.adaptive.rules import Rules
 from ogive.models.compiled import subkernel, wide
-from ogive.models.coupled.terms import Lens
+from ogive.models.coupled.terms import RaterTransform
 from ogive.models.dynamics.mix import blur, follow
 from ogive.models.dynamics.prior import Dynamics, fade, rate_of
 from ogive.models.dynamics.sites import Site, add_site
@@ -24,7 +24,7 @@ from ogive.models.filter import (
 from ogive.models.hash_index import find
 from ogive.models.items import Noise, expected_share, trial_of
 from ogive.models.likelihood import Gaussian, Tilt, Trial, integrate_out, tilt
-from ogive.state.ragged_table import Shelf, append, keyed, touch, touch_from
+from ogive.state.ragged_table import RaggedTable, append, index_of, touch, touch_from
 from ogive.state.subject.head import Head
 
 from .records import Observation
@@ -46,17 +46,17 @@ class Measurement(NamedTuple):
 
 
 @subkernel
-def own_item_of(items: Shelf, slot: int, key: int, spare: OwnItem, dynamics: Dynamics) -> OwnItem:
+def own_item_of(items: RaggedTable, slot: int, key: int, spare: OwnItem, dynamics: Dynamics) -> OwnItem:
     """The subject's terms for an item, made on first sight. A one-off prompt gets `spare`, which is empty."""
     if key == 0:
         spare.offset.mean, spare.offset.variance, spare.responses, spare.attempts = 0.0, 0.0, 0, 0
         return spare
-    row = find(keyed(items, slot), key)
+    row = find(index_of(items, slot), key)
     if row < 0:
         row = append(items, slot, key)
-        keyed(items, slot).rows[row].offset.variance = dynamics.item_offset_variance
+        index_of(items, slot).rows[row].offset.variance = dynamics.item_offset_variance
     touch(items, slot, row)
-    own: OwnItem = keyed(items, slot).rows[row]
+    own: OwnItem = index_of(items, slot).rows[row]
     return own
 
 
@@ -65,7 +65,7 @@ def _tally(head: Head, own: OwnSkill, sign: float) -> None:
     """A skill leaves the sums before a response changes it, and enters them again afterwards."""
     sums, weight = head.skill_sums, sign * own.responses
     sums.offsets += weight * own.offset.mean
-    sums.forms += weight * own.form.mean
+    sums.transients += weight * own.transient.mean
     sums.responses += weight
 
 
@@ -79,7 +79,8 @@ def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
     sums, scale = head.skill_sums, terms.scale
     lasting = 1.0 if is_release(observation) else -math.expm1(min(scale.fading_by_responses.mean, 0.0))
     total = (
-        scale.skill_offset_loading.mean * sums.offsets + lasting * scale.skill_form_loading.mean * sums.forms
+        scale.skill_offset_loading.mean * sums.offsets
+        + lasting * scale.skill_transient_loading.mean * sums.transients
     )
     responses = max(sums.responses, head.sequence - head.errors)
     return 0.0 if observation.is_joint else local_loading(terms.item) * total / responses
@@ -87,22 +88,25 @@ def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
 
 @subkernel
 def own_skill_row(
-    skills: Shelf, slot: int, key: int, head: Head, dynamics: Dynamics, scale: ScaleTerms
+    skills: RaggedTable, slot: int, key: int, head: Head, dynamics: Dynamics, scale: ScaleTerms
 ) -> tuple[int, float]:
     """The row of the subject's terms for a skill, brought up to now, and how far its form had to fade."""
-    row = find(keyed(skills, slot), key)
+    row = find(index_of(skills, slot), key)
     is_new = row < 0
     if is_new:
         row = append(skills, slot, key)
-    own: OwnSkill = keyed(skills, slot).rows[row]
+    own: OwnSkill = index_of(skills, slot).rows[row]
     if is_new:
-        own.offset.variance, own.form.variance = dynamics.skill_offset_variance, dynamics.skill_form_variance
-        own.baseline.variance = dynamics.skill_offset_variance + dynamics.skill_form_variance
+        own.offset.variance, own.transient.variance = (
+            dynamics.skill_offset_variance,
+            dynamics.skill_transient_variance,
+        )
+        own.baseline.variance = dynamics.skill_offset_variance + dynamics.skill_transient_variance
     _tally(head, own, -1.0)
-    elapsed = head.form_clock - own.form_clock
-    in_time = min((head.age - own.age) * rate_of(scale.fading_by_time, dynamics.form_seconds), elapsed)
-    fade(own.form, dynamics.skill_form_variance, elapsed, max(in_time, 0.0))
-    own.form_clock = head.form_clock
+    elapsed = head.transient_clock - own.transient_clock
+    in_time = min((head.age - own.age) * rate_of(scale.fading_by_time, dynamics.transient_seconds), elapsed)
+    fade(own.transient, dynamics.skill_transient_variance, elapsed, max(in_time, 0.0))
+    own.transient_clock = head.transient_clock
     touch(skills, slot, row)
     return row, elapsed
 
@@ -114,34 +118,43 @@ def _without(trial: Trial, logit: Gaussian, slope: float, part: Gaussian) -> Tri
 
 
 @subkernel
-def _through(lens: Lens, trial: Trial, offset: Gaussian) -> Trial:
+def _through(transform: RaterTransform, trial: Trial, offset: Gaussian) -> Trial:
     weighted = Trial(
         trial.slope,
         trial.intercept,
         trial.gap,
         trial.guess,
         trial.slip,
-        lens.weight * trial.passes,
-        lens.weight * trial.fails,
+        transform.weight * trial.passes,
+        transform.weight * trial.fails,
     )
     return integrate_out(
-        weighted, lens.slope, Gaussian(lens.slope * offset.mean, lens.slope**2 * offset.variance)
+        weighted,
+        transform.slope,
+        Gaussian(transform.slope * offset.mean, transform.slope**2 * offset.variance),
     )
 
 
 @subkernel
 def update_terms(
-    head: Head, terms: Terms, observation: Observation, score_type: int, noise: Noise, lens: Lens
+    head: Head,
+    terms: Terms,
+    observation: Observation,
+    score_type: int,
+    noise: Noise,
+    transform: RaterTransform,
 ) -> Measurement:
     level, slope = level_of(head), terms.item_terms.slope.mean
     logit, own_part, practice = sum_terms(terms, Tilt(0.0, 0.0, 0.0))
     trial = trial_of(terms.item, noise, observation.points, observation.out_of, score_type)
-    offset = Gaussian(slope * lens.offset.mean, slope * slope * lens.offset.variance)
+    offset = Gaussian(slope * transform.offset.mean, slope * slope * transform.offset.variance)
     seen = Gaussian(
-        lens.slope * (logit.mean + offset.mean), lens.slope**2 * (logit.variance + offset.variance)
+        transform.slope * (logit.mean + offset.mean), transform.slope**2 * (logit.variance + offset.variance)
     )
     trial = _through(
-        Lens(lens.slope, lens.offset, 0.0 if terms.item.withheld else lens.weight), trial, offset
+        RaterTransform(transform.slope, transform.offset, 0.0 if terms.item.withheld else transform.weight),
+        trial,
+        offset,
     )
     found = tilt(trial, logit)
     sum_terms(terms, found)
@@ -221,7 +234,7 @@ def extend_window(head: Head, measured: Measurement, starts_afresh: bool, rules:
 @subkernel
 def leave_site(
     head: Head,
-    sites: Shelf,
+    sites: RaggedTable,
     slot: int,
     new: Site,
     measured: Measurement,
@@ -239,6 +252,6 @@ def leave_site(
     new.lift = new.precision * (measured.beyond_level - unlearned)
     new.responses, new.jump, head.jump = 1.0, head.jump, 0.0
     new.blur = blur(head.repeats, head.terms.level.variance)
-    span, rows = sites.spans[slot], keyed(sites, slot).rows
+    span, rows = sites.spans[slot], index_of(sites, slot).rows
     span.size, changed = add_site(rows, int(span.size), new, wide(head.sequence), int(head.axis), dynamics)
     touch_from(sites, slot, changed)

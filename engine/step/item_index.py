@@ -18,7 +18,7 @@ _FEWEST_BETWEEN_ARRANGEMENTS = 16
 _EMPTY = arrange(Offer.zeros(0), np.zeros(0, bool), [], 1, 0)
 
 
-class Stock:
+class ItemIndexCache:
     def __init__(self, scale: Scale, rules: Any, skill_shares: dict[str, float], *, is_needed: bool) -> None:
         self._scale, self._rules, self._skill_shares, self._is_needed = scale, rules, skill_shares, is_needed
         self._catalog = _EMPTY

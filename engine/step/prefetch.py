@@ -13,7 +13,7 @@ from numba.extending import intrinsic
 
 from ogive.models.adaptive.catalog import Shared
 from ogive.models.compiled import Array, subkernel
-from ogive.state.ragged_table import Shelf
+from ogive.state.ragged_table import RaggedTable
 from ogive.state.subject.head import WHOLE, Head
 from ogive.state.subject.subjects import Records
 
@@ -46,39 +46,39 @@ def _spans(records: Records, slot: int) -> None:
     _prefetch(records.skills.spans, slot, 0)
     _prefetch(records.ids.spans, slot, 0)
     _prefetch(records.sites.spans, slot, 0)
-    _prefetch(records.watches.spans, slot, 0)
+    _prefetch(records.detectors.spans, slot, 0)
 
 
 @subkernel
-def _bucket_of(shelf: Shelf, slot: int, key: int) -> int:
-    span = shelf.spans[slot]
+def _bucket_of(ragged_table: RaggedTable, slot: int, key: int) -> int:
+    span = ragged_table.spans[slot]
     return int(2 * span.start + (key & (2 * span.capacity - 1)))
 
 
 @subkernel
-def _end(shelf: Shelf, slot: int) -> None:
+def _end(ragged_table: RaggedTable, slot: int) -> None:
     """The last row, and the one that may be added."""
-    span = shelf.spans[slot]
-    for byte in range(-shelf.rows.itemsize, shelf.rows.itemsize, _LINE // 2):
-        _prefetch(shelf.rows, span.start + span.size, byte)
+    span = ragged_table.spans[slot]
+    for byte in range(-ragged_table.rows.itemsize, ragged_table.rows.itemsize, _LINE // 2):
+        _prefetch(ragged_table.rows, span.start + span.size, byte)
 
 
 @subkernel
-def _bucket(shelf: Shelf, slot: int, key: int) -> None:
-    if key != 0 and shelf.spans[slot].capacity > 0:
-        _prefetch(shelf.buckets, _bucket_of(shelf, slot, key), 0)
+def _bucket(ragged_table: RaggedTable, slot: int, key: int) -> None:
+    if key != 0 and ragged_table.spans[slot].capacity > 0:
+        _prefetch(ragged_table.buckets, _bucket_of(ragged_table, slot, key), 0)
 
 
 @subkernel
-def _rows(shelf: Shelf, slot: int, key: int) -> None:
+def _rows(ragged_table: RaggedTable, slot: int, key: int) -> None:
     """The rows that the search for a key will meet first."""
-    span = shelf.spans[slot]
+    span = ragged_table.spans[slot]
     for probe in range(4 if key != 0 and span.capacity > 0 else 0):
-        row = shelf.buckets[_bucket_of(shelf, slot, key + probe)] - 1
+        row = ragged_table.buckets[_bucket_of(ragged_table, slot, key + probe)] - 1
         if row < 0:
             break
-        for byte in range(0, shelf.rows.itemsize + _LINE - 1, _LINE):
-            _prefetch(shelf.rows, span.start + row, min(byte, shelf.rows.itemsize - 1))
+        for byte in range(0, ragged_table.rows.itemsize + _LINE - 1, _LINE):
+            _prefetch(ragged_table.rows, span.start + row, min(byte, ragged_table.rows.itemsize - 1))
 
 
 @subkernel
@@ -101,7 +101,7 @@ def look_ahead(upcoming: Array, records: Records, shared: Shared) -> None:
     _bucket(records.items, near.slot, shared.items[near.item].key)
     _bucket(records.skills, near.slot, _first_skill(near, shared))
     _bucket(records.ids, near.slot, near.id)
-    _bucket(records.watches, near.slot, WHOLE)
+    _bucket(records.detectors, near.slot, WHOLE)
     _end(records.items, near.slot)
     _end(records.ids, near.slot)
     _end(records.sites, near.slot)
@@ -110,5 +110,5 @@ def look_ahead(upcoming: Array, records: Records, shared: Shared) -> None:
     _rows(records.items, first.slot, shared.items[first.item].key)
     _rows(records.skills, first.slot, _first_skill(first, shared))
     _rows(records.ids, first.slot, first.id)
-    _rows(records.watches, first.slot, WHOLE)
-    _rows(records.watches, first.slot, _first_skill(first, shared))
+    _rows(records.detectors, first.slot, WHOLE)
+    _rows(records.detectors, first.slot, _first_skill(first, shared))

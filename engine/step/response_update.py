@@ -5,7 +5,7 @@ import math
 from ogive.models.adaptive.catalog import Shared
 from ogive.models.adaptive.rat import open_window
 from ogive.models.compiled import Array, subkernel, wide
-from ogive.models.coupled.terms import Lens
+from ogive.models.coupled.terms import RaterTransform
 from ogive.models.dynamics.contamination import EXPOSED
 from ogive.models.dynamics.item_change import Reading, logit_of
 from ogive.models.dynamics.mix import repeats_itself, seldom_repeats, usual, worth_of_count, worth_of_share
@@ -15,7 +15,7 @@ from ogive.models.dynamics.versions import Version
 from ogive.models.filter import Terms, local_loading
 from ogive.models.hash_index import find
 from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
-from ogive.state.ragged_table import Shelf, keyed, touch, touch_from
+from ogive.state.ragged_table import RaggedTable, index_of, touch, touch_from
 from ogive.state.scale.fitted import Fitted
 from ogive.state.subject.head import Head
 from ogive.state.subject.subjects import Records
@@ -23,16 +23,16 @@ from ogive.state.subject.subjects import Records
 from .detectors import (
     CANARY_ENDED,
     RUN_ENDED,
-    Lookout,
-    ask_for,
+    DetectorContext,
     baseline_of,
     learn_baseline,
-    watch_ability,
-    watch_canary,
-    watch_errors,
+    monitor_ability,
+    monitor_canary,
+    monitor_errors,
+    request_review,
 )
-from .exposure import kind_of, start_release, watch_exposure
-from .facet_update import measure_in_company, take_shared_level
+from .exposure import kind_of, monitor_exposure, start_release
+from .facet_update import adopt_shared_level, measure_with_facets
 from .filter_update import (
     count_response,
     extend_window,
@@ -55,15 +55,15 @@ from .run_counts import (
     run_is_complete,
     withdrawn_canary,
 )
-from .time_update import Passage, advance, changes_step, level_of, switch_version
-from .workspace import Desk, Setting
+from .time_update import TimeUpdate, advance, changes_step, level_of, switch_version
+from .workspace import KernelWorkspace, ScaleArrays
 
 EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
 _KNOWN_VARIANCE, _WATCHED_VARIANCE = 0.15, 0.1
 TYPICAL_INFORMATION = 0.2
 _SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
 _RECALIBRATION_VARIANCE = 0.5
-_WILDEST_FORM = 9.0  # a squared loading
+_WILDEST_TRANSIENT = 9.0  # a squared loading
 _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
 
 
@@ -74,9 +74,9 @@ def practice_of(head: Head, shared: Shared) -> float:
 
 
 @subkernel
-def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -> bool:
+def _is_watched(head: Head, terms: Terms, time_update: TimeUpdate, in_eval_run: bool) -> bool:
     """Whether a response can speak of a change at this moment, and is not left to the test of reruns."""
-    if passage.is_late or (terms.own_item.responses > 0 and repeats_itself(head.repeats)):
+    if time_update.is_late or (terms.own_item.responses > 0 and repeats_itself(head.repeats)):
         return False
     if terms.item.key == 0:
         return True
@@ -88,7 +88,7 @@ def _is_watched(head: Head, terms: Terms, passage: Passage, in_eval_run: bool) -
         and not head.run.returns
     ):
         return False  # so far this is one pass over old items, and not traffic that draws from a pool
-    return not passage.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
+    return not time_update.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
 
 
 @subkernel
@@ -102,19 +102,21 @@ def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> boo
 
 
 @subkernel
-def _weight_for_form(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
+def _weight_for_transient(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
     """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
     scale, scatter, responses, swing = terms.scale, head.scatter, wide(head.sequence - head.errors), 0.0
     # A wild form may stand in for items still being learned. Otherwise it comes of many real changes.
     is_learned = terms.item.key != 0 and terms.item_terms.easiness.variance > _KNOWN_VARIANCE
-    wildest = math.inf if is_learned else _WILDEST_FORM
-    scatter.form = usual(scatter.form, min(scale.form_loading.mean**2, wildest), responses)
-    scatter.skill_form = usual(scatter.skill_form, min(scale.skill_form_loading.mean**2, wildest), responses)
-    if terms.has_form:
-        swing = scatter.form * dynamics.form_variance * dynamics.form_responses
+    wildest = math.inf if is_learned else _WILDEST_TRANSIENT
+    scatter.transient = usual(scatter.transient, min(scale.transient_loading.mean**2, wildest), responses)
+    scatter.skill_transient = usual(
+        scatter.skill_transient, min(scale.skill_transient_loading.mean**2, wildest), responses
+    )
+    if terms.has_transient:
+        swing = scatter.transient * dynamics.transient_variance * dynamics.transient_responses
     if skill_elapsed > 0.0:
-        lasts = min(1.0 / skill_elapsed, dynamics.form_responses)
-        swing += scatter.skill_form * dynamics.skill_form_variance * lasts
+        lasts = min(1.0 / skill_elapsed, dynamics.transient_responses)
+        swing += scatter.skill_transient * dynamics.skill_transient_variance * lasts
     return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
 
 
@@ -127,30 +129,32 @@ def _let_scale_settle(head: Head, subjects: float) -> None:
 
 
 @subkernel
-def _count_for_version(lookout: Lookout, versions: Shelf, row: int, residual: Tilt, worth: float) -> bool:
+def _count_for_version(
+    detection: DetectorContext, versions: RaggedTable, row: int, residual: Tilt, worth: float
+) -> bool:
     """Returns whether the version is a canary, whose responses the subject's own watches pass over."""
-    table, sequence = keyed(versions, lookout.slot), lookout.head.sequence
+    table, sequence = index_of(versions, detection.slot), detection.head.sequence
     version: Version = table.rows[row]
     version.residuals.gradient += worth * residual.gradient
     version.residuals.curvature += worth * residual.curvature
     beside = predecessor_beside(version, table, sequence)
     if beside >= 0:
-        watch_canary(lookout, version, row, table.rows[beside])
+        monitor_canary(detection, version, row, table.rows[beside])
     elif version.alerted_change != 0.0:
-        ask_for(lookout.call, CANARY_ENDED, row)
+        request_review(detection.call, CANARY_ENDED, row)
     elif sequence % 64 == 0:
-        gone = withdrawn_canary(table, int(versions.spans[lookout.slot].size), sequence)
+        gone = withdrawn_canary(table, int(versions.spans[detection.slot].size), sequence)
         if gone >= 0:
-            ask_for(lookout.call, CANARY_ENDED, gone)
+            request_review(detection.call, CANARY_ENDED, gone)
     return beside >= 0
 
 
 @subkernel
-def _note_version(head: Head, versions: Shelf, slot: int, key: int) -> int:
+def _note_version(head: Head, versions: RaggedTable, slot: int, key: int) -> int:
     if key == 0:
         return -1
-    row = find(keyed(versions, slot), key)
-    version: Version = keyed(versions, slot).rows[row]
+    row = find(index_of(versions, slot), key)
+    version: Version = index_of(versions, slot).rows[row]
     version.responses, version.stint_responses = version.responses + 1, version.stint_responses + 1
     version.last_sequence = head.sequence
     touch(versions, slot, row)
@@ -158,84 +162,84 @@ def _note_version(head: Head, versions: Shelf, slot: int, key: int) -> int:
 
 
 @subkernel
-def _follow_edition(head: Head, watches: Shelf, slot: int, edition: int) -> None:
+def _follow_edition(head: Head, detectors: RaggedTable, slot: int, edition: int) -> None:
     """A new bank, or new guess and slip rates, may put the same subject elsewhere on the scale."""
     if edition > head.edition:
         head.edition = edition
         head.baseline.variance += _RECALIBRATION_VARIANCE
-        for watch in keyed(watches, slot).rows[: watches.spans[slot].size]:
-            for shift in range(len(watch.odds)):
-                watch.odds[shift] = 0.0
-        touch_from(watches, slot, 0)
+        for detector in index_of(detectors, slot).rows[: detectors.spans[slot].size]:
+            for shift in range(len(detector.odds)):
+                detector.odds[shift] = 0.0
+        touch_from(detectors, slot, 0)
 
 
 @subkernel
 def _starts_version(head: Head, observation: Observation, records: Records) -> bool:
     """False for a version that is live beside another, and only takes its turn."""
-    versions = keyed(records.versions, int(observation.slot))
+    versions = index_of(records.versions, int(observation.slot))
     row = find(versions, observation.version) if observation.version not in (0, head.version) else -1
     return row >= 0 and versions.rows[row].stint_responses == 0
 
 
 @subkernel
-def _speaks_of_item(head: Head, terms: Terms, passage: Passage, score_type: int) -> bool:
+def _speaks_of_item(head: Head, terms: Terms, time_update: TimeUpdate, score_type: int) -> bool:
     """A first, unaided answer to a known item, which no judge stands between."""
     is_known = terms.item.key != 0 and terms.item_terms.easiness.variance < _WATCHED_VARIANCE
     is_plain = not terms.is_joint and head.aided_streak == 0 and score_type != COUNT
-    return is_known and is_plain and terms.own_item.responses == 0 and not passage.is_late
+    return is_known and is_plain and terms.own_item.responses == 0 and not time_update.is_late
 
 
 @subkernel
-def _travel(head: Head, sites: Shelf, slot: int, time: float, dynamics: Dynamics) -> float:
+def _travel(head: Head, sites: RaggedTable, slot: int, time: float, dynamics: Dynamics) -> float:
     """Sets the level to what the sites say of a time. Returns what practice had added by then."""
-    then = look_back(keyed(sites, slot).rows[: sites.spans[slot].size], time, dynamics)
+    then = look_back(index_of(sites, slot).rows[: sites.spans[slot].size], time, dynamics)
     head.terms.level.mean, head.terms.level.variance = then.level
     return then.practice
 
 
 @subkernel
-def take(
+def apply_response(
     observation: Observation,
     time: float,
     outcome: Outcome,
     readings: Array,
     records: Records,
-    setting: Setting,
+    arrays: ScaleArrays,
 ) -> None:
-    desk: Desk = setting.desk[0]
-    fitted: Fitted = setting.fitted[0]
-    slot, shared, rules, dynamics = int(observation.slot), setting.shared, desk.rules, fitted.dynamics
+    workspace: KernelWorkspace = arrays.workspace[0]
+    fitted: Fitted = arrays.fitted[0]
+    slot, shared, rules, dynamics = int(observation.slot), arrays.shared, workspace.rules, fitted.dynamics
     head: Head = records.heads[slot]
-    lookout = Lookout(head, records.watches, slot, rules.false_alarm_rate, desk.call)
+    detection = DetectorContext(head, records.detectors, slot, rules.false_alarm_rate, workspace.call)
     item, skills = shared.items[observation.item], shared.skill_sets[outcome.skill_set]
 
     # Time passes.
-    axis, sessions, sites = head.axis, head.sessions, keyed(records.sites, slot).rows
+    axis, sessions, sites = head.axis, head.sessions, index_of(records.sites, slot).rows
     is_new_release = changes_step(head, observation) or _starts_version(head, observation, records)
     switched = switch_version(head, records.versions, slot, observation.version)
-    switched |= take_shared_level(head, setting.company, int(desk.row))
+    switched |= adopt_shared_level(head, arrays.facets, int(workspace.row))
     sites, scale = sites[: records.sites.spans[slot].size], shared.scale_terms[0]
     if is_new_release:
         start_release(head)
-    passage = advance(head, observation, time, sites, dynamics, scale, rules)
+    time_update = advance(head, observation, time, sites, dynamics, scale, rules)
     if head.axis != axis:
         touch_from(records.sites, slot, 0)
-    _follow_edition(head, records.watches, slot, int(fitted.edition))
-    setting.census[0].tests += head.sessions - sessions
+    _follow_edition(head, records.detectors, slot, int(fitted.edition))
+    arrays.population[0].tests += head.sessions - sessions
 
     # The response is counted, even if it is an error.
     head.sequence += 1
     version_row = _note_version(head, records.versions, slot, observation.version)
-    own_item = own_item_of(records.items, slot, item.key, desk.one_off, dynamics)
+    own_item = own_item_of(records.items, slot, item.key, workspace.one_off, dynamics)
     is_error, is_kept = observation.points != observation.points, keeps_results(head, observation, own_item)
     count_in_run(head, own_item, is_kept, time)
     first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
     if is_kept:
         keep_result(records.results, slot, head, observation, item.key, first_skill)
         if run_is_complete(head):
-            ask_for(desk.call, RUN_ENDED, 0)
+            request_review(workspace.call, RUN_ENDED, 0)
     head.errors += is_error
-    watch_errors(lookout, is_error)
+    monitor_errors(detection, is_error)
     if is_error:
         own_item.last_sequence = head.sequence & 0xFFFFFFFF
         return
@@ -244,12 +248,12 @@ def take(
     skill_elapsed = 0.0
     for k in range(skills.size):
         key = shared.skill_keys[skills.rows[k]]
-        desk.own_skill_rows[k], skill_elapsed = own_skill_row(
+        workspace.own_skill_rows[k], skill_elapsed = own_skill_row(
             records.skills, slot, key, head, dynamics, scale
         )
     score_type = int(observation.score_type or item.score_type or rules.score_type)
     item_terms = shared.item_terms[observation.item]
-    exposure = kind_of(head, own_item, item_terms, is_kept, desk.call.subjects)
+    exposure = kind_of(head, own_item, item_terms, is_kept, workspace.call.subjects)
     terms = Terms(
         head.terms,
         scale,
@@ -260,47 +264,50 @@ def take(
         exposure == EXPOSED,
         # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
         (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
-        (skills.size > 0 or not item.supplied) and not is_release(observation) and not passage.looks_back,
+        (skills.size > 0 or not item.supplied) and not is_release(observation) and not time_update.looks_back,
         observation.is_joint,
         # Newcomers set the scale's zero. If later sittings moved it too, it would hide a class's growth.
         not observation.is_joint and (head.sessions <= 1 or is_release(observation)),
         shared.skill_terms,
         skills.rows[: skills.size],
-        keyed(records.skills, slot).rows,
-        desk.own_skill_rows[: skills.size],
+        index_of(records.skills, slot).rows,
+        workspace.own_skill_rows[: skills.size],
     )
     if item.key == 0 and score_type == COUNT:
         own_item.offset.variance = _ONE_OFF_VARIANCE
     in_eval_run = is_release(observation)
     if version_row >= 0 and head.step != head.step:
-        in_eval_run = _in_eval_run(head, terms, keyed(records.versions, slot).rows[version_row], time)
-    is_watched = _is_watched(head, terms, passage, in_eval_run)
+        in_eval_run = _in_eval_run(head, terms, index_of(records.versions, slot).rows[version_row], time)
+    is_watched = _is_watched(head, terms, time_update, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     unlearned = 0.0
-    if passage.looks_back:
+    if time_update.looks_back:
         unlearned = practice_of(head, shared) - _travel(head, records.sites, slot, time, dynamics)
         head.terms.level.mean -= unlearned
-    if len(setting.company.contexts) > 0:
-        measured = measure_in_company(head, terms, observation, score_type, records, setting)
+    if len(arrays.facets.contexts) > 0:
+        measured = measure_with_facets(head, terms, observation, score_type, records, arrays)
     else:
         measured = update_terms(
-            head, terms, observation, score_type, fitted.noise, Lens(1.0, Gaussian(0.0, 0.0), 1.0)
+            head, terms, observation, score_type, fitted.noise, RaterTransform(1.0, Gaussian(0.0, 0.0), 1.0)
         )
     outcome.expected = measured.expected
-    if _speaks_of_item(head, terms, passage, score_type):
-        reading: Reading = readings[desk.readings]
+    if _speaks_of_item(head, terms, time_update, score_type):
+        reading: Reading = readings[workspace.readings]
         reading.item, reading.skill, reading.time = item.key, first_skill, time
         reading.logit, reading.doubt = logit_of(measured.expected) - item.shift, measured.prior.variance
-        reading.share, desk.readings = observation.points / observation.out_of, desk.readings + 1
+        reading.share, workspace.readings = observation.points / observation.out_of, workspace.readings + 1
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
     own_item.last_sequence = head.sequence & 0xFFFFFFFF
-    if not passage.looks_back:
+    if not time_update.looks_back:
         unlearned = -wide(head.taught)  # a trajectory has no trend, so sites keep lessons as practice
-    desk.site.position, desk.site.practice = passage.position, practice_of(head, shared) - unlearned
-    leave_site(head, records.sites, slot, desk.site, measured, dynamics, unlearned)
-    if not passage.looks_back:
-        extend_window(head, measured, passage.starts_afresh or switched, rules)
+    workspace.site.position, workspace.site.practice = (
+        time_update.position,
+        practice_of(head, shared) - unlearned,
+    )
+    leave_site(head, records.sites, slot, workspace.site, measured, dynamics, unlearned)
+    if not time_update.looks_back:
+        extend_window(head, measured, time_update.starts_afresh or switched, rules)
     else:
         _travel(head, records.sites, slot, head.time, dynamics)
         head.terms.level.mean += head.taught
@@ -312,9 +319,9 @@ def take(
         return
 
     # It is held against the subject's baseline.
-    if not passage.is_late and not observation.is_joint:
-        watch_exposure(lookout, exposure, measured.on_level, passage.wander)
-    _let_scale_settle(head, desk.call.subjects)
+    if not time_update.is_late and not observation.is_joint:
+        monitor_exposure(detection, exposure, measured.on_level, time_update.process_variance)
+    _let_scale_settle(head, workspace.call.subjects)
     baseline = baseline_of(head, terms)
     residual = tilt(measured.on_ability, baseline)
     worth, scored = 1.0, wide(head.sequence - head.errors)
@@ -322,12 +329,12 @@ def take(
         worth = worth_of_count(head.scatter, residual, scored)
     elif item.cut_count == 0:
         worth = worth_of_share(head.scatter, measured.on_ability, baseline, residual, scored)
-    if version_row >= 0 and _count_for_version(lookout, records.versions, version_row, residual, worth):
+    if version_row >= 0 and _count_for_version(detection, records.versions, version_row, residual, worth):
         return
-    weight = worth * _weight_for_form(head, terms, dynamics, skill_elapsed)
+    weight = worth * _weight_for_transient(head, terms, dynamics, skill_elapsed)
     if is_watched and not observation.is_joint:
-        watch_ability(
-            lookout, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
+        monitor_ability(
+            detection, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
         )
-    if not passage.is_late:
+    if not time_update.is_late:
         learn_baseline(head, terms, Tilt(0.0, weight * residual.gradient, weight * residual.curvature))

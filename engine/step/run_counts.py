@@ -6,8 +6,8 @@ from ogive.models.compiled import kernel, subkernel
 from ogive.models.dynamics.mix import repeats_itself
 from ogive.models.dynamics.versions import Version, is_beside, is_live
 from ogive.models.filter import OwnItem
-from ogive.models.hash_index import Keyed, find, scramble
-from ogive.state.ragged_table import Shelf, append, keyed, touch
+from ogive.models.hash_index import HashIndex, find, scramble
+from ogive.state.ragged_table import RaggedTable, append, index_of, touch
 from ogive.state.subject.head import Head, Result
 
 from .records import Observation
@@ -27,7 +27,7 @@ def is_release(observation: Observation) -> bool:
 
 
 @subkernel
-def version_arrives(head: Head, versions: Keyed, key: int) -> bool:
+def version_arrives(head: Head, versions: HashIndex, key: int) -> bool:
     """Whether a version is new, or back after a long absence."""
     if key == 0 or key == head.version:
         return False
@@ -36,14 +36,14 @@ def version_arrives(head: Head, versions: Keyed, key: int) -> bool:
 
 
 @subkernel
-def predecessor_beside(version: Version, versions: Keyed, sequence: int) -> int:
+def predecessor_beside(version: Version, versions: HashIndex, sequence: int) -> int:
     """The row of the version that this one is a canary to, or -1."""
     row = find(versions, version.predecessor) if version.predecessor != 0 else -1
     return row if row >= 0 and is_beside(version, versions.rows[row], sequence) else -1
 
 
 @subkernel
-def withdrawn_canary(versions: Keyed, count: int, sequence: int) -> int:
+def withdrawn_canary(versions: HashIndex, count: int, sequence: int) -> int:
     """The row of a canary that raised an alert and has since gone, or -1."""
     for row in range(max(count - _LATEST_VERSIONS, 0), count):
         if versions.rows[row].alerted_change < 0.0 and not is_live(versions.rows[row], sequence):
@@ -110,14 +110,14 @@ def count_in_run(head: Head, own: OwnItem, is_kept: bool, time: float) -> None:
 
 @subkernel
 def keep_result(
-    results: Shelf, slot: int, head: Head, observation: Observation, item: int, skill: int
+    results: RaggedTable, slot: int, head: Head, observation: Observation, item: int, skill: int
 ) -> None:
     key = scramble(scramble(item, head.run.number), observation.version)
-    row = find(keyed(results, slot), key)
+    row = find(index_of(results, slot), key)
     if row < 0:
         row = append(results, slot, key)
     touch(results, slot, row)
-    result: Result = keyed(results, slot).rows[row]
+    result: Result = index_of(results, slot).rows[row]
     result.item, result.skill, result.run = item, skill, head.run.number
     result.version, result.step = observation.version, observation.step
     if observation.points != observation.points:

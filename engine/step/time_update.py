@@ -7,26 +7,35 @@ from ogive.models.adaptive.rat import open_window
 from ogive.models.adaptive.rules import Rules
 from ogive.models.compiled import Array, subkernel, wide
 from ogive.models.dynamics.contamination import start_contrast
-from ogive.models.dynamics.prior import ORDER, STEP, TIME, Dynamics, fade, move_between, rate_of, wander_along
+from ogive.models.dynamics.prior import (
+    ORDER,
+    STEP,
+    TIME,
+    Dynamics,
+    fade,
+    move_between,
+    process_variance_along,
+    rate_of,
+)
 from ogive.models.filter import ScaleTerms
 from ogive.models.hash_index import find
 from ogive.models.likelihood import Gaussian
-from ogive.state.ragged_table import Shelf, keyed, touch
+from ogive.state.ragged_table import RaggedTable, index_of, touch
 from ogive.state.subject.head import Head
 
 from .records import Observation
 from .run_counts import is_release
 
-FORM_PER_RELEASE = 2.0  # a model's forms last as long as its version or step does
+FADING_PER_RELEASE = 2.0  # a model's forms last as long as its version or step does
 _SECONDS_PER_RESPONSE = 15.0  # added to a subject's age, so that a log with no times forgets too
 
 
-class Passage(NamedTuple):
+class TimeUpdate(NamedTuple):
     position: float  # of the response, on the subject's axis
     starts_afresh: bool  # earlier responses no longer speak of the same ability
     is_late: bool
     looks_back: bool  # it is measured against the level at its own time, and changes no session or form
-    wander: float
+    process_variance: float
     is_simultaneous: bool  # it states the same time as the one before
 
 
@@ -38,7 +47,7 @@ def level_of(head: Head) -> Gaussian:
 @subkernel
 def begin(head: Head, dynamics: Dynamics, rules: Rules, edition: int) -> None:
     head.terms.level.variance = head.baseline.variance = dynamics.level_variance
-    head.terms.form.variance = dynamics.form_variance
+    head.terms.transient.variance = dynamics.transient_variance
     head.time = head.step = head.last_step = math.nan
     head.edition = edition
     start_contrast(head.contrast, level_of(head))
@@ -60,11 +69,11 @@ def changes_step(head: Head, observation: Observation) -> bool:
 
 
 @subkernel
-def switch_version(head: Head, versions: Shelf, slot: int, key: int) -> bool:
+def switch_version(head: Head, versions: RaggedTable, slot: int, key: int) -> bool:
     """Each version has a level of its own. Puts away the last one's, and takes out this one's."""
     if key == 0 or key == head.version:
         return False
-    table = keyed(versions, slot)
+    table = index_of(versions, slot)
     last = find(table, head.version) if head.version != 0 else -1
     if last >= 0:
         table.rows[last].level, table.rows[last].lean = head.terms.level, head.lean
@@ -74,7 +83,7 @@ def switch_version(head: Head, versions: Shelf, slot: int, key: int) -> bool:
 
 
 @subkernel
-def _take_axis(head: Head, axis: int, position: float, sites: Array) -> None:
+def _switch_axis(head: Head, axis: int, position: float, sites: Array) -> None:
     """Moves a subject to a more telling axis. What came before stands at the start of it."""
     head.axis = axis
     for site in sites:
@@ -82,14 +91,14 @@ def _take_axis(head: Head, axis: int, position: float, sites: Array) -> None:
 
 
 @subkernel
-def _fade_forms(head: Head, waited: float, dynamics: Dynamics, scale: ScaleTerms) -> None:
+def _fade_transients(head: Head, waited: float, dynamics: Dynamics, scale: ScaleTerms) -> None:
     """The general form never lasts longer than usual, or it would hide a real change from the level."""
-    by_time = rate_of(scale.fading_by_time, dynamics.form_seconds)
-    by_responses = rate_of(scale.fading_by_responses, dynamics.form_responses)
-    head.form_clock += waited * by_time + by_responses
-    in_time = waited * max(by_time, 1.0 / dynamics.form_seconds)
-    elapsed = in_time + max(by_responses, 1.0 / dynamics.form_responses)
-    fade(head.terms.form, dynamics.form_variance, elapsed, in_time)
+    by_time = rate_of(scale.fading_by_time, dynamics.transient_seconds)
+    by_responses = rate_of(scale.fading_by_responses, dynamics.transient_responses)
+    head.transient_clock += waited * by_time + by_responses
+    in_time = waited * max(by_time, 1.0 / dynamics.transient_seconds)
+    elapsed = in_time + max(by_responses, 1.0 / dynamics.transient_responses)
+    fade(head.terms.transient, dynamics.transient_variance, elapsed, in_time)
 
 
 @subkernel
@@ -101,15 +110,15 @@ def advance(
     dynamics: Dynamics,
     scale: ScaleTerms,
     rules: Rules,
-) -> Passage:
+) -> TimeUpdate:
     """Brings a subject's beliefs up to the moment of a response. A comparison with NaN is false."""
     step = observation.step
     axis = STEP if step == step else TIME if time == time else ORDER
     if axis > head.axis:
-        _take_axis(head, axis, step if axis == STEP else time, sites)
+        _switch_axis(head, axis, step if axis == STEP else time, sites)
 
     if head.axis == TIME and head.time - time > rules.session_gap and not is_release(observation):
-        return Passage(time, False, True, True, 0.0, False)
+        return TimeUpdate(time, False, True, True, 0.0, False)
 
     new_session = opens_session(head, observation, time, rules)
     if new_session:
@@ -119,17 +128,17 @@ def advance(
     is_late = step < head.step or (head.axis == TIME and head.time - time > rules.session_gap)
     is_simultaneous = observation.time == head.time
     axis, responses = TIME if head.axis == TIME else ORDER, wide(head.sequence)
-    trend, wander = move_between(dynamics, axis, 0.0, waited, max(responses - 1.0, 0.0), responses)
+    trend, process_variance = move_between(dynamics, axis, 0.0, waited, max(responses - 1.0, 0.0), responses)
     if is_release(observation):
-        wander += wander_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
-        head.form_clock += FORM_PER_RELEASE * new_step
-        fade(head.terms.form, dynamics.form_variance, FORM_PER_RELEASE * new_step, 0.0)
+        process_variance += process_variance_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
+        head.transient_clock += FADING_PER_RELEASE * new_step
+        fade(head.terms.transient, dynamics.transient_variance, FADING_PER_RELEASE * new_step, 0.0)
     else:
         head.terms.level.mean += trend
         head.window.centre += 0.0 if rules.exact_rat else trend
         head.age += waited + _SECONDS_PER_RESPONSE
-        _fade_forms(head, waited, dynamics, scale)
-    head.terms.level.variance += wander
+        _fade_transients(head, waited, dynamics, scale)
+    head.terms.level.variance += process_variance
 
     if time == time and not time < head.time:
         head.time = time
@@ -138,4 +147,4 @@ def advance(
     position = wide(head.sequence + 1)
     if head.axis != ORDER:
         position = head.last_step if head.axis == STEP else time if time == time else head.time
-    return Passage(position, new_session or new_step, is_late, False, wander, is_simultaneous)
+    return TimeUpdate(position, new_session or new_step, is_late, False, process_variance, is_simultaneous)

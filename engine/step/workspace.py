@@ -11,24 +11,24 @@ from ogive.models.dynamics.sites import Site
 from ogive.models.filter import OwnItem
 from ogive.state.subject.head import Output
 
-from .detectors import Call
-from .facets import Company
+from .detectors import ReviewRequest
+from .facets import Facets
 
 
-class Desk(Record):
+class KernelWorkspace(Record):
     """The settings, the place in the batch, and the scratch records that a kernel cannot allocate."""
 
     rules: Rules
     id_retention: F64
     selects: Flag
     agreement: F64
-    panel_is_timed: Flag
+    joint_model_is_timed: Flag
 
     row: I32
     candidate: I32
     readings: I32
     slot: I32  # of the subject that a review is about
-    call: Call
+    call: ReviewRequest
 
     shortlist: Shortlist
     one_off: OwnItem
@@ -37,19 +37,19 @@ class Desk(Record):
     own_skill_rows: Annotated[Array, I32, MAX_SKILLS]
 
 
-class Setting(NamedTuple):
-    """A scale as the kernel sees it. `desk`, `fitted` and `census` hold one record each."""
+class ScaleArrays(NamedTuple):
+    """A scale as the kernel sees it. `workspace`, `fitted` and `population` hold one record each."""
 
-    desk: Array
+    workspace: Array
     fitted: Array
-    census: Array
+    population: Array
     shared: Shared
     catalog: Catalog
-    company: Company
+    facets: Facets
 
 
 class Results(NamedTuple):
     outcomes: Array
     estimates: Array  # (responses, RAT estimates)
     skills: Array  # (responses, MAX_SKILLS, theta and se)
-    readings: Array  # the first `desk.readings` are filled
+    readings: Array  # the first `workspace.readings` are filled

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from ogive.formats.text.source import StrPath
 from ogive.schema.column_names import Overrides
-from ogive.schema.dict_column import Coded
+from ogive.schema.dict_column import DictColumn
 from ogive.schema.events import (
     EARLIEST_TIME,
     LATEST_TIME,
@@ -25,7 +25,7 @@ from ogive.schema.events import (
     Rejection,
     Response,
 )
-from ogive.schema.response_columns import DEFAULTS, Sheet
+from ogive.schema.response_columns import DEFAULTS, ResponseColumns
 
 from .batches import ROW, Batch
 from .chunks import Chunk, to_chunk
@@ -40,7 +40,7 @@ _FEEDBACK = {"true": True, "false": False}
 class Screened(NamedTuple):
     """Consecutive rows of a file."""
 
-    responses: Sheet
+    responses: ResponseColumns
     rejections: list[Rejection]
     progress: float
 
@@ -59,7 +59,7 @@ def read_screened(
             except InvalidResponseError as fault:
                 rejections.append(fault.rejection(f"{path}:{row}", doubtful.lines[index]))
         if accepted:
-            sheet = Sheet.joined([sheet, Sheet.of(list(accepted.values()))])
+            sheet = ResponseColumns.joined([sheet, ResponseColumns.of(list(accepted.values()))])
             rows = sound[ROW].to_list() + list(accepted)
             # The rows of an export come in order of time, and not of their numbers.
             order = sorted(rows) if batch.unreadable else batch.cells[ROW].to_list()
@@ -122,24 +122,24 @@ def _fits(cells: pl.Expr, dtype: Any, kind: inspect.Type) -> pl.Expr:
     return pl.lit(False)
 
 
-def _as_sheet(sound: pl.DataFrame) -> Sheet:
+def _as_sheet(sound: pl.DataFrame) -> ResponseColumns:
     used = [cells for cells in sound if cells.name in DEFAULTS and cells.count()]
-    return Sheet({cells.name: _column(cells) for cells in used}) if used else Sheet.of([])
+    return ResponseColumns({cells.name: _column(cells) for cells in used}) if used else ResponseColumns.of([])
 
 
-def _column(cells: pl.Series) -> NDArray[Any] | Coded:
+def _column(cells: pl.Series) -> NDArray[Any] | DictColumn:
     default = DEFAULTS[cells.name]
     if cells.dtype == pl.Float64:
         return (cells.fill_null(default) if isinstance(default, int | float) else cells).to_numpy()
     if cells.name == "id":  # these seldom repeat
-        return Coded.of(cells.to_list())
+        return DictColumn.of(cells.to_list())
     if cells.dtype == pl.List:
         firsts = cells.to_frame().with_row_index().select(pl.col("index").first().over(cells.name))
         rows, codes = np.unique(firsts.to_series().to_numpy(), return_inverse=True)
-        return Coded.of([names and tuple(names) for names in cells.gather(rows).to_list()])[codes]
+        return DictColumn.of([names and tuple(names) for names in cells.gather(rows).to_list()])[codes]
     categories = pl.Categories.random()
     numbered = cells.cast(pl.Categorical(categories))
     distinct = categories.to_series().to_list() + [default] * cells.has_nulls()
     if cells.name == "feedback":
         distinct = [_FEEDBACK.get(text, text) for text in distinct]
-    return Coded.of(distinct)[numbered.to_physical().fill_null(len(distinct) - 1).to_numpy()]
+    return DictColumn.of(distinct)[numbered.to_physical().fill_null(len(distinct) - 1).to_numpy()]

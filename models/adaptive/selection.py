@@ -3,7 +3,7 @@
 from typing import Annotated, NamedTuple
 
 from ogive.models.compiled import F32, F64, I32, I64, Array, Record, subkernel
-from ogive.models.hash_index import Keyed, find, scramble, uniform
+from ogive.models.hash_index import HashIndex, find, scramble, uniform
 from ogive.models.items import Noise
 
 from .catalog import LATECOMERS, NEW_ITEMS, Catalog, Shared, describe
@@ -56,8 +56,8 @@ class Taker(NamedTuple):
     sequence: int
     session: int
     length: int  # of this session so far
-    items: Keyed
-    skills: Keyed
+    items: HashIndex
+    skills: HashIndex
     closed: ClosedRuns
 
 

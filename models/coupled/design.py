@@ -11,10 +11,10 @@ from scipy import sparse
 from ogive.models.compiled import Array
 
 from .cells import CROWD
-from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR, UNNAMED
+from .verdicts import INTERACTION, JUDGE, SUBJECT, TUTOR, UNNAMED
 
-MAX_TASTES = 160
-_LEAST_TASTE_WEIGHT = 4.0
+MAX_INTERACTIONS = 160
+_LEAST_INTERACTION_WEIGHT = 4.0
 _FEWEST_LINKS = 30
 
 
@@ -78,18 +78,18 @@ class _Register:
         return numbered
 
 
-def _tastes(register: _Register, sides: Array, judges: Array, weights: Array, cast: Cast) -> Array:
+def _interactions(register: _Register, sides: Array, judges: Array, weights: Array, cast: Cast) -> Array:
     """Numbers the best measured meetings of a subject and a judge: (sides, judges, cells)."""
     count, roles, keys = len(register.keys), register.roles, register.keys
-    has_taste = np.append((roles == JUDGE) & ~np.isin(keys, list(cast.references)), False)
+    has_interaction = np.append((roles == JUDGE) & ~np.isin(keys, list(cast.references)), False)
     meetings = sides[:, None] * count + judges
-    is_there = (sides[:, None] >= 0) & has_taste[judges] & ((roles == JUDGE).sum() > 1)
+    is_there = (sides[:, None] >= 0) & has_interaction[judges] & ((roles == JUDGE).sum() > 1)
     own, which = np.unique(meetings[is_there], return_inverse=True)
     totals = np.bincount(which, np.broadcast_to(weights, meetings.shape)[is_there])
-    is_kept = totals >= _LEAST_TASTE_WEIGHT
-    is_kept[np.argsort(-totals, kind="stable")[MAX_TASTES:]] = False
+    is_kept = totals >= _LEAST_INTERACTION_WEIGHT
+    is_kept[np.argsort(-totals, kind="stable")[MAX_INTERACTIONS:]] = False
     is_there[is_there] = is_kept[which]
-    numbers = register.enter(TASTE, meetings, is_there)
+    numbers = register.enter(INTERACTION, meetings, is_there)
     register.keys[count:] = keys[own[is_kept] % count]
     return numbers
 
@@ -117,7 +117,7 @@ def design_of(cells: Array, cast: Cast) -> Design:
     slopes, pivots = np.array([cast.slopes.get(key, (1.0, 0.0)) for key in [*register.keys.tolist(), 0]]).T
     loading, lifts = slopes[judge] - carry * slopes[link], pivots * (1 - slopes)
     moments = cells["moment"] - weights * ~is_crowd * (lifts[judge] - carry * lifts[link])
-    tastes = _tastes(register, sides, judges, np.array([weights, weights * carry**2]), cast)
+    interactions = _interactions(register, sides, judges, np.array([weights, weights * carry**2]), cast)
     terms = [
         _Term(subject, then, loading),
         _Term(opponent, then, -loading),
@@ -125,7 +125,7 @@ def design_of(cells: Array, cast: Cast) -> Design:
         _Term(judge, now, -one),
         _Term(link, then, carry),
     ]
-    for (by_judge, by_link), sign in zip(tastes, (one, -one), strict=True):
+    for (by_judge, by_link), sign in zip(interactions, (one, -one), strict=True):
         terms += [_Term(by_judge, now, sign), _Term(by_link, then, -sign * carry)]
     shape = len(register.keys), len(starts)
     incidence = _incidence(terms, *shape)

@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from ogive.models.compiled import Array
 
 from .design import Cast, Design
-from .verdicts import JUDGE, SUBJECT, TASTE, UNNAMED
+from .verdicts import INTERACTION, JUDGE, SUBJECT, UNNAMED
 
 _LEVEL_VARIANCES = np.array([2.0, 0.5, 1.0, 0.25, 0.05])  # by role; that of tastes is then learned
 _PINNED = 1e6
@@ -18,7 +18,7 @@ _LAG_COLUMNS = 256  # for all crowds together
 _LAG_SWELL = 0.1  # the variance of a smooth part of the lag
 _LAG_SWELL_LENGTH = 0.3  # as a share of the history
 _LAG_JITTERS = 0.06, 0.002  # in each bin: where anyone may turn up, and among one tutor's students
-_LEAST_TASTE_VARIANCE = 1e-4
+_LEAST_INTERACTION_VARIANCE = 1e-4
 _RAMPS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # as shares of all responses so far
 _RAMP_PRIOR = (0.6, 0.08, 0.08, 0.08, 0.08, 0.08)
 _SETTLING_RESPONSES = 4000.0
@@ -92,27 +92,33 @@ class Frame:
         )
 
     @cached_property
-    def taste_variance(self) -> float:
+    def interaction_variance(self) -> float:
         """How far judges disagree about subjects, by MacKay's fixed point for the evidence."""
-        tastes, variance = np.flatnonzero(self.design.roles == TASTE), float(_LEVEL_VARIANCES[TASTE])
-        if not len(tastes):
+        interactions, variance = (
+            np.flatnonzero(self.design.roles == INTERACTION),
+            float(_LEVEL_VARIANCES[INTERACTION]),
+        )
+        if not len(interactions):
             return variance
         factor = linalg.cho_factor(self.level_gram + self._given_precision, check_finite=False)
-        means = linalg.cho_solve(factor, self.levels.T @ self.design.moments)[tastes]
-        covariance = linalg.cho_solve(factor, np.eye(len(self.level_gram))[:, tastes])[tastes]
+        means = linalg.cho_solve(factor, self.levels.T @ self.design.moments)[interactions]
+        covariance = linalg.cho_solve(factor, np.eye(len(self.level_gram))[:, interactions])[interactions]
         spreads, axes = linalg.eigh(covariance)
         # Along each axis, with all else integrated out, the data give a score and its information.
         scores, information = axes.T @ means / spreads, np.maximum(1 / spreads - 1 / variance, 0)
         for _ in range(20):
             precision = information + 1 / variance
             squares, measured = ((scores / precision) ** 2).sum(), (information / precision).sum()
-            variance = max(float((squares + 0.002) / (measured + 1)), _LEAST_TASTE_VARIANCE)
+            variance = max(float((squares + 0.002) / (measured + 1)), _LEAST_INTERACTION_VARIANCE)
         return variance
 
     @cached_property
     def level_precision(self) -> Array:
-        precision, tastes = self._given_precision.copy(), np.flatnonzero(self.design.roles == TASTE)
-        precision[tastes, tastes] = 1 / self.taste_variance
+        precision, interactions = (
+            self._given_precision.copy(),
+            np.flatnonzero(self.design.roles == INTERACTION),
+        )
+        precision[interactions, interactions] = 1 / self.interaction_variance
         return precision
 
     @cached_property

@@ -12,7 +12,7 @@ from scipy import linalg, sparse
 from ogive.models.compiled import Array
 
 from .frame import Frame
-from .verdicts import JUDGE, SUBJECT, TASTE, TUTOR
+from .verdicts import INTERACTION, JUDGE, SUBJECT, TUTOR
 
 _CHANGE_VARIANCE = 0.5
 _LEAST_DISPERSION = 0.5  # readings of unknown items are given half their weight
@@ -57,8 +57,11 @@ def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array
     moves = [(change.members, change.shape, _CHANGE_VARIANCE) for change in changes]
     for change in changes:
         if design.roles[party := change.members[0]] == JUDGE:
-            tastes = np.flatnonzero((design.roles == TASTE) & (design.keys == design.keys[party]))
-            moves += [(taste, change.shape, 2 * frame.taste_variance) for taste in tastes[:, None]]
+            interactions = np.flatnonzero((design.roles == INTERACTION) & (design.keys == design.keys[party]))
+            moves += [
+                (interaction, change.shape, 2 * frame.interaction_variance)
+                for interaction in interactions[:, None]
+            ]
     bins = design.shape[1]
     rows = [(members[:, None] * bins + np.arange(bins)).ravel() for members, _, _ in moves]
     values = [np.tile(shape, len(members)) for members, shape, _ in moves]

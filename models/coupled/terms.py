@@ -79,7 +79,7 @@ class Others(NamedTuple):
     opposed: float
 
 
-class Lens(NamedTuple):
+class RaterTransform(NamedTuple):
     """What the other parties do to an item's logit x: it becomes slope (x + a offset)."""
 
     slope: float

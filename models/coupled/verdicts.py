@@ -7,7 +7,7 @@ import numpy as np
 from ogive.models.compiled import F32, F64, Array, Record
 
 # The last two are never reported: how far the filters of a crowd lag, and one judge's taste for one subject.
-SUBJECT, JUDGE, TUTOR, UNNAMED, TASTE = range(5)
+SUBJECT, JUDGE, TUTOR, UNNAMED, INTERACTION = range(5)
 
 
 class JointPoint(Record):

@@ -36,9 +36,9 @@ def start_contrast(contrast: Contrast, level: Gaussian) -> None:
 
 
 @subkernel
-def take_trial(contrast: Contrast, kind: int, trial: Trial, wander: float) -> None:
-    contrast.exposed.variance += wander
-    contrast.fresh.variance += wander
+def add_contrast_trial(contrast: Contrast, kind: int, trial: Trial, process_variance: float) -> None:
+    contrast.exposed.variance += process_variance
+    contrast.fresh.variance += process_variance
     contrast.responses = min(contrast.responses + 1, 1 << 30)
     if kind == UNCLEAR:
         return

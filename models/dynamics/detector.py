@@ -40,7 +40,7 @@ class Episode(Record):
     score_before: F32  # or the mean score, if a rerun showed it; else NaN
 
 
-class Watch(Record):
+class ChangeDetector(Record):
     """Over a subject as a whole, one of its skills, or its rate of errors."""
 
     key: I64
@@ -107,40 +107,40 @@ def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float, 
 
 
 @subkernel
-def _suspect(watch: Watch, shift: int, hazard: float, passed: float) -> None:
+def _suspect(detector: ChangeDetector, shift: int, hazard: float, passed: float) -> None:
     """Mixes in the case that the change happens now."""
-    odds = watch.odds[shift] + hazard * WEIGHTS[shift % len(SIZES)]
-    watch.ages[shift] = (watch.ages[shift] + passed) * watch.odds[shift] / odds
-    watch.odds[shift] = odds
+    odds = detector.odds[shift] + hazard * WEIGHTS[shift % len(SIZES)]
+    detector.ages[shift] = (detector.ages[shift] + passed) * detector.odds[shift] / odds
+    detector.odds[shift] = odds
 
 
 @subkernel
-def expect_change(watch: Watch, hazard: float) -> None:
+def expect_change(detector: ChangeDetector, hazard: float) -> None:
     """For a moment at which a change is likely, such as a release."""
     for shift in range(SHIFTS):
-        _suspect(watch, shift, hazard, 0.0)
+        _suspect(detector, shift, hazard, 0.0)
 
 
 @subkernel
-def hazard_of(watch: Watch) -> float:
-    return 1.0 / (max(watch.responses, _SETTLING_RESPONSES) * math.log(10.0))
+def hazard_of(detector: ChangeDetector) -> float:
+    return 1.0 / (max(detector.responses, _SETTLING_RESPONSES) * math.log(10.0))
 
 
 @subkernel
-def observe(watch: Watch, ratios: Array, sequence: int) -> float:
+def observe(detector: ChangeDetector, ratios: Array, sequence: int) -> float:
     """Takes one response's ratios, and returns the odds of the likelier direction."""
-    hazard = hazard_of(watch)
-    rising = hazard * (1.0 if watch.episode.state == CALM else _RECOVERY_HAZARD)
-    passed, down, up = wide(sequence - watch.last_sequence), 0.0, 0.0
+    hazard = hazard_of(detector)
+    rising = hazard * (1.0 if detector.episode.state == CALM else _RECOVERY_HAZARD)
+    passed, down, up = wide(sequence - detector.last_sequence), 0.0, 0.0
     for shift in range(len(SIZES)):
         other = len(SIZES) + shift
-        _suspect(watch, shift, hazard, passed)
-        _suspect(watch, other, rising, passed)
-        watch.odds[shift] *= ratios[shift]
-        watch.odds[other] *= ratios[other]
-        down, up = down + watch.odds[shift], up + watch.odds[other]
-    watch.responses += 1
-    watch.last_sequence = sequence
+        _suspect(detector, shift, hazard, passed)
+        _suspect(detector, other, rising, passed)
+        detector.odds[shift] *= ratios[shift]
+        detector.odds[other] *= ratios[other]
+        down, up = down + detector.odds[shift], up + detector.odds[other]
+    detector.responses += 1
+    detector.last_sequence = sequence
     return max(down, up)
 
 

@@ -22,7 +22,7 @@ from .trend import (
     slowed,
     stops_of,
 )
-from .trend_posterior import plausible_laws
+from .trend_posterior import plausible_params
 
 COVERAGE = 0.9
 _KNOWN_UNITS = 3.0
@@ -77,13 +77,13 @@ class Future:
     Ability is on the footing of `theta`, and so `unshown` above what responses show.
     """
 
-    def __init__(self, history: History, outlook: Any) -> None:
+    def __init__(self, history: History, trend_posterior: Any) -> None:
         self.axis, self.now = history.axis, float(history.sites["position"][-1])
-        self._laws, self._unit = plausible_laws(outlook, history)
-        self._warm_up = float(outlook["warm_up"]) or WARM_UP_STEPS
+        self._param_sets, self._unit = plausible_params(trend_posterior, history)
+        self._warm_up = float(trend_posterior["warm_up"]) or WARM_UP_STEPS
         self._here = float(place_on(self.axis, np.array(self.now), self._warm_up))
         stops = stops_of([history], self._unit, self._warm_up)
-        log_densities, self._states = follow(self._laws, stops)
+        log_densities, self._states = follow(self._param_sets, stops)
         log_weights = log_densities.sum(axis=1)
         weights = np.exp(log_weights - log_weights.max())
         self._weights = weights / weights.sum()
@@ -95,7 +95,7 @@ class Future:
 
     @property
     def nugget(self) -> float:
-        return float(self._weights @ self._laws["nugget"])
+        return float(self._weights @ self._param_sets["nugget"])
 
     @property
     def horizon(self) -> float:
@@ -118,17 +118,22 @@ class Future:
         du = _credible(self._distance(positions))
         ahead = self._moved(self._states, du, self._practice(du))
         variance, with_slope = np.array([ahead.level_variance, ahead.covariance])[:, best]
-        persistence, earlier = self._laws["persistence"][best], np.minimum.outer(*2 * [np.arange(len(du))])
-        du = slowed(self._laws["slowing"][best], np.array(self._span), du)
+        persistence, earlier = (
+            self._param_sets["persistence"][best],
+            np.minimum.outer(*2 * [np.arange(len(du))]),
+        )
+        du = slowed(self._param_sets["slowing"][best], np.array(self._span), du)
         reach = -persistence * np.expm1(-np.abs(np.subtract.outer(du, du)) / persistence)
         return np.asarray(variance[earlier] + reach * with_slope[earlier])
 
     def arrivals(self, goal: float, until: float) -> Array:
         """Where each of many simulated paths first reaches the goal; infinity if not by `until`."""
-        law = np.searchsorted(np.cumsum(self._weights), (np.arange(_PATHS) + 0.5) / _PATHS)
+        params = np.searchsorted(np.cumsum(self._weights), (np.arange(_PATHS) + 0.5) / _PATHS)
         du = self._distance(np.array(until)) * np.linspace(0, 1, _STEPS + 1) ** 2
         u, steps = self._span + _credible(du), np.empty(_PATHS, np.int64)
-        first_passages(self._laws[law], self._states[law], u, self._practice(du), goal, _LUCK, steps)
+        first_passages(
+            self._param_sets[params], self._states[params], u, self._practice(du), goal, _LUCK, steps
+        )
         return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
 
     def _distance(self, positions: Array) -> Array:
@@ -146,5 +151,5 @@ class Future:
     def _moved(self, states: Array, du: Array, dr: Array) -> State:
         """Each field has shape (laws, moves)."""
         ahead = np.empty((len(states), len(du), len(State._fields)))
-        move_all(self._laws, states, np.full(len(du), self._span), du, dr, ahead)
+        move_all(self._param_sets, states, np.full(len(du), self._span), du, dr, ahead)
         return State(*np.moveaxis(ahead, -1, 0))

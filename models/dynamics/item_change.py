@@ -23,7 +23,7 @@ CHANGES = SHIFTS + 2
 # Harder by each of the detector's sizes, easier by each, random, and reversed.
 USUAL_CHANGES = np.array([0.0, 0.02, 0.1, 0.07, 0.03, 0.0, 0.03, 0.2, 0.2, 0.1, 0.17, 0.08])
 MISFIT_VARIANCE, LEAN_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
-_SHARED_WANDER, _SHAPE_WANDER = 1e-4, 3e-6  # variance a reading
+_SHARED_PROCESS_VARIANCE, _SHAPE_PROCESS_VARIANCE = 1e-4, 3e-6  # variance a reading
 _SETTLING_READINGS = 150.0
 _HANDICAP, _DOUBTFUL_LEAN = 0.03, 0.2  # a fault's loss a reading, in full from this spread of the leans
 _SUSPECT_ODDS, _HIGHEST_ODDS = 50.0, 1e25
@@ -68,7 +68,7 @@ class Finding(Record):
     is_withheld: Flag
 
 
-class ItemWatch(Record):
+class ItemDetector(Record):
     """A skill has one too, of which only `offset` is used."""
 
     key: I64
@@ -89,7 +89,7 @@ class ItemWatch(Record):
 
 class _Terms(NamedTuple):
     reading: Reading
-    item: ItemWatch
+    item: ItemDetector
     skill: Belief
     crowd: Crowd
 
@@ -137,7 +137,7 @@ def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) 
 
 
 @subkernel
-def take_reading(reading: Reading, item: ItemWatch, skill: Belief, crowd: Crowd, ratios: Array) -> None:
+def add_reading(reading: Reading, item: ItemDetector, skill: Belief, crowd: Crowd, ratios: Array) -> None:
     """`ratios` is scratch space."""
     recent = 1.0 / min(item.readings + 1.0, _MEMORY)
     item.usual_logit += recent * (reading.logit - item.usual_logit)
@@ -145,9 +145,9 @@ def take_reading(reading: Reading, item: ItemWatch, skill: Belief, crowd: Crowd,
         item.pause += max(recent, 0.05) * (reading.time - item.time - item.pause)
     item.time = reading.time
     for belief in (crowd.level, crowd.when_unknown, skill):
-        belief.variance = min(belief.variance + _SHARED_WANDER, SHARED_VARIANCE)
+        belief.variance = min(belief.variance + _SHARED_PROCESS_VARIANCE, SHARED_VARIANCE)
     for belief in (crowd.when_hard, crowd.when_easy):
-        belief.variance = min(belief.variance + _SHAPE_WANDER, SHARED_VARIANCE)
+        belief.variance = min(belief.variance + _SHAPE_PROCESS_VARIANCE, SHARED_VARIANCE)
     crowd.unpooled += 1
 
     terms, still, share = _Terms(reading, item, skill, crowd), Tilt(0.0, 0.0, 0.0), wide(reading.share)

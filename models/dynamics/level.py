@@ -9,11 +9,16 @@ from ogive.models.compiled import Array
 from .prior import DAY, DEFAULT_DYNAMICS, STEP, TIME, Dynamics
 from .trajectory import History
 from .trend import follow, stops_of
-from .trend_fit import ABSENT, IN_STEP, NAMES, PRIOR, ZERO, fit_law, laws_at, prior_of, unit_of
+from .trend_fit import ABSENT, IN_STEP, NAMES, PRIOR, ZERO, fit_trend, params_at, prior_of, unit_of
 
 _USUAL = {
     field: float(np.array(DEFAULT_DYNAMICS, Dynamics.dtype)[field])
-    for field in ("wander_per_log_response", "wander_per_day", "drift_per_day", "drift_per_response")
+    for field in (
+        "process_variance_per_log_response",
+        "process_variance_per_day",
+        "drift_per_day",
+        "drift_per_response",
+    )
 }
 _RANDOM_WALK = ABSENT | IN_STEP | {"drift": ZERO, "nugget": (0.02, 2.5)}
 _SMALLEST_CLASS, _FEWEST_MOVES = 15, 200  # on less, one subject's luck would set how all are followed
@@ -42,14 +47,16 @@ def fit_level(histories: list[History]) -> dict[str, float]:
         return {}
 
     stops = stops_of(histories, unit, less_practice=True, by_order=not is_timed)
-    wander = _wander(stops, unit / DAY * is_timed, _BETTER if is_course else _CLEARLY_BETTER)
+    process_variance = _process_variance(
+        stops, unit / DAY * is_timed, _BETTER if is_course else _CLEARLY_BETTER
+    )
     drift = _shared_drift(stops) / unit if is_course else 0.0
     gaps = stops["du"][stops["du"] > 0]
     if is_timed and drift:
         found = {"drift_per_day": drift * DAY, "drift_seconds": _FURTHER * unit * np.quantile(gaps, 0.99)}
     else:  # time can take ability away, but a fall with each response comes of items that get harder
         found = {"drift_per_response": max(drift, 0.0), "drift_responses": _FURTHER * unit}
-    return _USUAL | wander | found
+    return _USUAL | process_variance | found
 
 
 def _usual_responses(histories: list[History]) -> float:
@@ -57,24 +64,28 @@ def _usual_responses(histories: list[History]) -> float:
     return float(np.quantile([each.sites["responses"].sum() for each in some], 0.75))
 
 
-def _wander(stops: Array, days: float, margin: float) -> dict[str, float]:
+def _process_variance(stops: Array, days: float, margin: float) -> dict[str, float]:
     """Nothing, unless it beats the usual one by `margin`. `days` is the unit, or zero with no times.
 
     It is fitted as if there were no drift, since the filter must still follow when that ends. And it never
     falls far, since a steady past says little of the next change.
     """
-    fields = {"practice_wander": ("wander_per_log_response", 1.0)}  # by their names in `Law`, with a factor
-    fields |= {"wander": ("wander_per_day", days)} if days else {}
+    fields = {
+        "practice_process_variance": ("process_variance_per_log_response", 1.0)
+    }  # by their names in `TrendParams`, with a factor
+    fields |= {"process_variance": ("process_variance_per_day", days)} if days else {}
     prior = _RANDOM_WALK | {name: (_USUAL[field] * per, 2.5) for name, (field, per) in fields.items()}
     # Over histories of hours the usual wander is next to none, and the search would find no slope there.
-    start = {"wander": max(PRIOR["wander"], prior["wander"])} if days else {}
-    best = fit_law(stops, prior, prior_of(**prior | start)[0])
+    start = {"process_variance": max(PRIOR["process_variance"], prior["process_variance"])} if days else {}
+    best = fit_trend(stops, prior, prior_of(**prior | start)[0])
 
-    as_usual = laws_at(np.where(np.isin(NAMES, list(fields)), prior_of(**prior)[0], best.mode))
+    as_usual = params_at(np.where(np.isin(NAMES, list(fields)), prior_of(**prior)[0], best.mode))
     if best.likelihood < follow(as_usual, stops)[0].sum() + margin:
         return {}
-    (law,) = laws_at(best.mode)
-    return {field: max(law[name] / per, _STIFFEST * _USUAL[field]) for name, (field, per) in fields.items()}
+    (params,) = params_at(best.mode)
+    return {
+        field: max(params[name] / per, _STIFFEST * _USUAL[field]) for name, (field, per) in fields.items()
+    }
 
 
 def _shared_drift(stops: Array) -> float:

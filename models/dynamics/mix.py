@@ -28,8 +28,8 @@ class Mix(Record):
 class Scatter(Record):
     """How far the subject's scores stray from its level while nothing changes."""
 
-    form: F32  # the squared loading of its form
-    skill_form: F32
+    transient: F32  # the squared loading of its form
+    skill_transient: F32
     surprise: F32  # the mean squared gradient of its scores' likelihood
     information: F32  # and what the likelihood takes that to be
 

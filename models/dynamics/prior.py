@@ -4,43 +4,43 @@ import math
 from typing import Annotated, Literal
 
 from ogive.models.compiled import F64, Array, Record, subkernel
-from ogive.models.filter import Form, SharedBelief
+from ogive.models.filter import SharedBelief, TransientEffect
 from ogive.models.likelihood import Gaussian
 
 ORDER, TIME, STEP = 0, 1, 2
 AXES: tuple[Literal["order", "time", "step"], ...] = ("order", "time", "step")
 
 DAY = 86_400.0
-LAW_SIZE = 10
+PARAM_COUNT = 10
 
 
 class Dynamics(Record):
     """Variances are in squared logits."""
 
     level_variance: F64
-    wander_per_log_response: F64
-    wander_per_day: F64
-    wander_per_training: F64  # when all of a checkpoint's steps are new
-    wander_per_version: F64
-    form_variance: F64
+    process_variance_per_log_response: F64
+    process_variance_per_day: F64
+    process_variance_per_training: F64  # when all of a checkpoint's steps are new
+    process_variance_per_version: F64
+    transient_variance: F64
     skill_offset_variance: F64
-    skill_form_variance: F64
+    skill_transient_variance: F64
     item_offset_variance: F64
-    form_responses: F64  # a form fades by a factor e over this many responses
-    form_seconds: F64  # and over this much time
+    transient_responses: F64  # a form fades by a factor e over this many responses
+    transient_seconds: F64  # and over this much time
     drift_per_day: F64  # in logits: the trend that a scale's subjects share
     drift_seconds: F64  # the most that one gap counts for
     drift_per_response: F64  # where histories have no times, or last only hours
     drift_responses: F64  # after which that ends
 
 
-class Outlook(Record):
-    """A Gaussian posterior over a `trend.Law`, for one axis. Its unit is zero until it is fitted."""
+class TrendPosterior(Record):
+    """A Gaussian posterior over a `trend.TrendParams`, for one axis. Its unit is zero until it is fitted."""
 
     unit: F64
     warm_up: F64  # steps, past which a training run's clock is logarithmic
-    centre: Annotated[Array, F64, LAW_SIZE]
-    root: Annotated[Array, F64, LAW_SIZE, LAW_SIZE]  # of the covariance
+    centre: Annotated[Array, F64, PARAM_COUNT]
+    root: Annotated[Array, F64, PARAM_COUNT, PARAM_COUNT]  # of the covariance
 
 
 DEFAULT_DYNAMICS = (1.0, 0.01, 0.002, 1.0, 0.25, 0.06, 0.15, 0.5, 0.5, 25.0, 7 * DAY, 0.0, 0.0, 0.0, 0.0)
@@ -51,13 +51,13 @@ _MOST_FADING = 4.0
 
 
 @subkernel
-def wander_along(dynamics: Dynamics, axis: int, start: float, end: float) -> float:
+def process_variance_along(dynamics: Dynamics, axis: int, start: float, end: float) -> float:
     """The variance that the level gains between two positions on a subject's axis."""
     if axis == ORDER or start == end:
         return 0.0
     if axis == STEP:
-        return dynamics.wander_per_training * abs(end - start) / max(start, end)
-    return min(dynamics.wander_per_day * abs(end - start) / DAY, dynamics.level_variance)
+        return dynamics.process_variance_per_training * abs(end - start) / max(start, end)
+    return min(dynamics.process_variance_per_day * abs(end - start) / DAY, dynamics.level_variance)
 
 
 @subkernel
@@ -66,10 +66,12 @@ def move_between(
 ) -> Gaussian:
     """The change in the level from one position to a later one, with the counts of responses at both."""
     experience = math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
-    wander = dynamics.wander_per_log_response * experience + wander_along(dynamics, axis, start, end)
+    process_variance = dynamics.process_variance_per_log_response * experience + process_variance_along(
+        dynamics, axis, start, end
+    )
     days = min(end - start, dynamics.drift_seconds) / DAY if axis == TIME else 0.0
     responses = max(min(after, dynamics.drift_responses) - before, 0.0) if axis != STEP else 0.0
-    return Gaussian(dynamics.drift_per_day * days + dynamics.drift_per_response * responses, wander)
+    return Gaussian(dynamics.drift_per_day * days + dynamics.drift_per_response * responses, process_variance)
 
 
 @subkernel
@@ -79,13 +81,13 @@ def rate_of(fading: SharedBelief, usual: float) -> float:
 
 
 @subkernel
-def fade(form: Form, variance: float, elapsed: float, in_time: float) -> None:
+def fade(transient: TransientEffect, variance: float, elapsed: float, in_time: float) -> None:
     """An Ornstein-Uhlenbeck step towards N(0, variance), over `elapsed` time scales.
 
     Of those, `in_time` were spent waiting, and the rest answering.
     """
     kept = math.exp(-max(elapsed, 0.0))
-    form.mean *= kept
-    form.by_responses = kept * form.by_responses - max(elapsed - in_time, 0.0) * form.mean
-    form.by_time = kept * form.by_time - in_time * form.mean
-    form.variance = variance + kept * kept * (form.variance - variance)
+    transient.mean *= kept
+    transient.by_responses = kept * transient.by_responses - max(elapsed - in_time, 0.0) * transient.mean
+    transient.by_time = kept * transient.by_time - in_time * transient.mean
+    transient.variance = variance + kept * kept * (transient.variance - variance)

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from ogive.models.compiled import F32, F64, Array, Record, kernel, subkernel, wide
 from ogive.models.likelihood import Gaussian
 
-from .prior import ORDER, TIME, Dynamics, move_between, wander_along
+from .prior import ORDER, TIME, Dynamics, move_between, process_variance_along
 
 MAX_SITES = 48
 _FEWEST_RESPONSES = 5.0
-_NEGLIGIBLE_WANDER = 1e-3
+_NEGLIGIBLE_PROCESS_VARIANCE = 1e-3
 
 
 class Site(Record):
@@ -42,7 +42,10 @@ def _belongs(new: Site, site: Site, responses: float, axis: int, dynamics: Dynam
     if axis != ORDER and new.position == site.position:
         return True
     has_room = site.responses < max(_FEWEST_RESPONSES, responses / MAX_SITES)
-    return has_room and wander_along(dynamics, axis, site.position, new.position) < _NEGLIGIBLE_WANDER
+    return (
+        has_room
+        and process_variance_along(dynamics, axis, site.position, new.position) < _NEGLIGIBLE_PROCESS_VARIANCE
+    )
 
 
 @subkernel
@@ -52,7 +55,10 @@ def _most_alike(sites: Array, responses: float, axis: int, dynamics: Dynamics) -
     for place in range(len(sites) - 1):
         left, right = sites[place], sites[place + 1]
         share = (left.responses + right.responses) / responses
-        cost = share * (share + wander_along(dynamics, axis, left.position, right.position)) + right.jump
+        cost = (
+            share * (share + process_variance_along(dynamics, axis, left.position, right.position))
+            + right.jump
+        )
         if cost < least:
             best, least = place, cost
     return best

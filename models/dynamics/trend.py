@@ -25,20 +25,20 @@ WARM_UP_STEPS = 1000.0
 _LONGEST_PAUSE, _SHORT_SHARE = 3600.0, 0.005  # within a sitting: in seconds, and of the unit
 
 
-class Law(Record):
+class TrendParams(Record):
     start: F64
     drift: F64
     gain: F64
     start_variance: F64
     slope_variance: F64
     persistence: F64
-    wander: F64
-    practice_wander: F64
+    process_variance: F64
+    practice_process_variance: F64
     nugget: F64
     slowing: F64
 
 
-class Stop(Record):
+class TrendObservation(Record):
     """A sitting or a site, and the way to it from the one before."""
 
     is_first: Flag
@@ -98,7 +98,7 @@ def stops_of(
         for name in ("responses", "precision", "shift", "lift")
     )
 
-    stops = Stop.zeros(len(opens))
+    stops = TrendObservation.zeros(len(opens))
     stops["is_first"], stops["jump"] = is_first[opens], sites["jump"][opens]
     first = np.flatnonzero(stops["is_first"])[np.cumsum(stops["is_first"]) - 1]
     before = np.cumsum(counts) - counts
@@ -117,34 +117,44 @@ def slowed(slowing: Numbers, start: Numbers, du: Numbers) -> Numbers:
 
 
 @subkernel
-def moved(state: State, law: Law, start: float, du: float, dr: float) -> State:
+def moved(state: State, params: TrendParams, start: float, du: float, dr: float) -> State:
     if du == 0.0:
         return State(
-            state.level + law.gain * dr, state[1], state[2] + law.practice_wander * dr, state[3], state[4]
+            state.level + params.gain * dr,
+            state[1],
+            state[2] + params.practice_process_variance * dr,
+            state[3],
+            state[4],
         )
-    x = slowed(law.slowing, start, du) / law.persistence
+    x = slowed(params.slowing, start, du) / params.persistence
     lost = -math.expm1(-x)
-    kept, reach = 1.0 - lost, law.persistence * lost
+    kept, reach = 1.0 - lost, params.persistence * lost
     bend = 2.0 * x**3 / 3.0 if x < 1e-3 else 2.0 * (x - lost) - lost * lost  # the second would cancel
-    noise = law.slope_variance * law.persistence**2 * bend + law.wander * du + law.practice_wander * dr
+    noise = (
+        params.slope_variance * params.persistence**2 * bend
+        + params.process_variance * du
+        + params.practice_process_variance * dr
+    )
     covariance = state.covariance + reach * state.slope_variance
     return State(
-        state.level + reach * state.slope + law.gain * dr,
+        state.level + reach * state.slope + params.gain * dr,
         kept * state.slope,
         state.level_variance + reach * (state.covariance + covariance) + noise,
-        kept * covariance + law.slope_variance * reach * lost,
-        kept * kept * (state.slope_variance - law.slope_variance) + law.slope_variance,
+        kept * covariance + params.slope_variance * reach * lost,
+        kept * kept * (state.slope_variance - params.slope_variance) + params.slope_variance,
     )
 
 
 @subkernel
-def _after(state: State, law: Law, stop: Stop) -> tuple[State, float]:
+def _after(state: State, params: TrendParams, stop: TrendObservation) -> tuple[State, float]:
     """One Kalman step, and the log of the site's predictive density, up to a constant."""
     if stop.is_first:
-        state = State(law.start, law.drift, law.start_variance, 0.0, law.slope_variance)
-    level, slope, variance, covariance, slope_variance = moved(state, law, stop.u - stop.du, stop.du, stop.dr)
+        state = State(params.start, params.drift, params.start_variance, 0.0, params.slope_variance)
+    level, slope, variance, covariance, slope_variance = moved(
+        state, params, stop.u - stop.du, stop.du, stop.dr
+    )
     variance += stop.jump
-    spread, precision, shift = variance + law.nugget, stop.precision, stop.shift
+    spread, precision, shift = variance + params.nugget, stop.precision, stop.shift
     narrowing = 1.0 + spread * precision
     gradient, curvature = (shift - precision * level) / narrowing, precision / narrowing
     fit = (spread * shift * shift + level * (2.0 * shift - precision * level)) / narrowing
@@ -159,25 +169,25 @@ def _after(state: State, law: Law, stop: Stop) -> tuple[State, float]:
 
 
 @kernel
-def follow_stops(laws: Array, stops: Array, log_densities: Array, ends: Array) -> None:
+def follow_stops(param_sets: Array, stops: Array, log_densities: Array, ends: Array) -> None:
     """Fills in `log_densities` (laws, stops) and `ends` (laws, 5), the state after the last stop."""
-    for number in range(len(laws)):
+    for number in range(len(param_sets)):
         state = State(0.0, 0.0, 0.0, 0.0, 0.0)
         for row in range(len(stops)):
-            state, log_densities[number, row] = _after(state, laws[number], stops[row])
+            state, log_densities[number, row] = _after(state, param_sets[number], stops[row])
         for field in range(5):
             ends[number, field] = state[field]
 
 
 @kernel
-def move_all(laws: Array, states: Array, starts: Array, du: Array, dr: Array, ahead: Array) -> None:
+def move_all(param_sets: Array, states: Array, starts: Array, du: Array, dr: Array, ahead: Array) -> None:
     """Fills in `ahead` (laws, places, 5): each law's state after each move."""
-    for number in range(len(laws)):
+    for number in range(len(param_sets)):
         own = states[number]
         for place in range(len(du)):
             state = moved(
                 State(own[0], own[1], own[2], own[3], own[4]),
-                laws[number],
+                param_sets[number],
                 starts[place],
                 du[place],
                 dr[place],
@@ -196,22 +206,25 @@ def _drawn(state: State, luck: Array) -> State:
 
 @kernel
 def first_passages(
-    laws: Array, states: Array, u: Array, r: Array, goal: float, luck: Array, steps: Array
+    param_sets: Array, states: Array, u: Array, r: Array, goal: float, luck: Array, steps: Array
 ) -> None:
     """For a path under each law, fills in the first place of `u` at which it is at the goal, or `len(u)`.
 
     `luck` holds standard normal draws, of shape (paths, places, 2).
     """
-    for path in range(len(laws)):
+    for path in range(len(param_sets)):
         own, step = states[path], 0
         state = _drawn(State(own[0], own[1], own[2], own[3], own[4]), luck[path, 0])
         while state.level < goal and step + 1 < len(u):
-            state = moved(state, laws[path], u[step], u[step + 1] - u[step], r[step + 1] - r[step])
+            state = moved(state, param_sets[path], u[step], u[step + 1] - u[step], r[step + 1] - r[step])
             state, step = _drawn(state, luck[path, step + 1]), step + 1
         steps[path] = step + (state.level < goal)
 
 
-def follow(laws: Array, stops: Array) -> tuple[Array, Array]:
-    log_densities, ends = np.empty((len(laws), len(stops))), np.empty((len(laws), len(State._fields)))
-    follow_stops(laws, stops, log_densities, ends)
+def follow(param_sets: Array, stops: Array) -> tuple[Array, Array]:
+    log_densities, ends = (
+        np.empty((len(param_sets), len(stops))),
+        np.empty((len(param_sets), len(State._fields))),
+    )
+    follow_stops(param_sets, stops, log_densities, ends)
     return log_densities, ends

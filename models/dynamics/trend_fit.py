@@ -1,4 +1,4 @@
-"""Fits a `Law` of change to subjects' sites, by marginal likelihood under weak priors."""
+"""Fits a `TrendParams` of change to subjects' sites, by marginal likelihood under weak priors."""
 
 from typing import NamedTuple
 
@@ -8,12 +8,12 @@ from ogive.models.compiled import Array
 
 from .prior import DAY, ORDER, STEP, TIME
 from .trajectory import History
-from .trend import WARM_UP_STEPS, Law, follow, place_on
+from .trend import WARM_UP_STEPS, TrendParams, follow, place_on
 
 Priors = dict[str, tuple[float, float]]
 
-# For each field of `Law`, its usual value and the prior's standard deviation, which for the positive ones
-# is that of the logarithm. The unit of the axis is the length of a typical subject's history.
+# For each field of `TrendParams`, its usual value and the prior's standard deviation,
+# which for the positive ones is that of the logarithm. The unit of the axis is the length of a typical subject's history.
 PRIOR = {
     "start": (0.0, 1.0),
     "drift": (0.0, 1.0),
@@ -21,8 +21,8 @@ PRIOR = {
     "start_variance": (1.0, 1.0),
     "slope_variance": (0.05, 1.5),
     "persistence": (2.0, 1.5),
-    "wander": (0.2, 1.5),
-    "practice_wander": (0.005, 1.5),
+    "process_variance": (0.2, 1.5),
+    "practice_process_variance": (0.005, 1.5),
     "nugget": (0.005, 1.5),
     "slowing": (0.02, 1.5),
 }
@@ -31,9 +31,9 @@ _IS_POSITIVE = np.arange(len(NAMES)) >= NAMES.index("start_variance")
 LEAST_UNIT = {ORDER: 100.0, TIME: DAY, STEP: 1.0}  # until a scale has been fitted
 ZERO, _TINY = (0.0, 1e-6), (1e-12, 1e-6)
 # What subjects who each walk at random about a straight line do without.
-ABSENT = dict.fromkeys(("practice_wander", "nugget", "slowing"), _TINY)
+ABSENT = dict.fromkeys(("practice_process_variance", "nugget", "slowing"), _TINY)
 ABSENT |= {"gain": ZERO, "persistence": (1e3, 1e-6)}
-IN_STEP = {"slope_variance": _TINY, "wander": _TINY}
+IN_STEP = {"slope_variance": _TINY, "process_variance": _TINY}
 
 
 def prior_of(**changes: tuple[float, float]) -> tuple[Array, Array]:
@@ -41,8 +41,8 @@ def prior_of(**changes: tuple[float, float]) -> tuple[Array, Array]:
     return np.log(usual, where=_IS_POSITIVE, out=usual.copy()), sd
 
 
-def laws_at(points: Array) -> Array:
-    return np.where(_IS_POSITIVE, np.exp(points.clip(-60, 60)), points).view(Law.dtype).reshape(-1)
+def params_at(points: Array) -> Array:
+    return np.where(_IS_POSITIVE, np.exp(points.clip(-60, 60)), points).view(TrendParams.dtype).reshape(-1)
 
 
 def span_of(history: History, warm_up: float = WARM_UP_STEPS) -> float:
@@ -61,19 +61,19 @@ class Fit(NamedTuple):
     likelihood: float
 
 
-def fit_law(stops: Array, changes: Priors, start: Array | None = None) -> Fit:
+def fit_trend(stops: Array, changes: Priors, start: Array | None = None) -> Fit:
     """The posterior. The sites' scores are uncorrelated, so their products give the curvature."""
     centre, sd = prior_of(**changes)
     free = np.flatnonzero(sd > 1e-3)
     nudges, ridge = 1e-5 * np.eye(len(sd))[free], np.diag(sd[free] ** -2.0)
 
     def height(point: Array) -> tuple[float, Array]:
-        (densities,), _ = follow(laws_at(point), stops)
+        (densities,), _ = follow(params_at(point), stops)
         return densities.sum() - 0.5 * (((point - centre) / sd) ** 2).sum(), densities
 
     best, densities = height(point := centre if start is None else start)
     for _ in range(40):
-        scores = (follow(laws_at(point + nudges), stops)[0] - densities) / 1e-5
+        scores = (follow(params_at(point + nudges), stops)[0] - densities) / 1e-5
         curvature = scores @ scores.T + ridge
         move = np.zeros(len(sd))
         move[free] = np.linalg.solve(curvature, scores.sum(axis=1) - ridge @ (point - centre)[free])

@@ -6,26 +6,37 @@ import numpy as np
 
 from ogive.models.compiled import Array
 
-from .prior import STEP, Outlook
+from .prior import STEP, TrendPosterior
 from .trajectory import History
 from .trend import WARM_UP_STEPS, stops_of
-from .trend_fit import ABSENT, IN_STEP, LEAST_UNIT, NAMES, Fit, fit_law, laws_at, prior_of, span_of, unit_of
+from .trend_fit import (
+    ABSENT,
+    IN_STEP,
+    LEAST_UNIT,
+    NAMES,
+    Fit,
+    fit_trend,
+    params_at,
+    prior_of,
+    span_of,
+    unit_of,
+)
 
 _TRAINING = {
     "drift": (1.0, 3.0),
     "slope_variance": (1.0, 2.0),
-    "wander": (0.5, 2.0),
+    "process_variance": (0.5, 2.0),
     "nugget": (0.001, 1.5),
     "slowing": (0.5, 1.5),
 }
-_WANDER = NAMES.index("wander")
-_IS_VARIANCE = np.isin(NAMES, ["slope_variance", "wander", "practice_wander", "nugget"])
+_PROCESS_VARIANCE = NAMES.index("process_variance")
+_IS_VARIANCE = np.isin(NAMES, ["slope_variance", "process_variance", "practice_process_variance", "nugget"])
 _HALF = np.random.default_rng(0).standard_normal((64, len(NAMES)))
 _DRAWS = np.concatenate([_HALF, -_HALF]) / _HALF.std(axis=0)
-_SPREAD_OF_WANDER = 0.5  # between subjects, in its logarithm
+_SPREAD_OF_PROCESS_VARIANCE = 0.5  # between subjects, in its logarithm
 _MANY_SUBJECTS = 30
-_AMONG_MANY = {"wander": (0.1, 4.0), "slowing": (1.0, 1.0)}
-_SLIGHT_WANDER = 0.05
+_AMONG_MANY = {"process_variance": (0.1, 4.0), "slowing": (1.0, 1.0)}
+_SLIGHT_PROCESS_VARIANCE = 0.05
 _NEEDED = 2.0  # in log likelihood
 
 
@@ -36,21 +47,24 @@ def _simplest(stops: Array) -> Fit:
     Last, subjects move in step if that fits best and the doubt about their wander is slight.
     """
     absent, usual = dict(ABSENT), prior_of(**_AMONG_MANY)[0]
-    best = fit_law(stops, _AMONG_MANY | absent)
+    best = fit_trend(stops, _AMONG_MANY | absent)
     while absent:
         fits = {}
         for name in absent:
             others = {other: value for other, value in absent.items() if other != name}
             start = np.where(np.array(NAMES) == name, usual, best.mode)
-            fits[name] = fit_law(stops, _AMONG_MANY | others, start)
+            fits[name] = fit_trend(stops, _AMONG_MANY | others, start)
         name = max(fits, key=lambda name: fits[name].likelihood)
         if fits[name].likelihood < best.likelihood + _NEEDED:
             break
         best = fits[name]
         del absent[name]
-    if np.exp(best.mode[_WANDER]) * np.sqrt(best.covariance[_WANDER, _WANDER]) > _SLIGHT_WANDER:
+    if (
+        np.exp(best.mode[_PROCESS_VARIANCE]) * np.sqrt(best.covariance[_PROCESS_VARIANCE, _PROCESS_VARIANCE])
+        > _SLIGHT_PROCESS_VARIANCE
+    ):
         return best
-    return max(best, fit_law(stops, _AMONG_MANY | absent | IN_STEP), key=lambda fit: fit.likelihood)
+    return max(best, fit_trend(stops, _AMONG_MANY | absent | IN_STEP), key=lambda fit: fit.likelihood)
 
 
 def _fit_on_clock(histories: list[History], warm_up: float) -> Fit:
@@ -59,27 +73,27 @@ def _fit_on_clock(histories: list[History], warm_up: float) -> Fit:
     stops["jump"] = 0.0  # the future has such breaks too
     if len(histories) >= _MANY_SUBJECTS:
         return _simplest(stops)
-    return fit_law(stops, _TRAINING if histories[0].axis == STEP else {})
+    return fit_trend(stops, _TRAINING if histories[0].axis == STEP else {})
 
 
-def fit_outlook(histories: list[History]) -> Any:
+def fit_trend_posterior(histories: list[History]) -> Any:
     """From subjects on one axis, each with at least one site. Steps count evenly if that fits better."""
     warm_up, best = WARM_UP_STEPS, _fit_on_clock(histories, WARM_UP_STEPS)
     if histories[0].axis == STEP:
         endless = 100 * max(WARM_UP_STEPS, *(each.sites["position"][-1] for each in histories))
         if (even := _fit_on_clock(histories, endless)).likelihood > best.likelihood + _NEEDED:
             warm_up, best = endless, even
-    best.covariance[_WANDER, _WANDER] += _SPREAD_OF_WANDER**2
+    best.covariance[_PROCESS_VARIANCE, _PROCESS_VARIANCE] += _SPREAD_OF_PROCESS_VARIANCE**2
     fields = unit_of(histories, warm_up), warm_up, best.mode, np.linalg.cholesky(best.covariance)
-    return np.array([fields], Outlook.dtype)[0]
+    return np.array([fields], TrendPosterior.dtype)[0]
 
 
-def plausible_laws(outlook: Any, history: History) -> tuple[Array, float]:
+def plausible_params(trend_posterior: Any, history: History) -> tuple[Array, float]:
     """Fixed draws from the posterior, or from the prior on a scale not fitted yet, and their unit."""
-    if outlook["unit"] > 0:
+    if trend_posterior["unit"] > 0:
         # The data pin down sums of variances, so their posterior is nearer Gaussian than their logarithms'.
-        offsets = _DRAWS @ outlook["root"].T
+        offsets = _DRAWS @ trend_posterior["root"].T
         offsets[:, _IS_VARIANCE] = np.log1p(np.maximum(offsets[:, _IS_VARIANCE], -0.95))
-        return laws_at(outlook["centre"] + offsets), float(outlook["unit"])
-    centre, sd = prior_of(drift=(0.0, 0.3), start=(0.0, 0.0), wander=(0.05, 1.5))
-    return laws_at(centre + _DRAWS * sd), max(span_of(history), LEAST_UNIT[history.axis])
+        return params_at(trend_posterior["centre"] + offsets), float(trend_posterior["unit"])
+    centre, sd = prior_of(drift=(0.0, 0.3), start=(0.0, 0.0), process_variance=(0.05, 1.5))
+    return params_at(centre + _DRAWS * sd), max(span_of(history), LEAST_UNIT[history.axis])

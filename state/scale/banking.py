@@ -47,7 +47,7 @@ def load_bank(scale: Scale, bank: Bank) -> None:
     scale.fixed["listed"], scale.kept_items = False, 0
     scale.fixed[rows], scale.items.terms[rows] = fixed, terms
     _start_from_priors(scale, rows[takes_prior], bank, takes_prior)
-    scale.vigil.follow_bank(scale)
+    scale.item_monitor.follow_bank(scale)
     scale.fitted["bank_version"] += 1
     scale.fitted["edition"] += 1
     scale.fitted["refitted_at"] = 0
@@ -60,7 +60,7 @@ def _start_from_priors(scale: Scale, rows: Array, bank: Bank, chosen: Array) -> 
     turns its curve about the items' difficulty, as it does for an item without a prior, and not about zero.
     """
     intercept, (_, plain_variance) = scale.own.terms["intercept"], SCALE_PRIOR[0]
-    if len(rows) and intercept["variance"][0] == plain_variance and not scale.panel.is_used:
+    if len(rows) and intercept["variance"][0] == plain_variance and not scale.joint_model.is_used:
         intercept["mean"] = -bank.b[chosen].mean()
     easiness, slope = scale.items.terms["easiness"], scale.items.terms["slope"]
     a, a_sd = slope["mean"][rows], bank.a_sd[chosen]

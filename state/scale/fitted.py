@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from ogive.models.compiled import I32, I64, Array, Record
-from ogive.models.dynamics.prior import AXES, Dynamics, Outlook
+from ogive.models.dynamics.prior import AXES, Dynamics, TrendPosterior
 from ogive.models.items import Noise
 
 
@@ -11,7 +11,7 @@ class Fitted(Record):
     bank_version: I32
     dynamics: Dynamics
     noise: Noise
-    outlooks: Annotated[Array, Outlook, len(AXES)]
+    trend_posteriors: Annotated[Array, TrendPosterior, len(AXES)]
     refitted_at: I64  # responses, at the last fit of the guess and slip rates
     dynamics_at: I64  # and at that of the dynamics
     edition: I32  # counts the changes after which the same ability gives other answers

@@ -17,18 +17,18 @@ from ogive.models.dynamics.item_change import (
     SOUND,
     USUAL_CHANGES,
     Crowd,
-    ItemWatch,
+    ItemDetector,
     Misfits,
+    add_reading,
     handicap,
-    take_reading,
 )
 from ogive.models.hash_index import find, scramble
 from ogive.models.likelihood import logistic
-from ogive.state.ragged_table import PAGE_ROWS, Shelf, append, keyed, reindex, reserve
+from ogive.state.ragged_table import PAGE_ROWS, RaggedTable, append, index_of, reindex, reserve
 
-from .parameter_table import Roster
+from .parameter_table import ParameterTable
 
-MAX_WATCHES = 100_000
+MAX_DETECTORS = 100_000
 SHIFTED, RANDOM, REVERSED, MISCALIBRATED = range(4)  # causes
 MOST_WITHHELD = 0.25  # of a scale's items
 _LEAST_SHIFT, _LEAST_MISFIT = 0.6, 0.9  # logits: at once, and in all
@@ -40,7 +40,7 @@ _FAIR_AGE = 300  # readings, for which a fault gets its handicap back when the c
 class MonitoredItems(Protocol):
     """The part of a `Scale` that the monitor reads, and in which it marks items as withheld or shifted."""
 
-    items: Roster
+    items: ParameterTable
     fixed: Array
 
     @property
@@ -48,138 +48,149 @@ class MonitoredItems(Protocol):
 
 
 @subkernel
-def _row_of(shelf: Shelf, key: int) -> int:
-    row = find(keyed(shelf, 0), key)
-    if row < 0 and shelf.spans[0].size < MAX_WATCHES:
-        row = append(shelf, 0, key)
-        watch: ItemWatch = keyed(shelf, 0).rows[row]
-        watch.offset.variance, watch.lean.variance = MISFIT_VARIANCE, LEAN_VARIANCE
-        watch.supplied_easiness = math.nan
+def _row_of(ragged_table: RaggedTable, key: int) -> int:
+    row = find(index_of(ragged_table, 0), key)
+    if row < 0 and ragged_table.spans[0].size < MAX_DETECTORS:
+        row = append(ragged_table, 0, key)
+        detector: ItemDetector = index_of(ragged_table, 0).rows[row]
+        detector.offset.variance, detector.lean.variance = MISFIT_VARIANCE, LEAN_VARIANCE
+        detector.supplied_easiness = math.nan
     return row
 
 
 @kernel
-def _take(shelf: Shelf, crowd: Array, readings: Array, ratios: Array, bar: float) -> tuple[int, bool]:
+def _add_readings(
+    ragged_table: RaggedTable, crowd: Array, readings: Array, ratios: Array, bar: float
+) -> tuple[int, bool]:
     """Returns the readings taken before the shelf was full, and whether any item needs a review."""
     needs_review = False
     for taken, reading in enumerate(readings):
-        if not reserve(shelf, 0, 2):
+        if not reserve(ragged_table, 0, 2):
             return taken, needs_review
-        skill, row = _row_of(shelf, scramble(reading.skill, 1)), _row_of(shelf, reading.item)
+        skill, row = _row_of(ragged_table, scramble(reading.skill, 1)), _row_of(ragged_table, reading.item)
         if row >= 0 and skill >= 0:
-            watches = keyed(shelf, 0).rows
-            watch: ItemWatch = watches[row]
-            if watch.readings == 0:  # `Misfits` takes it that every watch started from the present prior
-                watch.offset.variance, watch.lean.variance = crowd[0].offset_variance, crowd[0].lean_variance
-            take_reading(reading, watch, watches[skill].offset, crowd[0], ratios)
-            needs_review |= watch.odds > bar or watch.state != SOUND
+            detectors = index_of(ragged_table, 0).rows
+            detector: ItemDetector = detectors[row]
+            if detector.readings == 0:  # `Misfits` takes it that every watch started from the present prior
+                detector.offset.variance, detector.lean.variance = (
+                    crowd[0].offset_variance,
+                    crowd[0].lean_variance,
+                )
+            add_reading(reading, detector, detectors[skill].offset, crowd[0], ratios)
+            needs_review |= detector.odds > bar or detector.state != SOUND
     return len(readings), needs_review
 
 
 @kernel
-def _fill(shelf: Shelf, watches: Array) -> None:
-    reserve(shelf, 0, len(watches))
-    for row in range(len(watches)):
-        keyed(shelf, 0).rows[row] = watches[row]
-    shelf.spans[0].size = len(watches)
-    reindex(shelf, 0)
+def _fill(ragged_table: RaggedTable, detectors: Array) -> None:
+    reserve(ragged_table, 0, len(detectors))
+    for row in range(len(detectors)):
+        index_of(ragged_table, 0).rows[row] = detectors[row]
+    ragged_table.spans[0].size = len(detectors)
+    reindex(ragged_table, 0)
 
 
-class Vigil:
+class ItemDriftMonitor:
     def __init__(self, stored: bytes = b"") -> None:
         self._crowd, self._ratios = Crowd.zeros(1), np.empty(CHANGES)
         for term in ("level", "when_hard", "when_easy", "when_unknown"):
             self._crowd[term]["variance"] = SHARED_VARIANCE
         self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
         self._crowd["changes"] = USUAL_CHANGES
-        self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1)
+        self._ragged_table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1)
         if stored:
             self._crowd = np.frombuffer(stored, Crowd.dtype, 1).copy()
-            self._hold(np.frombuffer(stored, ItemWatch.dtype, offset=Crowd.dtype.itemsize).copy())
+            self._hold(np.frombuffer(stored, ItemDetector.dtype, offset=Crowd.dtype.itemsize).copy())
 
-    def _hold(self, watches: Array) -> None:
-        self._shelf = Shelf.empty(ItemWatch, PAGE_ROWS, 1).with_room(2 * len(watches) + PAGE_ROWS, 1)
-        _fill(self._shelf, watches)
+    def _hold(self, detectors: Array) -> None:
+        self._ragged_table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1).with_room(
+            2 * len(detectors) + PAGE_ROWS, 1
+        )
+        _fill(self._ragged_table, detectors)
 
     @property
-    def watches(self) -> Array:
-        start, size = self._shelf.spans[["start", "size"]].item(0)
-        return self._shelf.rows[start : start + size]
+    def detectors(self) -> Array:
+        start, size = self._ragged_table.spans[["start", "size"]].item(0)
+        return self._ragged_table.rows[start : start + size]
 
     def to_bytes(self) -> bytes:
-        return self._crowd.tobytes() + self.watches.tobytes() if len(self.watches) else b""
+        return self._crowd.tobytes() + self.detectors.tobytes() if len(self.detectors) else b""
 
-    def take(self, scale: MonitoredItems, readings: Array, false_alarm_rate: float) -> bool:
+    def add_readings(self, scale: MonitoredItems, readings: Array, false_alarm_rate: float) -> bool:
         """Returns whether any item was alerted on."""
         needs_review = False
         while len(readings):
-            taken, found = _take(self._shelf, self._crowd, readings, self._ratios, 5 / false_alarm_rate)
+            taken, found = _add_readings(
+                self._ragged_table, self._crowd, readings, self._ratios, 5 / false_alarm_rate
+            )
             readings, needs_review = readings[taken:], needs_review or found
             if len(readings):
-                self._shelf = self._shelf.with_room(2 * len(self._shelf.rows), 1)
-        if self._crowd["unpooled"][0] >= _POOLING_PAUSE + 5 * len(self.watches):
+                self._ragged_table = self._ragged_table.with_room(2 * len(self._ragged_table.rows), 1)
+        if self._crowd["unpooled"][0] >= _POOLING_PAUSE + 5 * len(self.detectors):
             self._pool()
             needs_review = True
         return needs_review and self._review(scale, false_alarm_rate)
 
     def clear(self, scale: MonitoredItems, key: int) -> None:
         """Serves the item again. It may have been mended or not, so its shift is learned anew."""
-        for row in np.flatnonzero((self.watches["key"] == key) & (self.watches["state"] == ALERTED)):
-            _restart(watch := self.watches[row], ADJUSTED)
-            watch["offset"]["variance"] += watch["offset"]["mean"] ** 2
-            watch["lean"] = 0.0, LEAN_VARIANCE
+        for row in np.flatnonzero((self.detectors["key"] == key) & (self.detectors["state"] == ALERTED)):
+            _restart(detector := self.detectors[row], ADJUSTED)
+            detector["offset"]["variance"] += detector["offset"]["mean"] ** 2
+            detector["lean"] = 0.0, LEAN_VARIANCE
             scale.fixed["withheld"][scale.items.rows[scale.items.names_by_key.get(key)]] = False
 
     def follow_bank(self, scale: MonitoredItems) -> None:
         """The watches start afresh, but an item that has changed stays so unless it got new parameters."""
-        rows = scale.items.rows_of(self.watches["key"])
-        easiness, was = _supplied_easiness(scale, rows), self.watches["supplied_easiness"]
-        is_new = (self.watches["state"] == SOUND) | ~np.isclose(easiness, was, atol=1e-3, equal_nan=True)
-        fresh = ItemWatch.zeros(int(is_new.sum()))
-        fresh["key"], fresh["supplied_easiness"] = self.watches["key"][is_new], np.nan
-        fresh["finding"] = self.watches["finding"][is_new]
+        rows = scale.items.rows_of(self.detectors["key"])
+        easiness, was = _supplied_easiness(scale, rows), self.detectors["supplied_easiness"]
+        is_new = (self.detectors["state"] == SOUND) | ~np.isclose(easiness, was, atol=1e-3, equal_nan=True)
+        fresh = ItemDetector.zeros(int(is_new.sum()))
+        fresh["key"], fresh["supplied_easiness"] = self.detectors["key"][is_new], np.nan
+        fresh["finding"] = self.detectors["finding"][is_new]
         fresh["offset"]["variance"], fresh["lean"]["variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
         self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
-        self.watches[is_new] = fresh
+        self.detectors[is_new] = fresh
         scale.fixed["withheld"][rows[is_new]], scale.fixed["shift"][rows[is_new]] = False, 0.0
 
     def _pool(self) -> None:
         """Learns how far the sound items misfit, and makes that each one's prior."""
-        crowd, watches = self._crowd[0], self.watches
-        sound = np.flatnonzero((watches["state"] == SOUND) & (watches["readings"] > 0))
+        crowd, detectors = self._crowd[0], self.detectors
+        sound = np.flatnonzero((detectors["state"] == SOUND) & (detectors["readings"] > 0))
         for term, widest in ("offset", MISFIT_VARIANCE), ("lean", LEAN_VARIANCE):
-            beliefs, shared = watches[term], f"{term}_variance"
+            beliefs, shared = detectors[term], f"{term}_variance"
             misfits = Misfits.of(beliefs[sound], float(crowd[shared]))
             crowd[shared] = misfits.variance(widest)
             beliefs["mean"][sound], beliefs["variance"][sound] = misfits.under(float(crowd[shared]))
         crowd["unpooled"] = 0
 
     def _review(self, scale: MonitoredItems, false_alarm_rate: float) -> bool:
-        watches, names, is_news = self.watches, scale.items.names_by_key, False
+        detectors, names, is_news = self.detectors, scale.items.names_by_key, False
         usual = float(self._crowd["offset_variance"][0])
-        misfits = Misfits.of(watches["offset"], usual)
+        misfits = Misfits.of(detectors["offset"], usual)
         means, variances = misfits.as_odd()
-        is_far = (watches["state"] == SOUND) & (watches["readings"] > 0) & (np.abs(means) > _LEAST_MISFIT)
+        is_far = (detectors["state"] == SOUND) & (detectors["readings"] > 0) & (np.abs(means) > _LEAST_MISFIT)
         odd = np.exp(np.minimum(misfits.log_odds_of_being_odd(usual), 60.0)) * is_far
-        is_due = _stand_out(watches, watches["odds"] + odd, false_alarm_rate)
-        for place in np.flatnonzero(is_due | (watches["state"] != SOUND)).tolist():
-            watch = watches[place]
-            if not (row := scale.items.rows[names.get(int(watch["key"]))]):
+        is_due = _stand_out(detectors, detectors["odds"] + odd, false_alarm_rate)
+        for place in np.flatnonzero(is_due | (detectors["state"] != SOUND)).tolist():
+            detector = detectors[place]
+            if not (row := scale.items.rows[names.get(int(detector["key"]))]):
                 continue  # a skill, or an item that has been forgotten
-            if watch["state"] != ALERTED and is_due[place]:
-                if watch["odds"] >= odd[place]:
-                    is_news |= self._judge_change(scale, watch, row)
+            if detector["state"] != ALERTED and is_due[place]:
+                if detector["odds"] >= odd[place]:
+                    is_news |= self._judge_change(scale, detector, row)
                 elif scale.fixed["supplied"][row]:
-                    watch["offset"], is_news = (means[place], variances[place]), True
-                    found = Change(means[place], math.sqrt(variances[place]), watch["readings"], odd[place])
-                    _alert(scale, watch, row, MISCALIBRATED, found)
-            if watch["state"] != SOUND:
-                scale.fixed["shift"][row] = watch["offset"]["mean"]
+                    detector["offset"], is_news = (means[place], variances[place]), True
+                    found = Change(
+                        means[place], math.sqrt(variances[place]), detector["readings"], odd[place]
+                    )
+                    _alert(scale, detector, row, MISCALIBRATED, found)
+            if detector["state"] != SOUND:
+                scale.fixed["shift"][row] = detector["offset"]["mean"]
         return is_news
 
-    def _judge_change(self, scale: MonitoredItems, watch: Any, row: int) -> bool:
-        crowd, offset, ages = self._crowd[0], watch["offset"], watch["ages"]
-        odds = watch["changes"] * USUAL_CHANGES
+    def _judge_change(self, scale: MonitoredItems, detector: Any, row: int) -> bool:
+        crowd, offset, ages = self._crowd[0], detector["offset"], detector["ages"]
+        odds = detector["changes"] * USUAL_CHANGES
         direction = DOWN if 2 * odds[: SHIFTS // 2].sum() > odds[:SHIFTS].sum() else UP
         cause, found = SHIFTED, change_in(odds, ages - 1, direction)
         faults = odds[SHIFTS:] / handicap(float(crowd["lean_variance"])) ** np.minimum(
@@ -189,28 +200,31 @@ class Vigil:
             cause, found = RANDOM + faults.argmax(), found._replace(age=float(ages[SHIFTS + faults.argmax()]))
         offset["mean"], offset["variance"] = offset["mean"] + found.size, offset["variance"] + found.sd**2
         if cause == SHIFTED and abs(found.size) < _LEAST_SHIFT and abs(offset["mean"]) < _LEAST_MISFIT:
-            _restart(watch, ADJUSTED)
+            _restart(detector, ADJUSTED)
             return False
         # Items often change together, and alike.
         crowd["changes"] = 0.7 * crowd["changes"] + 0.1 * USUAL_CHANGES + 0.2 * odds / odds.sum()
-        _alert(scale, watch, row, cause, found)
+        _alert(scale, detector, row, cause, found)
         return True
 
 
-def _alert(scale: MonitoredItems, watch: Any, row: int, cause: int, found: Change) -> None:
+def _alert(scale: MonitoredItems, detector: Any, row: int, cause: int, found: Change) -> None:
     """The watch's offset already holds the change."""
-    logit = float(watch["usual_logit"] + watch["offset"]["mean"])
+    logit = float(detector["usual_logit"] + detector["offset"]["mean"])
     served = np.count_nonzero(scale.fixed["listed"]) or len(scale.items) - 1
     is_withheld = np.count_nonzero(scale.fixed["withheld"]) + 1 <= MOST_WITHHELD * served
-    finding, before = watch["finding"], scale.responses * (1 - found.age / watch["readings"])
+    finding, before = detector["finding"], scale.responses * (1 - found.age / detector["readings"])
     finding["since_sequence"] = max(before, finding["sequence"]) + 1
     finding["sequence"], finding["cause"], finding["is_withheld"] = scale.responses, cause, is_withheld
-    finding["time"], finding["since"] = watch["time"], watch["time"] - (found.age - 1) * watch["pause"]
+    finding["time"], finding["since"] = (
+        detector["time"],
+        detector["time"] - (found.age - 1) * detector["pause"],
+    )
     finding["size"], finding["sd"] = found.size, found.sd
     finding["points"] = 100 * (logistic(logit) - logistic(logit - found.size))
-    _restart(watch, ALERTED)
-    watch["offset"]["variance"] += _REOPENED_VARIANCE
-    watch["supplied_easiness"] = _supplied_easiness(scale, np.array([row]))[0]
+    _restart(detector, ALERTED)
+    detector["offset"]["variance"] += _REOPENED_VARIANCE
+    detector["supplied_easiness"] = _supplied_easiness(scale, np.array([row]))[0]
     scale.fixed["withheld"][row] = is_withheld
 
 
@@ -219,14 +233,14 @@ def _supplied_easiness(scale: MonitoredItems, rows: Array) -> Array:
     return np.where(scale.fixed["supplied"][rows], easiness, np.nan).astype(np.float32)
 
 
-def _restart(watch: Any, state: int) -> None:
-    watch["state"], watch["odds"], watch["changes"] = state, 0, 0
+def _restart(detector: Any, state: int) -> None:
+    detector["state"], detector["odds"], detector["changes"] = state, 0, 0
 
 
-def _stand_out(watches: Array, odds: Array, false_alarm_rate: float) -> Array:
+def _stand_out(detectors: Array, odds: Array, false_alarm_rate: float) -> Array:
     """The e-BH rule (Wang and Ramdas, 2022): the k highest of n odds stand out if each reaches n / (k α)."""
-    odds = np.where(watches["state"] == ALERTED, np.inf, odds)
-    items = np.count_nonzero(watches["readings"])  # the others are skills
+    odds = np.where(detectors["state"] == ALERTED, np.inf, odds)
+    items = np.count_nonzero(detectors["readings"])  # the others are skills
     highest = np.sort(odds[odds * false_alarm_rate >= 1])[::-1]
     passing = highest[highest * false_alarm_rate * np.arange(1, len(highest) + 1) >= items]
     return np.asarray(odds >= passing.min(initial=np.inf))

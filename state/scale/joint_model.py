@@ -21,7 +21,7 @@ from ogive.models.coupled.terms import (
 from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ogive.state.format import key_of
 
-from .parameter_table import Evidence, Roster
+from .parameter_table import Evidence, ParameterTable
 
 NOBODY = 0  # the row of each roster that stands for an absent party
 MAX_JUDGES, MAX_TUTORS = 2000, 200
@@ -56,15 +56,15 @@ class Sample(Struct, array_like=True):
     output: str
 
 
-class PanelEvidence(Struct, array_like=True):
+class JointEvidence(Struct, array_like=True):
     axis: int = 0
-    rosters: list[Evidence] = []
+    param_tables: list[Evidence] = []
     readings: bytes = b""
     samples: list[Sample] = []
     erased: list[str] = []
 
 
-class StoredPanel(Struct):
+class StoredJointModel(Struct, rename={"param_tables": "rosters"}):
     axis: int
     latest: float
     finest: int | None
@@ -72,7 +72,7 @@ class StoredPanel(Struct):
     solved_at: int
     founders: int
     agreement: float
-    rosters: list[tuple[list[str], bytes]]
+    param_tables: list[tuple[list[str], bytes]]
     cells: bytes
     samples: list[Sample]
     parties: list[Party]
@@ -86,7 +86,7 @@ class Streak:
     weights: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))  # by contender
 
 
-class Panel:
+class JointModelState:
     def __init__(self) -> None:
         self.axis, self.latest, self.responses, self.solved_at = 0, -np.inf, 0, 0
         self.agreement = _PRIOR_AGREEMENT  # the correlation between the errors of two grades of one output
@@ -94,16 +94,19 @@ class Panel:
         self.streak = Streak()
         self.samples: list[Sample] = []
         self.parties: list[Party] = []
-        self.contenders = Roster(ContenderTerms, CONTENDER_PRIOR)
-        self.judges, self.tutors = Roster(JudgeTerms, JUDGE_PRIOR), Roster(TutorTerms, TUTOR_PRIOR)
-        for roster in self.rosters.values():
-            roster.extend([""], [0])
+        self.contenders = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
+        self.judges, self.tutors = (
+            ParameterTable(JudgeTerms, JUDGE_PRIOR),
+            ParameterTable(TutorTerms, TUTOR_PRIOR),
+        )
+        for param_table in self.param_tables.values():
+            param_table.extend([""], [0])
         self._progress: dict[int, Progress] = {}  # of each tutor at the last solve; not stored
         self._cells: list[bytes] = []
         self._finest: int | None = None
 
     @property
-    def rosters(self) -> dict[int, Roster]:
+    def param_tables(self) -> dict[int, ParameterTable]:
         return {SUBJECT: self.contenders, JUDGE: self.judges, TUTOR: self.tutors}
 
     @property
@@ -138,11 +141,11 @@ class Panel:
             self._cells = [cells.tobytes()]
         return cells
 
-    def absorb(self, evidence: PanelEvidence) -> None:
+    def absorb(self, evidence: JointEvidence) -> None:
         self.axis = max(self.axis, evidence.axis)
-        for roster, gains in zip(self.rosters.values(), evidence.rosters, strict=False):
-            roster.extend([name for name in gains.names if name not in roster.rows])
-            roster.absorb(gains)
+        for param_table, gains in zip(self.param_tables.values(), evidence.param_tables, strict=False):
+            param_table.extend([name for name in gains.names if name not in param_table.rows])
+            param_table.absorb(gains)
         self.add(np.frombuffer(evidence.readings, Cell.dtype), evidence.samples)
         for subject in evidence.erased:
             self.erase(subject)
@@ -154,7 +157,7 @@ class Panel:
             self._cells = [cells[(cells["subject"] != key) & (cells["opponent"] != key)].tobytes()]
             self.parties = [party for party in self.parties if (party.role, party.key) != (SUBJECT, key)]
             kept = [row for row, name in enumerate(old.names) if name != subject]
-            self.contenders = Roster(ContenderTerms, CONTENDER_PRIOR)
+            self.contenders = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
             self.contenders.extend([old.names[row] for row in kept], old.keys[kept].tolist())
             self.contenders.terms[: len(kept)] = old.terms[kept]
 
@@ -163,13 +166,13 @@ class Panel:
         before = {party.key: party.trajectory for party in self.parties if party.role == TUTOR}
         self.parties = []
         for party in parties:
-            roster = self.rosters[party.role]
-            if (name := roster.names_by_key.get(party.key)) is not None:  # unless erased meanwhile
+            param_table = self.param_tables[party.role]
+            if (name := param_table.names_by_key.get(party.key)) is not None:  # unless erased meanwhile
                 last = party.trajectory[-1]
-                roster.numbers[roster.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
+                param_table.numbers[param_table.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
                 self.parties.append(party)
                 if party.role == TUTOR:
-                    self._revise(roster.terms[roster.rows[name]], party, before.get(party.key))
+                    self._revise(param_table.terms[param_table.rows[name]], party, before.get(party.key))
         if known := [party.agreement for party in parties if party.agreement == party.agreement]:
             self.agreement = float(np.clip(np.mean(known), 0.05, 0.9))
 
@@ -180,37 +183,46 @@ class Panel:
             revise_lessons(tutor, before, party.trajectory, staying)
         self._progress[party.key] = now
 
-    def stored(self) -> StoredPanel:
-        rosters = [(roster.names, roster.terms[: len(roster)].tobytes()) for roster in self.rosters.values()]
+    def stored(self) -> StoredJointModel:
+        param_tables = [
+            (param_table.names, param_table.terms[: len(param_table)].tobytes())
+            for param_table in self.param_tables.values()
+        ]
         cells, counts = self.cells().tobytes(), (self.responses, self.solved_at, self.founders)
-        return StoredPanel(
+        return StoredJointModel(
             self.axis,
             self.latest,
             self._finest,
             *counts,
             self.agreement,
-            rosters,
+            param_tables,
             cells,
             self.samples,
             self.parties,
         )
 
     @classmethod
-    def restored(cls, stored: StoredPanel) -> "Panel":
-        panel = cls()
-        panel.axis, panel.latest, panel._finest, panel._cells = (
+    def restored(cls, stored: StoredJointModel) -> "JointModelState":
+        joint_model = cls()
+        joint_model.axis, joint_model.latest, joint_model._finest, joint_model._cells = (
             stored.axis,
             stored.latest,
             stored.finest,
             [stored.cells],
         )
-        panel.responses, panel.solved_at, panel.agreement = (
+        joint_model.responses, joint_model.solved_at, joint_model.agreement = (
             stored.responses,
             stored.solved_at,
             stored.agreement,
         )
-        panel.founders, panel.samples, panel.parties = stored.founders, stored.samples, stored.parties
-        for roster, (names, terms) in zip(panel.rosters.values(), stored.rosters, strict=True):
-            roster.extend(names[NOBODY + 1 :])
-            roster.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)
-        return panel
+        joint_model.founders, joint_model.samples, joint_model.parties = (
+            stored.founders,
+            stored.samples,
+            stored.parties,
+        )
+        for param_table, (names, terms) in zip(
+            joint_model.param_tables.values(), stored.param_tables, strict=True
+        ):
+            param_table.extend(names[NOBODY + 1 :])
+            param_table.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)
+        return joint_model

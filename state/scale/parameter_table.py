@@ -24,7 +24,7 @@ class Evidence(Struct, array_like=True):
     starts: bytes = b""  # for terms that move: the numbers that the gains were made from
 
 
-class Roster:
+class ParameterTable:
     """Rows whose record is Gaussian beliefs followed by a count, all in doubles."""
 
     def __init__(self, record: type[Record], prior: tuple[Any, ...]) -> None:

@@ -10,7 +10,7 @@ _BINS, _WIDTH = 160, 0.1
 _CENTRES = (np.arange(_BINS) - (_BINS - 1) / 2) * _WIDTH
 
 
-class Census(Record):
+class PopulationStats(Record):
     tests: I64
     forecasts: I64  # registered
     scored: I64
@@ -20,8 +20,8 @@ class Census(Record):
 
 
 @kernel
-def count_subject(census: Census, theta: float, change: int) -> None:
-    census.subjects[int(min(max(theta / _WIDTH + _BINS / 2, 0.0), _BINS - 1.0))] += change
+def count_subject(population: PopulationStats, theta: float, change: int) -> None:
+    population.subjects[int(min(max(theta / _WIDTH + _BINS / 2, 0.0), _BINS - 1.0))] += change
 
 
 def mean_ability(subjects: Array) -> float:

@@ -25,10 +25,10 @@ from ogive.state.format import key_of
 from ogive.state.ragged_table import grown
 
 from .fitted import Fitted
-from .item_drift import Vigil
-from .joint_model import Panel, PanelEvidence, StoredPanel
-from .parameter_table import Evidence, Roster
-from .population import Census
+from .item_drift import ItemDriftMonitor
+from .joint_model import JointEvidence, JointModelState, StoredJointModel
+from .parameter_table import Evidence, ParameterTable
+from .population import PopulationStats
 
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
 MAX_LEARNED_ITEMS = 500_000
@@ -46,18 +46,22 @@ class ScaleEvidence(Struct, array_like=True):
     skills: Evidence
     items: Evidence
     skills_of_new_items: dict[str, tuple[str, ...]]
-    census: bytes
-    panel: PanelEvidence | None = None
+    population: bytes
+    joint_model: JointEvidence | None = None
     readings: bytes = b""
     false_alarm_rate: float = 0.0  # for the items that those speak of
     cleared: str | None = None  # an item whose alert was accepted
 
 
-class _Snapshot(Struct):
+# The names under which these fields are stored.
+_STORED_NAMES = {"population": "census", "joint_model": "panel", "item_monitor": "vigil"}
+
+
+class _Snapshot(Struct, rename=_STORED_NAMES):
     merged: dict[int, int]
     bank_digest: str
     fitted: bytes
-    census: bytes
+    population: bytes
     scale_terms: bytes
     skill_names: list[str]
     skill_terms: bytes
@@ -65,22 +69,22 @@ class _Snapshot(Struct):
     item_names: list[str]
     items: bytes
     item_terms: bytes
-    panel: StoredPanel
-    vigil: bytes
+    joint_model: StoredJointModel
+    item_monitor: bytes
 
 
 class Scale:
     def __init__(self) -> None:
         self.fitted = Fitted.zeros(1)
         self.fitted["dynamics"] = DEFAULT_DYNAMICS
-        self.census = Census.zeros(1)
-        self.counts = self.census.view(np.int64)  # the same, as one row
+        self.population = PopulationStats.zeros(1)
+        self.counts = self.population.view(np.int64)  # the same, as one row
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
         self.bank_digest = ""  # of the bank file that the settings last named
-        self.panel, self.vigil = Panel(), Vigil()
-        self.own = Roster(ScaleTerms, SCALE_PRIOR)
+        self.joint_model, self.item_monitor = JointModelState(), ItemDriftMonitor()
+        self.own = ParameterTable(ScaleTerms, SCALE_PRIOR)
         self.own.extend([""])
-        self.skills = Roster(SkillTerms, SKILL_PRIOR)
+        self.skills = ParameterTable(SkillTerms, SKILL_PRIOR)
         self.skill_sets: list[tuple[str, ...]] = [()]
         self.skill_set_numbers: dict[Skills, int] = {None: 0, (): 0}
         self._skill_rows = SkillSet.zeros(1)
@@ -88,7 +92,7 @@ class Scale:
         self._start_items()
 
     def _start_items(self) -> None:
-        self.items = Roster(ItemTerms, ITEM_PRIOR)
+        self.items = ParameterTable(ItemTerms, ITEM_PRIOR)
         self.fixed = Item.zeros(1)
         self.items.extend([""], [0])
         self.items.terms[ONE_OFF] = ((0.0, 0.0), (1.0, 0.0), 0.0)
@@ -184,14 +188,14 @@ class Scale:
         self.own.absorb(evidence.scale)
         self.skills.absorb(evidence.skills)
         self.items.absorb(evidence.items)
-        self.counts += np.frombuffer(evidence.census, np.int32)
-        if evidence.panel:
-            self.panel.absorb(evidence.panel)
+        self.counts += np.frombuffer(evidence.population, np.int32)
+        if evidence.joint_model:
+            self.joint_model.absorb(evidence.joint_model)
         if evidence.readings:
             readings = np.frombuffer(bytearray(evidence.readings), Reading.dtype)
-            self.vigil.take(self, readings, evidence.false_alarm_rate)
+            self.item_monitor.add_readings(self, readings, evidence.false_alarm_rate)
         if evidence.cleared:
-            self.vigil.clear(self, key_of(evidence.cleared))
+            self.item_monitor.clear(self, key_of(evidence.cleared))
 
     def to_bytes(self) -> bytes:
         items, skills = len(self.items), len(self.skills)
@@ -199,7 +203,7 @@ class Scale:
             merged=self.merged,
             bank_digest=self.bank_digest,
             fitted=self.fitted.tobytes(),
-            census=self.census.tobytes(),
+            population=self.population.tobytes(),
             scale_terms=self.own.terms.tobytes(),
             skill_names=self.skills.names,
             skill_terms=self.skills.terms[:skills].tobytes(),
@@ -207,8 +211,8 @@ class Scale:
             item_names=self.items.names,
             items=self.fixed[:items].tobytes(),
             item_terms=self.items.terms[:items].tobytes(),
-            panel=self.panel.stored(),
-            vigil=self.vigil.to_bytes(),
+            joint_model=self.joint_model.stored(),
+            item_monitor=self.item_monitor.to_bytes(),
         )
         return msgspec.msgpack.encode(snapshot)
 
@@ -219,7 +223,10 @@ class Scale:
             return scale
         snapshot = msgspec.msgpack.decode(data, type=_Snapshot)
         scale.merged, scale.bank_digest = snapshot.merged, snapshot.bank_digest
-        scale.panel, scale.vigil = Panel.restored(snapshot.panel), Vigil(snapshot.vigil)
+        scale.joint_model, scale.item_monitor = (
+            JointModelState.restored(snapshot.joint_model),
+            ItemDriftMonitor(snapshot.item_monitor),
+        )
         scale.skills.extend(snapshot.skill_names)
         for skills in snapshot.skill_sets:
             scale.skill_set(skills)
@@ -228,7 +235,7 @@ class Scale:
         scale.fixed = grown(scale.fixed, len(keys))
         for array, stored in (
             (scale.fitted, snapshot.fitted),
-            (scale.census, snapshot.census),
+            (scale.population, snapshot.population),
             (scale.own.terms, snapshot.scale_terms),
             (scale.skills.terms, snapshot.skill_terms),
             (scale.items.terms, snapshot.item_terms),
@@ -244,18 +251,22 @@ class Baseline:
     def __init__(self, scale: Scale, item_rows: Array, skill_rows: Array) -> None:
         self._scale = scale
         parts = (scale.own, _ONLY_ROW), (scale.skills, skill_rows), (scale.items, item_rows)
-        self._parts = [(roster, rows, roster.numbers.take(rows, axis=0)) for roster, rows in parts]
+        self._parts = [
+            (param_table, rows, param_table.numbers.take(rows, axis=0)) for param_table, rows in parts
+        ]
         self._counts = scale.counts.copy()
         self._unanswered = item_rows[scale.items.numbers[item_rows, -1] == 0]
 
     @classmethod
-    def of_census(cls, scale: Scale) -> "Baseline":
+    def of_population(cls, scale: Scale) -> "Baseline":
         return cls(scale, np.zeros(0, np.int64), np.zeros(0, np.int64))
 
     def evidence(self) -> ScaleEvidence:
         scale, new = self._scale, self._unanswered
         skill_sets = zip(new.tolist(), scale.fixed["skill_set"][new].tolist(), strict=True)
-        own, skills, items = (roster.evidence_since(rows, before) for roster, rows, before in self._parts)
+        own, skills, items = (
+            param_table.evidence_since(rows, before) for param_table, rows, before in self._parts
+        )
         return ScaleEvidence(
             own,
             skills,

@@ -66,7 +66,7 @@ def _starting_with(prefix: bytes) -> bytes:
     return re.sub(rb"([*?[\]\\])", rb"\\\1", prefix) + b"*"
 
 
-async def reply_to(request: Awaitable[Any]) -> Any:
+async def redis_reply(request: Awaitable[Any]) -> Any:
     try:
         return await request
     except (RedisError, RedisClusterException) as error:
@@ -83,8 +83,8 @@ class RedisStore(Store):
 
     async def connect(self) -> None:
         """Asks the server whether it is one of a cluster, and refuses one that may evict keys."""
-        if not isinstance(self.redis, RedisCluster) and await reply_to(self._is_in_cluster()):
-            seed, self.redis = self.redis, await reply_to(_cluster(self._url))
+        if not isinstance(self.redis, RedisCluster) and await redis_reply(self._is_in_cluster()):
+            seed, self.redis = self.redis, await redis_reply(_cluster(self._url))
             await seed.aclose()
         if not await self.check_eviction():
             log.warning("Redis hides INFO and CONFIG, so make sure that its maxmemory-policy is noeviction")
@@ -99,7 +99,7 @@ class RedisStore(Store):
         """Raises `StoreError` if keys with no expiry may be evicted. False if Redis would not say."""
         is_cluster = isinstance(self.redis, RedisCluster)
         servers = [{"target_nodes": node} for node in self.redis.get_primaries()] if is_cluster else [{}]
-        policies = [await reply_to(self._eviction_policy(server)) for server in servers]
+        policies = [await redis_reply(self._eviction_policy(server)) for server in servers]
         if evicting := [policy for policy in policies if policy and policy.startswith("allkeys")]:
             raise StoreError(
                 f"Redis may evict Ogive's keys ({evicting[0]}): set maxmemory-policy to noeviction"
@@ -120,7 +120,7 @@ class RedisStore(Store):
         key, epoch, together = self.key(partition, Table.PROGRESS), new_epoch(), self._transaction()
         together.hset(key, "epoch", epoch)
         together.hmget(key, "commits", "offset", "outbox")
-        _, progress = await reply_to(together.execute())
+        _, progress = await redis_reply(together.execute())
         return claim_from(epoch, *progress)
 
     async def commit(self, partition: int, epoch: int, number: int, changes: Commit) -> None:
@@ -130,7 +130,7 @@ class RedisStore(Store):
             keys.append(self.key(partition, table))
             arguments += len(drops), len(puts), *drops
             arguments += chain.from_iterable(puts.items())
-        if not await reply_to(self._run_commit(len(keys), *keys, *arguments)):
+        if not await redis_reply(self._run_commit(len(keys), *keys, *arguments)):
             raise FencedError(f"partition {partition} has been claimed by another worker")
 
     async def _run_commit(self, *arguments: int | str | bytes) -> Any:
@@ -140,7 +140,7 @@ class RedisStore(Store):
             return await self.redis.eval(_COMMIT, *arguments)
 
     async def get(self, partition: int, table: Table, fields: Sequence[bytes]) -> list[bytes | None]:
-        return list(await reply_to(self.redis.hmget(self.key(partition, table), fields))) if fields else []
+        return list(await redis_reply(self.redis.hmget(self.key(partition, table), fields))) if fields else []
 
     async def read(
         self, partition: int, fields: Mapping[Table, Sequence[bytes]]
@@ -148,25 +148,27 @@ class RedisStore(Store):
         asked, together = [table for table in fields if fields[table]], self._transaction()
         for table in asked:
             together.hmget(self.key(partition, table), fields[table])
-        found = await reply_to(together.execute()) if asked else []
+        found = await redis_reply(together.execute()) if asked else []
         return {table: [] for table in fields} | dict(zip(asked, found, strict=True))
 
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
-        return dict(await reply_to(self.redis.hgetall(self.key(partition, table))))
+        return dict(await redis_reply(self.redis.hgetall(self.key(partition, table))))
 
     async def scan(
         self, partition: int, table: Table, count: int = 500, prefix: bytes = b""
     ) -> AsyncIterator[dict[bytes, bytes]]:
         key, cursor, pattern = self.key(partition, table), None, _starting_with(prefix) if prefix else None
         while cursor != 0:
-            cursor, found = await reply_to(self.redis.hscan(key, cursor or 0, pattern, count))
+            cursor, found = await redis_reply(self.redis.hscan(key, cursor or 0, pattern, count))
             if found:
                 yield found
 
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
         pattern, cursor, found = _starting_with(prefix), 0, {}
         for _ in range(_SAMPLE_SCANS):
-            cursor, part = await reply_to(self.redis.hscan(self.key(partition, table), cursor, pattern, 1000))
+            cursor, part = await redis_reply(
+                self.redis.hscan(self.key(partition, table), cursor, pattern, 1000)
+            )
             found.update(part)
             if cursor == 0 or len(found) >= count:
                 break
@@ -177,11 +179,11 @@ class RedisStore(Store):
             together = self._transaction()
             for field, value in entries.items():
                 together.hsetnx(self.key(partition, table), field, value)
-            await reply_to(together.execute())
+            await redis_reply(together.execute())
 
     async def drop(self, partition: int, table: Table, fields: Sequence[bytes]) -> None:
         if fields:
-            await reply_to(self.redis.hdel(self.key(partition, table), *fields))
+            await redis_reply(self.redis.hdel(self.key(partition, table), *fields))
 
     def _transaction(self) -> Any:
         return self.redis.pipeline(transaction=True)

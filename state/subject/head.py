@@ -21,7 +21,7 @@ class SkillSums(Record):
     """Over the subject's skills, each times its responses."""
 
     offsets: F64
-    forms: F64
+    transients: F64
     responses: F32
 
 
@@ -46,7 +46,7 @@ class Head(Record):
     errors: U32
 
     terms: SubjectTerms
-    form_clock: F64  # time scales that the forms have lived through
+    transient_clock: F64  # time scales that the forms have lived through
     age: F64  # seconds since its first response, by which it forgets
     practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
     skill_sums: SkillSums
@@ -104,7 +104,7 @@ class Result(Record):
     errors: U16
 
 
-class Promise(Record):
+class StoredForecast(Record):
     """A forecast that was registered, and once its time has come, how it fared."""
 
     key: I64

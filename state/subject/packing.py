@@ -11,16 +11,18 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
-from ogive.models.dynamics.detector import Watch
+from ogive.models.dynamics.detector import ChangeDetector
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.versions import Version
 from ogive.models.filter import OwnItem, OwnSkill
-from ogive.state.ragged_table import PAGE_ROWS, Shelf, mark_stored, rows_for
+from ogive.state.ragged_table import PAGE_ROWS, RaggedTable, mark_stored, rows_for
 
-from .head import Head, Output, Promise, Result, SeenId
+from .head import Head, Output, Result, SeenId, StoredForecast
 
-ROW_TYPES = (OwnItem, OwnSkill, SeenId, Site, Watch, Version, Result, Output, Promise)
-ITEMS, SKILLS, IDS, SITES, WATCHES, VERSIONS, RESULTS, OUTPUTS, PROMISES = ALL_LISTS = range(len(ROW_TYPES))
+ROW_TYPES = (OwnItem, OwnSkill, SeenId, Site, ChangeDetector, Version, Result, Output, StoredForecast)
+ITEMS, SKILLS, IDS, SITES, DETECTORS, VERSIONS, RESULTS, OUTPUTS, FORECASTS = ALL_LISTS = range(
+    len(ROW_TYPES)
+)
 
 _SIZES = struct.Struct(f"<{len(ROW_TYPES)}I")
 _SIZES_BYTES, _HEAD_BYTES = _SIZES.size, Head.dtype.itemsize
@@ -49,7 +51,7 @@ class StoredSubject(NamedTuple):
         return cls(field, value, sizes, pages)
 
 
-class RawShelf(NamedTuple):
+class RawRaggedTable(NamedTuple):
     """A shelf without its row type, so that one kernel can loop over all of them."""
 
     data: Array
@@ -59,8 +61,14 @@ class RawShelf(NamedTuple):
     used: Array
 
     @classmethod
-    def of(cls, shelf: Shelf) -> "RawShelf":
-        return cls(shelf.rows.view(np.uint8), shelf.rows.itemsize, shelf.dirty, shelf.spans, shelf.used)
+    def of(cls, ragged_table: RaggedTable) -> "RawRaggedTable":
+        return cls(
+            ragged_table.rows.view(np.uint8),
+            ragged_table.rows.itemsize,
+            ragged_table.dirty,
+            ragged_table.spans,
+            ragged_table.used,
+        )
 
 
 @subkernel
@@ -72,15 +80,15 @@ def _copy(target: Array, at: int, source: Array, start: int, count: int) -> int:
 
 
 @subkernel
-def _tail(shelf: RawShelf, slot: int) -> tuple[int, int]:
+def _tail(ragged_table: RawRaggedTable, slot: int) -> tuple[int, int]:
     """Where the unfilled last page starts, and its length, in bytes."""
-    span = shelf.spans[slot]
+    span = ragged_table.spans[slot]
     rows = span.size % PAGE_ROWS
-    return (span.start + span.size - rows) * shelf.row_bytes, rows * shelf.row_bytes
+    return (span.start + span.size - rows) * ragged_table.row_bytes, rows * ragged_table.row_bytes
 
 
 @allocating_kernel
-def pack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array) -> tuple[Array, Array, Array]:
+def pack(heads: Array, ragged_tables: tuple[RawRaggedTable, ...], slots: Array) -> tuple[Array, Array, Array]:
     """The subjects' values end to end with their bounds, and the pages to write or drop.
 
     A page is (slot, list, page, first byte, end byte), and is empty if its list has shrunk away from it.
@@ -88,8 +96,8 @@ def pack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array) -> tuple[Arr
     ends = np.zeros(len(slots) + 1, np.int64)
     for place, slot in enumerate(slots):
         ends[place + 1] = ends[place] + _SIZES_BYTES + _HEAD_BYTES
-        for number in range(len(shelves)):
-            ends[place + 1] += _tail(shelves[number], slot)[1]
+        for number in range(len(ragged_tables)):
+            ends[place + 1] += _tail(ragged_tables[number], slot)[1]
     packed = np.empty(ends[-1], np.uint8)
     pages = [(0, 0, 0, 0, 0)]  # tells Numba the type, and is left out below
     for place, slot in enumerate(slots):
@@ -98,15 +106,19 @@ def pack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array) -> tuple[Arr
             ends[place] + _SIZES_BYTES,
         )
         at += _copy(packed, at, heads, slot * _HEAD_BYTES, _HEAD_BYTES)
-        for number in range(len(shelves)):
-            shelf = shelves[number]
-            span, (start, count) = shelf.spans[slot], _tail(shelf, slot)
+        for number in range(len(ragged_tables)):
+            ragged_table = ragged_tables[number]
+            span, (start, count) = ragged_table.spans[slot], _tail(ragged_table, slot)
             sizes[number] = span.size
-            at += _copy(packed, at, shelf.data, start, count)
-            first, full, length = span.start // PAGE_ROWS, span.size // PAGE_ROWS, PAGE_ROWS * shelf.row_bytes
+            at += _copy(packed, at, ragged_table.data, start, count)
+            first, full, length = (
+                span.start // PAGE_ROWS,
+                span.size // PAGE_ROWS,
+                PAGE_ROWS * ragged_table.row_bytes,
+            )
             for page in range(span.first_dirty_page, full):
-                if shelf.dirty[first + page]:
-                    shelf.dirty[first + page] = False
+                if ragged_table.dirty[first + page]:
+                    ragged_table.dirty[first + page] = False
                     pages.append((slot, number, page, (first + page) * length, (first + page + 1) * length))
             for page in range(full, span.stored_pages):
                 pages.append((slot, number, page, 0, 0))
@@ -115,32 +127,34 @@ def pack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array) -> tuple[Arr
 
 
 @allocating_kernel
-def unpack(heads: Array, shelves: tuple[RawShelf, ...], slots: Array, sizes: Array, packed: Array) -> None:
+def unpack(
+    heads: Array, ragged_tables: tuple[RawRaggedTable, ...], slots: Array, sizes: Array, packed: Array
+) -> None:
     """Fills new slots from `packed`: each subject's value, followed by its wanted pages in order."""
     at = 0
     for place, slot in enumerate(slots):
         stored = packed[at : at + _SIZES_BYTES].view(np.uint32)
         at += _SIZES_BYTES + _copy(heads, slot * _HEAD_BYTES, packed, at + _SIZES_BYTES, _HEAD_BYTES)
-        for number in range(len(shelves)):
-            shelf = shelves[number]
-            span = shelf.spans[slot]
+        for number in range(len(ragged_tables)):
+            ragged_table = ragged_tables[number]
+            span = ragged_table.spans[slot]
             span.start, span.size, span.capacity = (
-                shelf.used[0],
+                ragged_table.used[0],
                 sizes[place, number],
                 rows_for(sizes[place, number]),
             )
-            shelf.used[0] += span.capacity
+            ragged_table.used[0] += span.capacity
             mark_stored(span)
-            start, count = _tail(shelf, slot)
-            _copy(shelf.data, start, packed, at, count)
-            at += stored[number] % PAGE_ROWS * shelf.row_bytes
-        for number in range(len(shelves)):
-            shelf = shelves[number]
-            span = shelf.spans[slot]
+            start, count = _tail(ragged_table, slot)
+            _copy(ragged_table.data, start, packed, at, count)
+            at += stored[number] % PAGE_ROWS * ragged_table.row_bytes
+        for number in range(len(ragged_tables)):
+            ragged_table = ragged_tables[number]
+            span = ragged_table.spans[slot]
             at += _copy(
-                shelf.data,
-                span.start * shelf.row_bytes,
+                ragged_table.data,
+                span.start * ragged_table.row_bytes,
                 packed,
                 at,
-                span.stored_pages * PAGE_ROWS * shelf.row_bytes,
+                span.stored_pages * PAGE_ROWS * ragged_table.row_bytes,
             )

@@ -8,10 +8,10 @@ import numpy as np
 from ogive.models.adaptive.selection import ClosedRuns
 from ogive.models.compiled import Array, kernel
 from ogive.state.format import key_of
-from ogive.state.ragged_table import PAGE_ROWS, Shelf, grown, reindex, row_with_key, touch_from
+from ogive.state.ragged_table import PAGE_ROWS, RaggedTable, grown, reindex, row_with_key, touch_from
 
 from .head import Head
-from .packing import ROW_TYPES, SITES, RawShelf, StoredSubject, pack, page_field, unpack
+from .packing import ROW_TYPES, SITES, RawRaggedTable, StoredSubject, pack, page_field, unpack
 
 
 class Records(NamedTuple):
@@ -19,18 +19,18 @@ class Records(NamedTuple):
 
     heads: Array
     closed: Array  # a cache for selection; never stored
-    items: Shelf
-    skills: Shelf
-    ids: Shelf
-    sites: Shelf
-    watches: Shelf
-    versions: Shelf
-    results: Shelf
-    outputs: Shelf
-    promises: Shelf
+    items: RaggedTable
+    skills: RaggedTable
+    ids: RaggedTable
+    sites: RaggedTable
+    detectors: RaggedTable
+    versions: RaggedTable
+    results: RaggedTable
+    outputs: RaggedTable
+    forecasts: RaggedTable
 
     @property
-    def shelves(self) -> tuple[Shelf, ...]:
+    def ragged_tables(self) -> tuple[RaggedTable, ...]:
         return self[2:]
 
 
@@ -56,16 +56,23 @@ class Subjects:
         self.fields: list[bytes] = []
         self._hold(
             Records(
-                Head.zeros(4), ClosedRuns.zeros(4), *(Shelf.empty(row, PAGE_ROWS, 4) for row in ROW_TYPES)
+                Head.zeros(4),
+                ClosedRuns.zeros(4),
+                *(RaggedTable.empty(row, PAGE_ROWS, 4) for row in ROW_TYPES),
             )
         )
 
     def _hold(self, records: Records) -> None:
         self.records = records
-        self._raw = records.heads.view(np.uint8), tuple(map(RawShelf.of, records.shelves))
-        self._lists = [(shelf.rows, shelf.spans["start"], shelf.spans["size"]) for shelf in records.shelves]
+        self._raw = records.heads.view(np.uint8), tuple(map(RawRaggedTable.of, records.ragged_tables))
+        self._lists = [
+            (ragged_table.rows, ragged_table.spans["start"], ragged_table.spans["size"])
+            for ragged_table in records.ragged_tables
+        ]
         per_subject = Head.dtype.itemsize + ClosedRuns.dtype.itemsize + 200  # 200 for its name and slot
-        self.bytes_used = len(records.heads) * per_subject + sum(shelf.nbytes for shelf in records.shelves)
+        self.bytes_used = len(records.heads) * per_subject + sum(
+            ragged_table.nbytes for ragged_table in records.ragged_tables
+        )
 
     def slot_of(self, scale: str, subject: str) -> int | None:
         return self.slots.get(scale, {}).get(subject)
@@ -82,14 +89,17 @@ class Subjects:
     def make_room(self, rows: Sequence[int]) -> None:
         """Grows each shelf until it has so many free rows."""
         records, subjects = self.records, len(self.fields)
-        shelves = (shelf.with_room(free, subjects) for shelf, free in zip(records.shelves, rows, strict=True))
-        self._hold(Records(grown(records.heads, subjects), grown(records.closed, subjects), *shelves))
+        ragged_tables = (
+            ragged_table.with_room(free, subjects)
+            for ragged_table, free in zip(records.ragged_tables, rows, strict=True)
+        )
+        self._hold(Records(grown(records.heads, subjects), grown(records.closed, subjects), *ragged_tables))
 
     def enlarge(self, list_number: int) -> None:
         """Makes room on a shelf that is full."""
-        shelves = list(self.records.shelves)
-        shelves[list_number] = shelves[list_number].repacked()
-        self._hold(Records(self.records.heads, self.records.closed, *shelves))
+        ragged_tables = list(self.records.ragged_tables)
+        ragged_tables[list_number] = ragged_tables[list_number].repacked()
+        self._hold(Records(self.records.heads, self.records.closed, *ragged_tables))
 
     def restore(self, stored: Sequence[StoredSubject], pages: Mapping[bytes, bytes]) -> list[int]:
         slots = [self.add(*names_of(subject.field)) for subject in stored]
@@ -100,9 +110,9 @@ class Subjects:
                 part for each in stored for part in (each.value, *map(pages.__getitem__, each.page_fields))
             ]
             unpack(*self._raw, places, sizes, np.frombuffer(b"".join(parts), np.uint8))
-            for number, shelf in enumerate(self.records.shelves):
+            for number, ragged_table in enumerate(self.records.ragged_tables):
                 if number != SITES:
-                    _index(shelf, places)
+                    _index(ragged_table, places)
         return slots
 
     def rows(self, slot: int, list_number: int) -> Array:
@@ -112,12 +122,12 @@ class Subjects:
 
     def edit(self, slot: int, list_number: int) -> Array:
         """The rows of one of a subject's short lists, all of which the next commit will write."""
-        touch_from(self.records.shelves[list_number], slot, 0)
+        touch_from(self.records.ragged_tables[list_number], slot, 0)
         return self.rows(slot, list_number)
 
     def row(self, slot: int, list_number: int, key: int) -> Any:
         """The row that has this key, to be changed. It is added if it is not there."""
-        while (row := row_with_key(self.records.shelves[list_number], slot, key)) < 0:
+        while (row := row_with_key(self.records.ragged_tables[list_number], slot, key)) < 0:
             self.enlarge(list_number)
         return self.rows(slot, list_number)[row]
 
@@ -126,25 +136,27 @@ class Subjects:
         field = self.fields[slot]
         scale, subject = names_of(field)
         del self.slots[scale][subject]
-        for number, shelf in enumerate(self.records.shelves):
-            yield from (page_field(field, number, page) for page in range(shelf.spans["stored_pages"][slot]))
+        for number, ragged_table in enumerate(self.records.ragged_tables):
+            yield from (
+                page_field(field, number, page) for page in range(ragged_table.spans["stored_pages"][slot])
+            )
 
-    def take_changes(self, slots: Sequence[int]) -> Changes:
+    def drain_changes(self, slots: Sequence[int]) -> Changes:
         """What a commit must write for these subjects. They then count as stored."""
         packed, ends, pages = pack(*self._raw, np.array(slots, np.int64))
         values, fields, bounds = packed.tobytes(), self.fields, ends.tolist()
         heads = {fields[slot]: values[a:b] for slot, a, b in zip(slots, bounds, bounds[1:], strict=False)}
-        changes, shelves = Changes(heads, {}, []), self._raw[1]
+        changes, ragged_tables = Changes(heads, {}, []), self._raw[1]
         for slot, number, page, start, end in pages.tolist():
             field = page_field(fields[slot], number, page)
             if end > start:
-                changes.pages[field] = shelves[number].data[start:end].tobytes()
+                changes.pages[field] = ragged_tables[number].data[start:end].tobytes()
             else:
                 changes.dropped_pages.append(field)
         return changes
 
 
 @kernel
-def _index(shelf: Shelf, slots: Array) -> None:
+def _index(ragged_table: RaggedTable, slots: Array) -> None:
     for slot in slots:
-        reindex(shelf, slot)
+        reindex(ragged_table, slot)

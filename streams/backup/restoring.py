@@ -13,7 +13,7 @@ from ogive.state.format import StoreError
 from ogive.state.stores import HOME, Claim, Commit, FencedError, Store, Table
 from ogive.state.stores.base import RESTORING, new_layout
 from ogive.streams.connections import check_pairing, connect_store, open_transport, source_of
-from ogive.streams.worker.messages import Letters, Topic, Transport
+from ogive.streams.worker.messages import OutgoingRecords, Topic, Transport
 from ogive.streams.worker.partition import decode_outbox
 
 from .archive import Archive
@@ -63,9 +63,9 @@ async def restore(
         # 2. The data.
         counts, outboxes = await _copy(archive, target, transport, on_progress)
         # 3. Where to go on from, and last the mark by which workers know that the store is whole.
-        for number, (offset, trail) in enumerate(resumed.starts):
-            progress = {b"offset": b"%d" % offset, b"trail": trail.to_bytes()}
-            progress[b"outbox"] = msgspec.msgpack.encode(_letters_for(number, outboxes, transport))
+        for number, (offset, watermarks) in enumerate(resumed.starts):
+            progress = {b"offset": b"%d" % offset, b"trail": watermarks.to_bytes()}
+            progress[b"outbox"] = msgspec.msgpack.encode(_outgoing_for(number, outboxes, transport))
             await target.put(number, Table.PROGRESS, progress)
         await store.drop(HOME, Table.LAYOUT, [RESTORING])
         return Outcome(counts, resumed.remark)
@@ -98,8 +98,8 @@ async def _check_empty(store: Store, partitions: int) -> None:
 
 async def _copy(
     archive: Archive, target: _Target, transport: Transport, on_progress: Callable[[float], None]
-) -> tuple[Counter[Table], list[Letters]]:
-    counts, outboxes = Counter[Table](), list[Letters]()
+) -> tuple[Counter[Table], list[OutgoingRecords]]:
+    counts, outboxes = Counter[Table](), list[OutgoingRecords]()
     for chunk in archive.chunks():
         if chunk.table == Table.PROGRESS:
             outboxes += decode_outbox(chunk.entries[b"outbox"])
@@ -114,13 +114,15 @@ async def _copy(
     return counts, outboxes
 
 
-def _letters_for(partition: int, outboxes: Iterable[Letters], transport: Transport) -> list[Letters]:
+def _outgoing_for(
+    partition: int, outboxes: Iterable[OutgoingRecords], transport: Transport
+) -> list[OutgoingRecords]:
     """A partition's share of the outputs that may not have been published."""
-    own: dict[Topic, Letters] = {}
-    for letters in outboxes:
-        for key, value in zip(letters.keys, letters.values, strict=True):
+    own: dict[Topic, OutgoingRecords] = {}
+    for outgoing in outboxes:
+        for key, value in zip(outgoing.keys, outgoing.values, strict=True):
             if transport.partition_of(key.decode()) == partition:
-                share = own.setdefault(letters.topic, Letters(letters.topic, partition, [], []))
+                share = own.setdefault(outgoing.topic, OutgoingRecords(outgoing.topic, partition, [], []))
                 share.keys.append(key)
                 share.values.append(value)
     return list(own.values())

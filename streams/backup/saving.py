@@ -15,7 +15,7 @@ from ogive.state.stores.base import RESTORING, pause_for
 from ogive.streams.connections import check_pairing, connect_store, file_of, source_of
 from ogive.streams.worker.partition import decode_outbox
 from ogive.streams.worker.scale_cache import load_scale, merge, read_evidence
-from ogive.streams.worker.watermarks import Trail
+from ogive.streams.worker.watermarks import Watermarks
 
 from .archive import Chunk, Manifest, Position, writing
 from .tables import NOT_COPIED, OF_NO_PARTITION
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 class _Progress(NamedTuple):
     commits: bytes | None
     offset: bytes | None
-    trail: bytes | None
+    watermarks: bytes | None
     outbox: bytes | None
 
 
@@ -129,7 +129,7 @@ class _Copy:
         )
 
     async def _progress(self, partition: int) -> _Progress:
-        fields = [name.encode() for name in _Progress._fields]
+        fields = [b"commits", b"offset", b"trail", b"outbox"]
         return _Progress(*await self._store.get(partition, Table.PROGRESS, fields))
 
     async def _check(self, partition: int, before: list[_Progress]) -> None:
@@ -140,15 +140,17 @@ class _Copy:
     async def _manifest(self, progress: list[_Progress]) -> Manifest:
         manifest = Manifest(FORMAT_VERSION, source_of(self._settings), None, [], not self._settings.redis)
         for number, each in enumerate(progress if self._settings.redis else ()):
-            if not each.trail:
+            if not each.watermarks:
                 raise StoreError(f"the store has lost partition {number}, or no worker has read it yet")
-            manifest.positions.append(Position(int(each.offset or 0), Trail.from_bytes(each.trail).origin))
+            manifest.positions.append(
+                Position(int(each.offset or 0), Watermarks.from_bytes(each.watermarks).origin)
+            )
         if self._settings.kafka:
             from .topic import describe_source
 
             manifest.topic_id, is_read = await describe_source(self._settings, manifest.positions)
             unsent = {
-                letters.topic for each in progress if each.outbox for letters in decode_outbox(each.outbox)
+                outgoing.topic for each in progress if each.outbox for outgoing in decode_outbox(each.outbox)
             }
             manifest.is_complete = is_read and "responses" not in unsent
         return manifest

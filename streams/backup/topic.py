@@ -10,9 +10,9 @@ from kafka.errors import KafkaError
 
 from ogive.schema.settings import Settings
 from ogive.streams.kafka.access import check_access
-from ogive.streams.kafka.store_integrity import trails_in_kafka
+from ogive.streams.kafka.store_integrity import watermarks_in_kafka
 from ogive.streams.kafka.topics import bounds_of, client_options, consuming
-from ogive.streams.worker.watermarks import Trail
+from ogive.streams.worker.watermarks import Watermarks
 
 from .archive import Manifest, Position
 
@@ -20,7 +20,7 @@ Start = Literal["earliest", "latest"]
 
 
 class Resumption(NamedTuple):
-    starts: list[tuple[int, Trail]]  # for each partition
+    starts: list[tuple[int, Watermarks]]  # for each partition
     remark: str
 
 
@@ -68,11 +68,11 @@ async def resumption(
             )
         offsets = [each.end if start == "latest" else each.first for each in bounds]
         remark = f"Reading starts at the {'end' if start == 'latest' else 'beginning'} of {name}."
-        return Resumption([(offset, Trail(None, offset, offset)) for offset in offsets], remark)
+        return Resumption([(offset, Watermarks(None, offset, offset)) for offset in offsets], remark)
 
     if start:
         raise ValueError(f"the backup knows how far {name} had been read, so --start does not apply")
-    earlier, starts = await trails_in_kafka(settings, partitions), []
+    earlier, starts = await watermarks_in_kafka(settings, partitions), []
     added = [Position(0, None)] * (partitions - len(manifest.positions))
     for number, (position, (first, _)) in enumerate(zip(manifest.positions + added, bounds, strict=True)):
         if position.offset < first and not abandons_unread:
@@ -80,9 +80,9 @@ async def resumption(
                 f"{name}:{number} has dropped offsets {position.offset} to {first - 1}, which came after the "
                 "backup. Use a later backup, or give --abandon-unread"
             )
-        offset, sent = max(position.offset, first), earlier.get(number, Trail(None, 0, 0))
+        offset, sent = max(position.offset, first), earlier.get(number, Watermarks(None, 0, 0))
         origin = None if added else position.origin  # subjects have moved, so the topic's order is lost
-        starts.append((offset, Trail(origin, max(offset, sent.published), max(offset, sent.delivered))))
+        starts.append((offset, Watermarks(origin, max(offset, sent.published), max(offset, sent.delivered))))
     return Resumption(starts, f"Reading resumes in {name} where the backup left off.")
 
 

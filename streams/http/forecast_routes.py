@@ -11,7 +11,7 @@ from msgspec import Meta
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from ogive.engine.reads.forecast_inputs import prospect_of
+from ogive.engine.reads.forecast_inputs import forecast_inputs
 from ogive.engine.reads.forecasts import forecast_of, future_of, plan_of, positions_of, score_curve
 from ogive.engine.reads.parties import joint_posterior
 from ogive.engine.reads.registered_forecasts import record_of, view_of
@@ -20,7 +20,7 @@ from ogive.models.compiled import Array
 from ogive.models.dynamics.forecast import Future
 from ogive.schema.outputs import Forecast, ForecastRecord, Plan, RegisteredForecast
 from ogive.state.scale.scale import Scale
-from ogive.state.subject.packing import PROMISES
+from ogive.state.subject.packing import FORECASTS
 from ogive.streams.queries.queries import Queries
 from ogive.streams.worker.messages import Command
 from ogive.streams.worker.metrics import counter, gauge
@@ -89,10 +89,10 @@ class ForecastRoutes:
         if await self._queries.is_contender(query.scale, query.subject):
             raise ValueError("forecasts of subjects that are judged or paired cannot be registered")
         record = await self._queries.load_history(query.scale, query.subject, [])
-        scale = (await self._queries.instrument(query.scale)).scale
+        scale = (await self._queries.processor(query.scale)).scale
         future = future_of(await viewed(history_of, *record, scale), scale)
         command = Command("promise", query.scale, query.subject, due=query.position(future))
-        (answer,) = await self._worker.exchange.ask(
+        (answer,) = await self._worker.router.ask(
             [(query.subject, msgspec.json.encode(command))], is_command=True
         )
         return json_reply(msgspec.Raw(answer.body), answer.status)
@@ -100,8 +100,8 @@ class ForecastRoutes:
     @route("GET", f"{SUBJECT_PATH}/forecasts", query=OfSubject, result=list[RegisteredForecast])
     async def registered(self, _: web.Request, query: OfSubject) -> web.Response:
         """A subject's registered forecasts, and how those that are due have fared."""
-        subjects, slot = await self._queries.load_history(query.scale, query.subject, [PROMISES])
-        return json_reply(sorted(map(view_of, subjects.rows(slot, PROMISES)), key=lambda each: each.time))
+        subjects, slot = await self._queries.load_history(query.scale, query.subject, [FORECASTS])
+        return json_reply(sorted(map(view_of, subjects.rows(slot, FORECASTS)), key=lambda each: each.time))
 
     @route("GET", "/v1/scales/{scale}/forecasts", query=OfScale, result=ForecastRecord)
     async def record(self, _: web.Request, query: OfScale) -> web.Response:
@@ -109,13 +109,15 @@ class ForecastRoutes:
         return json_reply(record_of(await self._worker.scales.complete(query.scale)))
 
     async def _future(self, query: OfSubject) -> tuple[Future, Array]:
-        scale = (await self._queries.instrument(query.scale)).scale
+        scale = (await self._queries.processor(query.scale)).scale
         if scale not in self._curves:  # a scale is read anew after each merge
             self._curves[scale] = await asyncio.to_thread(score_curve, scale)
-        panel = await self._queries.panel(query.scale) if scale.panel.is_joint else scale.panel
-        joint = joint_posterior(panel, query.subject)
+        joint_model = (
+            await self._queries.joint_model(query.scale) if scale.joint_model.is_joint else scale.joint_model
+        )
+        joint = joint_posterior(joint_model, query.subject)
         past = joint or await self._queries.load_history(query.scale, query.subject, [])
-        return prospect_of(past, panel.axis, scale, self._curves[scale])
+        return forecast_inputs(past, joint_model.axis, scale, self._curves[scale])
 
 
 class _RecordMetrics(Collector):

@@ -162,17 +162,17 @@ class Routes:
     @route("GET", "/v1/scales/{scale}/judges", query=OfScale, result=list[JudgeSummary])
     async def judges(self, _: web.Request, query: OfScale) -> web.Response:
         """Each judge's severity over time, its reliability and its biases."""
-        return json_reply(judges_in(await self._queries.panel(query.scale)))
+        return json_reply(judges_in(await self._queries.joint_model(query.scale)))
 
     @route("GET", "/v1/scales/{scale}/tutors", query=OfScale, result=list[TutorSummary])
     async def tutors(self, _: web.Request, query: OfScale) -> web.Response:
         """Each tutor's help over time, and the pace at which its students learn."""
-        return json_reply(tutors_in(await self._queries.panel(query.scale)))
+        return json_reply(tutors_in(await self._queries.joint_model(query.scale)))
 
     @route("GET", "/v1/scales/{scale}/leaderboard", query=OfScale, result=list[Ranked])
     async def leaderboard(self, _: web.Request, query: OfScale) -> web.Response:
         """Judged and paired subjects, with intervals on their ranks within each comparable group."""
-        return json_reply(leaderboard_of(await self._queries.panel(query.scale)))
+        return json_reply(leaderboard_of(await self._queries.joint_model(query.scale)))
 
     @route("GET", "/v1/scales/{scale}/bank", query=OfScale, result="text/csv")
     async def export_bank(self, _: web.Request, query: OfScale) -> web.Response:
@@ -198,7 +198,7 @@ class Routes:
         )
 
     async def _command(self, command: Command) -> web.Response:
-        (answer,) = await self._worker.exchange.ask(
+        (answer,) = await self._worker.router.ask(
             [(command.subject, msgspec.json.encode(command))], is_command=True
         )
         return _relay(answer)

@@ -33,7 +33,7 @@ async def submit(worker: Worker, request: web.Request, raws: list[bytes], *, is_
                 message = f"this token is not for the scale {response.scale!r}"
                 raise refused(403, index, Problem(message, field="scale"))
     records = [(response.subject, raw) for response, raw in zip(responses, raws, strict=True)]
-    answers = await worker.exchange.ask(records) if records else []
+    answers = await worker.router.ask(records) if records else []
     if failed := next((answer for answer in answers if answer.status != 200), None):
         raise refused(failed.status, failed.index, msgspec.json.decode(failed.body, type=Problem))
     return [answer.body for answer in answers]

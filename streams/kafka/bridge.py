@@ -17,7 +17,7 @@ from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
 
 from ogive.formats.tables.messages import Converted, convert_messages
 from ogive.schema.mapping import Mapping
-from ogive.streams.worker.messages import Letters
+from ogive.streams.worker.messages import OutgoingRecords
 from ogive.streams.worker.skip_counter import skip_counter_of
 from ogive.streams.worker.worker import Worker
 
@@ -72,7 +72,7 @@ class Bridge:
         with suppress(CommitFailedError, IllegalStateError):  # the partitions' next owner reads them again
             await consumer.commit()
 
-    def _convert(self, records: Sequence[ConsumerRecord]) -> tuple[Converted, list[Letters]]:
+    def _convert(self, records: Sequence[ConsumerRecord]) -> tuple[Converted, list[OutgoingRecords]]:
         # With the time stamp, ids stay apart even if the topic is made anew and its offsets start over.
         topic, now = str(self._topic)[:180], time.time()
         ids = [f"{topic}:{record.partition}:{record.offset}:{record.timestamp}" for record in records]
@@ -84,7 +84,9 @@ class Bridge:
             keys, values = by_partition[self._worker.transport.partition_of(subject)]
             keys.append(subject.encode())
             values.append(line)
-        outbox = [Letters("responses", partition, *letters) for partition, letters in by_partition.items()]
+        outbox = [
+            OutgoingRecords("responses", partition, *outgoing) for partition, outgoing in by_partition.items()
+        ]
 
         rejections = [
             fault.rejection(f"{self._topic}:{records[at].partition}:{records[at].offset}", records[at].value)
@@ -92,5 +94,5 @@ class Bridge:
         ]
         if rejections:
             keys = [each.source.encode() for each in rejections]
-            outbox.append(Letters("rejected", 0, keys, list(map(msgspec.json.encode, rejections))))
+            outbox.append(OutgoingRecords("rejected", 0, keys, list(map(msgspec.json.encode, rejections))))
         return converted, outbox

@@ -13,16 +13,16 @@ from aiokafka.errors import IllegalStateError, KafkaError
 
 from ogive.state.format import StoreError
 from ogive.streams.worker.agents import Agents
-from ogive.streams.worker.messages import Fetch, Ticket
+from ogive.streams.worker.messages import Fetch, ReplyTo
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.worker import Worker
 
 from .consumer import Link
-from .store_integrity import Custody, HaltError, UnfitError, note_of
+from .store_integrity import HaltError, StoreIntegrityCheck, UnfitError, note_of
 
 log = logging.getLogger("Ogive")
 
-TICKET_HEADER = "ogive-ticket"
+REPLY_TO_HEADER = "ogive-ticket"
 _POLL_MILLISECONDS = 250
 _QUICK_ROUND = 200  # records, which take a few milliseconds
 _REPORT_SECONDS = 1.0
@@ -34,23 +34,23 @@ _REMIND_SECONDS = 30.0
 Offsets = dict[TopicPartition, int]
 Notes = dict[TopicPartition, tuple[int, str]]
 
-_decode_ticket = msgspec.msgpack.Decoder(Ticket).decode
+_decode_reply_to = msgspec.msgpack.Decoder(ReplyTo).decode
 
 
 def fetch_of(partition: int, records: Sequence[ConsumerRecord]) -> Fetch:
-    first, last, tickets = records[0].offset, records[-1].offset, {}
+    first, last, reply_tos = records[0].offset, records[-1].offset, {}
     all_headers = [record.headers for record in records]
     for row, headers in enumerate(all_headers if any(all_headers) else ()):
         for name, value in headers:
-            if name == TICKET_HEADER:
+            if name == REPLY_TO_HEADER:
                 with suppress(ValueError, TypeError):
-                    tickets[row] = _decode_ticket(value)
+                    reply_tos[row] = _decode_reply_to(value)
     stamps = np.array([record.timestamp for record in records], np.float64) / 1000
     now = time.time()
     # A producer sets the stamp, and may leave it out or have a wrong clock.
     arrivals = np.where((stamps > 0) & (stamps < now), stamps, now)
     offsets = range(first, last + 1) if last - first + 1 == len(records) else [r.offset for r in records]
-    return Fetch(partition, [record.value or b"" for record in records], arrivals, offsets, tickets)
+    return Fetch(partition, [record.value or b"" for record in records], arrivals, offsets, reply_tos)
 
 
 async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, list[ConsumerRecord]]:
@@ -69,8 +69,8 @@ async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, list[Consumer
 
 
 class Reader:
-    def __init__(self, worker: Worker, agents: Agents, link: Link, custody: Custody) -> None:
-        self._worker, self._agents, self._link, self._custody = worker, agents, link, custody
+    def __init__(self, worker: Worker, agents: Agents, link: Link, integrity: StoreIntegrityCheck) -> None:
+        self._worker, self._agents, self._link, self._integrity = worker, agents, link, integrity
         self._generation: int | None = None
         self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
         self._committed: Notes = {}
@@ -111,7 +111,7 @@ class Reader:
             return
         try:
             if self._has_moved or time.monotonic() - self._checked_at > _CHECK_SECONDS:
-                rebuilding = await self._custody.check()
+                rebuilding = await self._integrity.check()
                 self._worker.unfit = rebuilding or self._worker.unfit
                 if self._has_moved:
                     await self._position()
@@ -202,7 +202,7 @@ class Reader:
                 "the topic was made anew or cut short"
             )
         if partition.offset < first:
-            await self._custody.check_gap(place, partition.offset, first)
+            await self._integrity.check_gap(place, partition.offset, first)
         return max(partition.offset, first)
 
     def _report_progress(self) -> None:
@@ -211,14 +211,14 @@ class Reader:
         ):
             settings = self._worker.settings
             notes = {
-                self._place(each.number): (each.offset or 0, note_of(settings, each.advance_trail()))
+                self._place(each.number): (each.offset or 0, note_of(settings, each.advance_watermarks()))
                 for each in self._positioned.values()
                 if not each.is_lost
             }
             self._reported_at, self._report = time.monotonic(), asyncio.create_task(self._send_report(notes))
 
     async def _send_report(self, notes: Notes) -> None:
-        """The group's offsets serve lag tools, and their notes `Custody`. Reading goes by the store's."""
+        """For lag tools and `StoreIntegrityCheck`. Reading goes by the store's offsets."""
 
         async def report(consumer: AIOKafkaConsumer) -> dict[int, int]:
             if notes and notes != self._committed:

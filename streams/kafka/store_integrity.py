@@ -1,7 +1,7 @@
 """Decides whether the store is fit to work on, starts a new one, and notices one that lost its data.
 
-An empty Redis cannot tell that it was once full. So workers also leave each partition's `Trail` in Kafka,
-as the metadata of their group's offsets.
+An empty Redis cannot tell that it was once full. So workers also leave each partition's `Watermarks` in
+Kafka, as the metadata of their group's offsets.
 """
 
 import asyncio
@@ -20,7 +20,7 @@ from ogive.state.format import StoreError
 from ogive.state.stores import Table
 from ogive.state.stores.base import RESTORING, is_paused
 from ogive.state.stores.redis import RedisStore
-from ogive.streams.worker.watermarks import Trail
+from ogive.streams.worker.watermarks import Watermarks
 from ogive.streams.worker.worker import Worker
 
 from .topics import Bounds, administering, bounds_of
@@ -38,22 +38,22 @@ class UnfitError(HaltError):
     """Nor may the store be read, since it lacks state that it should have."""
 
 
-class _Note(msgspec.Struct):
+class _Note(msgspec.Struct, rename={"watermarks": "trail"}):
     prefix: str
-    trail: Trail
+    watermarks: Watermarks
 
 
 class _Progress(NamedTuple):
-    trail: Trail | None
+    watermarks: Watermarks | None
     offset: int
     commits: int
 
 
-def note_of(settings: Settings, trail: Trail) -> str:
-    return msgspec.json.encode(_Note(settings.redis_prefix, trail)).decode()
+def note_of(settings: Settings, watermarks: Watermarks) -> str:
+    return msgspec.json.encode(_Note(settings.redis_prefix, watermarks)).decode()
 
 
-async def trails_in_kafka(settings: Settings, partitions: int) -> dict[int, Trail]:
+async def watermarks_in_kafka(settings: Settings, partitions: int) -> dict[int, Watermarks]:
     """What the group's workers last noted of the store that has this prefix."""
     places = [TopicPartition(settings.responses_topic, number) for number in range(partitions)]
     async with administering(settings) as admin:
@@ -63,13 +63,13 @@ async def trails_in_kafka(settings: Settings, partitions: int) -> dict[int, Trai
             if time.monotonic() > deadline:
                 raise OSError(f"Kafka does not tell the offsets of group {settings.group}")
             await asyncio.sleep(0.2)
-    trails = {}
+    all_watermarks = {}
     for place, (_, metadata) in offsets.items():
         with suppress(ValueError):  # a tool has set this offset
             note = msgspec.json.decode(metadata or "", type=_Note)
             if note.prefix == settings.redis_prefix:
-                trails[place.partition] = note.trail
-    return trails
+                all_watermarks[place.partition] = note.watermarks
+    return all_watermarks
 
 
 async def _group_offsets(admin: Any, group: str, places: list[TopicPartition]) -> Any:
@@ -81,7 +81,7 @@ async def _group_offsets(admin: Any, group: str, places: list[TopicPartition]) -
         return {}
 
 
-class Custody:
+class StoreIntegrityCheck:
     def __init__(self, worker: Worker, store: RedisStore) -> None:
         self._worker, self._store, self._settings = worker, store, worker.settings
         self._numbers = range(worker.transport.partitions)
@@ -99,18 +99,18 @@ class Custody:
         except StoreError as error:
             raise HaltError(str(error)) from None
         progress = await self._progress()
-        if not all(each.trail for each in progress):
+        if not all(each.watermarks for each in progress):
             await self._begin()
             progress = await self._progress()
         if layout.get(b"identity") != store.identity.encode():
             await store.open(len(self._numbers), self._settings.responses_topic)
             self._worker.start_over()
-        behind = sum(max(each.trail.published - each.offset, 0) for each in progress if each.trail)
+        behind = sum(max(each.watermarks.published - each.offset, 0) for each in progress if each.watermarks)
         return f"the store is being rebuilt from the topic, with {behind:,} records to go" if behind else None
 
     async def check_gap(self, place: TopicPartition, offset: int, first: int) -> None:
         """For a partition whose next record has left the topic."""
-        earlier = (await trails_in_kafka(self._settings, len(self._numbers))).get(place.partition)
+        earlier = (await watermarks_in_kafka(self._settings, len(self._numbers))).get(place.partition)
         if earlier and earlier.published > offset:
             raise self._beyond_repair(f"{place.topic}:{place.partition} no longer reaches back to {offset}")
         log.error("%s:%d dropped offsets %d to %d before they were read", *place, offset, first - 1)
@@ -121,17 +121,19 @@ class Custody:
             *(self._store.get(each, Table.PROGRESS, fields) for each in self._numbers)
         )
         return [
-            _Progress(Trail.from_bytes(trail) if trail else None, int(offset or 0), int(commits or 0))
-            for trail, offset, commits in found
+            _Progress(
+                Watermarks.from_bytes(watermarks) if watermarks else None, int(offset or 0), int(commits or 0)
+            )
+            for watermarks, offset, commits in found
         ]
 
     async def _begin(self) -> None:
         """Gives every partition its first offset. Workers may do so together, and the first counts."""
-        earlier = await trails_in_kafka(self._settings, len(self._numbers))
+        earlier = await watermarks_in_kafka(self._settings, len(self._numbers))
         bounds = await bounds_of(self._settings, self._numbers)
         # Whoever commits has begun every partition first, so this order of reading cannot mistake a start.
         is_in_use = any(each.commits for each in await self._progress())
-        missing = [number for number, each in enumerate(await self._progress()) if not each.trail]
+        missing = [number for number, each in enumerate(await self._progress()) if not each.watermarks]
         if not missing:
             return
         if is_in_use:
@@ -140,25 +142,27 @@ class Custody:
                 f"Delete every key {self._store.prefix}:*, and the store is rebuilt from the topic"
             )
         starts = {number: self._start_of(number, earlier, bounds[number]) for number in missing}
-        if any(trail.published > offset for offset, trail in starts.values()):
+        if any(watermarks.published > offset for offset, watermarks in starts.values()):
             log.error(
                 "Redis has lost its data; rebuilding it from %s. Load again any bank that came over HTTP",
                 self._settings.responses_topic,
             )
-        for number, (offset, trail) in starts.items():
-            entries = {b"offset": b"%d" % offset, b"trail": trail.to_bytes()}
+        for number, (offset, watermarks) in starts.items():
+            entries = {b"offset": b"%d" % offset, b"trail": watermarks.to_bytes()}
             await self._store.put_missing(number, Table.PROGRESS, entries)
 
-    def _start_of(self, number: int, earlier: Mapping[int, Trail], bounds: Bounds) -> tuple[int, Trail]:
-        trail, name = earlier.get(number), f"{self._settings.responses_topic}:{number}"
-        if trail is None:
+    def _start_of(
+        self, number: int, earlier: Mapping[int, Watermarks], bounds: Bounds
+    ) -> tuple[int, Watermarks]:
+        watermarks, name = earlier.get(number), f"{self._settings.responses_topic}:{number}"
+        if watermarks is None:
             offset = bounds.end if self._settings.start == "latest" else bounds.first
-            return offset, Trail(offset, offset, offset)
-        if trail.origin is None:
+            return offset, Watermarks(offset, offset, offset)
+        if watermarks.origin is None:
             raise self._beyond_repair(f"it began from a backup, whose responses {name} does not hold")
-        if trail.origin < min(bounds.first, trail.published) or trail.published > bounds.end:
-            raise self._beyond_repair(f"{name} no longer reaches back to {trail.origin}")
-        return trail.origin, trail
+        if watermarks.origin < min(bounds.first, watermarks.published) or watermarks.published > bounds.end:
+            raise self._beyond_repair(f"{name} no longer reaches back to {watermarks.origin}")
+        return watermarks.origin, watermarks
 
     def _beyond_repair(self, cause: str) -> UnfitError:
         return UnfitError(

@@ -15,14 +15,14 @@ from aiokafka.partitioner import murmur2
 from redis.exceptions import RedisClusterException, RedisError
 
 from ogive.schema.settings import Settings
-from ogive.state.stores.redis import RedisStore, reply_to
+from ogive.state.stores.redis import RedisStore, redis_reply
 from ogive.streams.worker.agents import Agents
-from ogive.streams.worker.messages import Answer, Letters, Submission, Topic
+from ogive.streams.worker.messages import Answer, OutgoingRecords, Submission, Topic
 from ogive.streams.worker.worker import Worker
 
 from .consumer import Link, kafka_app, run_reading
-from .reader import TICKET_HEADER, Reader
-from .store_integrity import Custody
+from .reader import REPLY_TO_HEADER, Reader
+from .store_integrity import StoreIntegrityCheck
 from .topics import client_options, ensure_topics, topic_names
 
 log = logging.getLogger("Ogive")
@@ -94,7 +94,7 @@ class KafkaTransport:
 
     async def run(self, worker: Worker) -> None:
         async def read(link: Link) -> None:
-            self._reader = Reader(worker, agents, link, Custody(worker, self._store))
+            self._reader = Reader(worker, agents, link, StoreIntegrityCheck(worker, self._store))
             worker.hindrance = self._reader.hindrance
             await self._reader.run()
 
@@ -113,14 +113,14 @@ class KafkaTransport:
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
         records = defaultdict(list)
-        for subject, value, ticket in submissions:
+        for subject, value, reply_to in submissions:
             records[self.partition_of(subject)].append(
-                (subject.encode(), value, [(TICKET_HEADER, _pack(ticket))])
+                (subject.encode(), value, [(REPLY_TO_HEADER, _pack(reply_to))])
             )
         queue = _in_shared_batches if len(submissions) <= _FEW_RECORDS else _in_own_batches
         await self._write([("responses", partition, own) for partition, own in records.items()], queue)
 
-    async def publish(self, outbox: Sequence[Letters]) -> None:
+    async def publish(self, outbox: Sequence[OutgoingRecords]) -> None:
         await self._write(
             [(each.topic, each.partition, zip(each.keys, each.values, repeat([]))) for each in outbox],
             _in_own_batches,
@@ -156,18 +156,18 @@ class KafkaTransport:
             return self._producer
 
     async def answer(self, worker: str, answers: list[Answer]) -> None:
-        await reply_to(self._store.redis.publish(self._channel(worker), _pack(answers)))
+        await redis_reply(self._store.redis.publish(self._channel(worker), _pack(answers)))
 
     async def _listen(self, worker: Worker) -> None:
         while True:
             try:
                 async with self._store.redis.pubsub() as subscription:
-                    await subscription.subscribe(self._channel(worker.exchange.name))
+                    await subscription.subscribe(self._channel(worker.router.name))
                     while True:
                         message = await subscription.get_message(timeout=10) or {"type": None}
                         self._hears_answers |= message["type"] == "subscribe"
                         if message["type"] == "message":
-                            worker.exchange.receive(_decode_answers(message["data"]))
+                            worker.router.receive(_decode_answers(message["data"]))
             except (RedisError, RedisClusterException, OSError) as error:
                 self._hears_answers = False
                 log.warning("lost the channel for answers, and will open it again: %r", error)

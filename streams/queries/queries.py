@@ -13,7 +13,7 @@ from ogive.engine.fit.joint_solve import adopt, solver_for
 from ogive.engine.fit.run_history import may_be_one_pass
 from ogive.engine.reads.parties import joint_posterior
 from ogive.engine.reads.subjects import at_joint_level, history_of, results_of, summary_of, trajectory_of
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.formats.banks.writing import format_bank
 from ogive.models.bank import Bank
 from ogive.schema.access import Grant
@@ -23,7 +23,7 @@ from ogive.schema.settings import MAX_SCALES
 from ogive.state.format import key_of
 from ogive.state.loading import StoredPosterior, load_subjects
 from ogive.state.scale.banking import as_bank
-from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.joint_model import JointModelState
 from ogive.state.scale.population import ability_quantiles
 from ogive.state.stores import HOME, Table
 from ogive.state.subject.packing import ITEMS, RESULTS, SITES, SKILLS, VERSIONS
@@ -50,32 +50,30 @@ class Queries:
         self, scale: str, subject: str, session: str | None, candidates: Sequence[str] | None
     ) -> Decision:
         subjects, slot = await self._load(scale, subject, [])
-        instrument = await self.instrument(scale)
+        processor = await self.processor(scale)
         if slot is None:
-            return instrument.current_decision(subjects, subject, session, candidates)
+            return processor.current_decision(subjects, subject, session, candidates)
         given = subjects.records.heads["standing"]["next_item"].item(slot)
-        if given and given not in instrument.scale.items.names_by_key:
-            instrument = await self._complete(scale)
-        decision = instrument.current_decision(subjects, subject, session, candidates)
+        if given and given not in processor.scale.items.names_by_key:
+            processor = await self._complete(scale)
+        decision = processor.current_decision(subjects, subject, session, candidates)
         if decision.next_item is None or key_of(decision.next_item) == given:
             return decision
         # A fresh choice must know what the subject has seen, which can be much more to read.
         subjects, _ = await self._load(scale, subject, [ITEMS, SKILLS])
-        return instrument.current_decision(subjects, subject, session, candidates)
+        return processor.current_decision(subjects, subject, session, candidates)
 
     async def subject(self, scale: str, subject: str, *, solves: bool = True) -> SubjectSummary:
         """Unless it `solves`, a judged or paired subject is as the last joint solve left it."""
         subjects, slot = await self.load_history(scale, subject, [SKILLS, VERSIONS])
-        instrument = await self.instrument(scale)
-        if not instrument.scale.skills.names_by_key.keys() >= set(
-            subjects.rows(slot, SKILLS)["key"].tolist()
-        ):
-            instrument = await self._complete(scale)
-        decision = instrument.current_decision(subjects, subject, None, ())
-        if subject in instrument.scale.panel.contenders.rows:
-            panel = await self.panel(scale) if solves else instrument.scale.panel
-            decision = at_joint_level(decision, joint_posterior(panel, subject))
-        return await viewed(partial(summary_of, decision), subjects, slot, instrument.scale)
+        processor = await self.processor(scale)
+        if not processor.scale.skills.names_by_key.keys() >= set(subjects.rows(slot, SKILLS)["key"].tolist()):
+            processor = await self._complete(scale)
+        decision = processor.current_decision(subjects, subject, None, ())
+        if subject in processor.scale.joint_model.contenders.rows:
+            joint_model = await self.joint_model(scale) if solves else processor.scale.joint_model
+            decision = at_joint_level(decision, joint_posterior(joint_model, subject))
+        return await viewed(partial(summary_of, decision), subjects, slot, processor.scale)
 
     async def results(self, scale: str, subject: str, version: str) -> list[ItemResult]:
         subjects, slot = await self._load_known(scale, subject, [RESULTS])
@@ -94,13 +92,15 @@ class Queries:
 
         Its posterior is the stored one if that has seen the subject's last response, and else a fresh one.
         """
-        partition, state = self.worker.transport.partition_of(subject), (await self.instrument(scale)).scale
-        is_joint = state.panel.is_joint or not state.responses  # a scale this new may have judges unheard of
-        panel = await self.panel(scale) if is_joint and solves else state.panel
-        if is_joint and (joint := joint_posterior(panel, subject)):
+        partition, state = self.worker.transport.partition_of(subject), (await self.processor(scale)).scale
+        is_joint = (
+            state.joint_model.is_joint or not state.responses
+        )  # a scale this new may have judges unheard of
+        joint_model = await self.joint_model(scale) if is_joint and solves else state.joint_model
+        if is_joint and (joint := joint_posterior(joint_model, subject)):
             subjects, slot = await self._load(scale, subject, [])
             sequence = 0 if slot is None else subjects.records.heads["sequence"].item(slot)
-            return partial(trajectory_of, scale, subject, sequence, panel.axis, joint, state)
+            return partial(trajectory_of, scale, subject, sequence, joint_model.axis, joint, state)
         subjects, slot = await self.load_history(scale, subject, [])
         (stored,) = await self._store.get(partition, Table.POSTERIORS, [subject_field(scale, subject)])
         history = await viewed(history_of, subjects, slot, state)
@@ -110,20 +110,22 @@ class Queries:
         posterior = StoredPosterior.from_bytes(stored).posterior
         return partial(trajectory_of, scale, subject, sequence, axis, posterior, state, history=history)
 
-    async def panel(self, scale: str) -> Panel:
+    async def joint_model(self, scale: str) -> JointModelState:
         """A scale's parties, solved on every response that is committed."""
         state = await self.worker.scales.complete(scale)
-        if state.panel.responses > state.panel.solved_at:
+        if state.joint_model.responses > state.joint_model.solved_at:
             async with self._solving:
                 adopt(
                     state,
-                    await asyncio.to_thread(solver_for(state.panel, self.worker.settings.of_scale(scale))),
+                    await asyncio.to_thread(
+                        solver_for(state.joint_model, self.worker.settings.of_scale(scale))
+                    ),
                 )
-        return state.panel
+        return state.joint_model
 
     async def is_contender(self, scale: str, subject: str) -> bool:
         """Whether the scale itself holds the subject's name, as it does for those judged or paired."""
-        return subject in (await self.worker.scales.complete(scale)).panel.contenders.rows
+        return subject in (await self.worker.scales.complete(scale)).joint_model.contenders.rows
 
     async def merged(self) -> None:
         """Returns once the scales' owner has merged and stored all evidence that is committed now."""
@@ -150,8 +152,8 @@ class Queries:
         return ScaleList(len(names), [await self.overview(name) for name in names[offset : offset + limit]])
 
     async def overview(self, name: str) -> ScaleOverview:
-        scale = (await self.instrument(name)).scale
-        counts = scale.census["subjects"][0]
+        scale = (await self.processor(name)).scale
+        counts = scale.population["subjects"][0]
         spread = ability_quantiles(counts, (0.1, 0.5, 0.9)) if counts.sum() > 0 else []
         return ScaleOverview(
             name,
@@ -180,22 +182,22 @@ class Queries:
             while await self._store.get(HOME, Table.BANKS, [field]) != [None]:
                 await asyncio.sleep(0.2)
         await self.worker.scales.refresh()
-        return (await self.instrument(scale)).scale.bank_version
+        return (await self.processor(scale)).scale.bank_version
 
     @property
     def _partitions(self) -> range:
         return range(self.worker.transport.partitions)
 
-    async def instrument(self, scale: str) -> Instrument:
+    async def processor(self, scale: str) -> ScaleProcessor:
         scales = self.worker.scales
         await scales.ensure([scale])
-        if scale not in scales.instruments:
+        if scale not in scales.processors:
             raise NotFoundError(f"there is no scale {scale!r}, and no room for more than {MAX_SCALES:,}")
-        return scales.instruments[scale]
+        return scales.processors[scale]
 
-    async def _complete(self, scale: str) -> Instrument:
+    async def _complete(self, scale: str) -> ScaleProcessor:
         """For a subject that names an item or a skill that this worker has not heard of yet."""
-        return Instrument(scale, await self.worker.scales.complete(scale), self.worker.settings)
+        return ScaleProcessor(scale, await self.worker.scales.complete(scale), self.worker.settings)
 
     async def _load(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int | None]:
         subjects, partition = Subjects(), self.worker.transport.partition_of(subject)
@@ -205,7 +207,7 @@ class Queries:
     async def load_history(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
         """With all that its trajectory is made from. Its items can be many, and are seldom needed."""
         subjects, slot = await self._load_known(scale, subject, [*lists, SITES, RESULTS])
-        if may_be_one_pass(subjects.records.heads[slot], (await self.instrument(scale)).scale):
+        if may_be_one_pass(subjects.records.heads[slot], (await self.processor(scale)).scale):
             return await self._load_known(scale, subject, [*lists, SITES, RESULTS, ITEMS])
         return subjects, slot
 

@@ -23,7 +23,7 @@ from ogive.state.subject.subjects import Subjects, subject_field
 from ogive.streams.worker.worker import Worker
 
 from .queries import NotFoundError, Queries
-from .throttled_cache import Kept
+from .throttled_cache import ThrottledCache
 
 _STEP = 1000
 _PATIENCE = 1.0
@@ -39,7 +39,7 @@ class _Index(NamedTuple):
 class Ranking:
     def __init__(self, worker: Worker, queries: Queries) -> None:
         self._worker, self._queries = worker, queries
-        self._indexes = Kept[_Index]()
+        self._indexes = ThrottledCache[_Index]()
 
     async def standings(
         self, scale: str, search: str, order: Order, offset: int, limit: int, *, waits: bool, rest: float = 10
@@ -64,7 +64,7 @@ class Ranking:
         rows = pl.concat(parts)
         better = [
             (each.subject, each.ability.value, (each.ability.high - each.ability.value) / Z95, each.responses)
-            for each in leaderboard_of((await self._queries.instrument(scale)).scale.panel)
+            for each in leaderboard_of((await self._queries.processor(scale)).scale.joint_model)
         ]
         if len(rows) <= _MOST_READ_WHOLE:  # as models are, whose level is that of their last whole run
             for name in set(rows["subject"]).difference(name for name, *_ in better):
@@ -81,10 +81,13 @@ class Ranking:
             fields[self._worker.transport.partition_of(name)].append(subject_field(scale, name))
         for partition, own in fields.items():
             await load_subjects(self._worker.store, partition, own, subjects, [])
-        instrument, found = await self._queries.instrument(scale), []
+        processor, found = await self._queries.processor(scale), []
         for rank, name, theta, se, responses in rows.select(Standing.__struct_fields__).rows():
-            if subjects.slot_of(scale, name) is not None or name in instrument.scale.panel.contenders.rows:
-                se = se or instrument.current_decision(subjects, name, None, ()).se
+            if (
+                subjects.slot_of(scale, name) is not None
+                or name in processor.scale.joint_model.contenders.rows
+            ):
+                se = se or processor.current_decision(subjects, name, None, ()).se
                 found.append(Standing(rank, name, round(theta, 5), round(se, 5), responses))
                 await asyncio.sleep(0)
         return found

@@ -22,7 +22,7 @@ class _Entry(Generic[Value]):
     expiry: asyncio.TimerHandle | None = None
 
 
-class Kept(Generic[Value]):
+class ThrottledCache(Generic[Value]):
     """Makes a value again only when it is asked for, and after a rest in proportion to what it last took.
 
     So a cheap value is always fresh, and a costly one takes a bounded share of the time, however many ask.

@@ -129,7 +129,7 @@ class Alertmanager:
         async with partition.lock:  # while it is held, the book may be ahead of the store
             if partition.is_lost:
                 return
-            firing = [alert for alert in partition.book.alerts.values() if needs_attention(alert)]
+            firing = [alert for alert in partition.registry.alerts.values() if needs_attention(alert)]
 
         shown, now = self._shown[partition], time.time()
         wanted = {_labels(alert, source): alert for alert in firing}

@@ -27,7 +27,7 @@ async def repeat_erasures(worker: Worker, queries: Queries) -> float:
             if await worker.store.get(number, Table.SUBJECTS, [field]) == [None]:  # it has not come back
                 scale, subject = names_of(field)
                 command = msgspec.json.encode(Command("erase", scale, subject, is_contender=True))
-                await worker.exchange.ask([(subject, command)], is_command=True)
+                await worker.router.ask([(subject, command)], is_command=True)
                 await queries.merged()
                 await redact_alerts(worker, scale, [subject])
             await worker.store.drop(number, Table.ERASURES, [field])

@@ -72,15 +72,15 @@ async def _idle_subjects(worker: Worker, partition: int, since: float) -> AsyncI
 
 async def _expire(worker: Worker, scale: str, commands: list[Command]) -> None:
     """Spares opponents, who can be in play without sending anything themselves."""
-    panel = (await worker.scales.complete(scale)).panel
-    opponents = set(panel.cells()["opponent"].tolist())
+    joint_model = (await worker.scales.complete(scale)).joint_model
+    opponents = set(joint_model.cells()["opponent"].tolist())
     commands = [command for command in commands if key_of(command.subject) not in opponents]
     await _order(worker, commands)
-    if contenders := {command.subject for command in commands} & panel.contenders.rows.keys():
+    if contenders := {command.subject for command in commands} & joint_model.contenders.rows.keys():
         await redact_alerts(worker, scale, contenders)
 
 
 async def _order(worker: Worker, commands: Sequence[Command]) -> None:
     if commands:
         records = [(command.subject, msgspec.json.encode(command)) for command in commands]
-        await worker.exchange.ask(records, is_command=True)
+        await worker.router.ask(records, is_command=True)

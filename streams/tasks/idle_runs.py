@@ -23,5 +23,5 @@ async def close_idle_runs(worker: Worker) -> float:
                 command = Command("close", *names_of(field), sequence=run.sequence)
                 records.append((command.subject, msgspec.json.encode(command)))
     if records:
-        await worker.exchange.ask(records[:_RUNS_PER_ROUND], is_command=True)
+        await worker.router.ask(records[:_RUNS_PER_ROUND], is_command=True)
     return min(idle_seconds / 4, _LONGEST_REST)

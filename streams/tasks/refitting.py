@@ -43,11 +43,11 @@ async def refit_from_store(worker: Worker, name: str, scale: Scale) -> Refit:
         sample = guess_and_slip.sample_of(scale, (subjects.rows(slot, ITEMS) for slot in slots))
         noise = await asyncio.to_thread(sample.fit)
     if dynamics.is_due(scale):
-        lists = [SITES, RESULTS] if scale.census["subjects"].sum() <= _FEW_SUBJECTS else [SITES]
-        count = dynamics.SAMPLE_SUBJECTS * (not scale.panel.is_joint)
+        lists = [SITES, RESULTS] if scale.population["subjects"].sum() <= _FEW_SUBJECTS else [SITES]
+        count = dynamics.SAMPLE_SUBJECTS * (not scale.joint_model.is_joint)
         subjects, slots = await _sample(worker, name, count, lists, None)
         histories = [await viewed(history_of, subjects, slot, scale) async for slot in paced(slots)]
-        change = await asyncio.to_thread(dynamics.fit, histories, level=not scale.panel.is_used)
+        change = await asyncio.to_thread(dynamics.fit, histories, level=not scale.joint_model.is_used)
     return Refit(responses, noise, change)
 
 

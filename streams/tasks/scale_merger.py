@@ -30,7 +30,7 @@ log = logging.getLogger("Ogive")
 _SECONDS_BETWEEN_REFITS = 2.0
 
 
-class Curator:
+class ScaleMerger:
     def __init__(self, worker: Worker) -> None:
         self._worker, self._store = worker, worker.store
         self.changes = Counter[str]()  # how often it has changed each scale
@@ -60,7 +60,7 @@ class Curator:
 
     async def _merge(self) -> int:
         if (home := self._worker.partitions.get(HOME)) is not self._home:
-            await self._take_over(home)
+            await self._become_owner(home)
         if home is None:
             return 0
         waiting = await read_evidence(self._store, self._worker.transport.partitions)
@@ -97,7 +97,7 @@ class Curator:
             self._start_refits()
         return rows_in(self._scales[name] for name in changed)
 
-    async def _take_over(self, home: Partition | None) -> None:
+    async def _become_owner(self, home: Partition | None) -> None:
         for task in self._refits.values():
             task.cancel()
         self._scales, self._refits = {}, {}

@@ -41,12 +41,12 @@ class SkillSurvey(Collector):
         await scales.ensure(owned)
         lasts = {name: self._surveys.get(scale) for name, scale in owned.items()}
         for name, last in sorted(lasts.items(), key=lambda entry: entry[1].made_at if entry[1] else 0):
-            if len(read) >= SURVEYED_SUBJECTS or name not in scales.instruments:
+            if len(read) >= SURVEYED_SUBJECTS or name not in scales.processors:
                 continue
-            scale = scales.instruments[name].scale
+            scale = scales.processors[name].scale
             if last is None or last.read_on() is not scale:
                 sample = await self._sample(
-                    name, everyone=scale.census["subjects"].sum() <= SURVEYED_SUBJECTS
+                    name, everyone=scale.population["subjects"].sum() <= SURVEYED_SUBJECTS
                 )
                 self._surveys[owned[name]] = _Survey(
                     ref(scale), _means(sample, busiest_skills(scale)), time.monotonic()

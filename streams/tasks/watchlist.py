@@ -78,8 +78,8 @@ class WatchList(Collector):
         names = [name for name, watch in watches.items() if watch]
         names += [name for name, watch in watches.items() if watch is None]
         await worker.scales.ensure(names)
-        instruments = worker.scales.instruments
-        return {name: instruments[name].scale for name in names if name in instruments}
+        processors = worker.scales.processors
+        return {name: processors[name].scale for name in names if name in processors}
 
     async def _refresh(self, partition: Partition, scales: dict[str, Scale]) -> list[SubjectSummary | None]:
         watches, read = self._watches.setdefault(partition, _Watches()), []
@@ -101,7 +101,7 @@ class WatchList(Collector):
         worker, known = self._worker, self._watches[partition].known
         if (listed := worker.settings.of_scale(name).watch) is not None:
             return [each for each in listed if worker.transport.partition_of(each) == partition.number]
-        if scale.census["subjects"].sum() > FEW_SUBJECTS:
+        if scale.population["subjects"].sum() > FEW_SUBJECTS:
             known.pop(name, None)
             return []
         if name not in known:
@@ -138,10 +138,10 @@ class WatchList(Collector):
         ):
             series: Series = {names: getattr(summary, part) for names, summary in summaries.items()}
             yield family(f"subject_{name}", about, labels, series)
-        instruments = self._worker.scales.instruments
+        processors = self._worker.scales.processors
         busiest = {
-            name: busiest_skills(instruments[name].scale)
-            for name in instruments.keys() & {summary.scale for summary in summaries.values()}
+            name: busiest_skills(processors[name].scale)
+            for name in processors.keys() & {summary.scale for summary in summaries.values()}
         }
         skills: Series = {
             (*names, skill): summary.skills[skill].theta

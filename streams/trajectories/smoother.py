@@ -18,7 +18,7 @@ from ogive.state.subject.subjects import Subjects, names_of
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.worker import Worker
 
-from .forecast_scoring import keep_books
+from .forecast_scoring import score_and_register
 from .side_process import SideProcess
 
 log = logging.getLogger("Ogive")
@@ -113,7 +113,7 @@ class Smoother:
         deadline = time.thread_time() + _GATHERING_SECONDS
         for field, (name, subject) in names.items():
             if (slot := subjects.slot_of(name, subject)) is not None:
-                scale = self._worker.scales.instruments[name].scale
+                scale = self._worker.scales.processors[name].scale
                 _, jobs = groups.setdefault((dynamics := scale.fitted["dynamics"]).tobytes(), (dynamics, {}))
                 jobs[field] = job_of(subjects, slot, history_of(subjects, slot, scale))
                 if time.thread_time() > deadline:
@@ -139,6 +139,6 @@ class Smoother:
             else:
                 partition.stale[field] = None  # to the back of the queue
         with self._worker.scales.changing():
-            keep_books(self._worker, partition, slots, commit)
+            score_and_register(self._worker, partition, slots, commit)
         await partition.commit(commit)
         self._worker.metrics.posteriors += len(commit.puts[Table.POSTERIORS])

@@ -53,7 +53,7 @@ class Agents:
         async def measure(deliveries: AsyncIterable[Any]) -> None:
             async for fetch, taken in deliveries:
                 try:
-                    is_taken = await worker.take(fetch)
+                    is_taken = await worker.process(fetch)
                 except Exception:
                     log.exception("partition %d could not be processed", fetch.partition)
                     is_taken = False

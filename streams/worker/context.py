@@ -5,8 +5,8 @@ from ogive.state.stores import Store
 
 from .messages import Transport
 from .metrics import Metrics
-from .request_router import Exchange
-from .scale_cache import Scales
+from .request_router import RequestRouter
+from .scale_cache import ScaleCache
 
 
 class WorkerContext:
@@ -14,6 +14,6 @@ class WorkerContext:
         self.settings = settings
         self.store = store
         self.transport = transport
-        self.scales = Scales(store, settings, transport.partitions)
-        self.exchange = Exchange(transport)
+        self.scales = ScaleCache(store, settings, transport.partitions)
+        self.router = RequestRouter(transport)
         self.metrics = Metrics()

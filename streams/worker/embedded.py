@@ -11,7 +11,7 @@ import numpy as np
 from ogive.state.stores import HOME
 
 from .agents import Agents, faust_app
-from .messages import Answer, Fetch, Letters, Submission
+from .messages import Answer, Fetch, OutgoingRecords, Submission
 from .request_router import MAX_WAITING, MAX_WAITING_BYTES, BusyError
 from .worker import Worker
 
@@ -44,7 +44,7 @@ class EmbeddedTransport:
                 self._has_waiting.clear()
                 waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
                 if worker.is_stopping or not await self._pass_on(waiting, worker, agents):
-                    worker.exchange.fail({submission.ticket.request for submission, _ in waiting})
+                    worker.router.fail({submission.reply_to.request for submission, _ in waiting})
         finally:
             self.is_reading = False
             await app.stop()
@@ -65,7 +65,7 @@ class EmbeddedTransport:
             [submission.value for submission, _ in waiting],
             np.array([arrival for _, arrival in waiting]),
             range(offset, offset + len(waiting)),
-            {row: submission.ticket for row, (submission, _) in enumerate(waiting)},
+            {row: submission.reply_to for row, (submission, _) in enumerate(waiting)},
         )
         return await (await agents.hand_over(fetch))
 
@@ -81,7 +81,7 @@ class EmbeddedTransport:
         self._waiting += [(submission, now) for submission in submissions]
         self._has_waiting.set()
 
-    async def publish(self, outbox: Sequence[Letters]) -> None:
+    async def publish(self, outbox: Sequence[OutgoingRecords]) -> None:
         pass
 
     async def answer(self, worker: str, answers: list[Answer]) -> None:

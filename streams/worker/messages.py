@@ -11,7 +11,7 @@ from ogive.schema.outputs import Verdict
 Topic = Literal["responses", "decisions", "alerts", "rejected"]
 
 
-class Ticket(Struct, array_like=True, gc=False):
+class ReplyTo(Struct, array_like=True, gc=False):
     """Marks a record that came over HTTP, where someone waits for its answer."""
 
     worker: str
@@ -60,16 +60,20 @@ class Fetch(NamedTuple):
     values: list[bytes]
     arrivals: Array  # Unix seconds
     offsets: Sequence[int]
-    tickets: dict[int, Ticket]  # by row
+    reply_tos: dict[int, ReplyTo]  # by row
 
     def part(self, start: int, end: int) -> "Fetch":
-        tickets = {row - start: ticket for row, ticket in self.tickets.items() if start <= row < end}
+        reply_tos = {row - start: reply_to for row, reply_to in self.reply_tos.items() if start <= row < end}
         return Fetch(
-            self.partition, self.values[start:end], self.arrivals[start:end], self.offsets[start:end], tickets
+            self.partition,
+            self.values[start:end],
+            self.arrivals[start:end],
+            self.offsets[start:end],
+            reply_tos,
         )
 
 
-class Letters(Struct, array_like=True):
+class OutgoingRecords(Struct, array_like=True):
     topic: Topic
     partition: int
     keys: list[bytes]
@@ -79,7 +83,7 @@ class Letters(Struct, array_like=True):
 class Submission(NamedTuple):
     subject: str
     value: bytes
-    ticket: Ticket
+    reply_to: ReplyTo
 
 
 class Transport(Protocol):
@@ -94,7 +98,7 @@ class Transport(Protocol):
     async def submit(self, submissions: Sequence[Submission]) -> None:
         """Puts records on their partitions, in order."""
 
-    async def publish(self, outbox: Sequence[Letters]) -> None:
+    async def publish(self, outbox: Sequence[OutgoingRecords]) -> None:
         """Returns once all of them are safely written."""
 
     async def answer(self, worker: str, answers: list[Answer]) -> None:

@@ -16,7 +16,7 @@ from ogive.models.compiled import Array
 from ogive.models.coupled.verdicts import JUDGE, TUTOR
 from ogive.schema.events import Cause
 from ogive.schema.outputs import Alert
-from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.joint_model import JointModelState
 from ogive.state.scale.population import ability_quantiles, mean_ability
 from ogive.state.scale.scale import Scale
 
@@ -45,7 +45,7 @@ class Metrics(Collector):
         self.undelivered: Callable[[], int] = int
         self.firing: Callable[[], list[Alert]] = list
         self.scales: Callable[[], dict[str, Scale]] = dict  # those that this worker owns
-        self.solved: Callable[[Panel], int] = lambda _: 0
+        self.solved: Callable[[JointModelState], int] = lambda _: 0
         self._latencies, self._latency_sum = np.zeros(len(_LATENCY_BOUNDS), np.int64), 0.0
         self._labels: dict[str, str] = {}
         self.registry = CollectorRegistry()
@@ -114,17 +114,19 @@ class Metrics(Collector):
 
     def _abilities(self) -> Iterator[Metric]:
         scales = self.owned_scales()
-        yield from _parties({name: scale.panel for name, scale in scales.items()})
+        yield from _parties({name: scale.joint_model for name, scale in scales.items()})
         scored: Series = {(name,): scale.responses for name, scale in scales.items()}
         yield gauge("scored_responses", "Responses with a score, since the scale began.", ["scale"], scored)
         withheld: Series = {(name,): int(scale.fixed["withheld"].sum()) for name, scale in scales.items()}
         yield gauge("items_withheld", "Items that are not served, since they changed.", ["scale"], withheld)
         solved: Series = {
-            (name,): self.solved(each.panel) for name, each in scales.items() if each.panel.is_used
+            (name,): self.solved(each.joint_model)
+            for name, each in scales.items()
+            if each.joint_model.is_used
         }
         about = "Responses that the alerts of the joint solve have taken into account."
         yield gauge("solved_responses", about, ["scale"], solved)
-        counts = {name: scale.census["subjects"][0] for name, scale in scales.items()}
+        counts = {name: scale.population["subjects"][0] for name, scale in scales.items()}
         counts = {name: subjects for name, subjects in counts.items() if subjects.sum() > 0}
         sizes: Series = {(name,): int(subjects.sum()) for name, subjects in counts.items()}
         means: Series = {(name,): mean_ability(subjects) for name, subjects in counts.items()}
@@ -138,14 +140,18 @@ class Metrics(Collector):
         yield gauge("ability_quantile", "Current ability, in logits.", ["scale", "quantile"], quantiles)
 
 
-def _parties(panels: Mapping[str, Panel]) -> Iterator[Metric]:
+def _parties(joint_models: Mapping[str, JointModelState]) -> Iterator[Metric]:
     for role, name, about in (
         (JUDGE, "judge_severity", "A judge's current severity, in logits."),
         (TUTOR, "tutor_help", "A tutor's current help on the item at hand, in logits."),
     ):
         series: dict[tuple[str, ...], float] = {}
-        for scale, panel in panels.items():
-            own = [(party.trajectory, who_is(panel, party)) for party in panel.parties if party.role == role]
+        for scale, joint_model in joint_models.items():
+            own = [
+                (party.trajectory, who_is(joint_model, party))
+                for party in joint_model.parties
+                if party.role == role
+            ]
             latest, responses = {}, Counter[str]()
             for points, who in sorted(own, key=lambda each: each[0]["position"][[-1, 0]].tolist()):
                 if not (who.judge and who.judge.on_pairs):

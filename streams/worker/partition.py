@@ -9,7 +9,7 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
-from ogive.engine.monitor.alerts import AlertBook, is_output_of
+from ogive.engine.monitor.alerts import AlertRegistry, is_output_of
 from ogive.schema.events import InvalidResponseError, Response, parse_responses
 from ogive.schema.outputs import Alert
 from ogive.schema.response_columns import by_scale
@@ -19,12 +19,12 @@ from ogive.state.stores import Claim, Commit, FencedError, Table
 from ogive.state.subject.subjects import Subjects, subject_field
 
 from .context import WorkerContext
-from .messages import Command, Fetch, Letters
-from .pending_commit import Work
-from .watermarks import NO_TRAIL, Trail
+from .messages import Command, Fetch, OutgoingRecords
+from .pending_commit import PendingCommit
+from .watermarks import NO_WATERMARKS, Watermarks
 
 decode_alert = msgspec.json.Decoder(Alert).decode
-decode_outbox = msgspec.msgpack.Decoder(list[Letters]).decode
+decode_outbox = msgspec.msgpack.Decoder(list[OutgoingRecords]).decode
 
 
 class StepError(Exception):
@@ -44,11 +44,14 @@ class Partition:
         worker: WorkerContext,
         number: int,
         claim: Claim,
-        trail: Trail,
+        watermarks: Watermarks,
         stored: dict[Table, dict[bytes, bytes]],
     ) -> None:
         self.number, self.offset, self.commits = number, claim.offset, claim.commits
-        self.subjects, self.book = Subjects(), AlertBook(map(decode_alert, stored[Table.ALERTS].values()))
+        self.subjects, self.registry = (
+            Subjects(),
+            AlertRegistry(map(decode_alert, stored[Table.ALERTS].values())),
+        )
         self.undelivered = {
             field: decode_alert(value) for field, value in sorted(stored[Table.UNDELIVERED].items())
         }
@@ -57,7 +60,7 @@ class Partition:
         self.lock = asyncio.Lock()
         self.held_since = 0.0  # when the lock was last taken
         self.is_lost = False
-        self.trail = trail
+        self.watermarks = watermarks
         self._worker, self._epoch = worker, claim.epoch
         self._outbox_is_stored = claim.outbox is not None
 
@@ -69,18 +72,22 @@ class Partition:
         (stored,) = await store.get(number, Table.PROGRESS, [b"trail"])
         if worker.transport.publishes and not stored:
             raise OSError(f"the store has just lost partition {number}")
-        trail = Trail.from_bytes(stored) if stored else NO_TRAIL
+        watermarks = Watermarks.from_bytes(stored) if stored else NO_WATERMARKS
         if claim.outbox:
             await worker.transport.publish(decode_outbox(claim.outbox))
         tables = Table.ALERTS, Table.UNDELIVERED, Table.STALE
         return cls(
-            worker, number, claim, trail, {table: await store.read_all(number, table) for table in tables}
+            worker,
+            number,
+            claim,
+            watermarks,
+            {table: await store.read_all(number, table) for table in tables},
         )
 
-    async def take(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
+    async def process(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
         """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
         worker, number = self._worker, self.commits + 1
-        is_news = fetch.offsets[-1] >= self.trail.published  # and not read again to rebuild the store
+        is_news = fetch.offsets[-1] >= self.watermarks.published  # and not read again to rebuild the store
         publishes = worker.transport.publishes and is_news
 
         # 1. Decode the records, and read the subjects and scales that are not in memory.
@@ -89,16 +96,16 @@ class Partition:
             strays = await self._prepare(parsed)
 
         # 2. Compute, with no pause in which another partition could see half of it.
-        work = Work(
-            fetch, self.subjects, self.book, worker.settings.responses_topic, worker.settings.public_url
+        pending = PendingCommit(
+            fetch, self.subjects, self.registry, worker.settings.responses_topic, worker.settings.public_url
         )
         with _blaming_the_records(), worker.scales.changing():
-            self._compute(work, parsed, strays)
-            commit = work.commit(number, with_outbox=publishes)
-        worker.scales.keep(self.number, number, work.evidence)
-        self._mark_stale(work, commit)
-        self._withdraw_erased(work, commit)
-        undelivered = self._queue_deliveries(work, commit, number, fetch)
+            self._compute(pending, parsed, strays)
+            commit = pending.commit(number, with_outbox=publishes)
+        worker.scales.keep(self.number, number, pending.evidence)
+        self._mark_stale(pending, commit)
+        self._withdraw_erased(pending, commit)
+        undelivered = self._queue_deliveries(pending, commit, number, fetch)
         redacted = self._redact(parsed, commit, undelivered)
         if not is_news:
             ranked = [each for each in parsed.commands.values() if each.is_contender]
@@ -108,7 +115,7 @@ class Partition:
         await self.commit(commit)
         self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, self._outbox_is_stored or publishes
         self.undelivered.update(undelivered)
-        work.count(worker.metrics)
+        pending.count(worker.metrics)
         if taken := [
             field for field in redacted if field not in self.undelivered
         ]:  # by the webhook meanwhile
@@ -117,22 +124,22 @@ class Partition:
             return
 
         # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
-        await worker.exchange.deliver(work.answers)
-        await worker.transport.publish(work.outbox)
+        await worker.router.deliver(pending.answers)
+        await worker.transport.publish(pending.outbox)
         worker.metrics.observe_latencies(fetch.arrivals)
 
-    def advance_trail(self) -> Trail:
+    def advance_watermarks(self) -> Watermarks:
         """Only between fetches, when all that is committed has been published."""
-        trail, offset = self.trail, self.offset or 0
-        delivered = trail.delivered if self.undelivered else max(trail.delivered, offset)
-        self.trail = Trail(trail.origin, max(trail.published, offset), delivered)
-        return self.trail
+        watermarks, offset = self.watermarks, self.offset or 0
+        delivered = watermarks.delivered if self.undelivered else max(watermarks.delivered, offset)
+        self.watermarks = Watermarks(watermarks.origin, max(watermarks.published, offset), delivered)
+        return self.watermarks
 
     async def commit(self, changes: Commit) -> None:
         await self._worker.store.commit(self.number, self._epoch, self.commits + 1, changes)
         self.commits += 1
 
-    async def tidy(self) -> None:
+    async def clear_outbox(self) -> None:
         """Drops an outbox that has been sent, so that the next owner does not send it again.
 
         With none to drop it checks the claim: Redis may have restarted without the last commits.
@@ -157,19 +164,19 @@ class Partition:
         owners = {subject: worker.transport.partition_of(subject) for _, subject in absent}
         if fields := [subject_field(*names) for names in absent if owners[names[1]] == self.number]:
             await load_subjects(worker.store, self.number, fields, self.subjects)
-        if scales := {each.scale for each in named}.difference(worker.scales.instruments):
+        if scales := {each.scale for each in named}.difference(worker.scales.processors):
             await worker.scales.ensure(scales)
         return {subject: owner for subject, owner in owners.items() if owner != self.number}
 
-    def _compute(self, work: Work, parsed: _Parsed, strays: dict[str, int]) -> None:
-        instruments = self._worker.scales.instruments
+    def _compute(self, pending: PendingCommit, parsed: _Parsed, strays: dict[str, int]) -> None:
+        processors = self._worker.scales.processors
         for row, fault in parsed.faults.items():
-            work.reject(row, fault)
+            pending.reject(row, fault)
         rows, responses = parsed.rows, parsed.responses
         if strays:
             for row, response in zip(rows, responses, strict=True):
                 if response.subject in strays:
-                    work.forward(row, response, strays[response.subject])
+                    pending.forward(row, response, strays[response.subject])
             rows = [
                 row for row, response in zip(rows, responses, strict=True) if response.subject not in strays
             ]
@@ -182,34 +189,36 @@ class Partition:
                     if len(own) == len(rows[between])
                     else [rows[between.start + p] for p in places]
                 )
-                if name in instruments:
-                    work.measure(instruments[name], own_rows, own)
+                if name in processors:
+                    pending.measure(processors[name], own_rows, own)
                 else:
                     for row in own_rows:
-                        work.reject(
+                        pending.reject(
                             row, InvalidResponseError("limit", "scale", f"would exceed {MAX_SCALES:,} scales")
                         )
             if command := parsed.commands.get(command_row):
-                work.obey(command_row, command, instruments.get(command.scale))
+                pending.apply_command(command_row, command, processors.get(command.scale))
 
-    def _mark_stale(self, work: Work, commit: Commit) -> None:
-        for field in work.erased:
+    def _mark_stale(self, pending: PendingCommit, commit: Commit) -> None:
+        for field in pending.erased:
             self.stale.pop(field, None)
             self.smoothing.discard(field)
         if newly_stale := [field for field in commit.puts[Table.SUBJECTS] if field not in self.stale]:
             self.stale.update(dict.fromkeys(newly_stale))
             commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
 
-    def _withdraw_erased(self, work: Work, commit: Commit) -> None:
-        for field, alert in list(self.undelivered.items()) if work.erased else ():
-            if alert.role == "subject" and subject_field(alert.scale, alert.name) in work.erased:
+    def _withdraw_erased(self, pending: PendingCommit, commit: Commit) -> None:
+        for field, alert in list(self.undelivered.items()) if pending.erased else ():
+            if alert.role == "subject" and subject_field(alert.scale, alert.name) in pending.erased:
                 commit.drops[Table.UNDELIVERED].append(field)
                 del self.undelivered[field]
 
-    def _queue_deliveries(self, work: Work, commit: Commit, number: int, fetch: Fetch) -> dict[bytes, Alert]:
+    def _queue_deliveries(
+        self, pending: PendingCommit, commit: Commit, number: int, fetch: Fetch
+    ) -> dict[bytes, Alert]:
         """Adds the webhook's news to a commit."""
-        is_wanted = self._worker.settings.webhook and fetch.offsets[-1] >= self.trail.delivered
-        announced = work.announced if is_wanted else []
+        is_wanted = self._worker.settings.webhook and fetch.offsets[-1] >= self.watermarks.delivered
+        announced = pending.announced if is_wanted else []
         queued = {b"%016d.%08d" % (number, place): alert for place, alert in enumerate(announced)}
         commit.puts[Table.UNDELIVERED] = {
             field: msgspec.json.encode(alert) for field, alert in queued.items()
@@ -245,8 +254,8 @@ def _parse(fetch: Fetch, refuse: InvalidResponseError | None) -> _Parsed:
     if refuse:
         return _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse))
     values, commands = fetch.values, {}
-    for row, ticket in fetch.tickets.items():
-        if ticket.is_command:
+    for row, reply_to in fetch.reply_tos.items():
+        if reply_to.is_command:
             try:
                 commands[row] = msgspec.json.decode(values[row], type=Command)
             except ValueError:

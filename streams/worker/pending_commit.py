@@ -8,38 +8,40 @@ from itertools import compress
 import msgspec
 import numpy as np
 
-from ogive.engine.monitor.alerts import AlertBook
-from ogive.engine.monitor.changes import take_acceptance
+from ogive.engine.monitor.alerts import AlertRegistry
+from ogive.engine.monitor.changes import accept_alert
 from ogive.engine.monitor.findings import Change, Finding
 from ogive.engine.reads.registered_forecasts import register, view_of
 from ogive.engine.reads.subjects import history_of
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.engine.step.run_counts import FEWEST_PAIRS
 from ogive.schema.events import MAX_RESPONSE_BYTES, InvalidResponseError, Problem, Response
 from ogive.schema.outputs import Alert, Verdict
-from ogive.state.scale.joint_model import PanelEvidence
+from ogive.state.scale.joint_model import JointEvidence
 from ogive.state.scale.population import count_subject
 from ogive.state.scale.scale import Baseline, ScaleEvidence
 from ogive.state.stores import Commit, Table
 from ogive.state.subject.subjects import Subjects, subject_field
 
-from .messages import Answer, Command, Fetch, Letters, OpenRun, Topic
+from .messages import Answer, Command, Fetch, OpenRun, OutgoingRecords, Topic
 from .metrics import Metrics
 
 _json = msgspec.json.Encoder()
 _pack = msgspec.msgpack.Encoder().encode
 
 
-class Work:
-    def __init__(self, fetch: Fetch, subjects: Subjects, book: AlertBook, source: str, base_url: str) -> None:
+class PendingCommit:
+    def __init__(
+        self, fetch: Fetch, subjects: Subjects, registry: AlertRegistry, source: str, base_url: str
+    ) -> None:
         self.evidence: defaultdict[str, list[ScaleEvidence]] = defaultdict(list)
         self.answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by worker
         self.touched: set[int] = set()
         self.erased: set[bytes] = set()
         self.announced: list[Alert] = []
-        self._fetch, self._subjects, self._book = fetch, subjects, book
+        self._fetch, self._subjects, self._registry = fetch, subjects, registry
         self._source, self._base_url = source, base_url
-        self._letters: dict[tuple[Topic, int], Letters] = {}
+        self._outgoing: dict[tuple[Topic, int], OutgoingRecords] = {}
         self._commit = Commit()
         self._counts: list[tuple[str, int, int, int]] = []
         self._raised: list[Change | Alert] = []
@@ -47,16 +49,16 @@ class Work:
         self._forwarded = 0
 
     @property
-    def outbox(self) -> list[Letters]:
-        return list(self._letters.values())
+    def outbox(self) -> list[OutgoingRecords]:
+        return list(self._outgoing.values())
 
-    def measure(self, instrument: Instrument, rows: Sequence[int], responses: Sequence[Response]) -> None:
+    def measure(self, processor: ScaleProcessor, rows: Sequence[int], responses: Sequence[Response]) -> None:
         fetch = self._fetch
         arrivals = fetch.arrivals if len(rows) == len(fetch.arrivals) else fetch.arrivals[rows]
-        step = instrument.step(self._subjects, responses, arrivals, with_evidence=True)
+        step = processor.step(self._subjects, responses, arrivals, with_evidence=True)
         decisions = _json.encode_lines(step.decisions()).split(b"\n")[:-1]
         self._post("decisions", [response.subject.encode() for response in responses], decisions)
-        if fetch.tickets:
+        if fetch.reply_tos:
             for row, decision in zip(rows, decisions, strict=True):
                 self._answer(row, 200, decision)
         if step.findings:
@@ -66,9 +68,9 @@ class Work:
         taken = step.observations["points"][is_new]
         self.touched.update(step.observations["slot"][is_new].tolist())
         errors = np.count_nonzero(np.isnan(taken))
-        self._counts.append((instrument.name, len(taken), int(errors), len(rows) - len(taken)))
+        self._counts.append((processor.name, len(taken), int(errors), len(rows) - len(taken)))
         if step.evidence:
-            self.evidence[instrument.name].append(step.evidence)
+            self.evidence[processor.name].append(step.evidence)
 
     def reject(self, row: int, fault: InvalidResponseError) -> None:
         rejection = fault.rejection(self._place(row), self._fetch.values[row])
@@ -86,36 +88,36 @@ class Work:
             self._post("responses", [response.subject.encode()], [value], partition)
             self._forwarded += 1
 
-    def obey(self, row: int, command: Command, instrument: Instrument | None) -> None:
+    def apply_command(self, row: int, command: Command, processor: ScaleProcessor | None) -> None:
         slot = self._subjects.slot_of(command.scale, command.subject)
         # A subject that was only ever an opponent has no record, and neither has a judge or a tutor.
-        is_known = instrument and (
+        is_known = processor and (
             slot is not None
             or command.is_contender
-            or command.subject in instrument.scale.panel.contenders.rows
+            or command.subject in processor.scale.joint_model.contenders.rows
         )
         match command.action:
             case "accept":
-                self._accept(row, command.alert, slot, instrument)
+                self._accept(row, command.alert, slot, processor)
                 return
             case "redact":
-                self._book.redact(command.alert, command.erased)
+                self._registry.redact(command.alert, command.erased)
             case "verdict" if command.verdict and (is_known or command.verdict.role != "subject"):
-                case = instrument.case(self._subjects, slot) if instrument and slot is not None else None
+                case = processor.case(self._subjects, slot) if processor and slot is not None else None
                 self._reconcile(command.verdict, case.newest_version if case else None)
-            case _ if not instrument or not is_known:
+            case _ if not processor or not is_known:
                 problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
                 self._answer(row, 404, _json.encode(problem))
                 return
             case "erase":
-                self._erase(command, slot, instrument)
+                self._erase(command, slot, processor)
             case "promise" if slot is not None:
-                self._promise(row, command.due, slot, instrument)
+                self._stored_forecast(row, command.due, slot, processor)
                 return
             case "expire" if slot is not None and self._is_unchanged(slot, command):
-                self._erase(command, slot, instrument)
+                self._erase(command, slot, processor)
             case "close" if slot is not None and self._is_unchanged(slot, command):
-                self._close(slot, instrument)
+                self._close(slot, processor)
         self._answer(row, 204, b"")
 
     def _is_unchanged(self, slot: int, command: Command) -> bool:
@@ -123,19 +125,19 @@ class Work:
         return bool(self._subjects.records.heads["sequence"][slot] == command.sequence)
 
     def _reconcile(self, verdict: Verdict, version: str | None) -> None:
-        known = {alert.id for alert in self._book.of_subject(verdict.scale, verdict.name)}
-        self._announce(news := self._book.reconcile(verdict, self._base_url, version))
+        known = {alert.id for alert in self._registry.of_subject(verdict.scale, verdict.name)}
+        self._announce(news := self._registry.reconcile(verdict, self._base_url, version))
         self._raised += [alert for alert in news if alert.id not in known]
 
-    def _erase(self, command: Command, slot: int | None, instrument: Instrument) -> None:
-        subjects, scale, baseline = self._subjects, instrument.scale, Baseline.of_census(instrument.scale)
+    def _erase(self, command: Command, slot: int | None, processor: ScaleProcessor) -> None:
+        subjects, scale, baseline = self._subjects, processor.scale, Baseline.of_population(processor.scale)
         if slot is not None:
-            count_subject(scale.census[0], subjects.records.heads["standing"]["theta"][slot], -1)
+            count_subject(scale.population[0], subjects.records.heads["standing"]["theta"][slot], -1)
         self.evidence[command.scale].append(evidence := baseline.evidence())
-        if command.is_contender or command.subject in scale.panel.contenders.rows:
-            evidence.panel = PanelEvidence(erased=[command.subject])
-            scale.panel.absorb(evidence.panel)
-        self._book.erase(command.scale, command.subject)
+        if command.is_contender or command.subject in scale.joint_model.contenders.rows:
+            evidence.joint_model = JointEvidence(erased=[command.subject])
+            scale.joint_model.absorb(evidence.joint_model)
+        self._registry.erase(command.scale, command.subject)
         erased = command.scale, "subject", command.subject
         self.announced = [each for each in self.announced if (each.scale, each.role, each.name) != erased]
         self.erased.add(subject_field(command.scale, command.subject))
@@ -146,46 +148,50 @@ class Work:
         for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE, Table.OPEN_RUNS):
             self._commit.drops[table].append(subjects.fields[slot])
 
-    def _close(self, slot: int, instrument: Instrument) -> None:
+    def _close(self, slot: int, processor: ScaleProcessor) -> None:
         self._commit.drops[Table.OPEN_RUNS].append(self._subjects.fields[slot])
         if self._subjects.records.heads["run"]["pairs"][slot] >= FEWEST_PAIRS:
-            self._report(instrument.close_run(self._subjects, slot))
+            self._report(processor.close_run(self._subjects, slot))
             self.touched.add(slot)
 
-    def _accept(self, row: int, alert_id: str, slot: int | None, instrument: Instrument | None) -> None:
-        if (alert := self._book.alerts.get(alert_id)) is None:
+    def _accept(self, row: int, alert_id: str, slot: int | None, processor: ScaleProcessor | None) -> None:
+        if (alert := self._registry.alerts.get(alert_id)) is None:
             self._answer(row, 404, _json.encode(Problem(f"there is no alert {alert_id!r}")))
             return
-        case = instrument.case(self._subjects, slot) if instrument and slot is not None else None
-        if (accepted := take_acceptance(self._book, alert, case)) is not alert:
+        case = processor.case(self._subjects, slot) if processor and slot is not None else None
+        if (accepted := accept_alert(self._registry, alert, case)) is not alert:
             self._announce([accepted])
             self.touched.update([case.slot] if case else [])
-            if alert.role == "item" and instrument:
-                self.evidence[alert.scale].append(evidence := Baseline.of_census(instrument.scale).evidence())
+            if alert.role == "item" and processor:
+                self.evidence[alert.scale].append(
+                    evidence := Baseline.of_population(processor.scale).evidence()
+                )
                 evidence.cleared = alert.name
         self._answer(row, 200, _json.encode(accepted))
 
-    def _promise(self, row: int, due: float, slot: int, instrument: Instrument) -> None:
-        scale, baseline = instrument.scale, Baseline.of_census(instrument.scale)
+    def _stored_forecast(self, row: int, due: float, slot: int, processor: ScaleProcessor) -> None:
+        scale, baseline = processor.scale, Baseline.of_population(processor.scale)
         try:
-            promise = register(self._subjects, slot, history_of(self._subjects, slot, scale), scale, due)
+            stored_forecast = register(
+                self._subjects, slot, history_of(self._subjects, slot, scale), scale, due
+            )
         except ValueError as error:
             self._answer(row, 400, _json.encode(Problem(str(error))))
         else:
             self.touched.add(slot)
-            self.evidence[instrument.name].append(baseline.evidence())
-            self._answer(row, 200, _json.encode(view_of(promise)))
+            self.evidence[processor.name].append(baseline.evidence())
+            self._answer(row, 200, _json.encode(view_of(stored_forecast)))
 
     def commit(self, number: int, *, with_outbox: bool) -> Commit:
         commit = self._commit
         slots, heads = list(self.touched), self._subjects.records.heads
-        changes = self._subjects.take_changes(slots)
+        changes = self._subjects.drain_changes(slots)
         for slot in compress(slots, (heads["run"]["pairs"][slots] >= FEWEST_PAIRS).tolist()):
             run = OpenRun(heads["sequence"].item(slot), time.time())
             commit.puts[Table.OPEN_RUNS][self._subjects.fields[slot]] = _pack(run)
         commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
         commit.drops[Table.PAGES] += changes.dropped_pages
-        for alert_id, alert in self._book.take_changes().items():
+        for alert_id, alert in self._registry.drain_changes().items():
             if alert is None:
                 commit.drops[Table.ALERTS].append(alert_id.encode())
             else:
@@ -213,7 +219,7 @@ class Work:
         return f"{self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
 
     def _report(self, findings: list[Finding]) -> None:
-        self._announce(self._book.record(findings, self._base_url))
+        self._announce(self._registry.record(findings, self._base_url))
         self._raised += [finding for finding in findings if isinstance(finding, Change)]
 
     def _announce(self, alerts: list[Alert]) -> None:
@@ -225,12 +231,12 @@ class Work:
         self, topic: Topic, keys: list[bytes], values: list[bytes], partition: int | None = None
     ) -> None:
         address = topic, self._fetch.partition if partition is None else partition
-        if letters := self._letters.get(address):
-            letters.keys += keys
-            letters.values += values
+        if outgoing := self._outgoing.get(address):
+            outgoing.keys += keys
+            outgoing.values += values
         else:
-            self._letters[address] = Letters(*address, keys, values)
+            self._outgoing[address] = OutgoingRecords(*address, keys, values)
 
     def _answer(self, row: int, status: int, body: bytes) -> None:
-        if ticket := self._fetch.tickets.get(row):
-            self.answers[ticket.worker].append(Answer(ticket.request, ticket.index, status, body))
+        if reply_to := self._fetch.reply_tos.get(row):
+            self.answers[reply_to.worker].append(Answer(reply_to.request, reply_to.index, status, body))

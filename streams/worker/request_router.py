@@ -6,7 +6,7 @@ import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from .messages import Answer, Submission, Ticket, Transport
+from .messages import Answer, ReplyTo, Submission, Transport
 
 MAX_WAITING = 100_000  # responses
 MAX_WAITING_BYTES = 256 * 1024 * 1024
@@ -24,7 +24,7 @@ class _Request:
     done: asyncio.Future[None]
 
 
-class Exchange:
+class RequestRouter:
     def __init__(self, transport: Transport) -> None:
         self.name = secrets.token_hex(8)
         self._transport = transport
@@ -44,7 +44,7 @@ class Exchange:
             async with asyncio.timeout(ANSWER_SECONDS):
                 await self._transport.submit(
                     [
-                        Submission(*record, Ticket(name, number, index, is_command))
+                        Submission(*record, ReplyTo(name, number, index, is_command))
                         for index, record in enumerate(records)
                     ]
                 )

@@ -12,7 +12,7 @@ import msgspec
 from xxhash import xxh3_128_hexdigest
 
 from ogive.engine.cold_start.loading import is_predictable
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.formats.banks.reading import read_bank
 from ogive.models.bank import Bank
 from ogive.schema.settings import MAX_SCALES, Settings
@@ -99,20 +99,21 @@ def merge(scale: Scale, partition: int, commit: int, parts: Iterable[ScaleEviden
         scale.merged[partition] = commit
         for evidence in parts:
             scale.absorb(evidence)
-            if evidence.panel and evidence.panel.erased:
-                scale.panel.solved_at = 0  # the others' ranks have changed
+            if evidence.joint_model and evidence.joint_model.erased:
+                scale.joint_model.solved_at = 0  # the others' ranks have changed
 
 
 def rows_in(scales: Iterable[Scale]) -> int:
     """A measure of the work that it takes to store or load these scales."""
     return sum(
-        len(scale.items) + len(scale.vigil.watches) + 20 * len(scale.panel.parties) + 200 for scale in scales
+        len(scale.items) + len(scale.item_monitor.detectors) + 20 * len(scale.joint_model.parties) + 200
+        for scale in scales
     )
 
 
-class Scales:
+class ScaleCache:
     def __init__(self, store: Store, settings: Settings, partitions: int) -> None:
-        self.instruments: dict[str, Instrument] = {}
+        self.processors: dict[str, ScaleProcessor] = {}
         self._store, self._settings, self._partitions = store, settings, partitions
         self._revisions: dict[str, bytes | None] = {}
         self._unmerged: defaultdict[str, list[_Unmerged]] = defaultdict(list)
@@ -120,9 +121,9 @@ class Scales:
 
     async def ensure(self, names: Iterable[str]) -> None:
         """Loads scales, as far as the limit allows."""
-        for part in _in_reads([name for name in names if name not in self.instruments]):
+        for part in _in_reads([name for name in names if name not in self.processors]):
             async with self._loading:
-                absent = [name for name in part if name not in self.instruments]
+                absent = [name for name in part if name not in self.processors]
                 await self._load(absent[: self._make_room(len(absent))])
 
     def keep(self, partition: int, commit: int, evidence: Mapping[str, list[ScaleEvidence]]) -> None:
@@ -151,12 +152,12 @@ class Scales:
 
     async def refresh(self) -> int:
         """Reloads the scales that their owner has changed. Returns the rows that this took."""
-        revisions = await self._store.read_all(HOME, Table.REVISIONS) if self.instruments else {}
-        changed = [name for name in self.instruments if revisions.get(name.encode()) != self._revisions[name]]
+        revisions = await self._store.read_all(HOME, Table.REVISIONS) if self.processors else {}
+        changed = [name for name in self.processors if revisions.get(name.encode()) != self._revisions[name]]
         for part in _in_reads(changed):
             async with self._loading:  # and not for all at once, since a response to a new scale waits for it
-                await self._load([name for name in part if name in self.instruments])
-        return rows_in(self.instruments[name].scale for name in changed if name in self.instruments)
+                await self._load([name for name in part if name in self.processors])
+        return rows_in(self.processors[name].scale for name in changed if name in self.processors)
 
     async def complete(self, name: str) -> Scale:
         """The scale with everything that any worker has committed, merged or not."""
@@ -172,11 +173,14 @@ class Scales:
             own[:] = [part for part in own if part.commit > scale.merged.get(part.partition, 0)]
             for part in own:
                 scale.absorb(part.evidence)
-            self.instruments[name], self._revisions[name] = Instrument(name, scale, self._settings), revision
+            self.processors[name], self._revisions[name] = (
+                ScaleProcessor(name, scale, self._settings),
+                revision,
+            )
 
     def _make_room(self, wanted: int) -> int:
         """Returns for how many more scales there is room."""
-        if len(self.instruments) + wanted > MAX_SCALES:
-            for name in [name for name, known in self.instruments.items() if known.scale.responses == 0]:
-                del self.instruments[name], self._revisions[name]  # only ever asked about
-        return MAX_SCALES - len(self.instruments)
+        if len(self.processors) + wanted > MAX_SCALES:
+            for name in [name for name, known in self.processors.items() if known.scale.responses == 0]:
+                del self.processors[name], self._revisions[name]  # only ever asked about
+        return MAX_SCALES - len(self.processors)

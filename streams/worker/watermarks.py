@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Trail(msgspec.Struct, frozen=True):
+class Watermarks(msgspec.Struct, frozen=True):
     """Offsets. Records before `published` or `delivered` are measured again without sending that output."""
 
     origin: int | None  # the first that the state counts; None if it also holds what the topic never did
@@ -14,8 +14,8 @@ class Trail(msgspec.Struct, frozen=True):
         return msgspec.json.encode(self)
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> "Trail":
+    def from_bytes(cls, data: bytes) -> "Watermarks":
         return msgspec.json.decode(data, type=cls)
 
 
-NO_TRAIL = Trail(None, 0, 0)  # of the embedded service
+NO_WATERMARKS = Watermarks(None, 0, 0)  # of the embedded service

@@ -16,7 +16,7 @@ from ogive.state.subject.subjects import Subjects
 from .context import WorkerContext
 from .messages import Fetch, Transport
 from .partition import Partition, StepError
-from .scale_cache import Scales
+from .scale_cache import ScaleCache
 
 log = logging.getLogger("Ogive")
 
@@ -52,7 +52,7 @@ class Worker(WorkerContext):
     async def release(self, partition: Partition) -> None:
         async with self.holding(partition) as is_held:
             if is_held:
-                await partition.tidy()
+                await partition.clear_outbox()
                 self._drop(partition)
 
     async def release_all(self) -> None:
@@ -69,7 +69,7 @@ class Worker(WorkerContext):
         """Forgets all that it holds in memory, since the store's contents have been replaced."""
         for partition in list(self.partitions.values()):
             self._drop(partition)
-        self.scales = Scales(self.store, self.settings, self.transport.partitions)
+        self.scales = ScaleCache(self.store, self.settings, self.transport.partitions)
 
     def trouble(self) -> str | None:
         """Why this worker is not ready, as far as it knows without asking the store."""
@@ -109,15 +109,15 @@ class Worker(WorkerContext):
                 is_plain = isinstance(error, FencedError | OSError)
                 log.warning("giving up partition %d: %s", partition.number, error, exc_info=not is_plain)
 
-    async def take(self, fetch: Fetch) -> bool:
+    async def process(self, fetch: Fetch) -> bool:
         """Processes a fetch. False if the partition must be claimed and read from its stored offset again."""
         if (partition := self.partitions.get(fetch.partition)) is None:
             return False
-        for mark in (partition.trail.delivered, partition.trail.published):
+        for mark in (partition.watermarks.delivered, partition.watermarks.published):
             if fetch.offsets[0] < mark <= fetch.offsets[-1]:
-                return await self._take_in_two(fetch, bisect_left(fetch.offsets, mark))
+                return await self._process_in_two(fetch, bisect_left(fetch.offsets, mark))
         try:
-            taken = await self._take(partition, fetch, None)
+            taken = await self._process_locked(partition, fetch, None)
         except StepError:
             if len(fetch.values) == 1:
                 log.exception("record %d of partition %d is rejected", fetch.offsets[0], fetch.partition)
@@ -126,15 +126,19 @@ class Worker(WorkerContext):
         self.limit_memory()
         return taken
 
-    async def _take(self, partition: Partition, fetch: Fetch, refuse: InvalidResponseError | None) -> bool:
+    async def _process_locked(
+        self, partition: Partition, fetch: Fetch, refuse: InvalidResponseError | None
+    ) -> bool:
         async with self.holding(partition) as is_held:
             if is_held:
-                await partition.take(fetch, refuse)
+                await partition.process(fetch, refuse)
                 self._failed_at.pop(partition.number, None)
         return not partition.is_lost
 
-    async def _take_in_two(self, fetch: Fetch, row: int) -> bool:
-        return await self.take(fetch.part(0, row)) and await self.take(fetch.part(row, len(fetch.values)))
+    async def _process_in_two(self, fetch: Fetch, row: int) -> bool:
+        return await self.process(fetch.part(0, row)) and await self.process(
+            fetch.part(row, len(fetch.values))
+        )
 
     async def _isolate(self, fetch: Fetch, offset: int | None) -> bool:
         """Halves a fetch until the record that breaks the step is found, and rejects that one alone."""
@@ -143,8 +147,8 @@ class Worker(WorkerContext):
             self._drop(partition)  # another worker has been here meanwhile, or the store has gone back
             return False
         if len(fetch.values) > 1:
-            return await self._take_in_two(fetch, len(fetch.values) // 2)
-        return await self._take(
+            return await self._process_in_two(fetch, len(fetch.values) // 2)
+        return await self._process_locked(
             partition, fetch, InvalidResponseError("internal", None, "could not be measured")
         )
 
@@ -163,15 +167,17 @@ class Worker(WorkerContext):
                 partition.subjects, excess = Subjects(), excess - sizes[partition]
 
     def _firing_alerts(self) -> list[Alert]:
-        books = (partition.book.alerts.values() for partition in self.partitions.values())
-        return [alert for book in books for alert in book if alert.status == "firing"]
+        books = (partition.registry.alerts.values() for partition in self.partitions.values())
+        return [alert for registry in books for alert in registry if alert.status == "firing"]
 
-    async def tidy(self) -> None:
+    async def clear_outbox(self) -> None:
         """Tidies the partitions that have taken nothing since the last call."""
         before, self._offsets = self._offsets, {each: each.offset for each in self.partitions.values()}
-        await asyncio.gather(*(self._tidy(each) for each, _ in self._offsets.items() & before.items()))
+        await asyncio.gather(
+            *(self._clear_outbox(each) for each, _ in self._offsets.items() & before.items())
+        )
 
-    async def _tidy(self, partition: Partition) -> None:
+    async def _clear_outbox(self, partition: Partition) -> None:
         async with self.holding(partition) as is_held:
             if is_held:
-                await partition.tidy()
+                await partition.clear_outbox()

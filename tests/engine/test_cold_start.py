@@ -72,7 +72,7 @@ def test_a_prior_is_net_of_what_the_scale_has_pooled():
     engine = Engine()
     engine.respond_many([Response(f"s{n}", int(n % 8 > 0), f"easy{n % 7}", skill="sums") for n in range(300)])
     engine.load_bank(Bank.of(["new"], a=1.5, b=1.0, b_sd=0.2, skills=[("sums",)]))
-    scale = engine.instrument("default").scale
+    scale = engine.processor("default").scale
     assert scale.pooled_easiness(np.array([scale.items.rows["new"]]))[0] > 1
     assert engine.bank().b[engine.bank().items.index("new")] == pytest.approx(1.0)
 
@@ -81,7 +81,7 @@ def test_loading_predicts_from_the_items_that_the_scale_has_learned():
     engine, bank = Engine(), Bank.of(NAMES, features={"steps": STEPS})
     assert with_priors(bank) is bank
     engine.respond_many(answers(100, range(KNOWN)))
-    found = with_priors(bank, engine.instrument("default").scale)
+    found = with_priors(bank, engine.processor("default").scale)
     assert found.is_predicted.tolist() == IS_NEW.tolist() and np.isnan(found.b[:KNOWN]).all()
     assert np.corrcoef(found.b[IS_NEW], TRUTH[IS_NEW])[0, 1] > 0.9
     assert 0.2 < found.b_sd[IS_NEW].mean() < 0.55

@@ -18,7 +18,7 @@ def test_a_read_makes_no_scale():
     for read in (engine.judges, engine.tutors, engine.leaderboard, engine.bank):
         with pytest.raises(KeyError, match="no scale 'typo'"):
             read("typo")
-    assert not engine.instruments
+    assert not engine.processors
 
 
 def test_a_judged_scale_is_measured_alike_beside_another():
@@ -28,7 +28,7 @@ def test_a_judged_scale_is_measured_alike_beside_another():
         ]
 
     (busy := Engine()).respond_many(grades("other", 100))
-    busy.instrument("other").scale.panel.solved_at = 100_000
+    busy.processor("other").scale.joint_model.solved_at = 100_000
     assert busy.respond_many(grades("own", 300)) == Engine().respond_many(grades("own", 300))
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from ogive.formats.tables import screening
 from ogive.formats.tables.screening import read_screened
 from ogive.schema.events import InvalidResponseError, check_responses
-from ogive.schema.response_columns import Sheet
+from ogive.schema.response_columns import ResponseColumns
 from ogive.streams import Engine, Response
 from ogive.streams.files import read_responses
 from tests.formats.test_tables import outcomes
@@ -131,7 +131,7 @@ def test_a_step_measures_a_sheet_as_it_does_a_list(company):
     responses = check_responses(rows)
     steps = [
         Engine().step("default", each, np.full(len(each), np.nan))
-        for each in (responses, Sheet.of(responses))
+        for each in (responses, ResponseColumns.of(responses))
     ]
     assert steps[0].observations.tobytes() == steps[1].observations.tobytes()
     assert msgspec.json.encode(steps[0].decisions()) == msgspec.json.encode(steps[1].decisions())

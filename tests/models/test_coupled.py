@@ -17,7 +17,7 @@ ABILITIES, SEVERITIES = np.linspace(-1, 1.5, 6), np.array([-0.4, 0.1, 0.3])
 FOUNDED = Cast(founders=JUDGES.tolist())
 
 
-def readings(seed, count=6000, noise=1.0, slopes=(1, 1, 1), pivot=0.0, tastes=0.0, fall=0.0):
+def readings(seed, count=6000, noise=1.0, slopes=(1, 1, 1), pivot=0.0, interactions=0.0, fall=0.0):
     """Each claims a variance of 1. The first subject falls halfway."""
     random, cells = np.random.default_rng(seed), Cell.zeros(count)
     subject, judge, position = (
@@ -30,7 +30,7 @@ def readings(seed, count=6000, noise=1.0, slopes=(1, 1, 1), pivot=0.0, tastes=0.
     cells["weight"] = cells["responses"] = 1
     ability = ABILITIES[subject] - fall * (subject == 0) * (position >= count / 2)
     means = pivot + np.array(slopes)[judge] * (ability - pivot) - SEVERITIES[judge]
-    cells["moment"] = random.normal(means + random.normal(0, tastes, (6, 3))[subject, judge], noise)
+    cells["moment"] = random.normal(means + random.normal(0, interactions, (6, 3))[subject, judge], noise)
     return cells
 
 
@@ -81,9 +81,9 @@ def test_slopes_apply_to_all_readings_so_far():
         assert [p.trajectory["mean"][-1] for p in parties if p.role == role] == pytest.approx(truth, abs=0.02)
 
 
-@pytest.mark.parametrize(("tastes", "low", "high"), [(0.0, 0, 0.01), (0.5, 0.1, 0.6)])
-def test_the_spread_of_tastes_is_learned(tastes, low, high):
-    assert low < frame_of(readings(3, tastes=tastes)).taste_variance < high
+@pytest.mark.parametrize(("interactions", "low", "high"), [(0.0, 0, 0.01), (0.5, 0.1, 0.6)])
+def test_the_spread_of_tastes_is_learned(interactions, low, high):
+    assert low < frame_of(readings(3, interactions=interactions)).interaction_variance < high
 
 
 def test_readings_noisier_than_they_claim_widen_the_intervals_and_raise_nothing():

@@ -12,7 +12,7 @@ from ogive.models.dynamics.detector import (
     SIZES,
     UP,
     WEIGHTS,
-    Watch,
+    ChangeDetector,
     change_in,
     find_ratios,
     observe,
@@ -54,18 +54,18 @@ def test_ratios_of_a_middle_grade_follow_the_graded_model():
 
 
 @njit
-def feed(watches, ratios):
+def feed(detectors, ratios):
     for turn in range(len(ratios)):
-        observe(watches[0], ratios[turn], turn + 1)
+        observe(detectors[0], ratios[turn], turn + 1)
 
 
 def test_the_recursion_equals_the_sum_over_every_onset():
     ratios = np.random.default_rng(0).lognormal(0, 0.1, (900, SHIFTS))
-    feed(watches := Watch.zeros(1), ratios)
+    feed(detectors := ChangeDetector.zeros(1), ratios)
     hazards = 1 / (np.maximum(np.arange(900), 550) * math.log(10))
     by_onset = hazards[:, None] * np.tile(WEIGHTS, 2) * np.cumprod(ratios[::-1], axis=0)[::-1]
-    assert watches["odds"][0] == pytest.approx(by_onset.sum(axis=0), rel=1e-3)
-    assert watches["ages"][0] == pytest.approx(
+    assert detectors["odds"][0] == pytest.approx(by_onset.sum(axis=0), rel=1e-3)
+    assert detectors["ages"][0] == pytest.approx(
         np.arange(900)[::-1] @ by_onset / by_onset.sum(axis=0), rel=1e-3
     )
 
@@ -73,8 +73,8 @@ def test_the_recursion_equals_the_sum_over_every_onset():
 def test_the_prior_odds_grow_by_one_with_each_tenfold_growth():
     totals = []
     for responses in (2000, 20_000, 200_000):
-        feed(watches := Watch.zeros(1), np.ones((responses, SHIFTS)))
-        totals.append(watches["odds"][0, : len(SIZES)].sum())
+        feed(detectors := ChangeDetector.zeros(1), np.ones((responses, SHIFTS)))
+        totals.append(detectors["odds"][0, : len(SIZES)].sum())
     assert totals == pytest.approx([1, 2, 3], abs=0.02)
 
 

@@ -8,8 +8,8 @@ from ogive.models.dynamics.forecast import Future
 from ogive.models.dynamics.prior import DAY, ORDER, STEP, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History
-from ogive.models.dynamics.trend import Law, experience_of, follow, stops_of
-from ogive.models.dynamics.trend_posterior import fit_outlook
+from ogive.models.dynamics.trend import TrendParams, experience_of, follow, stops_of
+from ogive.models.dynamics.trend_posterior import fit_trend_posterior
 
 
 @pytest.mark.parametrize("persistence", [0.3, 2.0, 1e5])
@@ -21,13 +21,13 @@ def test_the_recursion_equals_the_dense_gaussian(persistence):
     values = {"start": 0.2, "drift": 0.7, "gain": 0.1, "start_variance": 0.8, "slope_variance": 0.5}
     values |= {
         "persistence": persistence,
-        "wander": 0.2,
-        "practice_wander": 0.05,
+        "process_variance": 0.2,
+        "practice_process_variance": 0.05,
         "nugget": 0.03,
         "slowing": 0.4,
     }
-    laws = np.array([tuple(values[name] for name in Law.dtype.names)], Law.dtype)
-    (log_densities,), (end,) = follow(laws, stops_of([History(sites, ORDER)], 1.0))
+    param_sets = np.array([tuple(values[name] for name in TrendParams.dtype.names)], TrendParams.dtype)
+    (log_densities,), (end,) = follow(param_sets, stops_of([History(sites, ORDER)], 1.0))
 
     elapsed = sites["position"] - sites["position"][0]
     u = (1 - np.exp(-0.4 * elapsed)) / 0.4
@@ -72,6 +72,6 @@ def test_training_steps_count_as_the_runs_show(shape):
     sites = Site.zeros(600).reshape(60, 10)
     sites["position"], sites["responses"], sites["precision"] = steps[:10], 250, 50
     sites["shift"] = 50 * random.normal(truth[:, :10], 50**-0.5)
-    outlook = fit_outlook(histories := [History(own, STEP) for own in sites])
-    means = [Future(history, outlook).at(steps[-1:]).mean[0] for history in histories]
+    trend_posterior = fit_trend_posterior(histories := [History(own, STEP) for own in sites])
+    means = [Future(history, trend_posterior).at(steps[-1:]).mean[0] for history in histories]
     assert np.mean(means - truth[:, -1]) == pytest.approx(0, abs=0.1)

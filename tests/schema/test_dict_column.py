@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from ogive.schema.dict_column import Coded
+from ogive.schema.dict_column import DictColumn
 
 
 def test_slices_convert_each_cell_once_between_them():
-    column, asked = Coded.of(["ada", "bo", "unused"])[np.array([0, 1, 1, 0])], []
+    column, asked = DictColumn.of(["ada", "bo", "unused"])[np.array([0, 1, 1, 0])], []
 
     def length(name):
         asked.append(name)
@@ -16,7 +16,7 @@ def test_slices_convert_each_cell_once_between_them():
 
 
 def test_a_failed_look_up_and_another_table_leave_no_stale_number():
-    column, table = Coded.of(["ada", "bo"]), {"ada": 5}
+    column, table = DictColumn.of(["ada", "bo"]), {"ada": 5}
     with pytest.raises(KeyError):
         column.numbers(table.__getitem__)
     table["bo"] = -1
@@ -25,10 +25,10 @@ def test_a_failed_look_up_and_another_table_leave_no_stale_number():
 
 
 def test_what_is_left_of_earlier_blocks_does_not_pile_up():
-    rest = Coded.of([])
+    rest = DictColumn.of([])
     for block in range(20):
         names = [f"{block}-{row}" for row in range(100)]
-        joined = Coded.joined([rest, Coded.of(names)])
+        joined = DictColumn.joined([rest, DictColumn.of(names)])
         assert joined.tolist() == rest.tolist() + names
         rest = joined[-10:]
     assert len(rest.cells) == 110

@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from ogive.models.coupled.terms import CONTENDER_PRIOR, ContenderTerms
-from ogive.state.scale.parameter_table import Roster
+from ogive.state.scale.parameter_table import ParameterTable
 
 
 def contender(mean, variance):
-    roster = Roster(ContenderTerms, CONTENDER_PRIOR)
-    roster.extend(["model"])
-    roster.numbers[0] = mean, variance, 10
-    return roster
+    param_table = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
+    param_table.extend(["model"])
+    param_table.numbers[0] = mean, variance, 10
+    return param_table
 
 
 def merged(start, end, into, responses=5):

@@ -11,8 +11,8 @@ def test_a_shelf_that_grows_keeps_every_row_and_drops_what_subjects_moved_out_of
         for slot in slots[: 1 + key % 3]:
             subjects.row(slot, IDS, key)["arrival"] = key + slot
     subjects.enlarge(IDS)
-    shelf = subjects.records.shelves[IDS]
-    assert shelf.used[0] == 512 + 256 + 128
+    ragged_table = subjects.records.ragged_tables[IDS]
+    assert ragged_table.used[0] == 512 + 256 + 128
     for slot in slots:
         keys = [key for key in range(1, 301) if key % 3 >= slot]
         assert subjects.rows(slot, IDS)["key"].tolist() == keys

@@ -9,11 +9,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import njit
 
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.models.coupled.cells import Cell
 from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
 from ogive.models.coupled.verdicts import JointPoint
-from ogive.models.dynamics.item_change import Crowd, ItemWatch, Reading
+from ogive.models.dynamics.item_change import Crowd, ItemDetector, Reading
 from ogive.models.dynamics.prior import DAY
 from ogive.models.dynamics.trajectory import Point
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
@@ -23,7 +23,7 @@ from ogive.state.format import FORMAT_VERSION, key_of
 from ogive.state.ragged_table import PAGE_ROWS, drop_older_half
 from ogive.state.scale.banking import as_bank, load_bank
 from ogive.state.scale.fitted import Fitted
-from ogive.state.scale.population import Census, mean_ability
+from ogive.state.scale.population import PopulationStats, mean_ability
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.head import Head
 from ogive.state.subject.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
@@ -39,16 +39,16 @@ class Worker:
         scale = Scale()
         if bank:
             load_bank(scale, bank)
-        self.instrument = Instrument("default", scale, Settings.model_construct())
+        self.processor = ScaleProcessor("default", scale, Settings.model_construct())
         self.subjects, self.heads, self.pages, self.is_forgetful = Subjects(), {}, {}, is_forgetful
 
     def take(self, responses):
-        step = self.instrument.step(self.subjects, responses, np.full(len(responses), np.nan))
+        step = self.processor.step(self.subjects, responses, np.full(len(responses), np.nan))
         self.commit()
         return step.decisions()
 
     def commit(self):
-        self.changes = self.subjects.take_changes(range(len(self.subjects.fields)))
+        self.changes = self.subjects.drain_changes(range(len(self.subjects.fields)))
         for field in self.changes.dropped_pages:
             del self.pages[field]
         self.heads |= self.changes.heads
@@ -111,8 +111,8 @@ def test_ids_are_forgotten_only_after_their_period(is_forgetful, monkeypatch):
 
 
 @njit
-def halve(shelf, slot):
-    drop_older_half(shelf, slot)
+def halve(ragged_table, slot):
+    drop_older_half(ragged_table, slot)
 
 
 def test_a_halved_list_keeps_its_newer_rows_in_memory_and_in_the_store():
@@ -137,14 +137,14 @@ def test_a_commit_writes_no_more_after_a_long_history():
 def test_a_scale_survives_its_stored_form():
     worker, log = Worker(bank_of(40, skills=3, guess=0.1)), varied_log(0, 300)
     worker.take(log)
-    stored = worker.instrument.scale.to_bytes()
+    stored = worker.processor.scale.to_bytes()
     restored = Scale.from_bytes(stored)
     assert restored.to_bytes() == stored
     decisions = [
-        Instrument("default", scale, Settings.model_construct())
+        ScaleProcessor("default", scale, Settings.model_construct())
         .step(Subjects(), log, np.zeros(300))
         .decisions()
-        for scale in (worker.instrument.scale, restored)
+        for scale in (worker.processor.scale, restored)
     ]
     assert decisions[0] == decisions[1]
 
@@ -157,22 +157,22 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
     for start in range(0, len(log), 500):
         snapshot = merged.to_bytes()
         for subjects, own in zip(held, (log[start:][:250], log[start + 250 :][:250]), strict=True):
-            instrument = Instrument("default", Scale.from_bytes(snapshot), Settings.model_construct())
-            merged.absorb(instrument.step(subjects, own, np.zeros(250), with_evidence=True).evidence)
+            processor = ScaleProcessor("default", Scale.from_bytes(snapshot), Settings.model_construct())
+            merged.absorb(processor.step(subjects, own, np.zeros(250), with_evidence=True).evidence)
 
-    (one, its_columns), (two, their_columns) = as_bank(alone.instrument.scale), as_bank(merged)
+    (one, its_columns), (two, their_columns) = as_bank(alone.processor.scale), as_bank(merged)
     rows = [two.items.index(item) for item in one.items]
     assert their_columns["responses"][rows].tolist() == its_columns["responses"].tolist()
     assert [two.skills[row] for row in rows] == one.skills
     assert np.abs((two.b[rows] - one.b) / its_columns["b_se"]).mean() < 0.5
     assert np.abs((two.a[rows] - one.a) / its_columns["a_se"]).mean() < 0.5
     assert their_columns["b_se"][rows] == pytest.approx(its_columns["b_se"], rel=0.2)
-    assert merged.census["subjects"].sum() == merged.census["tests"] == 800
-    assert mean_ability(merged.census["subjects"][0]) == pytest.approx(theta.mean(), abs=0.15)
+    assert merged.population["subjects"].sum() == merged.population["tests"] == 800
+    assert mean_ability(merged.population["subjects"][0]) == pytest.approx(theta.mean(), abs=0.15)
 
 
-STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, Census
-STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemWatch
+STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, PopulationStats
+STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemDetector
 LAYOUTS = {
     1: {
         "Head": 3425830525,
@@ -180,18 +180,18 @@ LAYOUTS = {
         "OwnSkill": 3348480648,
         "SeenId": 4162701131,
         "Site": 3531320903,
-        "Watch": 737059364,
+        "ChangeDetector": 737059364,
         "Version": 322513597,
         "Result": 1332846155,
         "Output": 1156684203,
-        "Promise": 2288518859,
+        "StoredForecast": 2288518859,
         "Point": 2431403034,
         "Item": 1740661635,
         "ItemTerms": 3677573017,
         "SkillTerms": 2568049379,
         "ScaleTerms": 3694053123,
         "Fitted": 962064102,
-        "Census": 733678009,
+        "PopulationStats": 733678009,
         "Cell": 1137213540,
         "JudgeTerms": 329754235,
         "TutorTerms": 1963095097,
@@ -199,7 +199,7 @@ LAYOUTS = {
         "JointPoint": 337974292,
         "Reading": 1704857241,
         "Crowd": 1263769538,
-        "ItemWatch": 82042305,
+        "ItemDetector": 82042305,
     },
 }
 

@@ -19,7 +19,7 @@ from concurrent.futures import ProcessPoolExecutor
 from aiokafka import AIOKafkaConsumer
 
 from ogive.cli.main import app
-from ogive.engine.scale_processor import Instrument
+from ogive.engine.scale_processor import ScaleProcessor
 from ogive.models.dynamics import kalman
 from ogive.state.stores.redis import RedisStore
 from ogive.state.stores.sqlite import SqliteStore
@@ -57,14 +57,14 @@ def add_faults(order):
 
         return faulty_commit
 
-    def poisoned_step(instrument, subjects, responses, *more, step=Instrument.step, **options):
-        done = step(instrument, subjects, responses, *more, **options)  # so that memory has been changed
+    def poisoned_step(processor, subjects, responses, *more, step=ScaleProcessor.step, **options):
+        done = step(processor, subjects, responses, *more, **options)  # so that memory has been changed
         if any(response.subject == "poison" for response in responses):
             raise ZeroDivisionError
         return done
 
     RedisStore.commit, SqliteStore.commit = with_faults(RedisStore.commit), with_faults(SqliteStore.commit)
-    Instrument.step = poisoned_step
+    ScaleProcessor.step = poisoned_step
 
 
 def poison_trajectories():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from ogive.engine.reads.parties import joint_posterior, judges_in, leaderboard_of, tutors_in
 from ogive.schema.outputs import Alert, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
-from ogive.state.scale.joint_model import Panel
+from ogive.state.scale.joint_model import JointModelState
 
 from .figures import MOST_DRAWN, Frame, Line, about
 
@@ -20,20 +20,20 @@ class Parties(NamedTuple):
     contenders: dict[str, Ranked]
 
     @classmethod
-    def of(cls, panel: Panel) -> "Parties":
+    def of(cls, joint_model: JointModelState) -> "Parties":
         return cls(
-            sorted(judges_in(panel), key=lambda judge: -judge.responses),
-            sorted(tutors_in(panel), key=lambda tutor: -tutor.responses),
-            {each.subject: each for each in leaderboard_of(panel)},
+            sorted(judges_in(joint_model), key=lambda judge: -judge.responses),
+            sorted(tutors_in(joint_model), key=lambda tutor: -tutor.responses),
+            {each.subject: each for each in leaderboard_of(joint_model)},
         )
 
     @property
     def groups(self) -> int:
         return len({each.group for each in self.contenders.values()})
 
-    def frames(self, panel: Panel, alerts: Sequence[Alert]) -> list[Frame]:
+    def frames(self, joint_model: JointModelState, alerts: Sequence[Alert]) -> list[Frame]:
         urgent = sorted(self.contenders, key=lambda name: not about(alerts, "subject", name))[:MOST_DRAWN]
-        subjects = [Line(name, _points(panel, name), about(alerts, "subject", name)) for name in urgent]
+        subjects = [Line(name, _points(joint_model, name), about(alerts, "subject", name)) for name in urgent]
         graders, referees = list[Line](), list[Line]()
         for judge in self.judges:
             name = " ".join(filter(None, (judge.name, judge.version)))
@@ -52,6 +52,6 @@ class Parties(NamedTuple):
         return [each for each in frames if any(len(line.points) > 2 for line in each.lines)]
 
 
-def _points(panel: Panel, subject: str) -> list[TrajectoryPoint]:
-    posterior = joint_posterior(panel, subject)
+def _points(joint_model: JointModelState, subject: str) -> list[TrajectoryPoint]:
+    posterior = joint_posterior(joint_model, subject)
     return [TrajectoryPoint(*point) for point in posterior.points.tolist()] if posterior else []

@@ -17,7 +17,7 @@ from ogive.schema.outputs import Alert, SubjectSummary
 from ogive.streams.queries.queries import Queries
 from ogive.streams.queries.ranking import Ranking
 from ogive.streams.queries.stored_alerts import Digest, Heading, digest
-from ogive.streams.queries.throttled_cache import Kept
+from ogive.streams.queries.throttled_cache import ThrottledCache
 from ogive.streams.worker.worker import Worker
 
 from .figures import Frame, Line, about, draw_frames, draw_trajectory
@@ -44,8 +44,8 @@ class Views:
 
     def __init__(self, worker: Worker, queries: Queries, ranking: Ranking) -> None:
         self._worker, self._queries, self._ranking = worker, queries, ranking
-        self._digests = Kept[Digest]()
-        self._overlays, self._trajectories = Kept[list[Overlay]](), Kept[Markup]()
+        self._digests = ThrottledCache[Digest]()
+        self._overlays, self._trajectories = ThrottledCache[list[Overlay]](), ThrottledCache[Markup]()
 
     async def alerts(self, query: PageQuery, grant: Grant) -> Digest | None:
         def is_wanted(alert: Heading) -> bool:
@@ -72,15 +72,15 @@ class Views:
         board = await self._ranking.standings(
             name, query.search, query.order, first, _SUBJECTS_A_PAGE, waits=False
         )
-        state, histogram = (await self._queries.instrument(name)).scale, await self._histogram(name)
-        parties, overlays = Parties.of(state.panel), None
-        if frames := parties.frames(state.panel, alerts):
+        state, histogram = (await self._queries.processor(name)).scale, await self._histogram(name)
+        parties, overlays = Parties.of(state.joint_model), None
+        if frames := parties.frames(state.joint_model, alerts):
             overlays = await self._overlays.get(
                 (name, *(line.name for frame in frames for line in frame.lines)),
-                lambda: asyncio.to_thread(draw_frames, frames, AXES[state.panel.axis]),
+                lambda: asyncio.to_thread(draw_frames, frames, AXES[state.joint_model.axis]),
                 rest=1,
                 patience=_PATIENCE,
-                version=(state.panel.solved_at, *(alert.id for alert in alerts)),
+                version=(state.joint_model.solved_at, *(alert.id for alert in alerts)),
             )
         elif not histogram and state.responses:
             overlays = await self._follow_few(name, alerts, state.responses)
@@ -99,8 +99,8 @@ class Views:
         }
 
     async def subject(self, scale: str, name: str, alerts: list[Alert]) -> dict[str, Any]:
-        state = (await self._queries.instrument(scale)).scale
-        summary = await self._summary(scale, name, Parties.of(state.panel))
+        state = (await self._queries.processor(scale)).scale
+        summary = await self._summary(scale, name, Parties.of(state.joint_model))
         decision = await self._queries.next(scale, name, None, None)
         version = summary.responses, summary.theta, summary.se, *(alert.id for alert in alerts)
         plot = await self._trajectories.get(
@@ -173,4 +173,4 @@ class Views:
         return await asyncio.to_thread(draw_trajectory, with_forecast(ahead.tolist()), alerts)
 
     async def _histogram(self, scale: str) -> Histogram | None:
-        return Histogram.of((await self._queries.instrument(scale)).scale.census["subjects"][0])
+        return Histogram.of((await self._queries.processor(scale)).scale.population["subjects"][0])

@@ -8,7 +8,7 @@ from benchmarks.coupled_worlds import CASES, START, Judging, feed, measure, rise
 from ogive.engine.engine import Engine
 from ogive.engine.step import facet_batch
 from ogive.schema.events import Response
-from ogive.state.scale.joint_model import OTHERS, PanelEvidence
+from ogive.state.scale.joint_model import OTHERS, JointEvidence
 from ogive.state.scale.scale import Scale
 
 
@@ -109,7 +109,7 @@ def test_a_new_version_of_a_judge_is_a_known_change(judges):
 
 def test_length_bias_and_self_preference_are_found_and_taken_out():
     world = small(8)
-    world.length_biases[0], world.tastes[1, 2] = 0.5, 0.6
+    world.length_biases[0], world.interactions[1, 2] = 0.5, 0.6
     responses = [
         replace(r, family=r.subject, judge_family="m2" if r.judge == "j1" else None)
         for r in world.responses()
@@ -137,7 +137,10 @@ def test_judges_that_use_the_scale_differently_are_not_blamed_when_every_model_f
 @pytest.mark.parametrize("order", ["judge", "subject", "item"])
 def test_a_sorted_file_of_judges_with_tastes_raises_nothing(order):
     world = small(10, models=8, items=25 if order == "item" else 300)
-    world.slopes[:], world.tastes[:] = (1.3, 0.5, 1.0), world.random.normal(0, 0.3, world.tastes.shape)
+    world.slopes[:], world.interactions[:] = (
+        (1.3, 0.5, 1.0),
+        world.random.normal(0, 0.3, world.interactions.shape),
+    )
     world.luck += world.random.normal(0, 0.6, (world.models, world.items))[world.authors, world.prompts]
     responses = sorted((replace(r, time=None) for r in world.responses()), key=lambda r: getattr(r, order))
     engine = measure(responses)
@@ -205,10 +208,10 @@ def test_erasure_leaves_nothing_of_a_subject_and_keeps_the_others():
     engine = measure([replace(r, subject=f"model {r.subject}") for r in world.responses()])
     before, scale = (
         {row.subject: row.ability.value for row in engine.leaderboard()},
-        engine.instrument("default").scale,
+        engine.processor("default").scale,
     )
     assert b"model m1" in scale.to_bytes()
-    scale.panel.absorb(PanelEvidence(erased=["model m1"]))
+    scale.joint_model.absorb(JointEvidence(erased=["model m1"]))
     assert b"model m1" not in scale.to_bytes()
     assert Scale.from_bytes(scale.to_bytes()).to_bytes() == scale.to_bytes()
     engine.respond({"subject": "model m2", "score": 0.5, "judge": "j0", "time": START + 300 * 1500})

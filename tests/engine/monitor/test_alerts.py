@@ -9,7 +9,7 @@ from benchmarks.alert_worlds import Traffic, falls, median_delay, share_alerted
 from ogive.engine.engine import Bank
 from ogive.streams import Engine, Response
 
-ALONE = Traffic(subjects=20, alone=True, mix_sd=None, pool=300)
+NO_FACETS = Traffic(subjects=20, alone=True, mix_sd=None, pool=300)
 
 
 def first_falls(alerts, onset=1000):
@@ -51,9 +51,9 @@ def test_a_drop_raises_one_prompt_alert_with_its_onset_size_and_items(drop, dela
         (Traffic(subjects=100, scores="count"), 20),
         (Traffic(subjects=100, scores="count", items="none", mix_sd=None), 50),
         (Traffic(subjects=150, items="learned", pool=1000, changed=1 / 3), 100),
-        (replace(ALONE, items="learned"), 130),
-        (replace(ALONE, items="unique"), 130),
-        (replace(ALONE, items="none"), 130),
+        (replace(NO_FACETS, items="learned"), 130),
+        (replace(NO_FACETS, items="unique"), 130),
+        (replace(NO_FACETS, items="none"), 130),
     ],
 )
 def test_other_scores_and_items_are_quiet_until_a_drop(traffic, delay):
@@ -65,7 +65,7 @@ def test_other_scores_and_items_are_quiet_until_a_drop(traffic, delay):
     ("items", "pool", "doubts"), [("bank", 300, 0), ("learned", 40, 0), ("unique", 300, 1), ("none", 300, 1)]
 )
 def test_the_traffic_is_suspected_only_where_no_item_rules_it_out(items, pool, doubts):
-    firsts = first_falls(replace(ALONE, subjects=6, items=items, pool=pool, drop=1.5).alerts())
+    firsts = first_falls(replace(NO_FACETS, subjects=6, items=items, pool=pool, drop=1.5).alerts())
     assert share(firsts, lambda alert: "traffic may have changed" in alert.message) == doubts
 
 

@@ -76,7 +76,7 @@ def test_new_parameters_clear_an_item_and_the_same_ones_do_not(leaked):
 def test_at_most_a_quarter_of_a_bank_is_withheld():
     world = season(24, "reversed", items=20, length=20, subjects=1500, share=0.35)
     (engine := Engine(world.bank, selects=False)).respond_many(world.responses)
-    assert len(engine.alerts) > 5 == engine.instrument("default").scale.fixed["withheld"].sum()
+    assert len(engine.alerts) > 5 == engine.processor("default").scale.fixed["withheld"].sum()
     assert "still served" in engine.alerts[-1].message
 
 

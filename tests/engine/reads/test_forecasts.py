@@ -19,7 +19,7 @@ def measured(world, **settings):
 
 @pytest.fixture(scope="module")
 def growing():
-    world = course(11, subjects=200, wander=0.005, growth=0.15, growth_sd=0.03)
+    world = course(11, subjects=200, process_variance=0.005, growth=0.15, growth_sd=0.03)
     return world, measured(world)
 
 
@@ -114,10 +114,10 @@ def test_any_clock_gives_a_trajectory_and_a_forecast(gap):
 
 def test_the_filter_learns_how_fast_its_subjects_wander():
     slow, fast = (
-        measured(course(12, wander=wander))
-        .instrument("default")
-        .scale.fitted["dynamics"]["wander_per_day"][0]
-        for wander in (0.0, 0.14)
+        measured(course(12, process_variance=process_variance))
+        .processor("default")
+        .scale.fitted["dynamics"]["process_variance_per_day"][0]
+        for process_variance in (0.0, 0.14)
     )
     assert slow <= 0.002 and 0.01 < fast < 0.04  # the truth is 0 and 0.02
 
@@ -140,7 +140,7 @@ def test_growth_is_not_hidden_in_form_when_items_are_learned(subjects, has_times
 
 def test_a_shared_drift_keeps_decisions_from_lagging(growing):
     world, engine = growing
-    drift = engine.instrument("default").scale.fitted["dynamics"]["drift_per_day"][0]
+    drift = engine.processor("default").scale.fitted["dynamics"]["drift_per_day"][0]
     assert drift == pytest.approx(0.15 / 7, rel=0.2)
     assert abs(np.mean([engine.subject(f"s{n}").theta for n in range(200)] - world.truth[:, 9])) < 0.12
 
@@ -193,7 +193,7 @@ def drill(forgetting, seed=0):
         for response, time in zip(responses[-40:], START + gaps.cumsum(), strict=True):
             response.time = time
     (engine := Engine(bank, selects=False)).respond_many(responses)
-    return engine.instrument("default").scale.own.terms["skill_forgetting"]["mean"][0]
+    return engine.processor("default").scale.own.terms["skill_forgetting"]["mean"][0]
 
 
 def test_forgetting_is_learned():
@@ -206,16 +206,18 @@ def test_the_time_scale_of_form_is_learned(lasts, sign):
     random, engine = np.random.default_rng(lasts), Engine(selects=False)
     b, kept = random.normal(size=150), np.exp(-1 / lasts)
     for subject in range(200):
-        form = np.zeros(150)
+        transient = np.zeros(150)
         for n in range(150):
-            form[n] = kept * form[n - 1] + np.sqrt(1 - kept**2) * random.normal() if n else random.normal()
+            transient[n] = (
+                kept * transient[n - 1] + np.sqrt(1 - kept**2) * random.normal() if n else random.normal()
+            )
         items = random.permutation(150)
-        right = random.random(150) < expit(random.normal(0, 0.5) + form - b[items])
+        right = random.random(150) < expit(random.normal(0, 0.5) + transient - b[items])
         responses = [
             Response(f"s{subject}", int(r), f"q{item}") for r, item in zip(right, items, strict=True)
         ]
         engine.step("default", responses, np.full(150, np.nan))
-    assert sign * engine.instrument("default").scale.own.terms["fading_by_responses"]["mean"][0] > 0.5
+    assert sign * engine.processor("default").scale.own.terms["fading_by_responses"]["mean"][0] > 0.5
 
 
 @pytest.mark.parametrize("order", ["shuffled", "reversed"])
@@ -249,8 +251,10 @@ def test_one_clock_far_ahead_does_not_make_the_rest_late():
 
 
 def test_a_fast_wander_is_found_in_histories_of_hours():
-    engine = measured(course(14, wander=0.2, gap=DAY / 8))
-    assert 0.8 < engine.instrument("default").scale.fitted["dynamics"]["wander_per_day"][0] < 2.4  # of 1.6
+    engine = measured(course(14, process_variance=0.2, gap=DAY / 8))
+    assert (
+        0.8 < engine.processor("default").scale.fitted["dynamics"]["process_variance_per_day"][0] < 2.4
+    )  # of 1.6
 
 
 def test_a_forecast_starts_near_theta_when_practice_lapses():

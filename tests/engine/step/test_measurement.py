@@ -24,7 +24,7 @@ def last_estimates(decisions, length):
 
 
 def noise_of(engine):
-    return engine.instrument("default").scale.fitted["noise"][0].item()
+    return engine.processor("default").scale.fitted["noise"][0].item()
 
 
 def test_the_filter_follows_the_exact_posterior():
@@ -204,7 +204,7 @@ def test_a_reversed_key_is_flagged_and_the_ranking_holds():
     truth.a[0], truth.b[0] = -1.5, 0.0
     engine = Engine()
     estimates, _ = last_estimates(engine.respond_many(random_log(truth, theta, 30)), 30)
-    bank, columns = as_bank(engine.instrument("default").scale)
+    bank, columns = as_bank(engine.processor("default").scale)
     flagged = {item: flag for item, flag in zip(bank.items, columns["flags"], strict=True) if flag}
     assert flagged == {"0": "reversed_key"}
     assert np.corrcoef(estimates, theta)[0, 1] > 0.9
@@ -234,7 +234,7 @@ def test_a_long_run_of_right_answers_rises_and_stays_finite(bank):
 def test_a_learned_slope_near_zero_still_gives_a_bank_that_loads():
     engine = Engine()
     engine.respond_many([Response(f"s{n}", 1, "q") for n in range(20)])
-    engine.instrument("default").scale.items.terms["slope"]["mean"][1] = -1e-7
+    engine.processor("default").scale.items.terms["slope"]["mean"][1] = -1e-7
     assert parse_bank(format_bank(engine.bank())).items == ["q"]
 
 
@@ -244,5 +244,5 @@ def test_unique_item_ids_do_not_grow_the_bank_without_limit():
     for n in range(600):
         decision = engine.respond(Response(f"s{n % 7}", n % 2, f"once-{n}"))
         assert decision.done == (decision.next_item is None)
-        assert len(engine.instrument("default").scale.items) <= 53
+        assert len(engine.processor("default").scale.items) <= 53
     assert {"shared", "once-599"} <= set(engine.bank().items)

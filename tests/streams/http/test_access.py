@@ -149,7 +149,7 @@ def test_no_secret_reaches_the_log_or_a_reply(worker, operations):
     for method, path, target, _ in operations:
         for name in ("admin", "wrong") if method == "GET" else ("wrong",):
             assert b"hunter2" not in worker.request(method, target, headers=bearer(name)).data, path
-    until(lambda: all(f"{chore} failed" in worker.log.read_text() for chore in ("deliver", "reconcile")))
+    until(lambda: all(f"{task} failed" in worker.log.read_text() for task in ("deliver", "reconcile")))
     assert "hunter2" not in worker.log.read_text()
 
 

@@ -12,7 +12,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from deploy.programs import program
 from ogive.streams import Client, Response
-from ogive.streams.queries.throttled_cache import Kept
+from ogive.streams.queries.throttled_cache import ThrottledCache
 from tests.streams.harness import Service, answers, collapse, spell
 
 PATIENCE_MS = 180_000  # plots are drawn at a low priority
@@ -165,7 +165,7 @@ def test_a_page_of_another_origin_cannot_use_a_service_without_tokens(browser, e
 
 def test_a_costly_value_is_made_once_for_all_and_the_last_one_serves_meanwhile():
     async def watch():
-        kept, gate, made = Kept(), asyncio.Event(), []
+        kept, gate, made = ThrottledCache(), asyncio.Event(), []
 
         async def make():
             await gate.wait()

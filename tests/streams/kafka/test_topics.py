@@ -24,7 +24,7 @@ from ogive.streams import RefusedError, Response
 from ogive.streams.kafka.consumer import kafka_app
 from ogive.streams.kafka.reader import poll
 from ogive.streams.kafka.transport import KafkaTransport
-from ogive.streams.worker.messages import Submission, Ticket
+from ogive.streams.worker.messages import ReplyTo, Submission
 from tests.streams.harness import PATIENCE, Service, answers, assert_exact, until
 
 BAD_RECORDS = [
@@ -217,7 +217,7 @@ def test_thousands_of_requests_at_once_reach_one_partition_in_order(service):
     async def submit_all():
         await transport.open()
         try:
-            requests = [[Submission(name, b"{}", Ticket("w", 0, 0))] for name in names]
+            requests = [[Submission(name, b"{}", ReplyTo("w", 0, 0))] for name in names]
             await asyncio.gather(*map(transport.submit, requests))
         finally:
             await transport.close()

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from ogive.engine.monitor.alerts import AlertBook
+from ogive.engine.monitor.alerts import AlertRegistry
 from ogive.schema.outputs import Claim, Verdict
 from ogive.streams import RefusedError
 from tests.reports.test_overview import alert as an_alert
@@ -255,8 +255,8 @@ def test_an_accepted_alert_does_not_swallow_a_later_change():
         )
         return Verdict("default", "judge", "sour", [Claim(found, True)])
 
-    book = AlertBook()
-    book.reconcile(verdict(100, since=80), None)
-    book.accept("100")
-    assert book.reconcile(verdict(200, since=90), None) == []
-    assert [each.id for each in book.reconcile(verdict(900, since=800), None)] == ["900"]
+    registry = AlertRegistry()
+    registry.reconcile(verdict(100, since=80), None)
+    registry.accept("100")
+    assert registry.reconcile(verdict(200, since=90), None) == []
+    assert [each.id for each in registry.reconcile(verdict(900, since=800), None)] == ["900"]

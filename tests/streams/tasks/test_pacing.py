@@ -15,7 +15,7 @@ from ogive.state.scale.scale import Scale
 from ogive.state.stores import HOME, Table
 from ogive.state.stores.redis import RedisStore
 from ogive.streams import Engine, Response
-from ogive.streams.tasks.joint_solve import Arbiter
+from ogive.streams.tasks.joint_solve import JointSolveTask
 from ogive.streams.tasks.scale_merger import BankOrder
 from ogive.streams.worker import pacing
 from tests.streams.harness import BANK, until
@@ -39,14 +39,14 @@ def turns_of_a_chore(monkeypatch, others_take):
             clock.now += others_take
             await asyncio.sleep(0)
 
-    async def chore():
+    async def task():
         task = asyncio.create_task(others())
         async for _ in pacing.paced(range(48)):
             order.append("part")
             clock.now += 0.0011
         task.cancel()
 
-    asyncio.run(chore())
+    asyncio.run(task())
     return [len(list(run)) for who, run in itertools.groupby(order) if who == "part"]
 
 
@@ -60,7 +60,7 @@ def test_a_long_record_is_viewed_in_another_thread_with_the_same_result():
     for version in range(6):
         engine.respond_many(Response("long", x, f"q{n}", version=str(version)) for n, x in enumerate(scores))
     engine.respond(Response("short", 1, "q0"))
-    scale = engine.instrument("default").scale
+    scale = engine.processor("default").scale
 
     def view(*record):
         return threading.current_thread(), history_of(*record).sites.tobytes()
@@ -74,22 +74,22 @@ def test_a_long_record_is_viewed_in_another_thread_with_the_same_result():
 def test_a_scale_that_is_stored_during_a_solve_does_not_pass_for_solved():
     engine, settings = Engine(), Settings()
     engine.respond_many(Response("ada", score, judge="gpt") for score in (0, 1))
-    scale = engine.instrument("default").scale
+    scale = engine.processor("default").scale
     worker = Mock(
         settings=settings, **{"exchange.ask": AsyncMock(side_effect=lambda sent, **_: [Mock()] * len(sent))}
     )
-    arbiter = Arbiter(worker, Mock(owned={"default": scale}, changes=Counter()))
+    solver = JointSolveTask(worker, Mock(owned={"default": scale}, changes=Counter()))
 
     async def store_meanwhile():
-        solving = asyncio.create_task(arbiter.solve())
+        solving = asyncio.create_task(solver.solve())
         await asyncio.sleep(0)
         stored = Scale.from_bytes(scale.to_bytes())
         await solving
-        return stored.panel
+        return stored.joint_model
 
     meanwhile = asyncio.run(store_meanwhile())
     assert not meanwhile.parties and meanwhile.solved_at < meanwhile.responses
-    assert scale.panel.parties and scale.panel.solved_at == 2
+    assert scale.joint_model.parties and scale.joint_model.solved_at == 2
 
 
 def test_more_scales_than_one_read_holds_are_all_merged_smoothed_and_taken_over(embedded):
