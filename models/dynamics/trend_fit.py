@@ -13,7 +13,8 @@ from .trend import WARM_UP_STEPS, TrendParams, follow, place_on
 Priors = dict[str, tuple[float, float]]
 
 # For each field of `TrendParams`, its usual value and the prior's standard deviation,
-# which for the positive ones is that of the logarithm. The unit of the axis is the length of a typical subject's history.
+# which for the positive ones is that of the logarithm.
+# The unit of the axis is the length of a typical subject's history.
 PRIOR = {
     "start": (0.0, 1.0),
     "drift": (0.0, 1.0),
