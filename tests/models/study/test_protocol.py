@@ -8,7 +8,7 @@ from ogive.models.calibration import Responses, calibrate
 from ogive.models.study import IRT, RAT, SELECTORS, SimulatedSubjects, interval, measure, run_tests
 from ogive.models.study.ncdm import train_ncdm
 from ogive.models.study.subjects import LoggedSubjects, split_subjects
-from tests.models.study_cases import ITEMS, MODELS, model_named, training_log
+from tests.models.study.cases import ITEMS, MODELS, model_named, training_log
 
 EVERY_ITEM = np.arange(ITEMS)[None]
 

@@ -11,7 +11,7 @@ from ogive.models.study.bobcat import train_bobcat
 from ogive.models.study.loss import Answers
 from ogive.models.study.situation import Situation
 from ogive.models.study.subjects import LoggedSubjects
-from tests.models.study_cases import ITEMS, MODELS, model_named, random_answers, training_log
+from tests.models.study.cases import ITEMS, MODELS, model_named, random_answers, training_log
 
 NAMES = (*SELECTORS, "bobcat")
 

@@ -10,7 +10,7 @@ from ogive.models.study import IRT, RAT
 from ogive.models.study.estimators import AdaBoost, Bagging, named_estimators
 from ogive.models.study.loss import Answers, divide
 from ogive.models.study.rat import BOUND, general_rat_set, mode_of, rat_set
-from tests.models.study_cases import MODELS, model_named, random_answers
+from tests.models.study.cases import MODELS, model_named, random_answers
 
 ESTIMATORS = named_estimators()
 
