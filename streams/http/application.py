@@ -1,9 +1,8 @@
-"""The HTTP plumbing: typed queries, errors as JSON, and the OpenAPI description."""
+"""The HTTP plumbing: typed queries, access checks, and errors as JSON."""
 
 import logging
 from collections.abc import Awaitable, Callable, Iterable
-from importlib.metadata import version
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import msgspec
 from aiohttp import web
@@ -20,6 +19,7 @@ from ogive.streams.queries.queries import NotFoundError
 from ogive.streams.worker.request_router import BusyError
 
 from .guard import Guard, grant_of
+from .openapi import Route, openapi, parameters_of
 
 log = logging.getLogger("Ogive")
 
@@ -36,29 +36,6 @@ Method = TypeVar("Method", bound=Callable[..., Awaitable[web.Response]])
 class RefusalError(Exception):
     def __init__(self, status: int, problem: Problem) -> None:
         self.status, self.problem = status, problem
-
-
-class Route(NamedTuple):
-    """`body` and `result` are a type that travels as JSON, or the name of another media type.
-
-    A token for some scales gets in only if the query's `scale` is one of them. Where it names none, the
-    route must send, through `submit`, or say that it `minds_scales`: that it keeps to `grant_of(request)`.
-    """
-
-    method: str
-    path: str
-    handler: Callable[..., Awaitable[web.Response]]
-    query: type[Struct] | None  # the path's parts and the query's parameters
-    body: Any
-    result: Any
-    status: int
-    right: Right | None  # None: open to all
-    minds_scales: bool
-    headers: tuple[tuple[str, str], ...]  # of every reply, refusals too
-
-    @property
-    def summary(self) -> str:
-        return self.handler.__doc__ or ""
 
 
 _ROUTE = web.RequestKey("route", Route)
@@ -173,7 +150,7 @@ async def _explaining_errors(request: web.Request, handler: Handler) -> web.Stre
 
 
 def _bound(owner: object, each: Route, guard: Guard) -> Handler:
-    lists = {name for name, schema, _ in _parameters(each) if "array" in repr(schema)}
+    lists = {name for name, schema, _ in parameters_of(each) if "array" in repr(schema)}
 
     async def handle(request: web.Request) -> web.Response:
         request[_ROUTE] = each
@@ -199,50 +176,3 @@ def _check_scale(each: Route, grant: Grant, scale: str | None) -> None:
         grant.require(scale)
     elif grant.scales is not None and not (each.minds_scales or each.right == "send"):
         raise ForbiddenError(f"{each.path} needs a token for all scales")
-
-
-def _parameters(each: Route) -> Iterable[tuple[str, dict[str, Any], bool]]:
-    for field in msgspec.structs.fields(each.query) if each.query else ():
-        yield field.encode_name, msgspec.json.schema(field.type), field.required
-
-
-def openapi(routes: list[Route]) -> dict[str, Any]:
-    types = [
-        Problem,
-        *{kind for each in routes for kind in (each.body, each.result) if kind and type(kind) is not str},
-    ]
-    found, components = msgspec.json.schema_components(types, ref_template="#/components/schemas/{name}")
-    schemas = dict(zip(types, found, strict=True))
-
-    def content(kind: Any) -> dict[str, Any]:
-        if kind is None:
-            return {}
-        return {
-            "content": {kind: {}} if type(kind) is str else {"application/json": {"schema": schemas[kind]}}
-        }
-
-    schemes = {scheme: {"type": "http", "scheme": scheme} for scheme in ("bearer", "basic")}
-    paths: dict[str, dict[str, Any]] = {}
-    for each in routes:
-        paths.setdefault(each.path, {})[each.method.lower()] = {
-            "operationId": each.handler.__name__,
-            "summary": each.summary,
-            "security": [{scheme: [each.right]} for scheme in schemes if each.right],
-            "parameters": [
-                {
-                    "name": name,
-                    "in": "path" if f"{{{name}}}" in each.path else "query",
-                    "required": required,
-                    "schema": schema,
-                }
-                for name, schema, required in _parameters(each)
-            ],
-            **({"requestBody": content(each.body)} if each.body else {}),
-            "responses": {
-                str(each.status): {"description": "Done.", **content(each.result)},
-                "default": {"description": "Refused, or not done.", **content(Problem)},
-            },
-        }
-    info = {"title": "Ogive", "version": version("ogive")}
-    shared = {"schemas": components, "securitySchemes": schemes}
-    return {"openapi": "3.1.0", "info": info, "paths": paths, "components": shared}
