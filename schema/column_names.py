@@ -12,11 +12,21 @@ Vocabulary = Mapping[str, Sequence[str]]
 Overrides = Mapping[str, Any]
 OPTIONS = ("metric", "mapping")
 
-NUMBER_FIELDS = ("score", "min_score", "max_score", "step", "length", "opponent_length")
+NUMBER_FIELDS = (
+    "score",
+    "min_score",
+    "max_score",
+    "step",
+    "length",
+    "opponent_length",
+    "seconds",
+    "revision",
+)
 LIST_FIELDS = ("skill", "tags", "candidates")
 TEXT_FIELDS = (
     *("subject", "item", "scale", "id", "score_type", "error", "version", "session", "feedback", "group"),
     *("judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family", "split"),
+    *("cluster", "link", "choice", "mode", "parent", "void"),
 )
 RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIST_FIELDS, "time"), ()) | {
     "subject": ("subject_id", "user_id", "student_id", "learner_id", "user", "student", "learner", "model"),
@@ -25,6 +35,7 @@ RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIS
     "time": ("timestamp", "datetime", "date"),
     "skill": ("skills", "skill_id", "skill_name"),
     "session": ("session_id",),
+    "id": ("response_id", "answer_id"),
     "tags": ("tag",),
 }
 

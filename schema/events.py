@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -11,8 +12,12 @@ from msgspec import Meta, Struct
 
 from ogive.models.bank import MAX_SKILLS, ScoreType
 
+from .column_names import RESPONSE_COLUMNS, find_columns, plain_name
+
 MAX_NAME_LENGTH = 256
 MAX_CANDIDATES = 10_000
+MAX_TAGS = 100
+MAX_TEXT_LENGTH = 2048  # of a tag, a link or a choice
 MAX_RESPONSE_BYTES = 512 * 1024
 MAX_RESPONSES_PER_REQUEST = 10_000
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
@@ -20,12 +25,24 @@ EARLIEST_TIME = datetime(1900, 1, 1, tzinfo=UTC).timestamp()
 LATEST_TIME = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
+Text = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
 Points = Annotated[float, Meta(ge=-1e9, le=1e9)]
 Length = Annotated[float, Meta(ge=0, le=1e9)]
 
 
-class Response(Struct, omit_defaults=True, gc=False):
-    """One answer by one subject. After construction, `time` is in Unix seconds.
+class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False):
+    """One answer by one subject. docs/reference.md explains every field.
+
+    Args:
+        subject: Who answered.
+        score: How well, from `min_score` to `max_score`. It may be left out with an `error` or `void`.
+        item: What was answered. Leave it out for a prompt that is never asked again.
+        scale: The scale that the response is measured on.
+        id: Makes the response safe to send twice. Other content under a known id replaces the response.
+        time: ISO 8601 or Unix seconds. After construction it is in Unix seconds.
+
+    Raises:
+        ValueError: The score is missing or out of bounds, or the time cannot be read.
 
     >>> Response("007", score=1, item="q1", time="1970-01-02").time
     86400.0
@@ -56,9 +73,24 @@ class Response(Struct, omit_defaults=True, gc=False):
     judge_family: Name | None = None
     length: Length | None = None
     opponent_length: Length | None = None
+    tags: Annotated[tuple[Text, ...], Meta(max_length=MAX_TAGS)] | None = None
+    group: Name | None = None
+    cluster: Name | None = None
+    link: Text | None = None
+    seconds: Length | None = None
+    choice: Text | None = None
+    mode: Name | None = None
+    parent: Name | None = None
+    revision: Annotated[int, Meta(ge=0, le=2**53)] | None = None
+    void: bool = False
 
     def __post_init__(self) -> None:
-        if self.error is None and not (
+        if self.void:
+            if self.id is None:
+                raise InvalidResponseError(
+                    "missing_field", "id", "is required, to say which response is void"
+                )
+        elif self.error is None and not (
             self.score is not None and self.min_score <= self.score <= self.max_score != self.min_score
         ):
             raise self._score_fault()
@@ -142,7 +174,12 @@ _NUMBER = re.compile(r"-?\d+(\.\d*)?([eE][+-]?\d+)?")
 _FIELD_IN_MESSAGE = re.compile(r"(?: - at `\$\.|missing required field `)(\w+)[^`]*`$")
 _TEXT_FIELDS = {"subject", "item", "scale", "id", "skill", "version", "session", "candidates"}
 _TEXT_FIELDS |= {"judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family"}
+_TEXT_FIELDS |= {"group", "cluster", "link", "choice", "mode", "parent"}
+_FIELD_NAMES = {field: RESPONSE_COLUMNS[field] for field in Response.__struct_fields__}
+# It refuses a field that it does not know, which may be a known one under another spelling.
 _decode_exact = msgspec.json.Decoder(Response).decode
+_decode_object = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
+_EMPTY = msgspec.Raw(b"null"), msgspec.Raw(b'""')
 
 
 def parse_response(raw: bytes) -> Response:
@@ -206,26 +243,73 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def _parse_loose(raw: bytes) -> Response:
-    """Accepts numbers as ids, text or true and false as scores, and empty fields. Explains all else."""
+    """Accepts other spellings of fields, numbers as names, text as scores, and empty fields."""
     try:
-        fields = msgspec.json.decode(raw)
+        fields = _decode_object(raw)
+    except msgspec.ValidationError:
+        raise InvalidResponseError("not_json", None, "a response must be a JSON object") from None
     except (ValueError, RecursionError) as error:
         raise explain_malformed(raw, error) from None
-    if not isinstance(fields, dict):
-        raise InvalidResponseError("not_json", None, "a response must be a JSON object")
-    present = {name: _loosen(name, value) for name, value in fields.items() if value not in (None, "")}
-    try:
-        return msgspec.convert(present, Response, strict=False)
-    except msgspec.ValidationError as error:
-        raise explain_invalid(error) from None
+    present = {name: value for name, value in fields.items() if value not in _EMPTY}
+    while True:
+        keys = _keys_of_fields(tuple(present))
+        try:
+            return msgspec.convert(_by_field(present, keys), Response, strict=False)
+        except msgspec.ValidationError as error:
+            fault = explain_invalid(error)
+        key = keys[fault.field][0] if fault.field in keys else None
+        if key is None or plain_name(key) == plain_name(fault.field or ""):
+            raise fault
+        # A word such as `date` or `question` that does not fit the field was meant as something else.
+        del present[key]
+
+
+@lru_cache(256)
+def _keys_of_fields(keys: tuple[str, ...]) -> dict[str, list[str]]:
+    """The keys that stand for each field, by the rules for the columns of a file."""
+    columns = find_columns(keys, _FIELD_NAMES)
+    return {field: [keys[position] for position in positions] for field, positions in columns.items()}
+
+
+def _by_field(given: dict[str, msgspec.Raw], keys: dict[str, list[str]]) -> dict[str, Any]:
+    fields = {}
+    for field, (key, *others) in keys.items():
+        for other in others:
+            if given[other] != given[key]:
+                raise InvalidResponseError(
+                    "invalid_field", field, f"is given twice, as {key!r} and {other!r}"
+                )
+        try:
+            fields[field] = _loosen(field, msgspec.json.decode(given[key]))
+        except (ValueError, RecursionError) as error:
+            raise InvalidResponseError("not_json", None, f"not JSON: {error}") from None
+    return fields
 
 
 def _loosen(name: str, value: Any) -> Any:
     if name in _TEXT_FIELDS:
         return [_as_text(part) for part in value] if isinstance(value, list) else _as_text(value)
+    if name == "tags":
+        return _as_tags(value) or None
     if name == "error":
         return str(value) if value else None
     return float(value) if name == "score" and isinstance(value, bool) else value
+
+
+def _as_tags(value: Any) -> list[Any]:
+    """
+    >>> _as_tags({"language": "ko", "turn": 3, "paid": True, "region": None})
+    ['language=ko', 'turn=3', 'paid=true']
+    """
+    if not isinstance(value, dict):
+        return [_as_text(tag) for tag in (value if isinstance(value, list) else [value])]
+    tags = []
+    for name, given in value.items():
+        for each in given if isinstance(given, list) else [given]:
+            if each is not None:
+                text = each if isinstance(each, str) else msgspec.json.encode(each).decode()
+                tags.append(f"{name}={text}")
+    return tags
 
 
 def _as_text(value: Any) -> Any:

@@ -45,6 +45,7 @@ _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
 _WORDS: dict[str, dict[str, str | None]] = {
     "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
     "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
+    "void": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0", *ABSENT)),
     "score_type": {word: word for word in get_args(ScoreType)},
 }
 

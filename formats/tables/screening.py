@@ -91,7 +91,7 @@ def _soundness(schema: tuple[tuple[str, Any], ...]) -> pl.Expr:
         return pl.lit(False)
     declared: Any = inspect.type_info(Response)
     kinds = {each.name: each.type for each in declared.fields}
-    carried = inspect.type_info(Name | tuple[Name, ...])  # in a row, but no part of a response
+    carried = inspect.type_info(Name | tuple[Name, ...])  # for `split`, which is no part of a response
     low, high = field("min_score"), field("max_score")
     return pl.all_horizontal(
         *(

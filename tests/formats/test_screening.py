@@ -34,9 +34,12 @@ CELLS = {
     "feedback": ([None, True, False, "hint"], ["x" * 257]),
     "opponent": ([None, "c"], ["a", "x" * 257]),
     "group": ([None, "g"], ["g" * 600_000]),
-    **dict.fromkeys(("skill", "candidates"), LISTS),
-    **dict.fromkeys(("step", "length", "opponent_length"), NUMBERS),
+    **dict.fromkeys(("skill", "candidates", "tags"), LISTS),
+    **dict.fromkeys(("step", "length", "opponent_length", "seconds"), NUMBERS),
     **dict.fromkeys(("item", "scale", "id", "version", "session", "judge", "judge_version"), NAMES),
+    "revision": ([None, None, 0, 3], [-1, 2.5, "main"]),
+    "void": ([None, None, False, "no"], [True, "perhaps"]),
+    **dict.fromkeys(("cluster", "link", "choice", "mode", "parent"), NAMES),
     **dict.fromkeys(("output", "tutor", "family", "judge_family"), NAMES),
 }
 

@@ -83,3 +83,48 @@ def test_any_object_is_rejected_or_gives_a_finite_decision(fields):
         assert fault.cause != "internal"
     else:
         assert abs(Engine().respond(response).theta) < 10
+
+
+@pytest.mark.parametrize("key", ["maxScore", "MaxScore", "max-score", "MAX_SCORE", "Max Score"])
+def test_a_field_may_be_spelt_as_its_column_may(key):
+    response = parse_response(json.dumps({"subject": "s", "score": 1, key: 4}).encode())
+    assert response == Response("s", 1, max_score=4)
+
+
+def test_a_field_may_have_the_other_names_of_its_column():
+    raw = (
+        b'{"userId": 7, "correct": true, "question_id": "q", "timestamp": 60, "response_id": "r", "note": 1}'
+    )
+    assert parse_response(raw) == Response("7", 1, "q", id="r", time=60)
+
+
+def test_another_name_whose_value_does_not_fit_the_field_is_ignored():
+    raw = json.dumps({"subject": "s", "score": 1, "date": "Monday", "question": "Why? " * 100}).encode()
+    assert parse_response(raw) == Response("s", 1)
+
+
+def test_a_field_that_is_given_twice_must_agree():
+    assert parse_response(b'{"subject": "s", "score": 1, "maxScore": 4, "max_score": 4}').max_score == 4
+    with pytest.raises(
+        InvalidResponseError, match="`max_score` is given twice, as 'maxScore' and 'max_score'"
+    ):
+        parse_response(b'{"subject": "s", "score": 1, "maxScore": 4, "max_score": 5}')
+
+
+@pytest.mark.parametrize(
+    ("given", "tags"),
+    [
+        (["a=1", 2], ("a=1", "2")),
+        ("plain", ("plain",)),
+        ({"a": 1, "b": ["x", "y"]}, ("a=1", "b=x", "b=y")),
+        ({}, None),
+    ],
+)
+def test_tags_are_a_list_a_word_or_an_object(given, tags):
+    assert parse_response(json.dumps({"subject": "s", "score": 1, "tags": given}).encode()).tags == tags
+
+
+def test_a_void_needs_an_id_and_no_score():
+    assert parse_response(b'{"subject": "s", "id": "r", "void": true}').void
+    with pytest.raises(InvalidResponseError, match="`id` is required"):
+        parse_response(b'{"subject": "s", "void": true}')
