@@ -51,16 +51,6 @@ class KafkaSecurity(BaseModel):
             options["sasl_plain_password"] = self.password.get_secret_value()
         return options
 
-    def faust_options(self) -> dict[str, Any]:
-        """Keywords for a Faust app."""
-        from faust.auth import SASLCredentials, SSLCredentials
-
-        if not self.password:
-            return {"broker_credentials": SSLCredentials(context)} if (context := self._context()) else {}
-        account: dict[str, Any] = {"username": self.username, "password": self.password.get_secret_value()}
-        account |= {"mechanism": self.mechanism, "ssl_context": self._context()}
-        return {"broker_credentials": SASLCredentials(**account)}
-
     def _context(self) -> ssl.SSLContext | None:
         if not self.uses_tls:
             return None

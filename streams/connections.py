@@ -9,13 +9,17 @@ from ogive.state.stores import Store
 from ogive.state.stores.sqlite import SqliteStore
 
 from .worker.embedded import EmbeddedTransport
+from .worker.faust_app import App
 from .worker.messages import Transport
 from .worker.worker import Worker
 
 
 class RunnableTransport(Transport, Protocol):
-    async def run(self, worker: Worker) -> None:
-        """Feeds the worker's agents until cancelled, or until it cannot go on."""
+    def create_app(self, settings: Settings) -> App:
+        """A Faust app with no agents or timers yet."""
+
+    async def feed(self, app: App, worker: Worker) -> None:
+        """Queues fetches for the app's agents until cancelled, or until it cannot go on."""
 
 
 def file_of(settings: Settings) -> Path:

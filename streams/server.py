@@ -1,11 +1,10 @@
-"""Starts and stops the service: store, transport, worker, background chores and HTTP."""
+"""Starts and stops the service: the store, the transport, the Faust app and HTTP."""
 
 import asyncio
 import gc
-import logging
 import socket
 import sys
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
 
 from aiohttp import ClientSession, web
@@ -13,6 +12,7 @@ from aiohttp import ClientSession, web
 from ogive.engine.warm_up import warm_up
 from ogive.schema.settings import Settings
 
+from .app import add_agents, add_timers
 from .connections import check_pairing, connect_store, open_transport, source_of
 from .http.admission import Admission
 from .http.application import application
@@ -23,26 +23,11 @@ from .http.page_routes import HomeRoutes
 from .http.platform_routes import ProtocolRoutes
 from .http.routes import Routes
 from .queries.queries import Queries
-from .tasks.delivery import Alertmanager, Webhook
-from .tasks.erasures import repeat_erasures
-from .tasks.expiry import expire_idle_subjects
-from .tasks.idle_runs import close_idle_runs
-from .tasks.joint_solve import JointSolveTask
-from .tasks.scale_merger import ScaleMerger
-from .tasks.skill_survey import SkillSurvey
-from .tasks.watchlist import WatchList
 from .trajectories.smoother import Smoother
 from .worker.scale_cache import bank_in, predict_ahead
 from .worker.worker import Worker
 
-log = logging.getLogger("Ogive")
-
-_ROUND_SECONDS = 1.0
 _FINISH_SECONDS = 5.0
-_COLLECTING_SECONDS = 30.0
-_LONGEST_RETRY_SECONDS = 8.0
-_ROWS_PER_SECOND = 30_000  # of scales stored or loaded, which keeps that work to a few percent of a core
-_SMOOTHING_REST = 4  # seconds of rest for each second of smoothing, while responses are waiting
 
 
 @asynccontextmanager
@@ -66,25 +51,25 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         await asyncio.to_thread(warm_up)
         await predict_ahead(store, settings)
 
-        stack.push_async_callback(worker.release_all)
-        reading = asyncio.create_task(transport.run(worker))
-        stack.push_async_callback(_cancel, reading)
-        stack.push_async_callback(worker.finish, _FINISH_SECONDS)
-        gc.freeze()  # what was imported lasts, and need never be searched for cycles
-        for task in [*_tasks(worker, queries, smoother), *_deliveries(worker, session)]:
-            stack.push_async_callback(_cancel, asyncio.create_task(_repeat(task)))
-        if settings.kafka and settings.source_topic:
-            from .kafka.bridge import Bridge
+        app = transport.create_app(settings)
+        add_agents(app, worker)
+        add_timers(app, worker, queries, smoother, session)
 
-            stack.push_async_callback(_cancel, asyncio.create_task(_repeat(Bridge(worker).run)))
+        # The stack undoes these from last to first.
+        stack.push_async_callback(worker.release_all)
+        running = asyncio.create_task(app.run(transport.feed(app, worker)))
+        stack.push_async_callback(_cancel, running)
+        stack.push_async_callback(worker.finish, _FINISH_SECONDS)
+        stack.callback(app.end_paced_timers)
+        gc.freeze()  # what was imported lasts, and need never be searched for cycles
         await _listen(worker, listener, _routes(worker, queries), stack)  # last, so that it drains first
         while not transport.is_reading:
-            if (await asyncio.wait([reading], timeout=0.01))[0]:
-                reading.result()
+            if (await asyncio.wait([running], timeout=0.01))[0]:
+                running.result()
         # A batch makes many objects and no cycles, so looking for cycles at the usual rate is wasted.
         gc.set_threshold(1_000_000, 20, 20)
         sys.setswitchinterval(0.001)  # the loop waits this long for a fitting thread, after each system call
-        yield reading
+        yield running
 
 
 def _bind(settings: Settings) -> socket.socket:
@@ -111,7 +96,8 @@ def _routes(worker: Worker, queries: Queries) -> list[object]:
 async def _listen(
     worker: Worker, listener: socket.socket, routes: list[object], stack: AsyncExitStack
 ) -> None:
-    app, admission = application(routes, worker.settings), Admission(worker)
+    app = application(routes, worker.settings)
+    admission = Admission(worker)
     app.middlewares.append(admission.admit)
     runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=1 << 16)
     await runner.setup()
@@ -119,73 +105,6 @@ async def _listen(
     stack.push_async_callback(admission.drain)
     await web.SockSite(runner, listener.dup(), backlog=1024).start()
     listener.close()  # or connections would still queue on it once the site has stopped
-
-
-def _tasks(worker: Worker, queries: Queries, smoother: Smoother) -> list[Callable[[], Awaitable[float]]]:
-    """Each does one round, and returns the seconds to rest before its next."""
-    merger = ScaleMerger(worker)
-
-    async def merge() -> float:
-        return max(await merger.merge() / _ROWS_PER_SECOND, _ROUND_SECONDS)
-
-    async def refresh() -> float:
-        return max(await worker.scales.refresh() / _ROWS_PER_SECOND, _ROUND_SECONDS / 2)
-
-    async def smooth() -> float:
-        seconds = await smoother.catch_up()
-        return _ROUND_SECONDS if seconds is None else max(_SMOOTHING_REST * seconds * worker.is_busy, 0.05)
-
-    async def close_runs() -> float:
-        return await close_idle_runs(worker)
-
-    async def expire() -> float:
-        return await expire_idle_subjects(worker)
-
-    async def erase_again() -> float:
-        return await repeat_erasures(worker, queries)
-
-    async def clear_outbox() -> float:
-        await worker.clear_outbox()
-        return _ROUND_SECONDS
-
-    async def collect_cycles() -> float:
-        """Python goes by the count of objects, and a few that a failure left can hold a whole fetch."""
-        gc.collect()
-        return _COLLECTING_SECONDS
-
-    solve, watch = JointSolveTask(worker, merger).solve, WatchList(worker, queries).refresh
-    return [
-        merge,
-        solve,
-        refresh,
-        smooth,
-        close_runs,
-        expire,
-        erase_again,
-        watch,
-        SkillSurvey(worker, queries).refresh,
-        clear_outbox,
-        collect_cycles,
-    ]
-
-
-def _deliveries(worker: Worker, session: ClientSession) -> Iterator[Callable[[], Awaitable[None]]]:
-    if url := worker.settings.webhook:
-        yield Webhook(worker, session, str(url)).deliver
-    if url := worker.settings.alertmanager:
-        yield Alertmanager(worker, session, str(url)).reconcile
-
-
-async def _repeat(task: Callable[[], Awaitable[float | None]]) -> None:
-    rest, retry = _ROUND_SECONDS / 4, _ROUND_SECONDS
-    while True:
-        await asyncio.sleep(rest)
-        try:
-            rest, retry = await task() or _ROUND_SECONDS / 2, _ROUND_SECONDS
-        except Exception as error:
-            name, is_plain = task.__qualname__.rpartition(">.")[2], isinstance(error, OSError)
-            log.warning("%s failed, and will be tried again: %s", name, error, exc_info=not is_plain)
-            rest, retry = retry, min(2 * retry, _LONGEST_RETRY_SECONDS)
 
 
 async def _cancel(task: asyncio.Task[None]) -> None:

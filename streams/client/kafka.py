@@ -31,13 +31,27 @@ RECORDS_IN_FLIGHT = 5_000
 class KafkaClient:
     """Writes responses to the service's topics, and reads what it makes of them.
 
-    `security` gives TLS and SASL, and is tried at once. `options` go to kafka-python's producer and
-    consumers alike. Whatever fails in Kafka raises `ConnectionError`.
+    Use it in a `with` block, or call `close`. It connects when it is first used, except that `security` is
+    tried at once, so that wrong credentials show early.
 
-    The readers `decisions`, `alerts` and `rejections` drop what a restarted worker publishes twice. They
-    begin at `start`, or where their `group` left off, and if `idle` is given, end once they have read all
-    and so many seconds have brought no more. A group's position is saved when a fetch is used up, so the next
-    reader of a group that stopped halfway through one sees that fetch again.
+    Args:
+        hosts: The brokers, as `host:port`, separated by commas.
+        responses_topic: The topic that the service reads. This and the next three are as in its settings.
+        decisions_topic: The topic of its decisions.
+        alerts_topic: The topic of its alerts.
+        rejected_topic: The topic of the records that it could not use.
+        timeout: Seconds to wait for a broker or a topic.
+        security: TLS and SASL. By default there is neither.
+        **options: Further settings for kafka-python's producer and consumers alike.
+
+    Raises:
+        ConnectionError: The brokers refuse `security`, or do not answer.
+        ValueError: A certificate or a key in `security` cannot be read.
+
+    Example:
+        >>> with KafkaClient("127.0.0.1:9092", responses_topic="tutor.answers") as client:
+        ...     client.responses_topic, client.decisions_topic
+        ('tutor.answers', 'ogive.decisions')
     """
 
     def __init__(
@@ -69,17 +83,44 @@ class KafkaClient:
         self._connections: set[Any] = set()
 
     def send(self, response: Response) -> str:
-        """Returns the response's id, which its decision will carry, once Kafka has it."""
+        """Writes one response, and waits until Kafka has it.
+
+        Args:
+            response: The response. One with no `id` is given a random one.
+
+        Returns:
+            Its id, which its decision will carry.
+
+        Raises:
+            ConnectionError: Kafka did not confirm it. Send it again with the same id, and it counts once.
+        """
         return self.send_many([response])[0]
 
     def send_many(self, responses: Iterable[Response]) -> list[str]:
-        """Returns the responses' ids once Kafka has them all. Each subject's responses keep their order."""
+        """Writes responses, and waits until Kafka has them all. Each subject's responses keep their order.
+
+        Args:
+            responses: The responses. Those with no `id` are given a random one.
+
+        Returns:
+            Their ids, in the same order.
+
+        Raises:
+            ConnectionError: Kafka did not confirm them all. Some may have been written.
+        """
         named = [with_id(response) for response in responses]
         self.send_encoded((str(response.subject), encode(response)) for response in named)
         return [str(response.id) for response in named]
 
     def send_encoded(self, responses: Iterable[tuple[str, bytes]]) -> None:
-        """Like `send_many`, for pairs of a subject and a response that is JSON already."""
+        """Like `send_many`, for responses that are JSON already. They are not checked, and get no ids.
+
+        Args:
+            responses: Pairs of a subject, which chooses the partition, and the JSON of its response.
+
+        Raises:
+            ConnectionError: Kafka did not confirm them all. Some may have been written.
+        """
         with self._reporting(self.responses_topic):
             producer = self._producer
             try:
@@ -93,20 +134,61 @@ class KafkaClient:
     def decisions(
         self, group: str | None = None, start: Start = "earliest", idle: float | None = None
     ) -> Iterator[Decision]:
+        """Reads the service's decisions, without those that a restarted worker publishes twice.
+
+        Args:
+            group: A consumer group, which shares the partitions among its readers and keeps their position.
+                The position is saved when a fetch is used up, so after a reader has stopped halfway through
+                one, the next sees that fetch again.
+            start: Where to begin if there is no saved position. "latest" means as of this call.
+            idle: End once everything is read and so many seconds have brought no more. By default, never end.
+
+        Returns:
+            The decisions. Each subject's come in order.
+
+        Raises:
+            ConnectionError: The topic is missing, or Kafka fails, now or during the iteration.
+        """
         return self._read(self.decisions_topic, Decision, group, start, idle)
 
     def alerts(
         self, group: str | None = None, start: Start = "earliest", idle: float | None = None
     ) -> Iterator[Alert]:
-        """An alert comes again, with the same id, each time its status changes."""
+        """Reads the service's alerts. One comes again, with the same id, when its status or severity changes.
+
+        Args:
+            group: A consumer group, as for `decisions`.
+            start: Where to begin if there is no saved position.
+            idle: End once everything is read and so many seconds have brought no more. By default, never end.
+
+        Returns:
+            The alerts, without those that a restarted worker publishes twice.
+
+        Raises:
+            ConnectionError: The topic is missing, or Kafka fails, now or during the iteration.
+        """
         return self._read(self.alerts_topic, Alert, group, start, idle)
 
     def rejections(
         self, group: str | None = None, start: Start = "earliest", idle: float | None = None
     ) -> Iterator[Rejection]:
+        """Reads the records that the service could not use.
+
+        Args:
+            group: A consumer group, as for `decisions`.
+            start: Where to begin if there is no saved position.
+            idle: End once everything is read and so many seconds have brought no more. By default, never end.
+
+        Returns:
+            For each record, the cause, its place in the topic and its bytes.
+
+        Raises:
+            ConnectionError: The topic is missing, or Kafka fails, now or during the iteration.
+        """
         return self._read(self.rejected_topic, Rejection, group, start, idle)
 
     def close(self) -> None:
+        """Closes the producer and every reader. Nothing is left to flush, since each send has waited."""
         for connection in [*self._connections]:
             self._disconnect(connection)
 

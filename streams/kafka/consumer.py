@@ -1,11 +1,10 @@
-"""Makes Faust hand over whole fetches. Every private name of Faust and aiokafka that Ogive uses is here.
+"""Has Faust hold the consumer group, and lends its consumer to the `Reader`, which reads whole fetches.
 
-Faust's own loop costs 45 µs a record and acknowledges records that an agent failed on. This consumer keeps
-Faust's group membership and leaves reading to a `Reader`, which takes its offsets from the store.
+Ogive uses three private names of Faust and aiokafka. All are in this file, each with its reason.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncIterator, Callable, Coroutine
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaConsumer
@@ -14,7 +13,7 @@ from faust.transport.drivers import aiokafka as driver
 from mode.threads import WorkerThread
 
 from ogive.schema.settings import Settings
-from ogive.streams.worker.agents import App, faust_app
+from ogive.streams.worker.faust_app import App
 
 from .topics import client_options
 
@@ -24,37 +23,7 @@ _FETCH_BYTES = 2 * 1024 * 1024  # for each partition
 _STOP_SECONDS = 5
 
 
-class Link:
-    """The aiokafka consumer, which lives in a thread of its own, and the state of its group."""
-
-    def __init__(self, consumer: Any) -> None:
-        self._consumer = consumer
-
-    @property
-    def generation(self) -> int | None:
-        """Changes at each rebalance, and is None during one and before the first."""
-        return (self._consumer.settled_rebalances or None) if self._consumer.flow_active else None
-
-    @property
-    def reaches_group(self) -> bool:
-        return self._consumer._thread._ensure_consumer()._coordinator.coordinator_id is not None
-
-    @property
-    def assignment(self) -> list[int]:
-        return sorted(place.partition for place in self._consumer.assignment())
-
-    async def call(self, work: Callable[[AIOKafkaConsumer], Coroutine[Any, Any, Result]]) -> Result:
-        thread = self._consumer._thread
-        running = asyncio.run_coroutine_threadsafe(work(thread._ensure_consumer()), thread.thread_loop)
-        return await asyncio.wrap_future(running)
-
-
-class _NoTables(TableManager):
-    async def sleep(self, *_: Any, **__: Any) -> None:
-        """Faust waits a second at the start for tables to be declared, and Ogive has none."""
-
-
-class _Daemon(WorkerThread):
+class _DaemonThread(WorkerThread):
     """An app that is stopped while it starts leaves its thread running, and the process must still end."""
 
     def start(self) -> None:
@@ -62,89 +31,106 @@ class _Daemon(WorkerThread):
         super().start()
 
 
-def kafka_app(settings: Settings) -> App:
-    """An app that joins the group and reads nothing."""
+class _ConsumerThread(driver.AIOKafkaConsumerThread):
+    """Faust runs aiokafka's consumer in a thread, so that heartbeats go on while an agent computes."""
 
-    class Thread(driver.AIOKafkaConsumerThread):
-        Worker = _Daemon
+    Worker = _DaemonThread
+    client: AIOKafkaConsumer
 
-        def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
-            return AIOKafkaConsumer(
-                group_id=settings.group,
-                enable_auto_commit=False,
-                auto_offset_reset="earliest",  # if the stored offset has left the topic
-                isolation_level="read_committed",
-                max_partition_fetch_bytes=_FETCH_BYTES,
-                session_timeout_ms=int(settings.session_timeout * 1000),
-                heartbeat_interval_ms=int(settings.session_timeout * 100),
-                max_poll_interval_ms=int(settings.session_timeout * 3000),  # then it leaves the group
-                metadata_max_age_ms=30_000,
-                **client_options(settings),
-            )
+    def _create_worker_consumer(self, transport: Any) -> AIOKafkaConsumer:
+        # Private. No setting of Faust skips aborted transactions without making its producer transactional,
+        # and no public name gives the consumer, whose whole fetches cost 4 µs a record against Faust's 45.
+        app: Any = self.app
+        settings: Settings = app.settings
+        self.client = AIOKafkaConsumer(
+            group_id=settings.group,
+            enable_auto_commit=False,
+            auto_offset_reset="earliest",  # if the stored offset has left the topic
+            isolation_level="read_committed",
+            max_partition_fetch_bytes=_FETCH_BYTES,
+            session_timeout_ms=int(settings.session_timeout * 1000),
+            heartbeat_interval_ms=int(settings.session_timeout * 100),
+            max_poll_interval_ms=int(settings.session_timeout * 3000),  # then it leaves the group
+            metadata_max_age_ms=30_000,
+            **client_options(settings),
+        )
+        return self.client
 
-        async def on_thread_stop(self) -> None:
-            """With no broker, aiokafka's `stop` hangs or is cancelled, and the thread would never end."""
-            await asyncio.wait([asyncio.create_task(super().on_thread_stop())], timeout=_STOP_SECONDS)
-
-    class Consumer(driver.Consumer):
-        def __init__(self, *arguments: Any, **options: Any) -> None:
-            self.settled_rebalances, self.is_connected = 0, asyncio.Event()
-            super().__init__(*arguments, **options)
-
-        async def on_started(self) -> None:
-            self.is_connected.set()
-
-        def _new_consumer_thread(self) -> Thread:
-            return Thread(self, loop=self.loop, beacon=self.beacon)
-
-        async def perform_seek(self) -> None:
-            """The reader seeks, between two fetches, so that no record from before can follow."""
-
-        def resume_flow(self) -> None:
-            self.settled_rebalances += 1
-            super().resume_flow()
-
-        async def verify_all_partitions_active(self) -> None:
-            """Faust would take the offsets that it does not commit itself for a stall."""
-
-        async def _drain_messages(self, fetcher: Any) -> None:
-            """Faust's own loop over records."""
-
-    class Transport(driver.Transport):
-        pass
-
-    Transport.Consumer = Consumer
-    app = faust_app(
-        settings.group,
-        reads_kafka=True,
-        TableManager=_NoTables,
-        stream_wait_empty=False,
-        **settings.kafka_security.faust_options(),
-    )
-    app.transport = Transport(app.conf.broker, app)
-    app.topics.add(app.topic(settings.responses_topic, acks=False))
-    return app
+    async def on_thread_stop(self) -> None:
+        """With no broker, aiokafka's `stop` hangs or is cancelled, and the thread would never end."""
+        await asyncio.wait([asyncio.create_task(super().on_thread_stop())], timeout=_STOP_SECONDS)
 
 
-async def run_reading(app: App, read: Callable[[Link], Awaitable[None]]) -> None:
-    """Runs the app, and `read` beside it, until cancelled or until either fails."""
-    consumer: Any = app.consumer
+class GroupMember(driver.Consumer):
+    """Faust's consumer. It joins the group and follows its rebalances, and neither reads nor seeks."""
 
-    async def keep_membership() -> None:
-        await app.start()
-        await app.wait_first(app._crashed, app._stopped)  # Faust only notes a crash
-        raise app._crash_reason or OSError("the Kafka consumer stopped")
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        self.is_connected = asyncio.Event()
+        self._settled_rebalances = 0
+        super().__init__(*arguments, **options)
 
-    async def keep_reading() -> None:
-        # Faust would wait for an assignment, and so never hear that the group has refused this worker.
-        await consumer.is_connected.wait()
-        await read(Link(consumer))
+    @property
+    def generation(self) -> int | None:
+        """Changes at each rebalance, and is None during one and before the first."""
+        if self.flow_active and self._settled_rebalances:
+            return self._settled_rebalances
+        return None
 
-    tasks = [asyncio.create_task(keep_membership()), asyncio.create_task(keep_reading())]
-    try:
-        await next(asyncio.as_completed(tasks))
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        await app.stop()
+    @property
+    def assigned_partitions(self) -> list[int]:
+        return sorted(assigned.partition for assigned in self.assignment())
+
+    @property
+    def reaches_group(self) -> bool:
+        # Private. aiokafka tells in no other way that it has lost the group's coordinator. With this,
+        # /readyz fails within a second of a broker's end, and without it after 15 seconds.
+        return self._own_thread.client._coordinator.coordinator_id is not None
+
+    async def call(self, work: Callable[[AIOKafkaConsumer], Coroutine[Any, Any, Result]]) -> Result:
+        """Runs `work` on aiokafka's consumer, in that consumer's thread."""
+        thread = self._own_thread
+        running = asyncio.run_coroutine_threadsafe(work(thread.client), thread.thread_loop)
+        return await asyncio.wrap_future(running)
+
+    def _new_consumer_thread(self) -> _ConsumerThread:
+        # Private. It is the only place where Faust lets the thread's class be chosen.
+        self._own_thread = _ConsumerThread(self, loop=self.loop, beacon=self.beacon)
+        return self._own_thread
+
+    async def on_started(self) -> None:
+        self.is_connected.set()
+
+    def resume_flow(self) -> None:
+        self._settled_rebalances += 1
+        super().resume_flow()
+
+    async def getmany(self, timeout: float) -> AsyncIterator[Any]:
+        """Gives Faust's own loop no records."""
+        await self.sleep(timeout)
+        return
+        yield
+
+    async def perform_seek(self) -> None:
+        """The reader seeks, between two fetches, so that no record from before can follow."""
+
+    async def verify_all_partitions_active(self) -> None:
+        """Faust would take the offsets that it does not commit itself for a stall."""
+
+
+class _Transport(driver.Transport):
+    Consumer = GroupMember
+
+
+class _NoTables(TableManager):
+    async def sleep(self, *_: Any, **__: Any) -> None:
+        """Faust waits a second at the start for tables to be declared, and Ogive has none."""
+
+
+class KafkaApp(App):
+    """An app that subscribes to the topic of responses. Its `consumer` is a `GroupMember`."""
+
+    def __init__(self, settings: Settings) -> None:
+        super().__init__(settings.group, reads_kafka=True, TableManager=_NoTables, stream_wait_empty=False)
+        self.settings = settings
+        self.transport = _Transport(self.conf.broker, self)
+        self.topics.add(self.topic(settings.responses_topic, acks=False))

@@ -12,12 +12,12 @@ from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
 from aiokafka.errors import IllegalStateError, KafkaError
 
 from ogive.state.format import StoreError
-from ogive.streams.worker.agents import Agents
+from ogive.streams.worker.faust_app import App
 from ogive.streams.worker.messages import Fetch, ReplyTo
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.worker import Worker
 
-from .consumer import Link
+from .consumer import GroupMember
 from .store_integrity import HaltError, StoreIntegrityCheck, UnfitError, note_of
 
 log = logging.getLogger("Ogive")
@@ -69,8 +69,11 @@ async def poll(consumer: AIOKafkaConsumer) -> dict[TopicPartition, list[Consumer
 
 
 class Reader:
-    def __init__(self, worker: Worker, agents: Agents, link: Link, integrity: StoreIntegrityCheck) -> None:
-        self._worker, self._agents, self._link, self._integrity = worker, agents, link, integrity
+    def __init__(self, worker: Worker, app: App, member: GroupMember, integrity: StoreIntegrityCheck) -> None:
+        self._worker = worker
+        self._app = app
+        self._member = member
+        self._integrity = integrity
         self._generation: int | None = None
         self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
         self._committed: Notes = {}
@@ -80,11 +83,11 @@ class Reader:
 
     @property
     def is_reading(self) -> bool:
-        return self._is_positioned and self._link.reaches_group
+        return self._is_positioned and self._member.reaches_group
 
     @property
     def _is_positioned(self) -> bool:
-        return self._generation is not None and self._generation == self._link.generation
+        return self._generation is not None and self._generation == self._member.generation
 
     def hindrance(self) -> str | None:
         if self._is_positioned and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
@@ -100,7 +103,7 @@ class Reader:
                 await self._pause(error)
                 continue
             # This also raises the group's fatal errors, which would otherwise leave the consumer idle.
-            fetched = await self._link.call(poll)
+            fetched = await self._member.call(poll)
             if self._is_positioned:
                 await self._process(fetched)
                 self._report_progress()
@@ -144,11 +147,11 @@ class Reader:
         if not all(self._is_unread(place, records[0].offset) for place, records in fetched.items()):
             self._generation = None
             return
-        handed = []
+        commits = []
         while fetched:
             place, records = fetched.popitem()
-            handed.append(await self._agents.hand_over(fetch_of(place.partition, records)))
-        if not all([await taken for taken in handed]):
+            commits.append(await self._app.queue_fetch(fetch_of(place.partition, records)))
+        if not all([await committed for committed in commits]):
             self._generation = None
             await asyncio.sleep(_RETRY_SECONDS)  # time enough to hear that the group has moved on
 
@@ -158,10 +161,10 @@ class Reader:
         return partition is not None and offset >= (partition.offset or 0)
 
     async def _position(self) -> None:
-        self._generation, generation = None, self._link.generation
+        self._generation, generation = None, self._member.generation
         if generation is None:
             return
-        worker, assigned = self._worker, self._link.assignment
+        worker, assigned = self._worker, self._member.assigned_partitions
         if assigned and assigned[-1] >= worker.transport.partitions:
             raise StoreError(
                 f"{worker.settings.responses_topic} has gained partitions, so its subjects have moved"
@@ -182,14 +185,14 @@ class Reader:
         async def bounds(consumer: AIOKafkaConsumer) -> tuple[Offsets, Offsets]:
             return await asyncio.gather(consumer.beginning_offsets(places), consumer.end_offsets(places))
 
-        firsts, ends = await self._link.call(bounds) if places else ({}, {})
+        firsts, ends = await self._member.call(bounds) if places else ({}, {})
         offsets = {place: await self._offset_of(place, firsts[place], ends[place]) for place in places}
 
         async def seek(consumer: AIOKafkaConsumer) -> None:
             for place, offset in offsets.items():
                 consumer.seek(place, offset)
 
-        await self._link.call(seek)
+        await self._member.call(seek)
 
     async def _offset_of(self, place: TopicPartition, first: int, end: int) -> int:
         """Where to read from, in a partition that holds the offsets from `first` up to `end`."""
@@ -232,9 +235,9 @@ class Reader:
             }
 
         with suppress(KafkaError, IllegalStateError, AssertionError):  # the group is rebalancing
-            self._worker.metrics.lag = await self._link.call(report)
+            self._worker.metrics.lag = await self._member.call(report)
         with suppress(KafkaError):  # with no leader, a fetch just finds nothing
-            await self._link.call(lambda consumer: consumer.end_offsets([*notes] or [self._place(0)]))
+            await self._member.call(lambda consumer: consumer.end_offsets([*notes] or [self._place(0)]))
             self._heard_at = time.monotonic()
 
     def _place(self, number: int) -> TopicPartition:

@@ -16,11 +16,11 @@ from redis.exceptions import RedisClusterException, RedisError
 
 from ogive.schema.settings import Settings
 from ogive.state.stores.redis import RedisStore, redis_reply
-from ogive.streams.worker.agents import Agents
+from ogive.streams.worker.faust_app import App
 from ogive.streams.worker.messages import Answer, OutgoingRecords, Submission, Topic
 from ogive.streams.worker.worker import Worker
 
-from .consumer import Link, kafka_app, run_reading
+from .consumer import GroupMember, KafkaApp
 from .reader import REPLY_TO_HEADER, Reader
 from .store_integrity import StoreIntegrityCheck
 from .topics import client_options, ensure_topics, topic_names
@@ -92,17 +92,18 @@ class KafkaTransport:
     def is_reading(self) -> bool:
         return self._reader is not None and self._reader.is_reading and self._hears_answers
 
-    async def run(self, worker: Worker) -> None:
-        async def read(link: Link) -> None:
-            self._reader = Reader(worker, agents, link, StoreIntegrityCheck(worker, self._store))
-            worker.hindrance = self._reader.hindrance
-            await self._reader.run()
+    def create_app(self, settings: Settings) -> App:
+        return KafkaApp(settings)
 
-        app = kafka_app(self._settings)
-        agents = Agents(app, worker)
+    async def feed(self, app: App, worker: Worker) -> None:
+        member = app.consumer
+        assert isinstance(member, GroupMember)
         listening = asyncio.create_task(self._listen(worker))
         try:
-            await run_reading(app, read)
+            await member.is_connected.wait()
+            self._reader = Reader(worker, app, member, StoreIntegrityCheck(worker, self._store))
+            worker.hindrance = self._reader.hindrance
+            await self._reader.run()
         except KafkaError as error:
             raise OSError(f"Kafka does not let group {self._settings.group} read: {error!r}") from error
         finally:

@@ -8,9 +8,10 @@ from contextlib import suppress
 
 import numpy as np
 
+from ogive.schema.settings import Settings
 from ogive.state.stores import HOME
 
-from .agents import Agents, faust_app
+from .faust_app import App
 from .messages import Answer, Fetch, OutgoingRecords, Submission
 from .request_router import MAX_WAITING, MAX_WAITING_BYTES, BusyError
 from .worker import Worker
@@ -30,10 +31,11 @@ class EmbeddedTransport:
         self._waiting_bytes = 0
         self._has_waiting = asyncio.Event()
 
-    async def run(self, worker: Worker) -> None:
-        app = faust_app(worker.settings.group, reads_kafka=False)
-        agents = Agents(app, worker)
-        await app.start()
+    def create_app(self, settings: Settings) -> App:
+        return App(settings.group, reads_kafka=False)
+
+    async def feed(self, app: App, worker: Worker) -> None:
+        await app.agents.wait_until_agents_started()  # a channel drops what nobody reads yet
         try:
             await worker.claim(HOME)
             self.is_reading = True
@@ -42,14 +44,17 @@ class EmbeddedTransport:
                     async with asyncio.timeout(_RETRY_SECONDS):
                         await self._has_waiting.wait()
                 self._has_waiting.clear()
-                waiting, self._waiting, self._waiting_bytes = self._waiting, [], 0
-                if worker.is_stopping or not await self._pass_on(waiting, worker, agents):
+                waiting = self._waiting
+                self._waiting = []
+                self._waiting_bytes = 0
+                if worker.is_stopping or not await self._commit_waiting(waiting, worker, app):
                     worker.router.fail({submission.reply_to.request for submission, _ in waiting})
         finally:
             self.is_reading = False
-            await app.stop()
 
-    async def _pass_on(self, waiting: list[tuple[Submission, float]], worker: Worker, agents: Agents) -> bool:
+    async def _commit_waiting(
+        self, waiting: list[tuple[Submission, float]], worker: Worker, app: App
+    ) -> bool:
         """All that came during the last commit shares the next one."""
         try:
             offset = (await worker.claim(HOME)).offset or 0
@@ -67,17 +72,19 @@ class EmbeddedTransport:
             range(offset, offset + len(waiting)),
             {row: submission.reply_to for row, (submission, _) in enumerate(waiting)},
         )
-        return await (await agents.hand_over(fetch))
+        committed = await app.queue_fetch(fetch)
+        return await committed
 
     def partition_of(self, subject: str) -> int:
         return HOME
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
-        # Records stay here after their request has given up, so the exchange's limits are not enough.
+        # Records stay here after their request has given up, so the router's limits are not enough.
         size = self._waiting_bytes + sum(len(each.value) for each in submissions)
         if len(self._waiting) + len(submissions) > MAX_WAITING or size > MAX_WAITING_BYTES:
             raise BusyError
-        now, self._waiting_bytes = time.time(), size
+        now = time.time()
+        self._waiting_bytes = size
         self._waiting += [(submission, now) for submission in submissions]
         self._has_waiting.set()
 

@@ -14,7 +14,7 @@ from deploy.services import redis
 from ogive.schema.events import MAX_REQUEST_BYTES
 from ogive.schema.settings import Settings
 from ogive.streams.http.admission import MAX_BODY_BYTES
-from ogive.streams.worker.agents import RECORDS_AT_ONCE, Agents, faust_app
+from ogive.streams.worker.faust_app import RECORDS_AT_ONCE, App
 from ogive.streams.worker.worker import Worker
 from tests.streams.harness import PATIENCE, Service, answers, assert_exact, until
 from tests.streams.tasks.test_joint_solve import DAYS, graded, post, settle
@@ -65,15 +65,15 @@ def test_readiness_follows_the_store_and_the_partitions(tmp_path, kafka_hosts):
 def test_large_fetches_wait_their_turn():
     large = SimpleNamespace(values=[b""] * (RECORDS_AT_ONCE - 1))
 
-    async def hand_over_three():
-        agents = Agents(faust_app("idle", reads_kafka=False), worker=None)  # never started, so none is taken
-        first, _ = await agents.hand_over(large), await agents.hand_over(large)
-        third = asyncio.create_task(agents.hand_over(large))
+    async def queue_three():
+        app = App("idle", reads_kafka=False)  # never started, so none is taken
+        first, _ = await app.queue_fetch(large), await app.queue_fetch(large)
+        third = asyncio.create_task(app.queue_fetch(large))
         assert not (await asyncio.wait([third], timeout=0.1))[0]
         first.set_result(True)
         await asyncio.wait_for(third, PATIENCE)
 
-    asyncio.run(hand_over_three())
+    asyncio.run(queue_three())
 
 
 def test_the_largest_idle_caches_are_emptied_until_the_rest_fit():

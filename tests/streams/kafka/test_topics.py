@@ -12,7 +12,6 @@ from aiokafka import AIOKafkaConsumer, TopicPartition
 from aiokafka.consumer.group_coordinator import GroupCoordinator
 from faust import App
 from faust.tables import TableManager
-from faust.transport.consumer import Fetcher
 from faust.transport.drivers import aiokafka as driver
 from kafka import KafkaAdminClient, KafkaProducer
 
@@ -21,7 +20,6 @@ from deploy.services import create_topics, deny_topic_creation, kafka, wait_for_
 from ogive.schema.events import MAX_RESPONSE_BYTES
 from ogive.schema.settings import Settings
 from ogive.streams import RefusedError, Response
-from ogive.streams.kafka.consumer import kafka_app
 from ogive.streams.kafka.reader import poll
 from ogive.streams.kafka.transport import KafkaTransport
 from ogive.streams.worker.messages import ReplyTo, Submission
@@ -191,10 +189,9 @@ def test_a_broker_that_creates_no_topics_then_freezes_and_goes_away(tmp_path, re
 @pytest.mark.parametrize(
     ("owner", "name", "used_by"),
     [
-        (driver.Consumer, "_drain_messages", Fetcher),
+        (driver.Consumer, "getmany", "faust.transport.consumer"),
         (driver.Consumer, "_new_consumer_thread", "faust.transport.consumer"),
         (driver.AIOKafkaConsumerThread, "_create_worker_consumer", driver.AIOKafkaConsumerThread),
-        (driver.AIOKafkaConsumerThread, "_ensure_consumer", driver.AIOKafkaConsumerThread),
         (driver.Consumer, "perform_seek", "faust.tables.recovery"),
         (driver.Consumer, "resume_flow", "faust.tables.recovery"),
         (driver.Consumer, "verify_all_partitions_active", "faust.transport.consumer"),
@@ -248,13 +245,6 @@ def test_the_reader_fetches_ahead_on_a_backlog_and_not_at_its_end(service):
     assert asyncio.run(rounds()) == [(300, False), (300, False), (300, True)]
 
 
-def test_faust_still_has_what_the_consumer_reads():
-    async def look():
-        app = kafka_app(Settings(kafka="127.0.0.1:9092"))  # never started
-        assert (app._crashed.is_set(), app._stopped.is_set(), app._crash_reason) == (False, False, None)
-        assert app.consumer.flow_active
-        assert isinstance(app.consumer._thread.thread_loop, asyncio.AbstractEventLoop)
-
-    asyncio.run(look())
+def test_aiokafka_still_has_what_the_consumer_reads():
     assert "self._coordinator = " in inspect.getsource(AIOKafkaConsumer)
     assert "self.coordinator_id = None" in inspect.getsource(GroupCoordinator)
