@@ -19,9 +19,11 @@ if TYPE_CHECKING:
     from ogive.schema.settings import load_settings
 
     from .client import Client, KafkaClient, RefusedError
+    from .client.async_http import AsyncClient
 
 __all__ = [
     "Alert",
+    "AsyncClient",
     "Bank",
     "Client",
     "Decision",
@@ -40,6 +42,7 @@ __all__ = [
 _NAMES_BY_MODULE = {
     "ogive.models.bank": ("Bank",),
     "ogive.streams.client": ("Client", "KafkaClient", "RefusedError"),
+    "ogive.streams.client.async_http": ("AsyncClient",),
     "ogive.engine.engine": ("Engine",),
     "ogive.schema.events": ("Rejection", "Response"),
     "ogive.schema.kafka_security": ("KafkaSecurity",),

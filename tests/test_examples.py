@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.source import FOLDERS, ROOT
+from tests.streams.harness import Service
 
 MODULES_WITH_EXAMPLES = [
     ".".join(["ogive", *file.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__")
@@ -16,10 +17,20 @@ MODULES_WITH_EXAMPLES = [
 ]
 
 
+@pytest.fixture(scope="module")
+def service_names(tmp_path_factory):
+    """What the clients' examples take as given. They share one service, each on a scale of its own."""
+    with Service(tmp_path_factory.mktemp("service")) as service:
+        worker = service.start()
+        yield {"client": worker.client, "url": worker.url}
+
+
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
-def test_examples(name, tmp_path, monkeypatch):
+def test_examples(name, tmp_path, monkeypatch, request):
+    given = request.getfixturevalue("service_names") if name.startswith("ogive.streams.client.") else {}
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(name)
-    failed, attempted = doctest.testmod(module, optionflags=doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE)
+    flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE
+    failed, attempted = doctest.testmod(module, extraglobs=given, optionflags=flags)
     assert failed == 0
     assert attempted == Path(module.__file__).read_text("utf-8").count(">>> "), "doctest missed an example"

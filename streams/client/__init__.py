@@ -1,6 +1,10 @@
-"""Typed clients: `Client` asks the service over HTTP, and `KafkaClient` writes and reads its topics."""
+"""Typed clients: `Client` asks the service over HTTP, and `KafkaClient` writes and reads its topics.
 
-from .http import Client, RefusedError
+`AsyncClient` is imported from its own module, so that the others need not load aiohttp.
+"""
+
+from .exchange import RefusedError
+from .http import Client
 from .kafka import KafkaClient
 
 __all__ = ["Client", "KafkaClient", "RefusedError"]

@@ -14,11 +14,11 @@ from kafka.errors import KafkaError, KafkaTimeoutError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
-from ogive.schema.events import Rejection, Response
+from ogive.schema.events import Rejection
 from ogive.schema.kafka_security import KafkaSecurity
 from ogive.schema.outputs import Alert, Decision
 
-from .encoding import encode, with_id
+from .encoding import ResponseLike, encode, with_ids
 
 Event = TypeVar("Event")
 Start = Literal["earliest", "latest"]
@@ -82,33 +82,35 @@ class KafkaClient:
         }
         self._connections: set[Any] = set()
 
-    def send(self, response: Response) -> str:
+    def send(self, response: ResponseLike) -> str:
         """Writes one response, and waits until Kafka has it.
 
         Args:
-            response: The response. One with no `id` is given a random one.
+            response: A `Response`, or a mapping of its fields. One with no `id` is given a random one.
 
         Returns:
             Its id, which its decision will carry.
 
         Raises:
+            ValueError: The mapping is no valid response.
             ConnectionError: Kafka did not confirm it. Send it again with the same id, and it counts once.
         """
         return self.send_many([response])[0]
 
-    def send_many(self, responses: Iterable[Response]) -> list[str]:
+    def send_many(self, responses: Iterable[ResponseLike]) -> list[str]:
         """Writes responses, and waits until Kafka has them all. Each subject's responses keep their order.
 
         Args:
-            responses: The responses. Those with no `id` are given a random one.
+            responses: `Response` objects, or mappings of their fields. Those with no `id` get a random one.
 
         Returns:
             Their ids, in the same order.
 
         Raises:
+            ValueError: A mapping is no valid response. Nothing was written.
             ConnectionError: Kafka did not confirm them all. Some may have been written.
         """
-        named = [with_id(response) for response in responses]
+        named = list(with_ids(responses))
         self.send_encoded((str(response.subject), encode(response)) for response in named)
         return [str(response.id) for response in named]
 
@@ -119,6 +121,7 @@ class KafkaClient:
             responses: Pairs of a subject, which chooses the partition, and the JSON of its response.
 
         Raises:
+            ValueError: A mapping is no valid response. Nothing was written.
             ConnectionError: Kafka did not confirm them all. Some may have been written.
         """
         with self._reporting(self.responses_topic):

@@ -1,21 +1,32 @@
 """The HTTP client and `ogive send` against a real `ogive serve`."""
 
+import asyncio
+import inspect
 import json
 from concurrent.futures import ThreadPoolExecutor
+from datetime import UTC, datetime
+from types import MappingProxyType
 
+import numpy as np
 import pytest
 from typer.testing import CliRunner
 
 from deploy.worker import worker
 from ogive.cli.main import app
 from ogive.schema.events import MAX_RESPONSE_BYTES
-from ogive.streams import Client, RefusedError, Response
+from ogive.streams import AsyncClient, Client, Engine, RefusedError, Response
 
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
     with worker(tmp_path_factory.mktemp("service"), {}) as served, Client(served.url) as client:
         yield client
+
+
+@pytest.fixture
+def either(client, connect):
+    with connect(client.url) as either:
+        yield either
 
 
 def send(client, *arguments):
@@ -25,14 +36,14 @@ def send(client, *arguments):
 @pytest.mark.parametrize(
     "name", ["007", "org/model", ".", "..", "a/../b", "%2F", "a b+c?d#e", "{é}🙂", "x/next"]
 )
-def test_any_name_reaches_its_own_subject(client, name):
-    decision = client.send(Response(name, score=1, item="q1", scale=name))
-    summary = client.subject(name, scale=name)
+def test_any_name_reaches_its_own_subject(either, name):
+    decision = either.send(Response(name, score=1, item="q1", scale=name))
+    summary = either.subject(name, scale=name)
     assert (summary.scale, summary.subject, summary.responses) == (name, name, 1)
-    assert client.next(name, scale=name).sequence == decision.sequence == 1
-    client.erase(name, scale=name)
+    assert either.next(name, scale=name).sequence == decision.sequence == 1
+    either.erase(name, scale=name)
     with pytest.raises(RefusedError) as refusal:
-        client.subject(name, scale=name)
+        either.subject(name, scale=name)
     assert refusal.value.status == 404
 
 
@@ -59,6 +70,39 @@ def test_threads_share_a_client(client):
     with ThreadPoolExecutor(8) as pool:
         decisions = pool.map(client.send, [Response("shared", score=1)] * 40)
     assert sorted(decision.sequence for decision in decisions) == list(range(1, 41))
+
+
+def test_tasks_share_an_async_client(client):
+    async def send_all():
+        async with AsyncClient(client.url) as shared:
+            return await asyncio.gather(*(shared.send({"subject": "tasks", "score": 1}) for _ in range(250)))
+
+    assert sorted(decision.sequence for decision in asyncio.run(send_all())) == list(range(1, 251))
+
+
+def test_the_async_client_has_every_method_as_a_coroutine():
+    methods = {name: method for name, method in inspect.getmembers(Client) if not name.startswith("_")}
+    assert "plan" in methods
+    for name, method in methods.items():
+        assert inspect.iscoroutinefunction(getattr(AsyncClient, name))
+        assert inspect.signature(getattr(AsyncClient, name)) == inspect.signature(method)
+        assert ">>> " in method.__doc__
+
+
+def test_mappings_are_read_as_the_engine_reads_them(either, request):
+    scale = request.node.name
+    moment = datetime(2026, 1, 1, tzinfo=UTC)
+    mappings = [
+        {"subject": np.int64(7), "score": np.float32(0.5), "id": 0, "time": moment, "scale": scale},
+        MappingProxyType({"subject": "7", "score": True, "id": "b", "time": moment, "scale": scale}),
+    ]
+    found = [either.send(mappings[0]), *either.send_many(mappings[1:])]
+    assert found == Engine().respond_many(mappings)
+    assert either.send({"subject": 7, "score": 1, "id": float("nan"), "scale": scale}).id
+    with pytest.raises(ValueError, match="expected a list of responses, not a dict"):
+        either.send_many(mappings[0])
+    with pytest.raises(RefusedError, match="`subject` is required"):
+        either.send({"score": 1})
 
 
 def test_a_forecast_grows_less_certain(client):

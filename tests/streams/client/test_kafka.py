@@ -127,3 +127,11 @@ def test_send_gives_lasting_ids_and_passes_bad_rows_on(kafka_hosts, topic, tmp_p
     assert ids[:3] == ids[3:6]
     assert ids[2] == ids[8] == "mine"
     assert len({*ids[:2], *ids[6:8]}) == 4
+
+
+def test_mappings_are_sent_and_a_bad_one_stops_them_all(kafka_hosts, topic, client):
+    with pytest.raises(ValueError, match="response 1: `subject` is required"):
+        client.send_many([{"subject": "ada", "score": 1}, {"score": 1}])
+    sent = client.send({"subject": np.int64(7), "score": True})
+    [record] = records_of(kafka_hosts, topic)
+    assert (record.key, parse_response(record.value)) == (b"7", Response("7", score=1, id=sent))
