@@ -37,7 +37,7 @@ def predict_items(
     >>> print(found.difficulty.features, found.bank.b[-1].round(1), found.bank.b_sd[-1].round(1))
     ['steps'] -1.6 0.3
     """
-    bank = bank if isinstance(bank, Bank) else read_bank(bank)
+    bank = bank if isinstance(bank, Bank) else read_bank(bank, item_table=True)
     groups = None if hold_out is None else _groups(bank, hold_out)
     notes: list[str] = []
     if responses is not None:

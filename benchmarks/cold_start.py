@@ -31,7 +31,7 @@ def data(folder: Path, name: str) -> tuple[Bank, pl.DataFrame]:
     if "judge" in log:
         log = log.filter(judge=JUDGE).drop("judge", "opponent")
     log = log.unique(["subject", "item"], keep="first", maintain_order=True)
-    return read_bank(folder / name / "items.csv.gz"), log
+    return read_bank(folder / name / "items.csv.gz", item_table=True), log
 
 
 def with_only(bank: Bank, columns: list[str]) -> Bank:

@@ -101,7 +101,7 @@ def calibrate(
                 anchors=read_bank(anchors) if anchors else None,
                 dimensions=dimensions,
                 by_skill=by_skill,
-                items=read_bank(items) if items else None,
+                items=read_bank(items, item_table=True) if items else None,
                 score_type=stated.get("score_type"),
                 repeats=repeats,
             )

@@ -21,6 +21,7 @@ from .send import send
 from .serve import serve
 from .simulate import simulate
 from .subset import estimate, subset
+from .terminal import Command
 from .trace import trace
 
 app = typer.Typer(
@@ -47,4 +48,4 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 for heading, commands in COMMANDS.items():
     for command in commands:
-        app.command(rich_help_panel=heading)(command)
+        app.command(cls=Command, rich_help_panel=heading)(command)

@@ -67,7 +67,7 @@ def predict_items(
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         text_model = load_settings(config=config, text_model=text_model).text_model
         result = explanatory.predict_items(
-            read_bank(items),
+            read_bank(items, item_table=True),
             read_one_scale(files, reading, config, scale)[0] if files else None,
             text_model=(text_model or DEFAULT_TEXT_MODEL) if text else None,
             hold_out=hold_out,

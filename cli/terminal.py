@@ -2,6 +2,7 @@
 
 import sys
 import threading
+from collections import Counter
 from collections.abc import Callable, Coroutine, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -11,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from typer.core import TyperCommand, TyperOption
 
 if TYPE_CHECKING:
     from ogive.formats.eval_logs import RunInfo
@@ -26,7 +28,8 @@ err = Console(markup=False, highlight=False, emoji=False, soft_wrap=True, stderr
 Files = Annotated[
     list[Path],
     typer.Argument(
-        help="Responses in CSV, TSV, JSON Lines or Parquet, gzipped or not;"
+        help="Responses in CSV, TSV, a workbook, JSON Lines or Parquet, gzipped or not;"
+        " quiz results of Moodle, Canvas or Google Forms;"
         " xAPI statements, Caliper events, or exports of ASSISTments or DataShop;"
         " or logs of lm-eval, Inspect, HELM or promptfoo, or folders of them."
     ),
@@ -80,6 +83,18 @@ Step = Annotated[
 Metric = Annotated[str | None, _reading(help="The metric to take from eval logs that have several.")]
 MinScore = Annotated[float | None, _reading(metavar="X", help="The lowest possible score, for every row.")]
 MaxScore = Annotated[float | None, _reading(metavar="X", help="The highest possible score, for every row.")]
+
+
+class Command(TyperCommand):
+    """Refuses an option that takes one value and is given twice, where Typer would keep only the last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(args=list(args))
+        for option, count in Counter(given).items():
+            if count > 1 and isinstance(option, TyperOption) and not (option.multiple or option.count):
+                names = " or ".join([*option.opts, *option.secondary_opts])
+                ctx.fail(f"{names} is given {count} times; give it once.")
+        return super().parse_args(ctx, args)
 
 
 def names_in(options: list[str] | None) -> list[str]:

@@ -3,199 +3,298 @@
 import math
 import re
 from collections.abc import Iterator
-from typing import NamedTuple, cast
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from typing import cast
 
 import numpy as np
 
 from ogive.formats.text.cells import ABSENT, FURTHER, TOTALS, TOTALS_ROW, clean, split_names, to_number
 from ogive.formats.text.delimited import Header, read_header, split_records
 from ogive.formats.text.source import Source, StrPath, open_bytes, open_source
-from ogive.models.bank import DOUBTS, MAX_THRESHOLDS, Bank, ScoreType
-from ogive.schema.column_names import RESPONSE_COLUMNS, Vocabulary, explain_missing, find_columns
+from ogive.models.bank import DOUBTS, Bank, ScoreType
+from ogive.schema.column_names import RESPONSE_COLUMNS, Vocabulary, explain_missing, plain_name
 
+from . import py_irt
+from .parameters import (
+    FURTHER_SLOPE,
+    PARAMETERS,
+    PARTIAL_CREDIT_STEP,
+    Numbers,
+    Parameters,
+    converted,
+    greek_columns,
+    is_difficulty,
+    is_parameter_name,
+    meanings_of_letters,
+)
 from .q_matrix import take_skills
 from .rules import first_fault
 
 MAX_FEATURES = 1000
 
-_LEVELS = range(1, MAX_THRESHOLDS + 2)  # one more than is allowed, so that it is seen and refused
-_PARAMETERS: Vocabulary = {
-    "a": ("a1", "discrimination", "slope"),
-    "b": ("difficulty",),
-    "d": ("intercept",),
-    "guess": ("guessing", "c", "g"),
-    "slip": (),
-    "upper": ("u", "feasibility"),
-    **{f"{letter}{level}": () for letter in "bd" for level in _LEVELS},
-}
-_NUMBERS = ("a", "b", "guess", "slip", *DOUBTS)  # as a Bank has them
+Features = dict[str, list[str | None]]
+
 _COLUMNS: Vocabulary = {
     **{name: RESPONSE_COLUMNS[name] for name in ("item", "skill", "score_type")},
-    **_PARAMETERS,
-    "a_se": ("se_a", "a_std"),
-    "b_se": ("se_b", "b_std"),
+    **PARAMETERS,
+    "a_se": ("se_a", "a_std", "discrimination_se"),
+    "b_se": ("se_b", "b_std", "difficulty_se", "se.xsi"),
     "a_sd": (),
     "b_sd": (),
     "text": ("item_text", "question_text", "question", "prompt", "stem"),
 }
-# These are not known of a new item.
-_RESULTS = re.compile(r"responses|flags|.*_se|(slope|intercept):.*|", re.IGNORECASE)
+_ROW_NAMES = ("", "id", "name", "unnamed:0")  # R and pandas leave the heading empty
+# These are not known of a new item, so they are no features.
+_RESULTS = re.compile(r"responses|flags|.*_se|(slope|intercept):.*|xsi\.item|", re.IGNORECASE)
+_USE_GRADED = "fit a graded response model"
+_NO_PARAMETERS = ("id", "text", "minscore", "maxscore")  # whatever numbers they hold
 
 
-class _Item(NamedTuple):
-    name: str
-    numbers: dict[str, float]
-    thresholds: list[float]
-    skills: tuple[str, ...]
-    score_type: ScoreType | None
+@dataclass
+class _Table:
+    """A bank's cells that are not empty, row by row. A further column's name starts with `FURTHER`."""
+
+    header: Header = field(default_factory=lambda: Header([]))
+    columns: set[str] = field(default_factory=set)
+    lines: list[int] = field(default_factory=list)
+    rows: list[dict[str, str]] = field(default_factory=list)
 
 
-def read_bank(path: StrPath) -> Bank:
+def read_bank(path: StrPath, *, item_table: bool = False) -> Bank:
+    """Reads a bank of items, in Ogive's columns or in those of mirt, ltm, TAM, catR, py-irt and others.
+
+    Args:
+        path: CSV, TSV, a workbook, JSON or Parquet, with a row for each item.
+        item_table: The file describes items that may have no parameters yet, as `predict_items` and
+            `calibrate` take it. Numbers in unknown columns are then features, also with no difficulty.
+
+    Returns:
+        The bank. A parameter that the file does not give is NaN, and is learned from responses.
+
+    Raises:
+        ValueError: The file has a bad row, several dimensions or partial credit steps, or it has numbers in
+            unknown columns and no difficulty. The message names the line or the columns.
+
+    >>> from pathlib import Path
+    >>> _ = Path("ltm.csv").write_text('"","Dffclt","Dscrmn"\\n"q1",-0.5,1.2')
+    >>> bank = read_bank("ltm.csv")
+    >>> bank.items, bank.a, bank.b
+    (['q1'], array([1.2]), array([-0.5]))
+    """
     with open_source(path) as source:
-        return _read(source)
+        return _read(source, item_table)
 
 
 def parse_bank(data: bytes) -> Bank:
-    """Reads a bank from the bytes of a file.
+    """Reads a bank from the bytes of a file, by the rules of `read_bank`.
+
+    Args:
+        data: The file's content, not compressed.
+
+    Returns:
+        The bank.
+
+    Raises:
+        ValueError: The bytes are compressed, or `read_bank` would refuse them.
 
     >>> parse_bank(b"item,a,d\\nq1,2,1\\nq2,,").b
     array([-0.5,  nan])
     """
     with open_bytes("bank", data) as source:
-        if source.gzipped:  # the size of the bytes would no longer bound the work
-            raise source.error(None, "is gzipped; send it uncompressed")
-        return _read(source)
+        return _read(source, item_table=False)
 
 
-def _read(source: Source) -> Bank:
-    items: list[_Item] = []
-    lines: list[int] = []
-    further: list[dict[str, str]] = []
-    for header, line, cells in _rows(source):
-        try:
-            item = _item(cells, header.decimal_comma)
-        except ValueError as error:
-            raise source.error(line, str(error)) from None
-        if item.name.lower() in TOTALS and len(items) > 1 and _sums(items, item):
-            raise source.error(line, TOTALS_ROW)
-        items.append(item)
-        lines.append(line)
-        further.append(dict(_features(cells, header.decimal_comma)))
-    names = dict.fromkeys(name for row in further for name in row)
-    features = {name: [row.get(name) for row in further] for name in names}
-    skills = [item.skills for item in items]
+def _read(source: Source, item_table: bool) -> Bank:
+    table = _table_in(source)
+    features = _features(table)
+    skills = [tuple(dict.fromkeys(split_names(row["skill"]))) if "skill" in row else () for row in table.rows]
     if not any(skills):
-        skills = take_skills(features, source, lines) or skills
+        skills = take_skills(features, source, table.lines) or skills
+    has_difficulty = any(map(is_difficulty, table.columns))
+    needs_parameters = has_difficulty or not item_table
+    if needs_parameters and (problem := _unusable_numbers(features, has_difficulty)):
+        raise source.error(table.header.line, problem)
+    for line, row in zip(table.lines, table.rows, strict=True):
+        if "xsi" in table.header.names and re.search(r"_(Cat|step)\d+$", row.get("item", "")):
+            raise source.error(
+                line, f"{row['item'][:40]!r} is a step of a partial credit item; {_USE_GRADED}"
+            )
+
+    items = _parameters(source, table)
     thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
-    for row, item in zip(thresholds, items, strict=True):
-        row[: len(item.thresholds)] = item.thresholds
+    for padded, item in zip(thresholds, items, strict=True):
+        padded[: len(item.thresholds)] = item.thresholds
+    numbers = {
+        name: [item.numbers.get(name, math.nan) for item in items]
+        for name in ("a", "b", "guess", "slip", *DOUBTS)
+    }
     bank = Bank.of(
-        [item.name for item in items],
+        [row["item"] for row in table.rows],
         thresholds=thresholds,
         skills=skills,
-        score_types=[item.score_type for item in items],
+        score_types=[cast(ScoreType | None, row.get("score_type", "").lower() or None) for row in table.rows],
         features=features,
-        **{name: [item.numbers.get(name, math.nan) for item in items] for name in _NUMBERS},
+        **numbers,
     )
+    for at, name in enumerate(bank.items):
+        if at > 1 and name.lower() in TOTALS and _sums_the_rows_above(bank, at):
+            raise source.error(table.lines[at], TOTALS_ROW)
     if fault := first_fault(bank):
-        raise source.error(lines[fault[0]], fault[1])
+        raise source.error(table.lines[fault[0]], fault[1])
     return bank
 
 
-def _features(cells: dict[str, str], decimal_comma: bool) -> Iterator[tuple[str, str]]:
-    """The row's further cells, with their numbers spelled as they are in a file with decimal points."""
-    for name, text in cells.items():
+def _sums_the_rows_above(bank: Bank, at: int) -> bool:
+    return any(np.isclose(np.nansum(column[:at]), column[at]) for column in (bank.a, bank.b))
+
+
+def _features(table: _Table) -> Features:
+    """The further columns, with their numbers spelled as they are in a file with decimal points."""
+
+    def respelled(text: str | None) -> str | None:
+        number = to_number(text, True) if text and table.header.decimal_comma and "," in text else None
+        return text if number is None else repr(number)
+
+    features: Features = {}
+    for name in dict.fromkeys(name for row in table.rows for name in row):
         if name == "text":
-            yield name, text
+            features[name] = [row.get(name) for row in table.rows]
         elif name.startswith(FURTHER):
-            number = to_number(text, decimal_comma) if decimal_comma and "," in text else None
-            yield name.removeprefix(FURTHER), text if number is None else repr(number)
+            features[name.removeprefix(FURTHER)] = [respelled(row.get(name)) for row in table.rows]
+    return features
 
 
-def _sums(items: list[_Item], last: _Item) -> bool:
-    pairs = [(item.numbers["a"], item.numbers["b"]) for item in (*items, last)]
-    return bool(np.isclose(np.nansum(pairs[:-1], axis=0), pairs[-1]).any())
+def _unusable_numbers(features: Features, has_difficulty: bool) -> str | None:
+    """Why the bank would not mean what its tool meant, if the further columns were passed over."""
+    numeric = {name: numbers for name, cells in features.items() if (numbers := _numbers_in(cells))}
+    if steps := [name for name in numeric if PARTIAL_CREDIT_STEP.fullmatch(plain_name(name))]:
+        return f"{_listed(steps)} are of a partial credit or nominal model; {_USE_GRADED}"
+    slopes = [name for name in numeric if FURTHER_SLOPE.fullmatch(plain_name(name)) and any(numeric[name])]
+    if slopes:
+        return f"has {len(slopes) + 1} dimensions ({_listed(slopes)} beside the first); a bank may have one"
+    unknown = [name for name in numeric if plain_name(name) not in _NO_PARAMETERS]
+    if unknown and not has_difficulty:
+        return (
+            f"has no difficulty, and numbers in columns that Ogive does not know: {_listed(unknown)};"
+            " name the difficulty `b` and the slope `a`, or add an empty column `b` to have them learned"
+        )
+    return None
 
 
-def _rows(source: Source) -> Iterator[tuple[Header, int, dict[str, str]]]:
-    """Each row's cells that are not empty."""
+def _numbers_in(cells: list[str | None]) -> list[float]:
+    """Empty for a column that holds text."""
+    numbers = []
+    for text in cells:
+        if text and text.lower() not in (*ABSENT, "nan", "inf", "-inf"):
+            if (number := to_number(text, True)) is None:
+                return []
+            numbers.append(number)
+    return numbers
 
-    def choose(header: Header) -> dict[str, int]:
-        columns = header.columns(source, _COLUMNS)
-        if "item" not in columns and header.names[:1] not in ([""], ["id"]):  # R leaves row names unnamed
-            raise source.error(header.line, explain_missing("item", header.names, _COLUMNS))
-        if "score" in header.columns(source, RESPONSE_COLUMNS) and not columns.keys() & _PARAMETERS.keys():
-            raise source.error(header.line, "holds responses, where a bank of items was expected")
-        columns = {"item": 0} | columns
-        if columns.get("text") == columns["item"]:  # a lone `question` names the item
-            del columns["text"]
-        # A second name for a parameter, such as `difficulty` beside `b`, would give the answer away.
-        others = {
-            FURTHER + name: at
-            for at, name in enumerate(header.names[: MAX_FEATURES + len(_COLUMNS)])
-            if at not in columns.values()
-            and not _RESULTS.fullmatch(name)
-            and not find_columns([name], _PARAMETERS)
-        }
-        if max(len(others), len(header.names) - len(_COLUMNS)) > MAX_FEATURES:
-            raise source.error(header.line, f"a bank may have {MAX_FEATURES:,} further columns")
-        return columns | others
 
+def _listed(names: list[str]) -> str:
+    return ", ".join(repr(name[:40]) for name in names[:12]) + (", ..." if len(names) > 12 else "")
+
+
+def _parameters(source: Source, table: _Table) -> list[Parameters]:
+    given = []
+    for line, row in zip(table.lines, table.rows, strict=True):
+        try:
+            given.append(_numbers_of_item(row, table.header.decimal_comma))
+        except ValueError as error:
+            raise source.error(line, str(error)) from None
+    meanings = meanings_of_letters(given)
+    items = []
+    for line, numbers in zip(table.lines, given, strict=True):
+        try:
+            items.append(converted(numbers, meanings))
+        except ValueError as error:
+            raise source.error(line, str(error)) from None
+    return items
+
+
+def _numbers_of_item(row: dict[str, str], decimal_comma: bool) -> Numbers:
+    if "item" not in row:
+        raise ValueError("`item` is empty")
+    numbers = {}
+    for name, text in row.items():
+        if (name not in PARAMETERS and name not in DOUBTS) or text.lower() in ABSENT:
+            continue
+        if name.endswith("_se") and text.lower() in ("nan", "inf"):  # the item serves as well without
+            numbers[name] = float(text)
+        elif (number := to_number(text, decimal_comma)) is not None:
+            numbers[name] = number
+        else:
+            raise ValueError(f"`{name}` is {text[:40]!r}, and not a finite number written like 1.234")
+    return numbers
+
+
+def _table_in(source: Source) -> _Table:
     if source.kind == "delimited":
-        header, blocks = read_header(source, _COLUMNS)
-        columns = choose(header)
-        for first, block in blocks:
-            for line, record in split_records(source, header, first, block):
-                if any(map(clean, record)):
-                    if problem := header.ragged(record):
-                        raise source.error(line, problem)
-                    cells = {name: text for name, at in columns.items() if (text := clean(record[at]))}
-                    yield header, line, cells
-        return
+        return _delimited_table(source)
+    if py_irt.is_export(source):
+        rows = py_irt.read_items(source)
+        return _Table(columns={"b"}, lines=list(range(1, len(rows) + 1)), rows=rows)
 
     from ogive.formats.tables.batches import ROW, read_batches
 
-    for batch in read_batches(source, _COLUMNS, choose):
+    table = _Table()
+    for batch in read_batches(source, _COLUMNS, lambda header: _choose_columns(source, header)):
         for line, (_, problem) in batch.unreadable.items():
             raise source.error(line, problem or "is not a JSON object")
+        table.columns.update(batch.cells.columns)
         for row in batch.cells.iter_rows(named=True):
-            yield batch.header, row.pop(ROW), {name: text for name, text in row.items() if text}
+            table.lines.append(row.pop(ROW))
+            table.rows.append({name: text for name, text in row.items() if text})
+    return table
 
 
-def _item(cells: dict[str, str], decimal_comma: bool) -> _Item:
-    if "item" not in cells:
-        raise ValueError("`item` is empty")
-    numbers = {"a": 1.0} | {
-        name: _number(name, text, decimal_comma)
-        for name, text in cells.items()
-        if (name in _PARAMETERS or name in DOUBTS) and text.lower() not in ABSENT
+def _delimited_table(source: Source) -> _Table:
+    header, blocks = read_header(source, _COLUMNS)
+    records: Iterator[tuple[int, list[str]]] = (
+        (line, record)
+        for first, block in blocks
+        for line, record in split_records(source, header, first, block)
+        if any(map(clean, record))
+    )
+    if top := next(records, None):
+        records = chain([top], records)
+        if _lacks_heading_of_row_names(source, header, top[1]):
+            header = replace(header, names=["", *header.names])
+    columns = _choose_columns(source, header)
+    table = _Table(header, set(columns))
+    for line, record in records:
+        if problem := header.ragged(record):
+            raise source.error(line, problem)
+        table.lines.append(line)
+        table.rows.append({name: text for name, at in columns.items() if (text := clean(record[at]))})
+    return table
+
+
+def _lacks_heading_of_row_names(source: Source, header: Header, record: list[str]) -> bool:
+    """As R's `write.table` saves a matrix."""
+    is_longer = len(record) == len(header.names) + 1 and clean(record[-1]) != ""
+    return is_longer and 0 in header.columns(source, PARAMETERS).values()
+
+
+def _choose_columns(source: Source, header: Header) -> dict[str, int]:
+    columns = header.columns(source, _COLUMNS)
+    if "a" not in columns:
+        columns = greek_columns(header.names) | columns
+    if "item" not in columns and not (header.names and plain_name(header.names[0]) in _ROW_NAMES):
+        raise source.error(header.line, explain_missing("item", header.names, _COLUMNS))
+    if "score" in header.columns(source, RESPONSE_COLUMNS) and columns.keys().isdisjoint(PARAMETERS):
+        raise source.error(header.line, "holds responses, where a bank of items was expected")
+    columns = {"item": 0} | columns
+    if columns.get("text") == columns["item"]:  # a lone `question` names the item
+        del columns["text"]
+    # A second name for a parameter, such as `difficulty` beside `b`, would give the answer away.
+    further = {
+        FURTHER + name: at
+        for at, name in enumerate(header.names[: MAX_FEATURES + len(_COLUMNS)])
+        if at not in columns.values() and not _RESULTS.fullmatch(name) and not is_parameter_name(name)
     }
-    if "upper" in numbers:
-        numbers.setdefault("slip", 1 - numbers["upper"])
-    numbers["b"], thresholds = _difficulties(numbers)
-    skills = tuple(dict.fromkeys(split_names(cells["skill"]))) if "skill" in cells else ()
-    score_type = cast(ScoreType | None, cells.get("score_type", "").lower() or None)
-    return _Item(cells["item"], numbers, thresholds, skills, score_type)
-
-
-def _number(name: str, text: str, decimal_comma: bool) -> float:
-    if name.endswith("_se") and text.lower() in ("nan", "inf"):  # the item serves as well without
-        return float(text)
-    if (number := to_number(text, decimal_comma)) is None:
-        raise ValueError(f"`{name}` is {text[:40]!r}, and not a finite number written like 1.234")
-    return number
-
-
-def _difficulties(numbers: dict[str, float]) -> tuple[float, list[float]]:
-    """`b` and the thresholds, from themselves or else from intercepts: a theta + d = a (theta - b)."""
-    given = {name[1:]: value for name, value in numbers.items() if name[0] == "b" and name not in DOUBTS}
-    intercepts = {name[1:]: value for name, value in numbers.items() if name[0] == "d"}
-    if intercepts and numbers["a"] == 0:
-        raise ValueError("an intercept needs an `a` other than 0")
-    implied = {level: -value / numbers["a"] for level, value in intercepts.items()}
-    implied_b = implied.pop("", math.nan)
-    b = given.pop("", implied_b)
-    if abs(b - implied_b) > 0.05 * (1 + abs(b)):  # more than rounding explains
-        raise ValueError("`d` is not the intercept -a * b; if it is the upper asymptote, name it `upper`")
-    levels = given or implied
-    return b, [levels.get(str(level), math.nan) for level in _LEVELS[: max(map(int, levels), default=0)]]
+    if max(len(further), len(header.names) - len(_COLUMNS)) > MAX_FEATURES:
+        raise source.error(header.line, f"a bank may have {MAX_FEATURES:,} further columns")
+    return columns | further

@@ -14,11 +14,36 @@ Extra = Mapping[str, Any]
 
 
 def write_bank(bank: Bank, path: StrPath, extra: Extra | None = None) -> None:
+    """Writes a bank as CSV, which `read_bank` reads back exactly.
+
+    Args:
+        bank: The items.
+        path: The file, which is replaced if it exists.
+        extra: More columns by name, each with a value for every item.
+
+    Raises:
+        OSError: The file cannot be written.
+
+    >>> write_bank(Bank.of(["q1"], b=0.5), "bank.csv")
+    >>> Path("bank.csv").read_text()
+    'item,a,b\\nq1,1.0,0.5\\n'
+    """
     Path(path).write_bytes(format_bank(bank, extra))
 
 
 def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
-    """The bank as CSV, followed by the `extra` columns. An optional column that no item uses is left out."""
+    """The bytes that `write_bank` would write.
+
+    Args:
+        bank: The items.
+        extra: More columns by name, each with a value for every item.
+
+    Returns:
+        CSV. An optional column that no item uses is left out.
+
+    >>> format_bank(Bank.of(["q1"], b=0.5), {"responses": [40]})
+    b'item,a,b,responses\\nq1,1.0,0.5,40\\n'
+    """
     import polars as pl  # the service starts without it
 
     from ogive.formats.text.writing import write_csv

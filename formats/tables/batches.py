@@ -264,7 +264,7 @@ def _scalar_texts(values: list[Any]) -> list[str]:
 def _parquet_batches(source: Source, choose: Choice, mapping: Mapping) -> Iterator[Batch]:
     with ExitStack() as stack:
         file: Any = source.bytes
-        if source.gzipped:  # Parquet is read from its end
+        if source.is_compressed:  # Parquet is read from its end
             file = stack.enter_context(tempfile.TemporaryFile())
             shutil.copyfileobj(source.bytes, file)
         try:

@@ -40,6 +40,16 @@ def clean(cell: str) -> str:
     return cell.rstrip(SPACES)
 
 
+def on_one_line(text: str) -> str:
+    """
+    >>> on_one_line("Solve: \\r\\n  2x = 6")
+    'Solve: 2x = 6'
+    """
+    if "\n" not in text and "\r" not in text:
+        return text
+    return " ".join(filter(None, (line.strip(SPACES) for line in re.split("[\r\n]", text))))
+
+
 def to_number(text: str, decimal_comma: bool) -> float | None:
     """A finite number, or None. `1,234` could be two, unless the file is known to use decimal commas.
 

@@ -10,29 +10,36 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal
 
+from .compressed import gunzipped
+from .errors import FileError as FileError
+
 StrPath = str | os.PathLike[str]
 
 BLOCK_CHARACTERS = 2 * 1024 * 1024
 MAX_LINE_CHARACTERS = 16 * 1024 * 1024
+MAX_VALUE_CHARACTERS = 256 * 1024 * 1024
 
+_GZIP = b"\x1f\x8b"
+_PACKED = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # zip, which .xlsx and .ods are too, and .xls
 _DOCUMENT = re.compile(rb"\[\s*[{\]]|\{[ \t]*[\r\n]")
 _OPEN_LINE = re.compile(rb"\{[^\r\n]*[,\[{][ \t]*[\r\n]")
 
 
-class FileError(ValueError):
-    """A file, or one line of it, that cannot be used."""
-
-    def __init__(self, name: str, line: int | None, problem: str) -> None:
-        super().__init__(f"{name}: {problem}" if line is None else f"{name}:{line}: {problem}")
-
-
 class Source:
-    """Bytes under a name, gzipped or not. `line` counts the lines of text handed out so far."""
+    """Bytes under a name: plain, gzipped, zipped or a workbook. `line` counts the lines handed out so far."""
 
     def __init__(self, name: str, raw: io.BufferedReader, size: int) -> None:
-        self.name, self._raw, self._size = name, raw, size
-        self.gzipped = raw.peek(2).startswith(b"\x1f\x8b")
-        self.bytes = io.BufferedReader(gzip.GzipFile(fileobj=raw)) if self.gzipped else raw
+        self.name = name
+        self.is_compressed = raw.peek(4).startswith((_GZIP, *_PACKED))
+        if raw.peek(4).startswith(_PACKED):
+            from .workbooks import unpacked  # most commands never need its library
+
+            data = unpacked(name, raw.read())
+            raw = io.BufferedReader(io.BytesIO(data))
+            size = len(data)
+        self._raw = raw
+        self._size = size
+        self.bytes = gunzipped(name, raw) if raw.peek(2).startswith(_GZIP) else raw
         self.line = 0
         self.kind = self._kind()
         # A platform's export leaves quotes between tabs unescaped, and typed answers in any encoding.
@@ -52,6 +59,10 @@ class Source:
         return self._checked(self._to_line_end(""))
 
     def read_text(self, characters: int) -> str:
+        """A parser asks for as much again as it holds of one value, so this also bounds that value."""
+        if characters >= MAX_VALUE_CHARACTERS:
+            problem = f"one JSON value may have {MAX_VALUE_CHARACTERS:,} characters; write one record a line"
+            raise self.error(None, problem)
         return self._checked(self._text.read(characters), ends_line=False)
 
     def error(self, line: int | None, problem: str) -> FileError:
@@ -80,8 +91,8 @@ class Source:
         if not self.bytes.peek(1):
             raise self.error(None, "is empty")
         start = self.bytes.peek(64).removeprefix(b"\xef\xbb\xbf").lstrip()
-        if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            raise self.error(None, "is a workbook or a zip archive; save the table as CSV")
+        if start.startswith(_PACKED):
+            raise self.error(None, "is a workbook or an archive inside another; unpack it first")
         if start.startswith(b"PAR1\x15"):
             return "parquet"
         is_lines = ".jsonl" in Path(self.name.lower()).suffixes
@@ -107,6 +118,9 @@ def open_source(path: StrPath) -> Iterator[Source]:
 
 @contextmanager
 def open_bytes(name: str, data: bytes) -> Iterator[Source]:
+    """Refuses compressed bytes, whose size would no longer bound the work."""
+    if data.startswith((_GZIP, *_PACKED)):
+        raise FileError(name, None, "is gzipped, zipped or a workbook; send it as uncompressed CSV")
     with explaining(name):
         yield Source(name, io.BufferedReader(io.BytesIO(data)), len(data))
 

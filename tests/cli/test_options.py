@@ -123,3 +123,16 @@ def test_a_bank_of_hardly_answered_items_comes_with_a_warning(log):
     log.filter(pl.col("subject") < 9).write_csv("few.csv")
     assert "20 of 20 items have under 10 responses" in ogive("calibrate few.csv --out bank.csv")
     assert "warning" not in ogive("calibrate log.csv --out bank.csv")
+
+
+@pytest.mark.parametrize("command", sorted(COMMANDS))
+def test_an_option_given_twice_is_used_twice_or_refused(command):
+    for name, option in options_of(command).items():
+        once = name if option.is_flag else f"{name} 1"
+        if not option.multiple:
+            assert "is given 2 times" in ogive(f"{command} {once} {once}", code=2), name
+
+
+def test_opposite_flags_are_refused_and_a_repeatable_option_is_not(log):
+    assert "is given 2 times" in ogive("diagnose log.csv --lower-is-better --higher-is-better", code=2)
+    assert "no `absent` column" in ogive("diagnose log.csv --out out --facet absent --facet scale", code=2)

@@ -1,5 +1,6 @@
 import csv
 import io
+import json
 import subprocess
 import sys
 
@@ -43,6 +44,58 @@ def test_intercepts_become_difficulties():
     assert_allclose(bank.thresholds[1:3], [[-1.5, 0.5], [1.5, -0.5]])
 
 
+# One item with a = 2 and b = -0.5, as each tool saves it, and then its guess and slip.
+TOOLS = {
+    "mirt": ('"","a1","d","g","u"\n"q",2,1,0.2,0.9', 0.2, 0.1),
+    "mirt list": ('"","items.a","items.b","items.g","items.u","means","F1"\n"q",2,-0.5,0,1,0,1', 0, 0),
+    "mirt write.table": ('"a1"\t"d"\t"g"\t"u"\n"q"\t2\t1\t0\t1', 0, 0),
+    "mirt unused dimension": ('"","a1","a2","d"\n"q",2,0,1', NAN, NAN),
+    "ltm": ('"","Gussng","Dffclt","Dscrmn"\n"q",0.2,-0.5,2', 0.2, NAN),
+    "ltm intercepts": ('"","(Intercept)","z1"\n"q",1,2', NAN, NAN),
+    "TAM": ('"","item","N","M","xsi.item","AXsi_.Cat1","B.Cat1.Dim1"\n"q","q",90,0.7,-1,-1,2', NAN, NAN),
+    "TAM item_irt": ('"","item","alpha","beta"\n"1","q",2,-0.5', NAN, NAN),
+    "catR": ('"","a","b","c","d"\n"q",2,-0.5,0.2,0.9', 0.2, 0.1),
+    "c as intercept": ("item,a,c,b,g\nq,2,1,-0.5,0.2", 0.2, NAN),
+    "girth": (",Discrimination,Difficulty,Guessing\nq,2,-0.5,0.2", 0.2, NAN),
+    "normal metric": (f"item,a,b,D\nq,{2 / 1.702},-0.5,1.702", NAN, NAN),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_each_tools_parameters_keep_their_meaning(tool):
+    text, guess, slip = TOOLS[tool]
+    bank = parse_bank(text.encode())
+    assert bank.items == ["q"]
+    assert_allclose([bank.a[0], bank.b[0], bank.guess[0], bank.slip[0]], [2, -0.5, guess, slip])
+
+
+@pytest.mark.parametrize(
+    "header",
+    [",Extrmt1,Extrmt2,Dscrmn", ",betaj1,betaj2,alphaj", "item,thresholds_1,thresholds_2,discrimination"],
+)
+def test_each_tools_graded_items(header):
+    bank = parse_bank(f"{header}\nq,-1,0.5,2".encode())
+    assert (bank.a.tolist(), bank.thresholds.tolist()) == ([2], [[-1, 0.5]])
+
+
+@pytest.mark.parametrize(("model", "guess", "slip"), [("3pl", 0.25, NAN), ("4pl", NAN, 0.75)])
+def test_py_irts_lambdas_depend_on_its_model(model, guess, slip):
+    export = {"ability": [0.1], "diff": [1, -2], "disc": [3, 4], "lambdas": [0.25, 0.25], "irt_model": model}
+    export["item_ids"] = {"1": "r", "0": "q"}
+    bank = parse_bank(json.dumps(export).encode())
+    assert bank.items == ["q", "r"]
+    assert_allclose([bank.a, bank.b, bank.guess, bank.slip], [[3, 4], [1, -2], [guess] * 2, [slip] * 2])
+    with pytest.raises(ValueError, match="has 2 dimensions"):
+        parse_bank(json.dumps(export | {"diff": [[1, 0], [0, 1]]}).encode())
+
+
+def test_numbers_without_a_difficulty_are_features_only_in_a_table_of_items(tmp_path):
+    (path := tmp_path / "items.csv").write_text("item,words,max_score,topic\nq,12,4,sums")
+    assert read_bank(path, item_table=True).features["words"] == ["12"]
+    with pytest.raises(ValueError, match="does not know: 'words'; name"):
+        read_bank(path)
+
+
 def test_a_bank_as_a_spreadsheet_saves_it_or_in_another_format(tmp_path):
     text = '\ufeffSpring items\r\n\r\nItem ID; Difficulty ;Text\r\n12;\u22121,125;"Two\nlines"\r\n;;\r\n'
     (tmp_path / "csv").write_bytes(text.encode())
@@ -61,7 +114,7 @@ def test_a_bank_as_a_spreadsheet_saves_it_or_in_another_format(tmp_path):
         ("item;Skill: add;KC_carry\nq;TRUE;\nr;x;1,0", [("add",), ("add", "carry")]),
         ("item,skill 1,skill 2\nq,add,carry\nr,add,", [("add", "carry"), ("add",)]),
         ("item,skill1,skill2\nq,1,7\nr,1,", [("1", "7"), ("1",)]),
-        ("item,skill_weight,has_figure\nq,3,1\nr,1,0", [(), ()]),
+        ("item,b,skill_weight,has_figure\nq,,3,1\nr,,1,0", [(), ()]),
     ],
     ids=["marks", "named", "names", "numbers", "features"],
 )
@@ -93,7 +146,7 @@ def test_priors_errors_and_features_are_read_and_written(tmp_path):
         ("item,a\nq,1e6", "2: the item 'q' has an `a` beyond"),
         ("item,a,d\nq,1e-9,1", "2: the item 'q' has a difficulty beyond"),
         ("item,a,d\nq,0,1", "2: an intercept needs"),
-        ("item,a,b,c,d\nq,1,1,0.2,0.95", "2: `d` is not the intercept"),
+        ("item,a,b,d\nq,1,1,0.95", "2: `d` is not the intercept"),
         ("item,guess,slip\nq,0.6,0.4", "2: the item 'q' needs `guess` and `slip`"),
         ("item,skill1,skill2\nq,1,0\nr,0,11\ns,0,1", "3: `skill2` is '11', where others are 0 or 1"),
         ("item,b,b_sd\nq,0,-1", "2: the item 'q' needs `a_sd` and `b_sd` from 0"),
@@ -103,6 +156,14 @@ def test_priors_errors_and_features_are_read_and_written(tmp_path):
         ("item,b\n,0", "2: `item` is empty"),
         ("item,b\nq,0,5", "2: the row has 3 cells"),
         ("item,b\nq,1\nr,2\nTotal,3", "4: the row holds totals"),
+        (",a1,a2,d\nq,-0.4,2,0", r"1: has 2 dimensions \('a2' beside"),
+        (",(Intercept),z1,z2\nq,0,1,1", "1: has 2 dimensions"),
+        (",a1,ak0,ak1,d0,d1\nq,1,0,1,0,2", "1: 'ak0', 'ak1', 'd0' are of a partial credit"),
+        ("item,alpha,beta,tau.Cat1\nq,1,0,1", "1: 'tau.Cat1' are of a partial credit"),
+        (",Catgr.1,Dscrmn\nq,1,1", "1: 'Catgr.1' are of a partial credit"),
+        (",xsi,se.xsi\nq_Cat1,1,0.1", "2: 'q_Cat1' is a step of a partial credit item"),
+        (",beta.1,beta\nq,1,1", "1: has no difficulty, .* 'beta.1', 'beta'"),
+        ("item,a,par.2\nq,1,NA\nr,1,0.3", "1: has no difficulty, .* 'par.2'"),
         ("a,b\n1,0", "1: has no `item` column"),
         ("subject,item,score\ns,q,1", "1: holds responses"),
     ],

@@ -236,7 +236,7 @@ def test_a_long_file_comes_in_bounded_chunks_with_rising_progress(save, monkeypa
         ('subject,score\na,1\n"b,1\nc,1\n', ":3: a quote opens"),
         (gzip.compress(CLEAN.encode(), mtime=0)[:-12], ": the gzip data is damaged"),
         (b"PAR1\x15 cut short", ": cannot be read as Parquet"),
-        (b"PK\x03\x04", ": is a workbook"),
+        (b"PK\x03\x04", ": cannot be read as a workbook"),
         ('[{"subject": "a", "score": 1}, {"subj', ": the JSON is damaged or cut short .* in record 2"),
     ],
 )
