@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from ogive.engine.cold_start.features import blocks_of, texts_of
-from ogive.engine.cold_start.prediction import FLATTEST, Known, PredictedBank, predicted
+from ogive.engine.cold_start.prediction import FLATTEST, KnownItems, PredictedBank, predicted
 from ogive.engine.cold_start.text import DEFAULT_TEXT_MODEL, TextModel
 from ogive.formats.banks.reading import read_bank
 from ogive.formats.text.source import StrPath
@@ -44,7 +44,7 @@ def predict_items(
         from ogive.analysis.predict_items import calibrated_on
 
         bank = calibrated_on(bank, responses, scale, notes)
-    known, wanted = Known.of(bank), np.isnan(bank.b)
+    known, wanted = KnownItems.of(bank), np.isnan(bank.b)
     if kept := np.count_nonzero(bank.is_predicted):
         notes.append(f"items that keep the prior that they have: {kept:,}; empty `b` to predict one again")
     if unfit := np.count_nonzero(bank.is_calibrated & ~known.mask):

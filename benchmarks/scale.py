@@ -29,16 +29,16 @@ RESPONSES = 600_000  # that are timed, once every subject has given one
 BANK = simulated_bank(1000)
 
 
-class AlarmContext(NamedTuple):
+class Case(NamedTuple):
     subjects: int
     workers: int = 1
     primaries: int = 1
 
 
 CASES = {
-    "subjects": [AlarmContext(100_000), AlarmContext(1_000_000)],
-    "workers": [AlarmContext(20_000, workers) for workers in (1, 2, 4)],
-    "cluster": [AlarmContext(100_000, primaries=3)],
+    "subjects": [Case(100_000), Case(1_000_000)],
+    "workers": [Case(20_000, workers) for workers in (1, 2, 4)],
+    "cluster": [Case(100_000, primaries=3)],
 }
 COLUMNS = ("subjects", "workers", "Redis nodes", "responses/s", "worker µs", "Redis µs")
 COLUMNS += ("worker MiB", "Redis MiB", "B/subject", "B/response", "B/posterior")
@@ -57,7 +57,7 @@ def responses(who: np.ndarray, abilities: np.ndarray, first_id: int) -> Iterator
 class Trial(ExitStack):
     """Workers with default settings, on a topic and a Redis of their own."""
 
-    def start(self, folder: Path, hosts: str, case: AlarmContext) -> None:
+    def start(self, folder: Path, hosts: str, case: Case) -> None:
         self.name, self.sent = secrets.token_hex(4), 0
         self.nodes = self._start_redis(folder / self.name, case.primaries)
         client = RedisCluster if case.primaries > 1 else Redis
@@ -118,7 +118,7 @@ def peak_mebibytes(process: psutil.Process) -> float:
     return int(status.partition("VmHWM:")[2].split()[0]) / 1024
 
 
-def measure(folder: Path, hosts: str, case: AlarmContext) -> list[float]:
+def measure(folder: Path, hosts: str, case: Case) -> list[float]:
     random = np.random.default_rng(1)
     abilities = random.normal(size=case.subjects)
     with Trial() as trial:

@@ -15,7 +15,8 @@ COPY --from=build /opt/ogive /opt/ogive
 ENV PATH=/opt/ogive/bin:$PATH NUMBA_CACHE_DIR=/home/ogive/kernels OGIVE_DATA=/data
 USER 10001
 WORKDIR /home/ogive
-# The demo compiles every kernel, so that no start has to. Another kind of processor compiles its own.
+# The demo compiles the service's kernels into NUMBA_CACHE_DIR, so that no start has to. Another kind of
+# processor compiles its own.
 RUN ogive demo --out demo && rm -r demo
 EXPOSE 8000
 HEALTHCHECK --start-period=2m \

@@ -251,7 +251,7 @@ class Engine:
         alert = self._registry.alerts[alert_id]
         processor, slot = self.processor(alert.scale), self.subjects.slot_of(alert.scale, alert.name)
         accepted = accept_alert(
-            self._registry, alert, None if slot is None else processor.case(self.subjects, slot)
+            self._registry, alert, None if slot is None else processor.alarm_context(self.subjects, slot)
         )
         if accepted.role == "item" and accepted is not alert:
             processor.scale.item_monitor.clear(processor.scale, key_of(alert.name))
@@ -321,7 +321,9 @@ class Engine:
             adopt(processor.scale, solver_for(joint_model, processor.settings)())
             for verdict in verdicts_of(scale, joint_model, processor.settings).values():
                 slot = self.subjects.slot_of(scale, verdict.name) if verdict.claims else None
-                version = None if slot is None else processor.case(self.subjects, slot).newest_version
+                version = (
+                    None if slot is None else processor.alarm_context(self.subjects, slot).newest_version
+                )
                 self._registry.reconcile(verdict, None, version)
         return joint_model
 

@@ -34,8 +34,8 @@ from .step.facet_batch import NO_FACETS, FacetBatch, has_facets
 from .step.facet_selection import advise
 from .step.facets import Facets
 from .step.item_index import ItemIndexCache
-from .step.records import Batch, Outcome
-from .step.workspace import KernelWorkspace, Results, ScaleArrays
+from .step.records import ObservationBatch, StepOutcome
+from .step.workspace import BatchResults, KernelWorkspace, ScaleArrays
 
 _run_kernel = with_fixed_types(run)
 
@@ -48,7 +48,7 @@ class Step:
     scale: Scale
     responses: Sequence[Response]
     observations: Array
-    results: Results
+    results: BatchResults
     readings: Array
     findings: list[Finding]
     evidence: ScaleEvidence | None
@@ -151,17 +151,17 @@ class ScaleProcessor:
 
     def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
         """For a run that no further response will end."""
-        case = self.case(subjects, slot)
-        return credible(case, review_run(case))
+        context = self.alarm_context(subjects, slot)
+        return credible(context, review_run(context))
 
-    def case(self, subjects: Subjects, slot: int) -> AlarmContext:
+    def alarm_context(self, subjects: Subjects, slot: int) -> AlarmContext:
         return AlarmContext(subjects, slot, self.scale, self.settings, time.time())
 
     def _run(
         self,
         subjects: Subjects,
         responses: Sequence[Response],
-        batch: Batch,
+        batch: ObservationBatch,
         facets: Facets,
         *,
         is_query: bool,
@@ -177,44 +177,46 @@ class ScaleProcessor:
         )
         estimates, skills = np.empty((count, self.settings.estimates)), np.empty((count, MAX_SKILLS, 2))
         results, findings = (
-            Results(Outcome.zeros(count), estimates, skills, np.empty(count, Reading.dtype)),
+            BatchResults(StepOutcome.zeros(count), estimates, skills, np.empty(count, Reading.dtype)),
             [],
         )
         self._place[0] = (0, 0, 0)
         while (stop := _run_kernel(batch, subjects.records, arrays, results, now, is_query)) != DONE:
             if stop == REVIEW:
-                case = self.case(subjects, int(self._workspace["slot"][0]))
-                findings += credible(case, self._review(case, responses, batch))
+                context = self.alarm_context(subjects, int(self._workspace["slot"][0]))
+                findings += credible(context, self._review(context, responses, batch))
             else:
                 subjects.enlarge(stop)
         readings = results.readings[: self._place.item(0)[-1]]
         return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
 
-    def _review(self, case: AlarmContext, responses: Sequence[Response], batch: Batch) -> list[Finding]:
+    def _review(
+        self, context: AlarmContext, responses: Sequence[Response], batch: ObservationBatch
+    ) -> list[Finding]:
         workspace = self._workspace[0]
-        reason, row = workspace["call"][["reason", "row"]].item()
+        reason, row = workspace["review"][["reason", "row"]].item()
         match reason:
             case detectors.RUN_ENDED:
-                return review_run(case)
+                return review_run(context)
             case detectors.VERSION_ARRIVED:
                 response = responses[workspace["row"]]
                 return review_arrival(
-                    case, response, float(response.time or batch.arrivals[workspace["row"]])
+                    context, response, float(response.time or batch.arrivals[workspace["row"]])
                 )
             case detectors.CANARY_DIFFERS:
-                return review_canary(case, row)
+                return review_canary(context, row)
             case detectors.CANARY_ENDED:
-                return review_canary_end(case, row)
+                return review_canary_end(context, row)
             case detectors.CONTAMINATED:
-                return review_contamination(case)
+                return review_contamination(context)
             case detectors.DECONTAMINATED:
-                return review_decontamination(case)
+                return review_decontamination(context)
             case detectors.CHANGED:
-                return review_change(case, row)
-        detector = case.subjects.edit(case.slot, DETECTORS)[row]
-        return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(case, detector)
+                return review_change(context, row)
+        detector = context.subjects.edit(context.slot, DETECTORS)[row]
+        return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(context, detector)
 
-    def _baseline(self, batch: Batch) -> Baseline:
+    def _baseline(self, batch: ObservationBatch) -> Baseline:
         answered = set(batch.observations["item"].tolist())
         items = np.array([*answered.union(batch.candidates.tolist())], np.int64)
         skill_sets = {

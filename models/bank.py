@@ -12,7 +12,7 @@ ScoreType = Literal["grade", "fraction", "count"]
 MAX_SKILLS = 8
 MAX_THRESHOLDS = 15
 
-DOUBTS = ("a_se", "b_se", "a_sd", "b_sd")
+UNCERTAINTY_COLUMNS = ("a_se", "b_se", "a_sd", "b_sd")
 
 
 def _unknown() -> NDArray[np.float64]:
@@ -49,7 +49,7 @@ class Bank:
     features: Mapping[str, Sequence[Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for name in DOUBTS:
+        for name in UNCERTAINTY_COLUMNS:
             object.__setattr__(self, name, _column(getattr(self, name), len(self)))
         for name, cells in self.features.items():
             if len(cells) != len(self):

@@ -1,14 +1,15 @@
 """How kernels are compiled, and how the records that they work on are declared."""
 
+import struct
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, TypeVar, cast, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, ClassVar, Self, TypeVar, cast, get_args, get_origin, get_type_hints
 
 import numpy as np
-from numba import njit, typeof
+from numba import typeof
 from numba.extending import register_jitable
 from numpy.typing import NDArray
 
-from .kernel_cache import KernelCache
+from .cache_folders import cached_njit
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -21,6 +22,8 @@ I32 = Annotated[int, "<i4"]
 I64 = Annotated[int, "<i8"]
 F32 = Annotated[float, "<f4"]
 F64 = Annotated[float, "<f8"]
+
+_STRUCT_CODES = {"b1": "?", "u1": "B", "u2": "H", "u4": "I", "i4": "i", "i8": "q", "f4": "f", "f8": "d"}
 
 # In a kernel `float` leaves a 32-bit value as it is, and the fields of a named tuple must agree in width.
 wide = cast(Callable[[float], float], np.float64)
@@ -47,6 +50,28 @@ class Record:
     @classmethod
     def zeros(cls, count: int) -> Array:
         return np.zeros(count, cls.dtype)
+
+    @classmethod
+    def of(cls, **fields: Any) -> Self:
+        """One constant record, such as a prior. Every field must be named."""
+        names = cls.dtype.names or ()
+        if fields.keys() != set(names):
+            raise TypeError(f"{cls.__name__} takes exactly these fields: {', '.join(names)}")
+        records = np.array([tuple(fields[name] for name in names)], cls.dtype).view(np.recarray)
+        records.flags.writeable = False
+        return cast(Self, records[0])
+
+    @classmethod
+    def packer(cls, *fields: str) -> Callable[..., bytes]:
+        """A function from the values of these scalar fields to a record's bytes. The others are zero."""
+        names = cls.dtype.names or ()
+        if fields != tuple(name for name in names if name in fields):
+            raise TypeError(f"the fields of {cls.__name__} come in this order: {', '.join(names)}")
+        layout = "<"
+        for name in names:
+            field = cls.dtype[name]
+            layout += _STRUCT_CODES[field.str[1:]] if name in fields else f"{field.itemsize}x"
+        return struct.Struct(layout).pack
 
 
 def _dtype_of(hint: Any) -> np.dtype[Any]:
@@ -88,6 +113,5 @@ def with_fixed_types(compiled: Function) -> Function:
 
 
 def _compile(function: Function, **options: bool) -> Function:
-    compiled = njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    compiled._cache = KernelCache(function)
+    compiled = cached_njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     return cast(Function, compiled)

@@ -148,7 +148,7 @@ def add_term(
 
 
 @subkernel
-def add_doubt(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> Gaussian:
+def add_uncertainty(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> Gaussian:
     """For a product whose mean the sum already holds, adds the doubt about one factor."""
     return Gaussian(total.mean, add_term(total, factor, other, by).variance)
 
@@ -158,7 +158,7 @@ def _add_loaded(
     total: Gaussian, loading: SharedBelief, term: Belief | TransientEffect, weight: float, by: Tilt
 ) -> Gaussian:
     mean = term.mean
-    return add_doubt(add_term(total, term, weight * loading.mean, by), loading, weight * mean, by)
+    return add_uncertainty(add_term(total, term, weight * loading.mean, by), loading, weight * mean, by)
 
 
 @subkernel
@@ -171,8 +171,8 @@ def _add_transient(
     by: Tilt,
 ) -> Gaussian:
     loaded = weight * loading.mean
-    total = add_doubt(total, scale.fading_by_responses, loaded * transient.by_responses, by)
-    total = add_doubt(total, scale.fading_by_time, loaded * transient.by_time, by)
+    total = add_uncertainty(total, scale.fading_by_responses, loaded * transient.by_responses, by)
+    total = add_uncertainty(total, scale.fading_by_time, loaded * transient.by_time, by)
     kept = 1.0 - loaded * loaded * transient.variance * by.curvature
     transient.by_responses, transient.by_time = kept * transient.by_responses, kept * transient.by_time
     return _add_loaded(total, loading, transient, weight, by)
@@ -215,8 +215,10 @@ def _add_item_practice(total: Gaussian, terms: Terms, by: Tilt) -> Gaussian:
     """
     scale, subject, (practice, lapse) = terms.scale, terms.subject, item_practice(terms)
     mean = total.mean + scale.item_gain.mean * practice - scale.item_forgetting.mean * lapse
-    total = add_doubt(Gaussian(mean, total.variance), scale.item_gain, practice - subject.usual_practice, by)
-    total = add_doubt(total, scale.item_forgetting, subject.usual_lapse - lapse, by)
+    total = add_uncertainty(
+        Gaussian(mean, total.variance), scale.item_gain, practice - subject.usual_practice, by
+    )
+    total = add_uncertainty(total, scale.item_forgetting, subject.usual_lapse - lapse, by)
     return add_term(total, scale.item_memory, wide(terms.own_item.offset.mean) * (practice > 0.0), by)
 
 
@@ -247,7 +249,7 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
             own_part, scale, scale.transient_loading, terms.subject.transient, local, inner
         )
     rest = Gaussian(scale.intercept.mean if pooled else 0.0, 0.0)
-    rest = add_doubt(rest, scale.intercept, 1.0 if pooled and terms.moves_intercept else 0.0, inner)
+    rest = add_uncertainty(rest, scale.intercept, 1.0 if pooled and terms.moves_intercept else 0.0, inner)
     if terms.is_exposed:
         rest = add_term(rest, terms.subject.advantage, 1.0, inner)
     practice = 0.0
@@ -260,7 +262,7 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
 
     bracket = own_part.mean + rest.mean
     logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
-    logit = add_doubt(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
+    logit = add_uncertainty(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
     logit = add_term(logit, terms.item_terms.easiness, 1.0, by)
     logit, own_item = Gaussian(logit.mean + terms.item.shift, logit.variance), terms.own_item
     if own_item.attempts > 0 or terms.subject.usual_practice > 0.0:

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ogive.models.dynamics.trajectory import Point, Posterior
+from ogive.models.dynamics.trajectory import Posterior, SmoothedPoint
 
 from .format import StoreError
 from .stores import Store, Table
@@ -26,7 +26,9 @@ class StoredPosterior(NamedTuple):
     @classmethod
     def from_bytes(cls, data: bytes) -> "StoredPosterior":
         sequence, pace = _POSTERIOR_HEAD.unpack_from(data)
-        return cls(sequence, Posterior(np.frombuffer(data, Point.dtype, offset=_POSTERIOR_HEAD.size), pace))
+        return cls(
+            sequence, Posterior(np.frombuffer(data, SmoothedPoint.dtype, offset=_POSTERIOR_HEAD.size), pace)
+        )
 
 
 async def load_subjects(

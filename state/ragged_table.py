@@ -38,7 +38,7 @@ class RaggedTable(NamedTuple):
         )
 
     def with_room(self, rows: int, subjects: int) -> "RaggedTable":
-        """This shelf, with at least `rows` free rows and spans for `subjects`."""
+        """This table, with at least `rows` free rows and spans for `subjects`."""
         all_rows = grown(self.rows, int(self.used[0]) + rows)
         buckets, dirty = grown(self.buckets, 2 * len(all_rows)), grown(self.dirty, len(all_rows) // PAGE_ROWS)
         return RaggedTable(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
@@ -75,13 +75,13 @@ def grown(array: Array, length: int) -> Array:
 
 
 @subkernel
-def index_of(ragged_table: RaggedTable, slot: int) -> HashIndex:
+def index_of(table: RaggedTable, slot: int) -> HashIndex:
     """All the rows set aside for a subject, used or not, and their index."""
     start, end = (
-        ragged_table.spans[slot].start,
-        ragged_table.spans[slot].start + ragged_table.spans[slot].capacity,
+        table.spans[slot].start,
+        table.spans[slot].start + table.spans[slot].capacity,
     )
-    return HashIndex(ragged_table.rows[start:end], ragged_table.buckets[2 * start : 2 * end])
+    return HashIndex(table.rows[start:end], table.buckets[2 * start : 2 * end])
 
 
 @subkernel
@@ -93,102 +93,102 @@ def rows_for(size: int) -> int:
 
 
 @subkernel
-def rows_wanted(ragged_table: RaggedTable, slot: int, more: int) -> int:
+def rows_wanted(table: RaggedTable, slot: int, more: int) -> int:
     """The capacity that the subject must move to before it adds `more` rows; zero if they fit."""
-    span = ragged_table.spans[slot]
+    span = table.spans[slot]
     return 0 if span.size + more <= span.capacity else rows_for(span.size + more)
 
 
 @subkernel
-def move(ragged_table: RaggedTable, slot: int, capacity: int) -> bool:
-    """Gives a subject `capacity` fresh rows and copies its own there. False if the shelf is full."""
-    span, start = ragged_table.spans[slot], ragged_table.used[0]
-    if start + capacity > len(ragged_table.rows):
+def move(table: RaggedTable, slot: int, capacity: int) -> bool:
+    """Gives a subject `capacity` fresh rows and copies its own there. False if the table is full."""
+    span, start = table.spans[slot], table.used[0]
+    if start + capacity > len(table.rows):
         return False
     for row in range(span.size):
-        ragged_table.rows[start + row] = ragged_table.rows[span.start + row]
+        table.rows[start + row] = table.rows[span.start + row]
     for page in range(span.capacity // PAGE_ROWS):
-        ragged_table.dirty[start // PAGE_ROWS + page] = ragged_table.dirty[span.start // PAGE_ROWS + page]
+        table.dirty[start // PAGE_ROWS + page] = table.dirty[span.start // PAGE_ROWS + page]
     span.start, span.capacity = start, capacity
-    ragged_table.used[0] += capacity
+    table.used[0] += capacity
     return True
 
 
 @subkernel
-def reindex(ragged_table: RaggedTable, slot: int) -> None:
-    table = index_of(ragged_table, slot)
-    for bucket in range(len(table.buckets)):
-        table.buckets[bucket] = 0
-    for row in range(ragged_table.spans[slot].size):
-        enter(table, row)
+def reindex(table: RaggedTable, slot: int) -> None:
+    index = index_of(table, slot)
+    for bucket in range(len(index.buckets)):
+        index.buckets[bucket] = 0
+    for row in range(table.spans[slot].size):
+        enter(index, row)
 
 
 @subkernel
-def reserve(ragged_table: RaggedTable, slot: int, more: int) -> bool:
-    """Makes sure that `more` keyed rows can be added. False if the shelf must grow first."""
-    capacity = rows_wanted(ragged_table, slot, more)
+def reserve(table: RaggedTable, slot: int, more: int) -> bool:
+    """Makes sure that `more` keyed rows can be added. False if the table must grow first."""
+    capacity = rows_wanted(table, slot, more)
     if capacity == 0:
         return True
-    if not move(ragged_table, slot, capacity):
+    if not move(table, slot, capacity):
         return False
-    reindex(ragged_table, slot)
+    reindex(table, slot)
     return True
 
 
 @subkernel
-def drop_older_half(ragged_table: RaggedTable, slot: int) -> None:
-    span, rows = ragged_table.spans[slot], index_of(ragged_table, slot).rows
+def drop_older_half(table: RaggedTable, slot: int) -> None:
+    span, rows = table.spans[slot], index_of(table, slot).rows
     span.size //= 2
     for row in range(span.size):
         rows[row] = rows[span.size + row]
     freed = rows[span.size :].view(np.uint8)
     for byte in range(len(freed)):
         freed[byte] = 0
-    reindex(ragged_table, slot)
-    touch_from(ragged_table, slot, 0)
+    reindex(table, slot)
+    touch_from(table, slot, 0)
 
 
 @subkernel
-def reserve_within(ragged_table: RaggedTable, slot: int, limit: int) -> bool:
+def reserve_within(table: RaggedTable, slot: int, limit: int) -> bool:
     """Makes room for one row. A list that has reached `limit`, a power of two, forgets its older half."""
-    if ragged_table.spans[slot].size >= limit:
-        drop_older_half(ragged_table, slot)
-    return reserve(ragged_table, slot, 1)
+    if table.spans[slot].size >= limit:
+        drop_older_half(table, slot)
+    return reserve(table, slot, 1)
 
 
 @subkernel
-def touch(ragged_table: RaggedTable, slot: int, row: int) -> None:
-    span, page = ragged_table.spans[slot], row // PAGE_ROWS
-    ragged_table.dirty[span.start // PAGE_ROWS + page] = True
+def touch(table: RaggedTable, slot: int, row: int) -> None:
+    span, page = table.spans[slot], row // PAGE_ROWS
+    table.dirty[span.start // PAGE_ROWS + page] = True
     span.first_dirty_page = min(span.first_dirty_page, page)
 
 
 @kernel
-def touch_from(ragged_table: RaggedTable, slot: int, row: int) -> None:
-    for page in range(row // PAGE_ROWS, (ragged_table.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
-        touch(ragged_table, slot, page * PAGE_ROWS)
+def touch_from(table: RaggedTable, slot: int, row: int) -> None:
+    for page in range(row // PAGE_ROWS, (table.spans[slot].size + PAGE_ROWS - 1) // PAGE_ROWS):
+        touch(table, slot, page * PAGE_ROWS)
 
 
 @subkernel
-def append(ragged_table: RaggedTable, slot: int, key: int) -> int:
+def append(table: RaggedTable, slot: int, key: int) -> int:
     """Adds a row with this key, into room that was reserved. Returns its number."""
-    span, table = ragged_table.spans[slot], index_of(ragged_table, slot)
+    span, index = table.spans[slot], index_of(table, slot)
     row = int(span.size)
     span.size += 1
-    table.rows[row].key = key
-    enter(table, row)
-    touch(ragged_table, slot, row)
+    index.rows[row].key = key
+    enter(index, row)
+    touch(table, slot, row)
     return row
 
 
 @kernel
-def row_with_key(ragged_table: RaggedTable, slot: int, key: int) -> int:
-    """Finds or adds a row, and marks it as changed. Returns -1 if the shelf must grow first."""
-    row = find(index_of(ragged_table, slot), key)
+def row_with_key(table: RaggedTable, slot: int, key: int) -> int:
+    """Finds or adds a row, and marks it as changed. Returns -1 if the table must grow first."""
+    row = find(index_of(table, slot), key)
     if row >= 0:
-        touch(ragged_table, slot, row)
+        touch(table, slot, row)
         return row
-    return append(ragged_table, slot, key) if reserve(ragged_table, slot, 1) else -1
+    return append(table, slot, key) if reserve(table, slot, 1) else -1
 
 
 @subkernel

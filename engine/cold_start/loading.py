@@ -12,7 +12,7 @@ from ogive.models.items import ONE_OFF
 from ogive.state.scale.scale import Scale
 
 from .features import blocks_of
-from .prediction import FLATTEST, Known, predicted
+from .prediction import FLATTEST, KnownItems, predicted
 from .text import TextModel
 
 log = logging.getLogger("Ogive")
@@ -39,7 +39,7 @@ def with_priors(bank: Bank, scale: Scale | None = None, text_model: str | None =
         (rows != ONE_OFF) & ~scale.fixed["supplied"][rows] & (scale.items.terms["responses"][rows] > 0)
     )
     wanted = np.isnan(bank.b) & ~is_learned
-    known = _with_learned(Known.of(bank), scale, rows, is_learned & ~bank.is_calibrated)
+    known = _with_learned(KnownItems.of(bank), scale, rows, is_learned & ~bank.is_calibrated)
     if not wanted.any() or known.mask.sum() < FEWEST_ITEMS:
         return bank
     notes: list[str] = []
@@ -53,7 +53,7 @@ def with_priors(bank: Bank, scale: Scale | None = None, text_model: str | None =
     return found.bank
 
 
-def _with_learned(known: Known, scale: Scale, rows: Array, is_learned: Array) -> Known:
+def _with_learned(known: KnownItems, scale: Scale, rows: Array, is_learned: Array) -> KnownItems:
     """Dividing an item's belief by the prior that it started from leaves what its answers said.
 
     Answers say too little of a slope for that, so learned slopes count as they are, with the prior's spread.
@@ -69,7 +69,9 @@ def _with_learned(known: Known, scale: Scale, rows: Array, is_learned: Array) ->
         return known
     a, easiness = a[usable], easiness[usable]
     kept = np.where(was_predicted[usable], 1.0, 1 - easiness["variance"] / prior_variance)
-    merged = Known(known.a.copy(), known.b.copy(), known.a_se.copy(), known.b_se.copy(), slope_variance**0.5)
+    merged = KnownItems(
+        known.a.copy(), known.b.copy(), known.a_se.copy(), known.b_se.copy(), slope_variance**0.5
+    )
     merged.a[usable], merged.a_se[usable] = a, 0.0
     merged.b[usable] = -easiness["mean"] / kept / a - scale.pooled_easiness(rows[usable])
     merged.b_se[usable] = np.sqrt(easiness["variance"] / kept) / a

@@ -19,7 +19,7 @@ _LARGEST_ERROR = 100.0
 _DECIMALS = 4
 
 
-class Known(NamedTuple):
+class KnownItems(NamedTuple):
     """Estimates for each item of a bank, with NaN for the items that teach nothing."""
 
     a: Array
@@ -29,7 +29,7 @@ class Known(NamedTuple):
     least_a_sd: float = 0.0
 
     @classmethod
-    def of(cls, bank: Bank) -> "Known":
+    def of(cls, bank: Bank) -> "KnownItems":
         """An item without a standard error is taken to be as well known as the typical one."""
         usable = bank.is_calibrated & (bank.a >= FLATTEST)
         a, b = np.where(usable, [bank.a, bank.b], np.nan)
@@ -60,7 +60,7 @@ class PredictedBank:
 
 def predicted(
     bank: Bank,
-    known: Known,
+    known: KnownItems,
     wanted: Array,
     blocks: Sequence[Block],
     notes: list[str],

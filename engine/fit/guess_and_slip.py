@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ogive.models.adaptive.noise import Answer, NoiseFit, Tests, fit_noise
+from ogive.models.adaptive.noise import CompletedTests, NoiseFit, ScoredAnswer, fit_noise
 from ogive.models.compiled import Array
 from ogive.models.filter import OwnItem
 from ogive.state.scale.scale import Scale
@@ -21,7 +21,7 @@ _STILL_VARIANCE = 0.15
 
 
 class Sample(NamedTuple):
-    tests: Tests
+    tests: CompletedTests
     guess: float
     slip: float
     items_are_fixed: bool
@@ -66,12 +66,12 @@ def sample_of(scale: Scale, own_items: Iterable[Array]) -> Sample:
     usable &= fixed["shift"][rows] == 0  # or an item that has leaked would pass for guessing on all
     kept = np.flatnonzero(usable & (seen["responses"] > 0) & (seen["first_share"] % 255 == 0))
     kept = kept[:_SAMPLE_ANSWERS]
-    answers, rows = Answer.zeros(len(kept)), rows[kept]
+    answers, rows = ScoredAnswer.zeros(len(kept)), rows[kept]
     answers["a"], answers["share"] = terms["slope"]["mean"][rows], seen["first_share"][kept] // 255
     answers["easiness"] = terms["easiness"]["mean"][rows] + answers["a"] * scale.pooled_easiness(rows)
     _, starts, sizes = np.unique(subjects[kept], return_index=True, return_counts=True)
     guess, slip = scale.fitted["noise"][0].item()
-    return Sample(Tests(answers, starts, starts + sizes), guess, slip, items_are_fixed)
+    return Sample(CompletedTests(answers, starts, starts + sizes), guess, slip, items_are_fixed)
 
 
 def adopt(scale: Scale, fit: NoiseFit) -> None:

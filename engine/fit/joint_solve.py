@@ -18,7 +18,7 @@ _FEWEST_BETWEEN_SOLVES = 128
 
 def responses_between_solves(joint_model: JointModelState) -> int:
     """For a replay, which goes by count. More parties cost more to solve, and each gets fewer responses."""
-    parties = sum(map(len, joint_model.param_tables.values()))
+    parties = sum(map(len, joint_model.tables.values()))
     return max(_FEWEST_BETWEEN_SOLVES, int(joint_model.solved_at * min(0.04 + parties / 500, 0.5)))
 
 

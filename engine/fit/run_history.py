@@ -145,5 +145,7 @@ def _of_releases(results: Array, sites: Array, head: Any, scale: Scale) -> RunHi
         new["position"] = sites["position"][np.minimum(np.searchsorted(counts, ends - 0.5), len(sites) - 1)]
     order = np.lexsort((ends, new["position"]))
     new, versions = new[order], versions[order]
-    new["jump"][1:] = (versions[1:] != versions[:-1]) * scale.fitted["dynamics"]["wander_per_version"]
+    new["jump"][1:] = (versions[1:] != versions[:-1]) * scale.fitted["dynamics"][
+        "process_variance_per_version"
+    ]
     return RunHistory(new, versions)

@@ -10,7 +10,7 @@ from ogive.schema.events import iso_time
 from ogive.schema.outputs import Alert, Verdict
 from ogive.state.format import key_of
 
-from .findings import Change, Finding, Party, Recovery, Retraction
+from .findings import AlertSource, Change, Finding, Recovery, Retraction
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
 
@@ -106,7 +106,7 @@ def is_output_of(listed: str, subject: str) -> bool:
     return listed.startswith(f"{subject}: ")
 
 
-def _concerns(alert: Alert, party: Party) -> bool:
+def _concerns(alert: Alert, party: AlertSource) -> bool:
     if alert.role != "subject":
         return False
     if party.basis == "canary":
@@ -213,7 +213,7 @@ class AlertRegistry:
         return sorted(found, key=lambda alert: alert.sequence)
 
     def has_open_regression_like(self, alert: Alert) -> bool:
-        party = Party(scale=alert.scale, subject=alert.name, basis=alert.basis, skill=alert.skill)
+        party = AlertSource(scale=alert.scale, subject=alert.name, basis=alert.basis, skill=alert.skill)
         return any(
             is_open_regression(other) and _concerns(other, party)
             for other in self.of_subject(alert.scale, alert.name)

@@ -8,8 +8,16 @@ import numpy as np
 
 from ogive.engine.step.response_update import EVAL_SECONDS, TYPICAL_INFORMATION
 from ogive.models.adaptive.rat import reopen_window
-from ogive.models.dynamics.detector import CALM, DOWN, REGRESSED, SETTLED, SIZES, UP, change_in
-from ogive.models.dynamics.detector import Change as DetectedChange
+from ogive.models.dynamics.detector import (
+    CALM,
+    DOWN,
+    REGRESSED,
+    SETTLED,
+    SIZES,
+    UP,
+    DetectedChange,
+    change_in,
+)
 from ogive.models.dynamics.mix import points_between, seldom_repeats
 from ogive.models.dynamics.sites import place_of_break
 from ogive.models.likelihood import Z95, logistic
@@ -39,48 +47,48 @@ _DRIFT_SIZE, _DRIFT_RESPONSES = 0.48, 700  # a change that is smaller and older 
 _STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once it has held for so many
 
 
-def party_of(case: AlarmContext, key: int) -> dict[str, Any]:
-    return case.party("errors" if key == ERRORS else "stream", case.scale.skills.names_by_key.get(key))
+def party_of(context: AlarmContext, key: int) -> dict[str, Any]:
+    return context.party("errors" if key == ERRORS else "stream", context.scale.skills.names_by_key.get(key))
 
 
-def baseline_of(case: AlarmContext, key: int) -> Any:
+def baseline_of(context: AlarmContext, key: int) -> Any:
     if key in (WHOLE, ERRORS):
-        return case.head["baseline" if key == WHOLE else "error_baseline"]
-    return case.subjects.row(case.slot, SKILLS, key)["baseline"]
+        return context.head["baseline" if key == WHOLE else "error_baseline"]
+    return context.subjects.row(context.slot, SKILLS, key)["baseline"]
 
 
-def review_change(case: AlarmContext, row: int) -> list[Finding]:
-    detectors = case.subjects.edit(case.slot, DETECTORS)
+def review_change(context: AlarmContext, row: int) -> list[Finding]:
+    detectors = context.subjects.edit(context.slot, DETECTORS)
     direction = DOWN if detectors["odds"][row, : len(SIZES)].sum() * 2 > detectors["odds"][row].sum() else UP
     detector = _likeliest(detectors, row, direction)
     key, episode = int(detector["key"]), detector["episode"]
-    found, baseline = change_in(detector["odds"], detector["ages"], direction), baseline_of(case, key)
+    found, baseline = change_in(detector["odds"], detector["ages"], direction), baseline_of(context, key)
     before = baseline.copy()
-    age = min(found.age, int(case.head["sequence"]))
-    onset = int(case.head["sequence"]) - round(age) + 1
+    age = min(found.age, int(context.head["sequence"]))
+    onset = int(context.head["sequence"]) - round(age) + 1
     drifts = key != ERRORS and abs(found.size) < _DRIFT_SIZE and age > _DRIFT_RESPONSES
     is_open, depth = episode["state"] != CALM, float(episode["before"]["mean"] - before["mean"])
     is_small = abs(found.size) < 1.5 * _DRIFT_SIZE
     drifts_on = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
-    slides_on = is_open and key != ERRORS and _may_be_a_first_run(case)
+    slides_on = is_open and key != ERRORS and _may_be_a_first_run(context)
     follows = onset < episode["sequence"] + max(_SAME_CHANGE_RESPONSES, 3 * age)
     goes_on = found.size * episode["change"] > 0 and (drifts_on or slides_on or follows)
 
     is_rebound = is_open and direction == UP
     # The likeliest end of a rebound is the old level, and an overshoot would be the next false alarm.
     is_capped = is_rebound and math.isnan(episode["score_before"])
-    shift_baseline(case, key, min(found.size, max(depth, 0.0)) if is_capped else found.size, found.sd)
-    if key != ERRORS and _is_the_mix(case, found.size):
+    shift_baseline(context, key, min(found.size, max(depth, 0.0)) if is_capped else found.size, found.sd)
+    if key != ERRORS and _is_the_mix(context, found.size):
         return []
-    _move_filter(case, key, found)
+    _move_filter(context, key, found)
     if is_rebound:
         return []  # the regression is resolved once the baseline is surely back
-    if not is_open and key != ERRORS and _is_the_order(case, onset - episode["sequence"], drifts):
-        episode["sequence"] = case.head["sequence"]
+    if not is_open and key != ERRORS and _is_the_order(context, onset - episode["sequence"], drifts):
+        episode["sequence"] = context.head["sequence"]
         return []
 
-    detector["first_run"] = case.head["run"]["number"]
-    episode["sequence"], episode["drifts"] = case.head["sequence"], drifts_on if goes_on else drifts
+    detector["first_run"] = context.head["run"]["number"]
+    episode["sequence"], episode["drifts"] = context.head["sequence"], drifts_on if goes_on else drifts
     if not is_open and not goes_on:
         episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
     elif is_open and math.isnan(episode["score_before"]):
@@ -88,14 +96,14 @@ def review_change(case: AlarmContext, row: int) -> list[Finding]:
     if goes_on or (key == ERRORS and direction == UP):
         return []
 
-    change = _change(case, key, float(before["mean"]), _one_sided(found), age, math.log(found.odds))
+    change = _change(context, key, float(before["mean"]), _one_sided(found), age, math.log(found.odds))
     if direction == DOWN:
         episode["state"] = SETTLED if change.pages else REGRESSED
     return [replace(change, kind="drift") if drifts else change]
 
 
 def _change(
-    case: AlarmContext,
+    context: AlarmContext,
     key: int,
     before: float,
     logits: tuple[float, float, float],
@@ -103,42 +111,46 @@ def _change(
     log_odds: float,
 ) -> Change:
     size, is_errors = logits[0], key == ERRORS
-    points, remark = _in_points(case, key, before, size)
-    return case.change(
-        party_of(case, key),
-        case.moment(int(case.head["sequence"]) - round(age) + 1, case.time_ago(age)),
+    points, remark = _in_points(context, key, before, size)
+    return context.change(
+        party_of(context, key),
+        context.moment(int(context.head["sequence"]) - round(age) + 1, context.time_ago(age)),
         kind="regression" if size < 0 else "improvement",
         logits=logits,
         points=points,
-        pages=case.pages(points, log_odds) and (is_errors or not _may_be_a_first_run(case)),
-        items=[] if is_errors else _surprising_items(case, age, size),
+        pages=context.pages(points, log_odds) and (is_errors or not _may_be_a_first_run(context)),
+        items=[] if is_errors else _surprising_items(context, age, size),
         remark=remark,
     )
 
 
-def review_recovery(case: AlarmContext, detector: Any) -> list[Finding]:
+def review_recovery(context: AlarmContext, detector: Any) -> list[Finding]:
     episode = detector["episode"]
-    episode["state"], episode["sequence"], episode["change"] = CALM, case.head["sequence"], -episode["change"]
+    episode["state"], episode["sequence"], episode["change"] = (
+        CALM,
+        context.head["sequence"],
+        -episode["change"],
+    )
     episode["drifts"], detector["odds"] = True, 0  # so the rest of the way back is no news either
-    return [Recovery(**party_of(case, int(detector["key"])))]
+    return [Recovery(**party_of(context, int(detector["key"])))]
 
 
-def review_confirmation(case: AlarmContext, detector: Any) -> list[Finding]:
+def review_confirmation(context: AlarmContext, detector: Any) -> list[Finding]:
     """An open regression now stands out among all the subjects of its scale."""
     key, episode = int(detector["key"]), detector["episode"]
     episode["state"] = SETTLED
-    (old, old_variance), (new, new_variance) = episode["before"].item(), baseline_of(case, key).item()
+    (old, old_variance), (new, new_variance) = episode["before"].item(), baseline_of(context, key).item()
     logits = interval(new - old, math.sqrt(old_variance + new_variance))
-    change = _change(case, key, old, logits, 1, math.inf)
-    return [Confirmation(**party_of(case, key), change=change)] if change.pages else []
+    change = _change(context, key, old, logits, 1, math.inf)
+    return [Confirmation(**party_of(context, key), change=change)] if change.pages else []
 
 
-def shift_baseline(case: AlarmContext, key: int, size: float, sd: float) -> None:
+def shift_baseline(context: AlarmContext, key: int, size: float, sd: float) -> None:
     """Takes the new level as the baseline. The watches that saw the same responses start again."""
-    baseline = baseline_of(case, key)
+    baseline = baseline_of(context, key)
     baseline["mean"] += size
     baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
-    detectors = case.subjects.edit(case.slot, DETECTORS)
+    detectors = context.subjects.edit(context.slot, DETECTORS)
     keys = detectors["key"]
     detectors["odds"][
         (keys != ERRORS) if key == WHOLE else (keys == key) | ((keys == WHOLE) & (key != ERRORS))
@@ -162,74 +174,79 @@ def _likeliest(detectors: Any, row: int, direction: int) -> Any:
     return detectors[np.argmax(odds * prior)]
 
 
-def accept_alert(registry: AlertRegistry, alert: Alert, case: AlarmContext | None) -> Alert:
+def accept_alert(registry: AlertRegistry, alert: Alert, context: AlarmContext | None) -> Alert:
     """The baseline took the new level with the alert, so only the wait for a recovery ends."""
     if alert.status != "firing":
         return alert
     accepted = registry.accept(alert.id)
     if (
-        case
+        context
         and alert.basis in ("stream", "rerun", "errors")
         and not registry.has_open_regression_like(accepted)
     ):
         key = ERRORS if alert.basis == "errors" else key_of(alert.skill) if alert.skill else WHOLE
-        episode = case.subjects.row(case.slot, DETECTORS, key)["episode"]
+        episode = context.subjects.row(context.slot, DETECTORS, key)["episode"]
         episode["state"], episode["drifts"], episode["change"] = CALM, False, 0.0
     return accepted
 
 
-def _may_be_a_first_run(case: AlarmContext) -> bool:
+def _may_be_a_first_run(context: AlarmContext) -> bool:
     """Hours of named items that nobody knows could be a benchmark in order of topic."""
-    is_brief = not case.head["time"] - case.time_ago(case.head["sequence"]) > EVAL_SECONDS
-    has_items = len(case.subjects.rows(case.slot, ITEMS)) > 0
-    return is_brief and has_items and case.items_are_unknown and seldom_repeats(case.repeats)
+    is_brief = not context.head["time"] - context.time_ago(context.head["sequence"]) > EVAL_SECONDS
+    has_items = len(context.subjects.rows(context.slot, ITEMS)) > 0
+    return is_brief and has_items and context.items_are_unknown and seldom_repeats(context.repeats)
 
 
-def _is_the_order(case: AlarmContext, steady_responses: int, drifts: bool) -> bool:
+def _is_the_order(context: AlarmContext, steady_responses: int, drifts: bool) -> bool:
     """A sorted run slides, or steps from topic to topic. Traffic holds its level until something happens."""
     is_unsteady = drifts or steady_responses < _STEADY_RESPONSES
-    return is_unsteady and not case.head["version"] and _may_be_a_first_run(case)
+    return is_unsteady and not context.head["version"] and _may_be_a_first_run(context)
 
 
-def _is_the_mix(case: AlarmContext, size: float) -> bool:
+def _is_the_mix(context: AlarmContext, size: float) -> bool:
     """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
-    mix = case.head["mix"]
-    doubt = min(float(mix["doubt"]), 0.9)
-    hidden = doubt / (1 - doubt) * float(mix["easiness"] - mix["usual_easiness"])
+    mix = context.head["mix"]
+    unknown_share = min(float(mix["unknown_share"]), 0.9)
+    hidden = unknown_share / (1 - unknown_share) * float(mix["easiness"] - mix["usual_easiness"])
     return hidden / size > 0.3
 
 
-def _move_filter(case: AlarmContext, key: int, found: DetectedChange) -> None:
+def _move_filter(context: AlarmContext, key: int, found: DetectedChange) -> None:
     """Moves the filter by the part of the change that it has not yet followed, and breaks the trajectory."""
     if key == ERRORS:
         return
-    head = case.head
-    term = head["terms"]["level"] if key == WHOLE else case.subjects.row(case.slot, SKILLS, key)["offset"]
-    responses = found.age if key == WHOLE else found.age / len(case.subjects.rows(case.slot, SKILLS))
+    head = context.head
+    term = (
+        head["terms"]["level"] if key == WHOLE else context.subjects.row(context.slot, SKILLS, key)["offset"]
+    )
+    responses = found.age if key == WHOLE else found.age / len(context.subjects.rows(context.slot, SKILLS))
     term["mean"] += found.size / (1 + 2 * responses * TYPICAL_INFORMATION * term["variance"])
     term["variance"] += found.sd**2
     if key == WHOLE:
-        if case.settings.rat == "posterior":
+        if context.settings.rat == "posterior":
             reopen_window(head["window"], float(term["mean"]), float(term["variance"]))
-        sites = case.subjects.edit(case.slot, SITES)
+        sites = context.subjects.edit(context.slot, SITES)
         place = place_of_break(sites, found.age)
         (sites[place] if place < len(sites) else head)["jump"] += found.size**2
 
 
-def _in_points(case: AlarmContext, key: int, before: float, size: float) -> tuple[float, str]:
+def _in_points(context: AlarmContext, key: int, before: float, size: float) -> tuple[float, str]:
     if key == ERRORS:
         old, new = logistic(-before), logistic(-before - size)
         return 100 * (old - new), f"Its share of errors rose from about {old:.2%} to {new:.2%} or more."
-    mix, level = case.head["mix"], before + (0 if key == WHOLE else float(case.head["baseline"]["mean"]))
-    return points_between(mix, level, size), TRAFFIC_MAY_HAVE_CHANGED if case.items_are_unknown else ""
+    mix, level = (
+        context.head["mix"],
+        before + (0 if key == WHOLE else float(context.head["baseline"]["mean"])),
+    )
+    return points_between(mix, level, size), TRAFFIC_MAY_HAVE_CHANGED if context.items_are_unknown else ""
 
 
-def _surprising_items(case: AlarmContext, age: float, size: float) -> list[str]:
+def _surprising_items(context: AlarmContext, age: float, size: float) -> list[str]:
     """The items since the onset on which the subject departed most from what was expected."""
-    own = case.subjects.rows(case.slot, ITEMS)
+    own = context.subjects.rows(context.slot, ITEMS)
     recent = np.flatnonzero(
-        (int(case.head["sequence"]) - own["last_sequence"].astype(np.int64)) % 2**32 < age
+        (int(context.head["sequence"]) - own["last_sequence"].astype(np.int64)) % 2**32 < age
     )
     departures = own["offset"]["mean"][recent] * np.sign(size)
     ranked = np.argsort(-departures, kind="stable")[:ITEMS_NAMED]
-    return case.item_names(own["key"][recent[ranked[departures[ranked] > 0]]])
+    return context.item_names(own["key"][recent[ranked[departures[ranked] > 0]]])

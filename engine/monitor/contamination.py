@@ -23,21 +23,21 @@ from .findings import AlarmContext, Change, Finding, Recovery, Retraction, inter
 _SUSPECT_LOG_ODDS = 1.0
 
 
-def review_contamination(case: AlarmContext) -> list[Finding]:
-    head, (gap, variance) = case.head, gap_of(case.head["contrast"])
+def review_contamination(context: AlarmContext) -> list[Finding]:
+    head, (gap, variance) = context.head, gap_of(context.head["contrast"])
     fresh, fresh_variance = head["contrast"]["fresh"].item()
-    age = _lower_sites(case, fresh)
+    age = _lower_sites(context, fresh)
     head["contrast"]["state"], head["terms"]["advantage"] = FLAGGED, (gap, variance)
     head["terms"]["level"] = fresh, fresh_variance
-    if case.settings.rat == "posterior":
+    if context.settings.rat == "posterior":
         reopen_window(head["window"], fresh, fresh_variance)
-    credit = max(float(head["baseline"]["mean"] - head["lean"]) - fresh, 0.0)
-    shift_baseline(case, WHOLE, -credit, math.sqrt(fresh_variance))
+    credit = max(float(head["baseline"]["mean"] - head["skill_mean"]) - fresh, 0.0)
+    shift_baseline(context, WHOLE, -credit, math.sqrt(fresh_variance))
 
-    party, since = case.party("contamination"), int(head["sequence"]) - age + 1
-    change = case.change(
+    party, since = context.party("contamination"), int(head["sequence"]) - age + 1
+    change = context.change(
         party,
-        case.moment(since, case.time_ago(age)),
+        context.moment(since, context.time_ago(age)),
         kind="drift",
         logits=interval(gap, math.sqrt(variance)),
         points=points_between(head["mix"], fresh, gap),
@@ -46,27 +46,27 @@ def review_contamination(case: AlarmContext) -> list[Finding]:
     return [Retraction(**party, since_sequence=since), change]
 
 
-def _lower_sites(case: AlarmContext, fresh: float) -> int:
+def _lower_sites(context: AlarmContext, fresh: float) -> int:
     """Brings the stretch of this release that stands highest down to the fresh level. Returns its length."""
-    sites = case.subjects.edit(case.slot, SITES)[::-1]
+    sites = context.subjects.edit(context.slot, SITES)[::-1]
     responses, precision, shift = (np.cumsum(sites[name]) for name in ("responses", "precision", "shift"))
-    within = max(np.count_nonzero(responses <= case.head["contrast"]["responses"]), 1)
+    within = max(np.count_nonzero(responses <= context.head["contrast"]["responses"]), 1)
     excess, precision = (shift - precision * fresh)[:within], np.maximum(precision, 1e-3)[:within]
     last = int(np.argmax(excess / np.sqrt(precision)))
     sites["shift"][: last + 1] -= sites["precision"][: last + 1] * max(excess[last] / precision[last], 0)
     return int(responses[last])
 
 
-def review_decontamination(case: AlarmContext) -> list[Finding]:
-    head = case.head
+def review_decontamination(context: AlarmContext) -> list[Finding]:
+    head = context.head
     head["contrast"]["state"], head["terms"]["advantage"] = CLEAN, (0.0, 0.0)
     start_contrast(head["contrast"], Gaussian(*head["terms"]["level"].item()))
-    return [Recovery(**case.party("contamination"))]
+    return [Recovery(**context.party("contamination"))]
 
 
-def credible(case: AlarmContext, findings: list[Finding]) -> list[Finding]:
+def credible(context: AlarmContext, findings: list[Finding]) -> list[Finding]:
     """The findings, less a gain that may lie in exposed items alone."""
-    contrast = case.head["contrast"]
+    contrast = context.head["contrast"]
 
     def is_tainted(finding: Finding) -> bool:
         if not isinstance(finding, Change) or finding.logits[0] < 0 or finding.basis == "contamination":

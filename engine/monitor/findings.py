@@ -17,14 +17,14 @@ from ogive.state.subject.subjects import Subjects, names_of
 
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY
-UNKNOWN_DOUBT = 0.5  # the share of their prior doubt beyond which items count as unknown
+UNKNOWN_SHARE = 0.5  # the share of their prior doubt beyond which items count as unknown
 TRAFFIC_MAY_HAVE_CHANGED = (
     "Too few of its items were known from before to tell, so the traffic may have changed instead."
 )
 
 
 @dataclass(kw_only=True)
-class Party:
+class AlertSource:
     """Whose alerts a finding concerns."""
 
     scale: str
@@ -35,7 +35,7 @@ class Party:
 
 
 @dataclass(kw_only=True)
-class Change(Party):
+class Change(AlertSource):
     kind: Literal["regression", "improvement", "drift"]
     logits: tuple[float, float, float]  # the estimate, then its interval
     points: float
@@ -51,19 +51,19 @@ class Change(Party):
 
 
 @dataclass(kw_only=True)
-class Recovery(Party):
+class Recovery(AlertSource):
     pass
 
 
 @dataclass(kw_only=True)
-class Confirmation(Party):
+class Confirmation(AlertSource):
     """An open regression has come to deserve a page."""
 
     change: Change  # as it is now known
 
 
 @dataclass(kw_only=True)
-class Retraction(Party):
+class Retraction(AlertSource):
     """What passed for an improvement, from this response on, was none."""
 
     since_sequence: int
@@ -123,7 +123,7 @@ class AlarmContext:
 
     @property
     def items_are_unknown(self) -> bool:
-        return bool(self.head["mix"]["doubt"] > UNKNOWN_DOUBT)
+        return bool(self.head["mix"]["unknown_share"] > UNKNOWN_SHARE)
 
     @property
     def is_live(self) -> bool:

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ogive.engine.step.detectors import RECOVERED_SHARE
-from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Episode, Party
+from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party, PartyEpisode
 from ogive.models.dynamics.prior import DAY, STEP, TIME
 from ogive.models.likelihood import Z95, logistic
 from ogive.schema.events import iso_time
@@ -17,7 +17,7 @@ from ogive.state.format import key_of
 from ogive.state.scale.joint_model import NOBODY, JointModelState, JudgeName
 
 from .alerts import in_points
-from .findings import TRAFFIC_MAY_HAVE_CHANGED, UNKNOWN_DOUBT
+from .findings import TRAFFIC_MAY_HAVE_CHANGED, UNKNOWN_SHARE
 
 Role = Literal["subject", "judge", "tutor"]
 ROLES: dict[int, Role] = {SUBJECT: "subject", JUDGE: "judge", TUTOR: "tutor"}
@@ -31,7 +31,7 @@ class _Who(NamedTuple):
 
 
 def who_is(joint_model: JointModelState, party: Party) -> _Who:
-    name = joint_model.param_tables[party.role].names_by_key[party.key]
+    name = joint_model.tables[party.role].names_by_key[party.key]
     judge = JudgeName.parse(name) if party.role == JUDGE else None
     return _Who(ROLES[party.role], judge.judge if judge else name, judge)
 
@@ -44,20 +44,20 @@ def _points(party: Party, size: float) -> float:
     return -points if party.role == JUDGE else points
 
 
-def _to_regrade(joint_model: JointModelState, episode: Episode) -> list[str]:
+def _to_regrade(joint_model: JointModelState, episode: PartyEpisode) -> list[str]:
     earlier = [sample for sample in joint_model.samples if sample.position < episode.since]
     return [f"{each.subject}: {each.output}" for each in earlier[-_TO_REGRADE:]]
 
 
-def _may_be_traffic(joint_model: JointModelState, episode: Episode) -> bool:
+def _may_be_traffic(joint_model: JointModelState, episode: PartyEpisode) -> bool:
     """With unknown items, only a subject that stayed level shows that the traffic did."""
     judges = joint_model.judges.terms[NOBODY + 1 : len(joint_model.judges)]
-    doubt = judges["item_doubt"]["mean"] @ judges["responses"] / max(judges["responses"].sum(), 1)
-    return doubt > UNKNOWN_DOUBT and (episode.is_shared or len(joint_model.contenders) == NOBODY + 2)
+    item_variance = judges["item_variance"]["mean"] @ judges["responses"] / max(judges["responses"].sum(), 1)
+    return item_variance > UNKNOWN_SHARE and (episode.is_shared or len(joint_model.contenders) == NOBODY + 2)
 
 
 def _message(
-    scale: str, who: _Who, episode: Episode, points: float, interval: str, settings: ScaleSettings
+    scale: str, who: _Who, episode: PartyEpisode, points: float, interval: str, settings: ScaleSettings
 ) -> str:
     up, unit = episode.size > 0, "logits of severity" if who.judge and not who.judge.on_pairs else "logits"
     size = f"{in_points(points, settings.lower_is_better)}, or {episode.size:+.2f} {unit} ({interval})"
@@ -88,7 +88,7 @@ def _message(
 
 
 def _alert(
-    scale: str, joint_model: JointModelState, party: Party, episode: Episode, settings: ScaleSettings
+    scale: str, joint_model: JointModelState, party: Party, episode: PartyEpisode, settings: ScaleSettings
 ) -> Alert:
     who, size, points = who_is(joint_model, party), episode.size, _points(party, episode.size)
     low, high = size - Z95 * episode.sd, size + Z95 * episode.sd

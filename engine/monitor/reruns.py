@@ -39,57 +39,57 @@ class _Pairs(NamedTuple):
         return paired_change(self.earlier, self.rows["score"].astype(np.float64))
 
 
-def review_run(case: AlarmContext) -> list[Finding]:
+def review_run(context: AlarmContext) -> list[Finding]:
     """Tests the subject's open run, and starts the next."""
-    run, canary = case.head["run"], _canary(case)
+    run, canary = context.head["run"], _canary(context)
     is_compared = canary is not None and (canary["state"] != CALM or run["turns"] >= POOL_TURNS)
-    pairs = _pairs(case) if run["pairs"] >= FEWEST_PAIRS and not is_compared else None
-    fewest = FEWEST_PAIRS if _is_release(case) else _FEWEST_UNMARKED_PAIRS
-    findings = _weigh(case, pairs) if pairs and len(pairs.rows) >= fewest else []
+    pairs = _pairs(context) if run["pairs"] >= FEWEST_PAIRS and not is_compared else None
+    fewest = FEWEST_PAIRS if _is_release(context) else _FEWEST_UNMARKED_PAIRS
+    findings = _weigh(context, pairs) if pairs and len(pairs.rows) >= fewest else []
     if canary is not None and any(isinstance(finding, Change) for finding in findings):
         canary["state"] = SETTLED
-    start_run(case.head)
+    start_run(context.head)
     return findings
 
 
-def _canary(case: AlarmContext) -> Any:
+def _canary(context: AlarmContext) -> Any:
     """The newest of the versions that answered side by side in this run. Only one test may alert on it."""
-    versions = case.subjects.edit(case.slot, VERSIONS)
-    present = np.flatnonzero(versions["last_sequence"] >= case.head["run"]["start"])
+    versions = context.subjects.edit(context.slot, VERSIONS)
+    present = np.flatnonzero(versions["last_sequence"] >= context.head["run"]["start"])
     return versions[present[versions["stint_start"][present].argmax()]] if len(present) > 1 else None
 
 
-def _is_release(case: AlarmContext) -> bool:
-    return bool(case.head["version"]) or not math.isnan(case.head["step"])
+def _is_release(context: AlarmContext) -> bool:
+    return bool(context.head["version"]) or not math.isnan(context.head["step"])
 
 
-def _was_watched(case: AlarmContext) -> bool:
+def _was_monitored(context: AlarmContext) -> bool:
     """Whether the run was traffic from a pool of prompts, which the watches followed as it came."""
-    head, versions = case.head, case.subjects.rows(case.slot, VERSIONS)
-    detectors = case.subjects.rows(case.slot, DETECTORS)
-    if not head["run"]["returns"] or repeats_itself(case.repeats) or not math.isnan(head["step"]):
+    head, versions = context.head, context.subjects.rows(context.slot, VERSIONS)
+    detectors = context.subjects.rows(context.slot, DETECTORS)
+    if not head["run"]["returns"] or repeats_itself(context.repeats) or not math.isnan(head["step"]):
         return False
     sounded = (detectors["episode"]["sequence"][detectors["key"] != ERRORS] >= head["run"]["start"]).any()
     age = head["run"]["start_time"] - versions["first_time"][versions["key"] == head["version"]]
     return bool(sounded or (age > EVAL_SECONDS).all())
 
 
-def _pairs(case: AlarmContext) -> _Pairs | None:
-    results, number = case.subjects.rows(case.slot, RESULTS), int(case.head["run"]["number"])
-    results = results[-(_RUNS_COMPARED + 2) * max(case.head["run"][["longest", "items"]].item()) :]
+def _pairs(context: AlarmContext) -> _Pairs | None:
+    results, number = context.subjects.rows(context.slot, RESULTS), int(context.head["run"]["number"])
+    results = results[-(_RUNS_COMPARED + 2) * max(context.head["run"][["longest", "items"]].item()) :]
     results = results[results["samples"] > 0]
     in_run = results["run"] == number
     if not in_run.any():
         return None
     # Of versions that ran side by side, the newest is tested against the others.
-    versions = case.subjects.rows(case.slot, VERSIONS)
+    versions = context.subjects.rows(context.slot, VERSIONS)
     present = versions[np.isin(versions["key"], results["version"][in_run])]
     is_new = in_run & (
         results["version"] == (present["key"][present["stint_start"].argmax()] if len(present) else 0)
     )
     new, old = results[is_new], results[~is_new]
 
-    detectors = case.subjects.rows(case.slot, DETECTORS)
+    detectors = context.subjects.rows(context.slot, DETECTORS)
     first_runs = dict(zip(detectors["key"].tolist(), detectors["first_run"].tolist(), strict=True))
     skills, skill_of = np.unique(old["skill"], return_inverse=True)
     from_run = np.array(
@@ -97,9 +97,9 @@ def _pairs(case: AlarmContext) -> _Pairs | None:
     )
     old = old[old["run"] >= from_run[skill_of]]
     items, scores = old["item"], old["score"].astype(np.float64)
-    if not case.head["run"]["tests"] and not _is_release(case):
+    if not context.head["run"]["tests"] and not _is_release(context):
         # Nothing marked the first pass as a model's, so only its first scores were kept.
-        own = case.subjects.rows(case.slot, ITEMS)
+        own = context.subjects.rows(context.slot, ITEMS)
         own = own[own["responses"] > 1]
         items, scores = (
             np.concatenate([items, own["key"]]),
@@ -114,25 +114,25 @@ def _pairs(case: AlarmContext) -> _Pairs | None:
     return _Pairs(new[in_new], earlier.of_items(in_old))
 
 
-def _budget(case: AlarmContext) -> float:
-    run = case.head["run"]
+def _budget(context: AlarmContext) -> float:
+    run = context.head["run"]
     run["tests"] += 1
     test = int(run["tests"])
     share = _FIRST_SHARES[test - 1] if test <= len(_FIRST_SHARES) else math.log10((test + 1) / test)
-    return share * case.settings.false_alarm_rate
+    return share * context.settings.false_alarm_rate
 
 
-def _weigh(case: AlarmContext, pairs: _Pairs) -> list[Finding]:
+def _weigh(context: AlarmContext, pairs: _Pairs) -> list[Finding]:
     keys, counts = np.unique(pairs.rows["skill"], return_counts=True)
     skills = keys[(counts >= FEWEST_PAIRS) & (keys != 0) & (counts < len(pairs.rows))].tolist()
     changes = {key: pairs.of_skill(key).change for key in (WHOLE, *skills)}
-    retracted = [] if case.head["run"]["tests"] or _is_release(case) else _retractions(case)
-    recoveries = _recoveries(case, pairs, changes)
+    retracted = [] if context.head["run"]["tests"] or _is_release(context) else _retractions(context)
+    recoveries = _recoveries(context, pairs, changes)
     findings = retracted + recoveries
-    if _was_watched(case):
+    if _was_monitored(context):
         return findings
 
-    budget = _budget(case)
+    budget = _budget(context)
     levels = {key: budget * SKILLS_SHARE / len(skills) for key in skills}
     levels[WHOLE] = budget * (1 - SKILLS_SHARE * bool(skills))
     moved = sorted(
@@ -142,12 +142,15 @@ def _weigh(case: AlarmContext, pairs: _Pairs) -> list[Finding]:
         moved = [key for key in moved if changes[key].change < 0]
     is_news = changes[WHOLE].p_value < levels[WHOLE] and not (recoveries and changes[WHOLE].change > 0)
     if is_news and _is_general(pairs, changes, moved):
-        return [*findings, _change(case, pairs, WHOLE, levels[WHOLE], _where_most(case, changes, moved))]
+        return [
+            *findings,
+            _change(context, pairs, WHOLE, levels[WHOLE], _where_most(context, changes, moved)),
+        ]
     for key in moved[_SKILLS_NAMED:]:
-        _start_level(case, key)
+        _start_level(context, key)
     return [
         *findings,
-        *(_change(case, pairs.of_skill(key), key, levels[key], "") for key in moved[:_SKILLS_NAMED]),
+        *(_change(context, pairs.of_skill(key), key, levels[key], "") for key in moved[:_SKILLS_NAMED]),
     ]
 
 
@@ -163,8 +166,8 @@ def _is_general(pairs: _Pairs, changes: dict[int, PairedChange], moved: list[int
     return rest.change * whole > 0 and rest.p_value < 0.05
 
 
-def _where_most(case: AlarmContext, changes: dict[int, PairedChange], moved: list[int]) -> str:
-    names, points = case.scale.skills.names_by_key, -100 if case.settings.lower_is_better else 100
+def _where_most(context: AlarmContext, changes: dict[int, PairedChange], moved: list[int]) -> str:
+    names, points = context.scale.skills.names_by_key, -100 if context.settings.lower_is_better else 100
     parts = [
         f"{names.get(key, 'another skill')} ({points * changes[key].change:+.1f} points)"
         for key in moved[:_SKILLS_NAMED]
@@ -172,64 +175,66 @@ def _where_most(case: AlarmContext, changes: dict[int, PairedChange], moved: lis
     return f" It is also significant within {', '.join(parts)}." if parts else ""
 
 
-def _start_level(case: AlarmContext, key: int) -> Any:
-    detector = case.subjects.row(case.slot, DETECTORS, key)
-    detector["first_run"] = case.head["run"]["number"]
+def _start_level(context: AlarmContext, key: int) -> Any:
+    detector = context.subjects.row(context.slot, DETECTORS, key)
+    detector["first_run"] = context.head["run"]["number"]
     return detector["episode"]
 
 
-def _party(case: AlarmContext, pairs: _Pairs, key: int) -> dict[str, Any]:
-    return case.party("rerun", case.scale.skills.names_by_key.get(key), int(pairs.rows["version"][0]))
+def _party(context: AlarmContext, pairs: _Pairs, key: int) -> dict[str, Any]:
+    return context.party("rerun", context.scale.skills.names_by_key.get(key), int(pairs.rows["version"][0]))
 
 
-def _retractions(case: AlarmContext) -> list[Finding]:
+def _retractions(context: AlarmContext) -> list[Finding]:
     """What passed for traffic has come round again, so it was an eval run, whose order means nothing."""
-    detectors = case.subjects.edit(case.slot, DETECTORS)
-    is_wrong = (detectors["episode"]["state"] != CALM) & (detectors["key"] != ERRORS) & case.items_are_unknown
+    detectors = context.subjects.edit(context.slot, DETECTORS)
+    is_wrong = (
+        (detectors["episode"]["state"] != CALM) & (detectors["key"] != ERRORS) & context.items_are_unknown
+    )
     detectors["episode"]["state"][is_wrong] = CALM
-    return [Recovery(**party_of(case, key)) for key in detectors["key"][is_wrong].tolist()]
+    return [Recovery(**party_of(context, key)) for key in detectors["key"][is_wrong].tolist()]
 
 
-def _recoveries(case: AlarmContext, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
+def _recoveries(context: AlarmContext, pairs: _Pairs, changes: dict[int, PairedChange]) -> list[Finding]:
     findings: list[Finding] = []
-    for key, episode in case.subjects.rows(case.slot, DETECTORS)[["key", "episode"]].copy():
+    for key, episode in context.subjects.rows(context.slot, DETECTORS)[["key", "episode"]].copy():
         if episode["state"] != CALM and (found := changes.get(int(key))):
             depth = episode["score_before"] - (found.before + found.change)
             if depth < (1 - RECOVERED_SHARE) * abs(episode["change"]) and found.z > 1.64:
-                _start_level(case, int(key))["state"] = CALM
-                findings.append(Recovery(**_party(case, pairs, int(key))))
+                _start_level(context, int(key))["state"] = CALM
+                findings.append(Recovery(**_party(context, pairs, int(key))))
     return findings
 
 
-def _change(case: AlarmContext, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
-    found, head = pairs.change, case.head
+def _change(context: AlarmContext, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
+    found, head = pairs.change, context.head
     size, low, high = (
         logits_between(head["mix"], found.before, found.before + move, found.items)
         for move in interval(found.change, found.se)
     )
     # On the scale of the watches' odds, which sound at one over the false-alarm rate.
-    log_odds = math.log(level / case.settings.false_alarm_rate) - math.log(max(found.p_value, 1e-300))
-    pages, episode = case.pages(100 * found.change, log_odds), _start_level(case, key)
+    log_odds = math.log(level / context.settings.false_alarm_rate) - math.log(max(found.p_value, 1e-300))
+    pages, episode = context.pages(100 * found.change, log_odds), _start_level(context, key)
     if found.change < 0:
         if episode["state"] == CALM or math.isnan(episode["score_before"]):
             episode["score_before"], episode["change"] = found.before, found.change
         episode["state"] = SETTLED if pages else REGRESSED
-    shift_baseline(case, WHOLE, 0.0, abs(size))
+    shift_baseline(context, WHOLE, 0.0, abs(size))
 
     moves = (pairs.rows["score"] - pairs.earlier.mean) * np.sign(found.change)
     most = np.lexsort((-pairs.earlier.runs, -moves))[: min(ITEMS_NAMED, int((moves > 0).sum()))]
     old, new = (
-        1 - score if case.settings.lower_is_better else score
+        1 - score if context.settings.lower_is_better else score
         for score in (found.before, found.before + found.change)
     )
     scores = f"On {found.items:,} rerun items the mean score went from {old:.1%} to {new:.1%}."
-    return case.change(
-        _party(case, pairs, key),
-        case.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),
+    return context.change(
+        _party(context, pairs, key),
+        context.moment(int(head["run"]["start"]), float(head["run"]["start_time"])),
         kind="regression" if found.change < 0 else "improvement",
         logits=(size, low, high),
         points=100 * found.change,
         pages=pages,
-        items=case.item_names(pairs.rows["item"][most]),
+        items=context.item_names(pairs.rows["item"][most]),
         remark=scores + remark,
     )

@@ -36,15 +36,15 @@ def _standing(
     return gap.mean, math.sqrt(gap.variance), log_odds_of(gap), beside, is_live(version, sequence)
 
 
-def _find(case: AlarmContext, key: int) -> Any:
-    versions = case.subjects.rows(case.slot, VERSIONS)
+def _find(context: AlarmContext, key: int) -> Any:
+    versions = context.subjects.rows(context.slot, VERSIONS)
     return next(iter(versions[versions["key"] == key]), None)
 
 
-def review_arrival(case: AlarmContext, response: Response, time: float) -> list[Finding]:
+def review_arrival(context: AlarmContext, response: Response, time: float) -> list[Finding]:
     """A new version starts from the last one's level. One that returns takes up its own again."""
-    head, name, dynamics = case.head, response.version or "", case.scale.fitted["dynamics"][0]
-    version, sequence = case.subjects.row(case.slot, VERSIONS, key_of(name)), int(head["sequence"])
+    head, name, dynamics = context.head, response.version or "", context.scale.fitted["dynamics"][0]
+    version, sequence = context.subjects.row(context.slot, VERSIONS, key_of(name)), int(head["sequence"])
     jump = (
         dynamics["process_variance_per_version"]
         if sequence and response.step is None and head["axis"] != STEP
@@ -57,32 +57,34 @@ def review_arrival(case: AlarmContext, response: Response, time: float) -> list[
     head["jump"] += jump
     head["transient_clock"] += FADING_PER_RELEASE
 
-    if (before := _find(case, head["version"])) is not None:
-        if (earlier := _find(case, before["predecessor"])) is not None and _standing(
+    if (before := _find(context, head["version"])) is not None:
+        if (earlier := _find(context, before["predecessor"])) is not None and _standing(
             before, earlier, sequence
         )[3]:
             before = earlier  # a second canary is compared with the established version, not with the first
         version["predecessor"], version["predecessor_at_start"] = before["key"], before["residuals"]
-        releases = len(case.subjects.rows(case.slot, VERSIONS)) - 1
-        _expect_change(case.subjects.edit(case.slot, DETECTORS), _RELEASE_HAZARD / releases)
+        releases = len(context.subjects.rows(context.slot, VERSIONS)) - 1
+        _expect_change(context.subjects.edit(context.slot, DETECTORS), _RELEASE_HAZARD / releases)
     version["stint_start"] = version["last_sequence"] = sequence + 1
     version["stint_responses"], version["residuals"], version["state"] = 0, (0, 0), CALM
     return []
 
 
-def review_canary(case: AlarmContext, row: int) -> list[Finding]:
-    head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
-    gap, sd, log_odds, _, _ = _standing(version, _find(case, version["predecessor"]), int(head["sequence"]))
-    party = case.party("canary", None, version["key"])
-    start, other = int(version["stint_start"]), case.version_name(version["predecessor"])
+def review_canary(context: AlarmContext, row: int) -> list[Finding]:
+    head, version = context.head, context.subjects.edit(context.slot, VERSIONS)[row]
+    gap, sd, log_odds, _, _ = _standing(
+        version, _find(context, version["predecessor"]), int(head["sequence"])
+    )
+    party = context.party("canary", None, version["key"])
+    start, other = int(version["stint_start"]), context.version_name(version["predecessor"])
     points = points_between(head["mix"], float(head["baseline"]["mean"]), gap)
-    change = case.change(
+    change = context.change(
         party,
-        case.moment(start, case.time_ago(head["sequence"] - start + 1)),
+        context.moment(start, context.time_ago(head["sequence"] - start + 1)),
         kind="regression" if gap < 0 else "improvement",
         logits=interval(gap, math.hypot(sd, 0.15 * gap)),  # the estimate is one Newton step
         points=points,
-        pages=case.pages(points, log_odds),
+        pages=context.pages(points, log_odds),
         remark=f"It is compared with version {other} on the same traffic.",
     )
     if version["state"] == REGRESSED:
@@ -92,19 +94,19 @@ def review_canary(case: AlarmContext, row: int) -> list[Finding]:
     return [change]
 
 
-def review_canary_end(case: AlarmContext, row: int) -> list[Finding]:
+def review_canary_end(context: AlarmContext, row: int) -> list[Finding]:
     """One that was withdrawn resolves its alert. One that took over sets the baseline, with no new alert."""
-    head, version = case.head, case.subjects.edit(case.slot, VERSIONS)[row]
+    head, version = context.head, context.subjects.edit(context.slot, VERSIONS)[row]
     version["alerted_change"] = 0.0
-    detector = case.subjects.row(case.slot, DETECTORS, WHOLE)
+    detector = context.subjects.row(context.slot, DETECTORS, WHOLE)
     detector["first_run"] = head["run"]["number"] + 1  # or a rerun would find the same change
     if version["key"] != head["version"]:
-        return [Recovery(**case.party("canary", None, version["key"]))]
-    predecessor = _find(case, version["predecessor"])
+        return [Recovery(**context.party("canary", None, version["key"]))]
+    predecessor = _find(context, version["predecessor"])
     change = 0.0 if predecessor is None else _standing(version, predecessor, int(head["sequence"]))[0]
     episode = detector["episode"]
     episode["sequence"], episode["change"] = head["sequence"], change
     if change < 0:
         episode["state"], episode["before"], episode["score_before"] = REGRESSED, head["baseline"], math.nan
-    shift_baseline(case, WHOLE, change, 0.0)
+    shift_baseline(context, WHOLE, change, 0.0)
     return []

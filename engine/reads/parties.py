@@ -8,7 +8,7 @@ from ogive.models.compiled import Array
 from ogive.models.coupled.lessons import pace_of
 from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ogive.models.dynamics.prior import AXES
-from ogive.models.dynamics.trajectory import Point, Posterior
+from ogive.models.dynamics.trajectory import Posterior, SmoothedPoint
 from ogive.models.likelihood import Z95
 from ogive.schema.outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
 from ogive.state.format import key_of
@@ -35,8 +35,8 @@ def _points(trajectory: Array, sign: int = 1) -> list[TrajectoryPoint]:
 
 
 def _terms(joint_model: JointModelState, party: Party) -> Any:
-    param_table = joint_model.param_tables[party.role]
-    return param_table.terms[param_table.rows[param_table.names_by_key[party.key]]]
+    table = joint_model.tables[party.role]
+    return table.terms[table.rows[table.names_by_key[party.key]]]
 
 
 def judges_in(joint_model: JointModelState) -> list[JudgeSummary]:
@@ -108,5 +108,5 @@ def joint_posterior(joint_model: JointModelState, subject: str) -> Posterior | N
     wanted = SUBJECT, key_of(subject)
     for party in joint_model.parties:
         if (party.role, party.key) == wanted:
-            return Posterior(party.trajectory[["position", "mean", "sd"]].astype(Point.dtype), 0.0)
+            return Posterior(party.trajectory[["position", "mean", "sd"]].astype(SmoothedPoint.dtype), 0.0)
     return None

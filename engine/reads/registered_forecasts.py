@@ -27,7 +27,7 @@ _REHEARSED = 500
 _MARGIN = NormalDist().inv_cdf((1 + COVERAGE) / 2)
 
 
-class Outcome(NamedTuple):
+class ForecastOutcome(NamedTuple):
     """What later responses say of the ability at a forecast's time."""
 
     measured: float
@@ -57,7 +57,9 @@ def register(subjects: Subjects, slot: int, history: History, scale: Scale, due:
     return stored_forecast
 
 
-def outcome_of(history: History, scale: Scale, made: float, due: float, session_gap: float) -> Outcome | None:
+def outcome_of(
+    history: History, scale: Scale, made: float, due: float, session_gap: float
+) -> ForecastOutcome | None:
     """From the first sitting at or after `due`. None until that has enough responses, or is over."""
     sites = history.sites
     earlier, later = sites[sites["position"] <= made], sites[sites["position"] >= due]
@@ -72,7 +74,7 @@ def outcome_of(history: History, scale: Scale, made: float, due: float, session_
     level = float((sitting["shift"] + sitting["lift"]).sum()) / precision + future.unshown
     spread = future.at(np.array([due, sitting["position"][-1]]))
     delay = max(float(np.diff(spread.sd**2)[0]), 0.0)
-    return Outcome(level - float(np.diff(spread.mean)[0]), 1 / precision + future.nugget + delay)
+    return ForecastOutcome(level - float(np.diff(spread.mean)[0]), 1 / precision + future.nugget + delay)
 
 
 def settle(subjects: Subjects, slot: int, history: History, scale: Scale, session_gap: float) -> bool:

@@ -52,7 +52,7 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     """Raises `KeyError` if the subject has a skill that this copy of the scale has not heard of."""
     head, terms = subjects.records.heads[slot], scale.own.terms[0]
     taught = float(terms["skill_gain"]["mean"] * head["practice"])
-    level = Gaussian(decision.theta - taught - float(head["lean"]), decision.se**2)
+    level = Gaussian(decision.theta - taught - float(head["skill_mean"]), decision.se**2)
     local = scale.local_loading
     skills, repeats = {}, subjects.records.heads["repeats"].view(np.recarray)[slot]
     runs = run_history(subjects, slot, scale)
@@ -69,7 +69,7 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
         is_current = version["key"] == head["version"]
         mean, variance = (head["terms"] if is_current else version)["level"].item()
         theta, se = (
-            mean + taught + float((head if is_current else version)["lean"]),
+            mean + taught + float((head if is_current else version)["skill_mean"]),
             math.sqrt(variance + blur(repeats, variance)),
         )
         if (site := latest_runs.get(int(version["key"]))) is not None:

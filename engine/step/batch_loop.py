@@ -1,4 +1,4 @@
-"""The loop over a batch: for each response, measure, watch for a change, and decide."""
+"""The loop over a batch: for each response, measure, monitor for a change, and decide."""
 
 import math
 
@@ -23,17 +23,21 @@ from ogive.state.subject.subjects import Records
 
 from .decide import choose, estimate, estimate_skills, keep_standing
 from .detectors import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
-from .prefetch import look_ahead
-from .records import ANY_ITEM, Batch, Observation, Outcome
+from .records import ANY_ITEM, Observation, ObservationBatch, StepOutcome
 from .response_update import apply_response, practice_of
 from .run_counts import FEWEST_PAIRS, is_release, start_run, version_arrives
 from .time_update import begin, changes_step, opens_session
-from .workspace import KernelWorkspace, Results, ScaleArrays
+from .workspace import BatchResults, KernelWorkspace, ScaleArrays
 
-DONE, REVIEW = -1, -2
+# What `run` returns, besides the number of a list that must grow.
+DONE = -1
+REVIEW = -2
 
 # A subject's list that reaches its limit forgets its older half.
-MAX_IDS, MAX_OWN_ITEMS, MAX_RESULTS, MAX_VERSIONS = 1 << 21, 1 << 18, 1 << 19, 1 << 10
+MAX_IDS = 1 << 21
+MAX_OWN_ITEMS = 1 << 18
+MAX_RESULTS = 1 << 19
+MAX_VERSIONS = 1 << 10
 MAX_OUTPUTS = 1 << 17
 
 
@@ -59,9 +63,8 @@ def _full_list(records: Records, observation: Observation, item: int, skills: in
         return IDS
     if head.sequence >= FIRST_RESPONSES and not reserve(records.detectors, slot, skills + 2):
         return DETECTORS
-    if observation.version not in (0, head.version) and not reserve_within(
-        records.versions, slot, MAX_VERSIONS
-    ):
+    switches_version = observation.version not in (0, head.version)
+    if switches_version and not reserve_within(records.versions, slot, MAX_VERSIONS):
         return VERSIONS
     may_repeat = not observation.is_joint and (
         is_release(observation) or find(index_of(records.items, slot), item) >= 0
@@ -89,25 +92,30 @@ def _review_first(
 
 @kernel
 def run(
-    batch: Batch, records: Records, arrays: ScaleArrays, results: Results, now: float, is_query: bool
+    batch: ObservationBatch,
+    records: Records,
+    arrays: ScaleArrays,
+    results: BatchResults,
+    now: float,
+    is_query: bool,
 ) -> int:
     """Works through a batch from `workspace.row`. A query only reports each subject's current decision.
 
     Returns DONE, or stops early to be called again: with REVIEW for the rare events that
-    `workspace.call` names, or with the number of a list that must grow.
+    `workspace.review` names, or with the number of a list that must grow.
     """
     workspace: KernelWorkspace = arrays.workspace[0]
-    shared, fitted = arrays.shared, arrays.fitted[0]
-    workspace.call.reason = NOTHING
-    workspace.call.subjects = max(arrays.population[0].subjects.sum(), 1)
-    while workspace.row < len(batch.observations) and workspace.call.reason == NOTHING:
+    shared = arrays.shared
+    fitted = arrays.fitted[0]
+    workspace.review.reason = NOTHING
+    workspace.review.subjects = max(arrays.population[0].subjects.sum(), 1)
+    while workspace.row < len(batch.observations) and workspace.review.reason == NOTHING:
         row = int(workspace.row)
-        look_ahead(batch.observations[row + 1 :], records, shared)
         observation: Observation = batch.observations[row]
-        outcome: Outcome = results.outcomes[row]
+        outcome: StepOutcome = results.outcomes[row]
         slot = workspace.slot = int(observation.slot)
         head: Head = records.heads[slot]
-        time = observation.time if observation.time == observation.time else batch.arrivals[row]
+        time = batch.arrivals[row] if math.isnan(observation.time) else observation.time
         if head.sequence == 0:
             begin(head, fitted.dynamics, workspace.rules, int(fitted.edition))
         outcome.skill_set = observation.skill_set or shared.items[observation.item].skill_set
@@ -117,13 +125,12 @@ def run(
 
         if is_new:
             skills = int(shared.skill_sets[outcome.skill_set].size)
-            full = _full_list(
-                records, observation, shared.items[observation.item].key, skills, now - workspace.id_retention
-            )
+            item_key = shared.items[observation.item].key
+            full = _full_list(records, observation, item_key, skills, now - workspace.id_retention)
             if full != DONE:
                 return full
-            workspace.call.reason = _review_first(head, observation, time, records, workspace)
-            if workspace.call.reason != NOTHING:
+            workspace.review.reason = _review_first(head, observation, time, records, workspace)
+            if workspace.review.reason != NOTHING:
                 break
             if observation.id != 0:
                 seen = append(records.ids, slot, observation.id)
@@ -134,23 +141,23 @@ def run(
             apply_response(observation, time, outcome, results.readings, records, arrays)
 
         practice = practice_of(head, shared)
-        outcome.sequence, outcome.aided_streak = head.sequence, head.aided_streak
+        outcome.sequence = head.sequence
+        outcome.aided_streak = head.aided_streak
         estimate(head, practice, workspace.rules, outcome, results.estimates[row])
         level = Gaussian(outcome.theta - practice, outcome.se**2)
         estimate_skills(observation, level, int(outcome.skill_set), records, shared, results.skills[row])
 
-        candidates = batch.candidates[
-            workspace.candidate : workspace.candidate + max(observation.candidate_count, 0)
-        ]
+        candidates_end = workspace.candidate + max(observation.candidate_count, 0)
+        candidates = batch.candidates[workspace.candidate : candidates_end]
         is_new_test = is_query and opens_session(head, observation, time, workspace.rules)
-        if workspace.selects and (
-            is_query or observation.item != ONE_OFF or observation.candidate_count != ANY_ITEM
-        ):
+        has_candidates = observation.candidate_count != ANY_ITEM
+        if workspace.selects and (is_query or observation.item != ONE_OFF or has_candidates):
             choose(observation, candidates, is_new_test, outcome, records, arrays)
         if is_new:
             keep_standing(head, outcome, int(fitted.bank_version), arrays.population[0])
         elif head.standing.bank_version == fitted.bank_version and not is_new_test:
-            asks_anew = is_query and observation.candidate_count != ANY_ITEM
+            asks_anew = is_query and has_candidates
             outcome.chosen_before = 0 if asks_anew else head.standing.next_item
-        workspace.row, workspace.candidate = row + 1, workspace.candidate + len(candidates)
-    return DONE if workspace.call.reason == NOTHING else REVIEW
+        workspace.row = row + 1
+        workspace.candidate += len(candidates)
+    return DONE if workspace.review.reason == NOTHING else REVIEW

@@ -1,6 +1,5 @@
 """Turns responses into the records that the kernel reads."""
 
-import struct
 from collections.abc import Callable, Mapping, Sequence
 from itertools import filterfalse
 from math import nan
@@ -17,33 +16,49 @@ from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.subjects import Subjects
 
-from .records import ANY_ITEM, Batch, Observation
+from .records import ANY_ITEM, Observation, ObservationBatch
 
-_pack = struct.Struct("<iiiddBddqqq?ix").pack
+_pack = Observation.packer(
+    "slot",
+    "item",
+    "skill_set",
+    "points",
+    "out_of",
+    "score_type",
+    "time",
+    "step",
+    "id",
+    "version",
+    "session",
+    "feedback",
+    "candidate_count",
+)
 _NO_CANDIDATES = np.zeros(0, np.int64)
 
-Numbers = Mapping[Any, int]
+Numbers = Mapping[Any, int]  # from a name to its row
 
 
 def batch_of(
     responses: Sequence[Response], arrivals: Array, name: str, scale: Scale, subjects: Subjects
-) -> Batch:
+) -> ObservationBatch:
     """Subjects, items and skills that are new get their rows on the way."""
-    slots, known = subjects.slots.setdefault(name, {}), scale.items.rows
+    slots = subjects.slots.setdefault(name, {})
+    known = scale.items.rows
     observe: Callable[..., Array] = _by_column if type(responses) is ResponseColumns else _by_row
     try:
         observations = observe(responses, slots, known, scale.skill_set_numbers)
     except KeyError:
         for subject in filterfalse(slots.__contains__, values_of(responses, "subject")):
             subjects.add(name, subject)
-        items, skills = values_of(responses, "item"), values_of(responses, "skill")
+        items = values_of(responses, "item")
+        skills = values_of(responses, "skill")
         if new := {item: skill for item, skill in zip(items, skills, strict=True) if item not in known}:
             scale.learn_items(new)
-        if not known.keys() >= new.keys():
+        if not known.keys() >= new.keys():  # the scale has no room for more items
             known = {item: known.get(item, ONE_OFF) for item in items}
         skill_sets = {skill: scale.skill_set(skill) for skill in dict.fromkeys(skills)}
         observations = observe(responses, slots, known, skill_sets)
-    return Batch(observations, _candidate_rows(responses, scale), np.array(arrivals, np.float64))
+    return ObservationBatch(observations, _candidate_rows(responses, scale), np.array(arrivals, np.float64))
 
 
 def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
@@ -68,23 +83,26 @@ def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill
     return np.frombuffer(bytearray().join(packed), Observation.dtype)
 
 
-def _by_column(sheet: ResponseColumns, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
+def _by_column(columns: ResponseColumns, slots: Numbers, items: Numbers, skill_sets: Numbers) -> Array:
     """The same records as `_by_row`."""
-    observations = Observation.zeros(len(sheet))
+    observations = Observation.zeros(len(columns))
     for target, field, convert in (
         ("slot", "subject", slots.__getitem__),
         ("item", "item", items.__getitem__),
         ("skill_set", "skill", skill_sets.__getitem__),
         ("score_type", "score_type", SCORE_TYPES.__getitem__),
-        *((field, field, _key_or_zero) for field in ("id", "version", "session")),
+        ("id", "id", _key_or_zero),
+        ("version", "version", _key_or_zero),
+        ("session", "session", _key_or_zero),
         ("feedback", "feedback", bool),
         ("candidate_count", "candidates", _candidate_count),
     ):
-        observations[target] = sheet.numbers(field, convert)
-    lowest = sheet.column("min_score")
-    observations["points"] = sheet.scores - lowest
-    observations["out_of"] = sheet.column("max_score") - lowest
-    observations["time"], observations["step"] = sheet.column("time"), sheet.column("step")
+        observations[target] = columns.numbers(field, convert)
+    lowest = columns.column("min_score")
+    observations["points"] = columns.scores - lowest
+    observations["out_of"] = columns.column("max_score") - lowest
+    observations["time"] = columns.column("time")
+    observations["step"] = columns.column("step")
     return observations
 
 

@@ -16,7 +16,7 @@ from ogive.state.scale.population import PopulationStats, count_subject
 from ogive.state.subject.head import Head
 from ogive.state.subject.subjects import Records
 
-from .records import ANY_ITEM, Observation, Outcome
+from .records import ANY_ITEM, Observation, StepOutcome
 from .time_update import level_of
 from .workspace import KernelWorkspace, ScaleArrays
 
@@ -28,7 +28,7 @@ def _rounded(value: float, scale: float) -> float:
 
 
 @subkernel
-def estimate(head: Head, practice: float, rules: Rules, outcome: Outcome, estimates: Array) -> None:
+def estimate(head: Head, practice: float, rules: Rules, outcome: StepOutcome, estimates: Array) -> None:
     variance = solve(head.window, rules.diversity, estimates, level_of(head).variance)
     total = 0.0
     for number in range(len(estimates)):
@@ -57,7 +57,7 @@ def choose(
     observation: Observation,
     candidates: Array,
     is_new_test: bool,
-    outcome: Outcome,
+    outcome: StepOutcome,
     records: Records,
     arrays: ScaleArrays,
 ) -> None:
@@ -82,7 +82,7 @@ def choose(
 
 
 @subkernel
-def keep_standing(head: Head, outcome: Outcome, bank_version: int, population: PopulationStats) -> None:
+def keep_standing(head: Head, outcome: StepOutcome, bank_version: int, population: PopulationStats) -> None:
     standing = head.standing
     if head.sequence > 1:
         count_subject(population, standing.theta, -1)

@@ -45,13 +45,13 @@ class DetectorContext(NamedTuple):
     detectors: RaggedTable
     slot: int
     false_alarm_rate: float
-    call: ReviewRequest
+    review: ReviewRequest
 
 
 @subkernel
-def request_review(call: ReviewRequest, reason: int, row: int) -> None:
-    if call.reason == NOTHING:
-        call.reason, call.row = reason, row
+def request_review(review: ReviewRequest, reason: int, row: int) -> None:
+    if review.reason == NOTHING:
+        review.reason, review.row = reason, row
 
 
 @subkernel
@@ -62,11 +62,11 @@ def _follow_episode(detection: DetectorContext, detector: ChangeDetector, row: i
         return
     depth = episode.before.mean - baseline.mean
     if depth + 2.0 * math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
-        request_review(detection.call, RECOVERED, row)
+        request_review(detection.review, RECOVERED, row)
     elif episode.state == REGRESSED and depth > 0.0:
-        needed = math.log(detection.call.subjects / detection.false_alarm_rate) + _LOG_ONSETS
+        needed = math.log(detection.review.subjects / detection.false_alarm_rate) + _LOG_ONSETS
         if depth * depth > 2.0 * needed * (baseline.variance + episode.before.variance):
-            request_review(detection.call, CONFIRMED, row)
+            request_review(detection.review, CONFIRMED, row)
 
 
 @subkernel
@@ -77,10 +77,12 @@ def _update_detector(detection: DetectorContext, key: int, share: float, baselin
     touch(detection.detectors, detection.slot, row)
     detector: ChangeDetector = index_of(detection.detectors, detection.slot).rows[row]
     if (
-        observe(detector, detection.call.ratios, detection.head.sequence) * share * detection.false_alarm_rate
+        observe(detector, detection.review.ratios, detection.head.sequence)
+        * share
+        * detection.false_alarm_rate
         >= 1.0
     ):
-        request_review(detection.call, CHANGED, row)
+        request_review(detection.review, CHANGED, row)
     _follow_episode(detection, detector, row, baseline)
 
 
@@ -114,7 +116,7 @@ def monitor_ability(
     head = detection.head
     if head.sequence - head.errors <= FIRST_RESPONSES:
         return
-    find_ratios(detection.call.ratios, trial, baseline, weight, False)
+    find_ratios(detection.review.ratios, trial, baseline, weight, False)
     _update_detector(
         detection, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
     )
@@ -140,7 +142,7 @@ def monitor_errors(detection: DetectorContext, is_error: bool) -> None:
         _set_rate(belief, 0.5 / head.sequence, wide(head.sequence))
     if head.sequence > FIRST_RESPONSES:
         trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
-        find_ratios(detection.call.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
+        find_ratios(detection.review.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
         _update_detector(detection, ERRORS, ERRORS_SHARE, belief)
     # The beta update. Moment matching would let each rare error move the rate by a factor e.
     rate = logistic(-wide(belief.mean))
@@ -150,6 +152,6 @@ def monitor_errors(detection: DetectorContext, is_error: bool) -> None:
 
 @subkernel
 def monitor_canary(detection: DetectorContext, version: Version, row: int, predecessor: Version) -> None:
-    needed = (detection.call.subjects if version.state == REGRESSED else 1.0) / detection.false_alarm_rate
+    needed = (detection.review.subjects if version.state == REGRESSED else 1.0) / detection.false_alarm_rate
     if version.state != SETTLED and log_odds_of(difference(version, predecessor)) >= math.log(needed):
-        request_review(detection.call, CANARY_DIFFERS, row)
+        request_review(detection.review, CANARY_DIFFERS, row)

@@ -53,7 +53,7 @@ def monitor_exposure(detection: DetectorContext, kind: int, on_level: Trial, pro
     add_contrast_trial(contrast, kind, on_level, process_variance)
     if contrast.state == CLEAN and kind != UNCLEAR:
         odds = log_odds_of_contamination(contrast)
-        if odds > 0.0 and odds > math.log(detection.call.subjects / detection.false_alarm_rate):
-            request_review(detection.call, CONTAMINATED, 0)
+        if odds > 0.0 and odds > math.log(detection.review.subjects / detection.false_alarm_rate):
+            request_review(detection.review, CONTAMINATED, 0)
     elif contrast.state == FLAGGED and advantage.mean + math.sqrt(advantage.variance) < _HARMLESS_ADVANTAGE:
-        request_review(detection.call, DECONTAMINATED, 0)
+        request_review(detection.review, DECONTAMINATED, 0)

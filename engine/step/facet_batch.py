@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ogive.models.compiled import Array
-from ogive.models.coupled.cells import CROWD, Cell
+from ogive.models.coupled.cells import POOLED, Cell
 from ogive.models.dynamics.prior import ORDER, STEP, TIME
 from ogive.models.items import ONE_OFF
 from ogive.schema.events import Response
@@ -22,16 +22,16 @@ from ogive.state.scale.joint_model import (
     MAX_TUTORS,
     NOBODY,
     OTHERS,
+    GradedOutput,
     JointEvidence,
     JointModelState,
     JudgeName,
-    Sample,
     Streak,
 )
 from ogive.state.scale.parameter_table import ParameterTable
 
 from .facets import Facets, ResponseFacets
-from .records import Batch
+from .records import ObservationBatch
 
 _SAMPLES_PER_BATCH = 8
 
@@ -41,7 +41,7 @@ Values = Callable[[str], list[Any]]  # of one field, for each response
 NO_FACETS = Facets(
     ResponseFacets.zeros(0),
     Cell.zeros(0),
-    *(param_table.terms for param_table in JointModelState().param_tables.values()),
+    *(table.terms for table in JointModelState().tables.values()),
 )
 
 
@@ -57,20 +57,20 @@ def _judge_names(values: Values, is_pair: list[bool]) -> list[str | None]:
     return list(map(names.__getitem__, parts))
 
 
-def _admit(param_table: ParameterTable, names: Iterable[str | None], limit: int) -> None:
-    new = [name for name in dict.fromkeys(names) if name and name not in param_table.rows]
-    if new and len(param_table) <= limit:
-        param_table.extend(new[: limit + 1 - len(param_table)])
+def _admit(table: ParameterTable, names: Iterable[str | None], limit: int) -> None:
+    new = [name for name in dict.fromkeys(names) if name and name not in table.rows]
+    if new and len(table) <= limit:
+        table.extend(new[: limit + 1 - len(table)])
 
 
 def _admitted(
-    param_table: ParameterTable, names: list[str | None], limit: int, stand_in: Callable[[str], str]
+    table: ParameterTable, names: list[str | None], limit: int, stand_in: Callable[[str], str]
 ) -> list[str | None]:
     """The names, with a stand-in for each that finds no room."""
-    _admit(param_table, names, limit)
-    if len(param_table) > limit:
-        names = [name if not name or name in param_table.rows else stand_in(name) for name in names]
-        _admit(param_table, names, limit + 2)
+    _admit(table, names, limit)
+    if len(table) > limit:
+        names = [name if not name or name in table.rows else stand_in(name) for name in names]
+        _admit(table, names, limit + 2)
     return names
 
 
@@ -94,7 +94,7 @@ def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
     for row in np.flatnonzero(in_streak).tolist():
         if not repeats[row]:
             streak.weights.clear()
-        for key in (sides := [key for key in (subjects[row], opponents[row]) if key > CROWD]):
+        for key in (sides := [key for key in (subjects[row], opponents[row]) if key > POOLED]):
             clumping[row] += weights[row] * streak.weights[key] / len(sides)
             streak.weights[key] += weights[row]
 
@@ -120,9 +120,9 @@ def _contexts(joint_model: JointModelState, responses: Sequence[Response]) -> Ar
     def fill(field: str, cells: Iterable[Any]) -> None:
         contexts[field] = np.fromiter(cells, ResponseFacets.dtype[field], len(contexts))
 
-    def find(field: str, param_table: ParameterTable, names: list[str | None]) -> None:
-        if len(param_table) > NOBODY + 1:
-            fill(field, map(param_table.rows.get, names, repeat(NOBODY)))
+    def find(field: str, table: ParameterTable, names: list[str | None]) -> None:
+        if len(table) > NOBODY + 1:
+            fill(field, map(table.rows.get, names, repeat(NOBODY)))
 
     if any(opponents):
         fill("is_pair", map(bool, opponents))
@@ -153,7 +153,7 @@ def _contexts(joint_model: JointModelState, responses: Sequence[Response]) -> Ar
     return contexts
 
 
-def _positions(joint_model: JointModelState, batch: Batch) -> Array:
+def _positions(joint_model: JointModelState, batch: ObservationBatch) -> Array:
     """Where the responses lie on the panel's one axis, which the first of them decides."""
     observations = batch.observations
     times = np.where(np.isnan(observations["time"]), batch.arrivals, observations["time"])
@@ -170,7 +170,9 @@ def _positions(joint_model: JointModelState, batch: Batch) -> Array:
 class FacetBatch:
     """One batch's company, and afterwards the evidence that it left."""
 
-    def __init__(self, joint_model: JointModelState, responses: Sequence[Response], batch: Batch) -> None:
+    def __init__(
+        self, joint_model: JointModelState, responses: Sequence[Response], batch: ObservationBatch
+    ) -> None:
         self._joint_model, self._responses = joint_model, responses
         self._items = batch.observations["item"].copy()
         contexts = _contexts(joint_model, responses)
@@ -181,34 +183,34 @@ class FacetBatch:
         self.facets = Facets(
             contexts,
             Cell.zeros(len(contexts)),
-            *(param_table.terms for param_table in joint_model.param_tables.values()),
+            *(table.terms for table in joint_model.tables.values()),
         )
         fields = ("subject", "opponent"), ("judge",), ("tutor",)
         counts = (np.bincount(np.concatenate([contexts[field] for field in own])) for own in fields)
         rows = [NOBODY + 1 + np.flatnonzero(own[NOBODY + 1 :]) for own in counts]
         self._before = [
-            (r, own, r.numbers[own]) for r, own in zip(joint_model.param_tables.values(), rows, strict=True)
+            (r, own, r.numbers[own]) for r, own in zip(joint_model.tables.values(), rows, strict=True)
         ]
 
     def finish(self) -> JointEvidence:
         """Adds the batch's readings to the panel."""
         joint_model, (contexts, readings, *_) = self._joint_model, self.facets
-        for field, param_table in (
+        for field, table in (
             ("subject", joint_model.contenders),
             ("opponent", joint_model.contenders),
             ("tutor", joint_model.tutors),
         ):
-            readings[field] |= param_table.keys[contexts[field]]
+            readings[field] |= table.keys[contexts[field]]
         _note_clumping(joint_model.streak, self._items, readings)
         graded = np.flatnonzero(
             (readings["weight"] > 0) & (contexts["output"] != 0) & (readings["link"] == 0)
         )
         samples = [
-            Sample(float(contexts["position"][row]), r.subject, r.output or r.item or "")
+            GradedOutput(float(contexts["position"][row]), r.subject, r.output or r.item or "")
             for row in graded[:: len(graded) // _SAMPLES_PER_BATCH + 1].tolist()
             if contexts["subject"][row] != NOBODY and (r := self._responses[row])
         ]
         readings = readings.compress(readings["weight"] > 0)
         joint_model.add(readings, samples)
-        gains = [param_table.evidence_since(rows, before) for param_table, rows, before in self._before]
+        gains = [table.evidence_since(rows, before) for table, rows, before in self._before]
         return JointEvidence(joint_model.axis, gains, readings.tobytes(), samples)

@@ -35,23 +35,23 @@ def advise(
 
 def best_opponent(joint_model: JointModelState, subject: str) -> str | None:
     """The one whose result is expected to remove most variance. Groups that never met come first."""
-    param_table = joint_model.contenders
-    own, levels = param_table.rows.get(subject, NOBODY), param_table.terms["level"][: len(param_table)]
-    doubt = levels["variance"] + levels["variance"][own]
+    table = joint_model.contenders
+    own, levels = table.rows.get(subject, NOBODY), table.terms["level"][: len(table)]
+    gap_variance = levels["variance"] + levels["variance"][own]
     information = 0.25 / np.cosh((levels["mean"] - levels["mean"][own]) / 2) ** 2
-    gains = information * doubt**2 / (1 + information * doubt)
+    gains = information * gap_variance**2 / (1 + information * gap_variance)
     groups = {party.key: party.group for party in joint_model.parties if party.role == SUBJECT}
-    if len(set(groups.values())) > 1 and (group := groups.get(param_table.keys.item(own))) is not None:
-        gains += [groups.get(key, group) != group for key in param_table.keys[: len(param_table)].tolist()]
+    if len(set(groups.values())) > 1 and (group := groups.get(table.keys.item(own))) is not None:
+        gains += [groups.get(key, group) != group for key in table.keys[: len(table)].tolist()]
     gains[[NOBODY, own]] = -1
-    return param_table.names[best] if gains[best := int(gains.argmax())] >= 0 else None
+    return table.names[best] if gains[best := int(gains.argmax())] >= 0 else None
 
 
 class _Judges:
     def __init__(self, joint_model: JointModelState) -> None:
         severities, rows = joint_model.judges.terms["severity"]["variance"], joint_model.judges.rows
         graders = {key: name for key, name in judges_of(joint_model).items() if not name.on_pairs}
-        self._doubts = {name.judge: float(severities[rows[str(name)]]) for name in graders.values()}
+        self._variances = {name.judge: float(severities[rows[str(name)]]) for name in graders.values()}
         ends = {
             p.key: p.trajectory["position"][[0, -1]]
             for p in joint_model.parties
@@ -60,9 +60,9 @@ class _Judges:
         start = min((first for first, _ in ends.values()), default=0)
         recent = joint_model.latest - _ACTIVE_SHARE * (joint_model.latest - start)
         active = {name.judge for key, name in graders.items() if key not in ends or ends[key][1] >= recent}
-        self._surest = sorted(active, key=lambda judge: (self._doubts[judge], judge))[:2]
+        self._surest = sorted(active, key=lambda judge: (self._variances[judge], judge))[:2]
 
     def after(self, judge: str) -> tuple[str | None, bool]:
         """The best known other judge, and whether its grade of the same output would be worth having."""
         other = next((name for name in self._surest if name != judge), None)
-        return other, other is not None and self._doubts.get(judge, 1.0) > _UNSETTLED_VARIANCE
+        return other, other is not None and self._variances.get(judge, 1.0) > _UNSETTLED_VARIANCE

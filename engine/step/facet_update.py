@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from ogive.models.compiled import Array, subkernel, wide
-from ogive.models.coupled.cells import COHORT_MASK, CROWD, Cell
+from ogive.models.coupled.cells import COHORT_MASK, POOLED, Cell
 from ogive.models.coupled.terms import (
     LESSONS,
     JudgeTerms,
@@ -165,7 +165,7 @@ def _link(reading: Cell, observed: FacetObservation, value: float, information: 
 
 @subkernel
 def _leave_reading(
-    reading: Cell, observed: FacetObservation, measured: Measurement, share: float, doubt: float
+    reading: Cell, observed: FacetObservation, measured: Measurement, share: float, unknown_share: float
 ) -> None:
     """One Newton step from where the filter stood gives the value that `models.coupled.cells` describes.
 
@@ -181,9 +181,9 @@ def _leave_reading(
     value = level + beside + miss + (slope - 1.0) * stretched - others.judged * others.judge.severity.mean
     left = _link(reading, observed, value, information, miss * math.sqrt(information))
     if context.subject == NOBODY:
-        reading.subject, left = CROWD, left - (1.0 - reading.carry) * level
+        reading.subject, left = POOLED, left - (1.0 - reading.carry) * level
     # A reading is never taken again, so it counts for less while the item is unknown.
-    reading.weight *= 1.0 - doubt
+    reading.weight *= 1.0 - unknown_share
     reading.judge, reading.moment, reading.carry = (
         context.judge_key,
         reading.weight * left,
@@ -226,13 +226,13 @@ def _part(
     terms: Terms,
     measured: Measurement,
     share: float,
-    doubt: float,
+    unknown_share: float,
     reading: Cell,
     contenders: Array,
 ) -> None:
     """Leaves the reading, then moves the other parties as the filter has moved the subject."""
     others, context = observed.others, observed.context
-    _leave_reading(reading, observed, measured, share, doubt)
+    _leave_reading(reading, observed, measured, share, unknown_share)
     reading.cohort = head.cohort if context.subject == NOBODY else 0
     judges_part = sum_judge(others, Tilt(0.0, 0.0, 0.0)).mean
     sum_others(others, measured.tilt)
@@ -243,7 +243,9 @@ def _part(
         learn_slope(judge, ability, measured.tilt, context.is_pair)
         average_in(judge.squared_miss, (share - measured.expected) ** 2)
         average_in(judge.coin_variance, measured.expected * (1.0 - measured.expected))
-        average_in(judge.item_doubt, 1.0 if terms.item.key == 0 and not context.is_pair else 2.0 * doubt)
+        average_in(
+            judge.item_variance, 1.0 if terms.item.key == 0 and not context.is_pair else 2.0 * unknown_share
+        )
         judge.responses += 1
     others.tutor.responses += others.aided
     others.opponent.responses += others.opposed
@@ -285,11 +287,20 @@ def measure_with_facets(
         workspace.agreement,
     )
     transform = _transform_of(observed, score_type != COUNT and terms.item.cut_count == 0)
-    doubt = terms.item_terms.easiness.variance / 2.0
+    unknown_share = terms.item_terms.easiness.variance / 2.0
     before = _part_of_skill_means(head, terms)
     measured = update_terms(head, terms, observation, score_type, arrays.fitted[0].noise, transform)
     if context.subject != NOBODY and len(terms.skill_rows) > 0:
         _centre_skills(head, terms, before, records.skills, int(observation.slot))
     share = observation.points / observation.out_of
-    _part(head, observed, terms, measured, share, doubt, facets.readings[workspace.row], facets.contenders)
+    _part(
+        head,
+        observed,
+        terms,
+        measured,
+        share,
+        unknown_share,
+        facets.readings[workspace.row],
+        facets.contenders,
+    )
     return measured

@@ -70,7 +70,7 @@ def _tally(head: Head, own: OwnSkill, sign: float) -> None:
 
 
 @subkernel
-def _lean_of(head: Head, terms: Terms, observation: Observation) -> float:
+def _skill_mean_of(head: Head, terms: Terms, observation: Observation) -> float:
     """The filter pins each skill's sum well, but splits it from the level by the order of the responses.
 
     Reporting the level with the skills' mean undoes that. Their forms count as far as they last: a release's
@@ -174,8 +174,10 @@ def follow_mix(
     head: Head, terms: Terms, share: float, easiness: Gaussian, measured: Measurement, noise: Noise
 ) -> None:
     """Notes what the item was like before this answer, and whether the answer repeated an earlier one."""
-    doubt = 1.0 if terms.item.key == 0 else easiness.variance / _EASINESS_VARIANCE
-    follow(head.mix, measured.on_ability, share, easiness.mean, doubt, wide(head.sequence - head.errors))
+    unknown_share = 1.0 if terms.item.key == 0 else easiness.variance / _EASINESS_VARIANCE
+    follow(
+        head.mix, measured.on_ability, share, easiness.mean, unknown_share, wide(head.sequence - head.errors)
+    )
     repeats, own = head.repeats, terms.own_item
     if own.responses == 0:
         repeats.information += measured.tilt.curvature / (
@@ -217,7 +219,7 @@ def count_response(head: Head, terms: Terms, observation: Observation) -> None:
         own.session = head.sessions & 0xFFFF
         practice += (own.responses * math.log1p(own.attempts) - before) / len(terms.skill_rows)
         _tally(head, own, 1.0)
-    head.lean = _lean_of(head, terms, observation)
+    head.skill_mean = _skill_mean_of(head, terms, observation)
     head.practice += (practice - head.practice) / (head.sequence - head.errors)
 
 

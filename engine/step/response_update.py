@@ -42,7 +42,7 @@ from .filter_update import (
     own_skill_row,
     update_terms,
 )
-from .records import Observation, Outcome
+from .records import Observation, StepOutcome
 from .run_counts import (
     count_in_run,
     draws_from_pool,
@@ -59,9 +59,9 @@ from .time_update import TimeUpdate, advance, changes_step, level_of, switch_ver
 from .workspace import KernelWorkspace, ScaleArrays
 
 EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
-_KNOWN_VARIANCE, _WATCHED_VARIANCE = 0.15, 0.1
+_KNOWN_VARIANCE, _MONITORED_VARIANCE = 0.15, 0.1
 TYPICAL_INFORMATION = 0.2
-_SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_DOUBT = 1.5, 300, 0.8
+_SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_SHARE = 1.5, 300, 0.8
 _RECALIBRATION_VARIANCE = 0.5
 _WILDEST_TRANSIENT = 9.0  # a squared loading
 _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
@@ -70,11 +70,11 @@ _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries wi
 @subkernel
 def practice_of(head: Head, shared: Shared) -> float:
     """What is reported on top of the level: what practice has taught, and the lean of the skills."""
-    return wide(shared.scale_terms[0].skill_gain.mean * head.practice + head.lean)
+    return wide(shared.scale_terms[0].skill_gain.mean * head.practice + head.skill_mean)
 
 
 @subkernel
-def _is_watched(head: Head, terms: Terms, time_update: TimeUpdate, in_eval_run: bool) -> bool:
+def _is_monitored(head: Head, terms: Terms, time_update: TimeUpdate, in_eval_run: bool) -> bool:
     """Whether a response can speak of a change at this moment, and is not left to the test of reruns."""
     if time_update.is_late or (terms.own_item.responses > 0 and repeats_itself(head.repeats)):
         return False
@@ -123,8 +123,8 @@ def _weight_for_transient(head: Head, terms: Terms, dynamics: Dynamics, skill_el
 @subkernel
 def _let_scale_settle(head: Head, subjects: float) -> None:
     """While items are learned from several subjects the scale stretches, and baselines must follow."""
-    if head.mix.doubt < _UNKNOWN_DOUBT:
-        stretch = (head.mix.doubt * head.baseline.mean) ** 2 * (1.0 - 1.0 / subjects)
+    if head.mix.unknown_share < _UNKNOWN_SHARE:
+        stretch = (head.mix.unknown_share * head.baseline.mean) ** 2 * (1.0 - 1.0 / subjects)
         head.baseline.variance += _SETTLING_VARIANCE * stretch / max(head.sequence, _SETTLING_RESPONSES)
 
 
@@ -141,11 +141,11 @@ def _count_for_version(
     if beside >= 0:
         monitor_canary(detection, version, row, table.rows[beside])
     elif version.alerted_change != 0.0:
-        request_review(detection.call, CANARY_ENDED, row)
+        request_review(detection.review, CANARY_ENDED, row)
     elif sequence % 64 == 0:
         gone = withdrawn_canary(table, int(versions.spans[detection.slot].size), sequence)
         if gone >= 0:
-            request_review(detection.call, CANARY_ENDED, gone)
+            request_review(detection.review, CANARY_ENDED, gone)
     return beside >= 0
 
 
@@ -184,7 +184,7 @@ def _starts_version(head: Head, observation: Observation, records: Records) -> b
 @subkernel
 def _speaks_of_item(head: Head, terms: Terms, time_update: TimeUpdate, score_type: int) -> bool:
     """A first, unaided answer to a known item, which no judge stands between."""
-    is_known = terms.item.key != 0 and terms.item_terms.easiness.variance < _WATCHED_VARIANCE
+    is_known = terms.item.key != 0 and terms.item_terms.easiness.variance < _MONITORED_VARIANCE
     is_plain = not terms.is_joint and head.aided_streak == 0 and score_type != COUNT
     return is_known and is_plain and terms.own_item.responses == 0 and not time_update.is_late
 
@@ -201,7 +201,7 @@ def _travel(head: Head, sites: RaggedTable, slot: int, time: float, dynamics: Dy
 def apply_response(
     observation: Observation,
     time: float,
-    outcome: Outcome,
+    outcome: StepOutcome,
     readings: Array,
     records: Records,
     arrays: ScaleArrays,
@@ -210,7 +210,7 @@ def apply_response(
     fitted: Fitted = arrays.fitted[0]
     slot, shared, rules, dynamics = int(observation.slot), arrays.shared, workspace.rules, fitted.dynamics
     head: Head = records.heads[slot]
-    detection = DetectorContext(head, records.detectors, slot, rules.false_alarm_rate, workspace.call)
+    detection = DetectorContext(head, records.detectors, slot, rules.false_alarm_rate, workspace.review)
     item, skills = shared.items[observation.item], shared.skill_sets[outcome.skill_set]
 
     # Time passes.
@@ -237,7 +237,7 @@ def apply_response(
     if is_kept:
         keep_result(records.results, slot, head, observation, item.key, first_skill)
         if run_is_complete(head):
-            request_review(workspace.call, RUN_ENDED, 0)
+            request_review(workspace.review, RUN_ENDED, 0)
     head.errors += is_error
     monitor_errors(detection, is_error)
     if is_error:
@@ -253,7 +253,7 @@ def apply_response(
         )
     score_type = int(observation.score_type or item.score_type or rules.score_type)
     item_terms = shared.item_terms[observation.item]
-    exposure = kind_of(head, own_item, item_terms, is_kept, workspace.call.subjects)
+    exposure = kind_of(head, own_item, item_terms, is_kept, workspace.review.subjects)
     terms = Terms(
         head.terms,
         scale,
@@ -278,7 +278,7 @@ def apply_response(
     in_eval_run = is_release(observation)
     if version_row >= 0 and head.step != head.step:
         in_eval_run = _in_eval_run(head, terms, index_of(records.versions, slot).rows[version_row], time)
-    is_watched = _is_watched(head, terms, time_update, in_eval_run)
+    is_monitored = _is_monitored(head, terms, time_update, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     unlearned = 0.0
     if time_update.looks_back:
@@ -294,7 +294,10 @@ def apply_response(
     if _speaks_of_item(head, terms, time_update, score_type):
         reading: Reading = readings[workspace.readings]
         reading.item, reading.skill, reading.time = item.key, first_skill, time
-        reading.logit, reading.doubt = logit_of(measured.expected) - item.shift, measured.prior.variance
+        reading.logit, reading.level_variance = (
+            logit_of(measured.expected) - item.shift,
+            measured.prior.variance,
+        )
         reading.share, workspace.readings = observation.points / observation.out_of, workspace.readings + 1
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
@@ -321,7 +324,7 @@ def apply_response(
     # It is held against the subject's baseline.
     if not time_update.is_late and not observation.is_joint:
         monitor_exposure(detection, exposure, measured.on_level, time_update.process_variance)
-    _let_scale_settle(head, workspace.call.subjects)
+    _let_scale_settle(head, workspace.review.subjects)
     baseline = baseline_of(head, terms)
     residual = tilt(measured.on_ability, baseline)
     worth, scored = 1.0, wide(head.sequence - head.errors)
@@ -332,7 +335,7 @@ def apply_response(
     if version_row >= 0 and _count_for_version(detection, records.versions, version_row, residual, worth):
         return
     weight = worth * _weight_for_transient(head, terms, dynamics, skill_elapsed)
-    if is_watched and not observation.is_joint:
+    if is_monitored and not observation.is_joint:
         monitor_ability(
             detection, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
         )

@@ -76,7 +76,7 @@ def switch_version(head: Head, versions: RaggedTable, slot: int, key: int) -> bo
     table = index_of(versions, slot)
     last = find(table, head.version) if head.version != 0 else -1
     if last >= 0:
-        table.rows[last].level, table.rows[last].lean = head.terms.level, head.lean
+        table.rows[last].level, table.rows[last].skill_mean = head.terms.level, head.skill_mean
         touch(versions, slot, last)
     head.terms.level, head.version = table.rows[find(table, key)].level, key
     return True

@@ -28,7 +28,7 @@ class KernelWorkspace(Record):
     candidate: I32
     readings: I32
     slot: I32  # of the subject that a review is about
-    call: ReviewRequest
+    review: ReviewRequest
 
     shortlist: Shortlist
     one_off: OwnItem
@@ -48,7 +48,7 @@ class ScaleArrays(NamedTuple):
     facets: Facets
 
 
-class Results(NamedTuple):
+class BatchResults(NamedTuple):
     outcomes: Array
     estimates: Array  # (responses, RAT estimates)
     skills: Array  # (responses, MAX_SKILLS, theta and se)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from ogive.models.bank import DOUBTS, MAX_THRESHOLDS
+from ogive.models.bank import MAX_THRESHOLDS, UNCERTAINTY_COLUMNS
 from ogive.schema.column_names import Vocabulary, find_columns, plain_name
 
 Numbers = dict[str, float]
@@ -129,7 +129,7 @@ def converted(row: Numbers, meanings: Mapping[str, str]) -> Parameters:
     levels = _by_level(numbers, "b") or {level: -value / slope for level, value in intercepts.items()}
     thresholds = [levels.get(level, math.nan) for level in range(1, max(levels, default=0) + 1)]
     numbers["a"] *= numbers.get("scaling", 1.0)
-    kept = ("a", "b", "guess", "slip", *DOUBTS)
+    kept = ("a", "b", "guess", "slip", *UNCERTAINTY_COLUMNS)
     return Parameters({name: numbers[name] for name in kept if name in numbers}, thresholds)
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from ogive.formats.text.cells import ABSENT, FURTHER, TOTALS, TOTALS_ROW, clean, split_names, to_number
 from ogive.formats.text.delimited import Header, read_header, split_records
 from ogive.formats.text.source import Source, StrPath, open_bytes, open_source
-from ogive.models.bank import DOUBTS, Bank, ScoreType
+from ogive.models.bank import UNCERTAINTY_COLUMNS, Bank, ScoreType
 from ogive.schema.column_names import RESPONSE_COLUMNS, Vocabulary, explain_missing, plain_name
 
 from . import py_irt
@@ -127,7 +127,7 @@ def _read(source: Source, item_table: bool) -> Bank:
         padded[: len(item.thresholds)] = item.thresholds
     numbers = {
         name: [item.numbers.get(name, math.nan) for item in items]
-        for name in ("a", "b", "guess", "slip", *DOUBTS)
+        for name in ("a", "b", "guess", "slip", *UNCERTAINTY_COLUMNS)
     }
     bank = Bank.of(
         [row["item"] for row in table.rows],
@@ -219,7 +219,7 @@ def _numbers_of_item(row: dict[str, str], decimal_comma: bool) -> Numbers:
         raise ValueError("`item` is empty")
     numbers = {}
     for name, text in row.items():
-        if (name not in PARAMETERS and name not in DOUBTS) or text.lower() in ABSENT:
+        if (name not in PARAMETERS and name not in UNCERTAINTY_COLUMNS) or text.lower() in ABSENT:
             continue
         if name.endswith("_se") and text.lower() in ("nan", "inf"):  # the item serves as well without
             numbers[name] = float(text)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ogive.formats.text.cells import join_names
 from ogive.formats.text.source import StrPath
-from ogive.models.bank import DOUBTS, Bank
+from ogive.models.bank import UNCERTAINTY_COLUMNS, Bank
 
 Extra = Mapping[str, Any]
 
@@ -55,7 +55,7 @@ def format_bank(bank: Bank, extra: Extra | None = None) -> bytes:
         *(pl.Series(f"b{level}", cuts, nan_to_null=True) for level, cuts in enumerate(bank.thresholds.T, 1)),
         pl.Series("skill", [joined(*names) for names in bank.skills], pl.String),
         pl.Series("score_type", list(bank.score_types), pl.String),
-        *(pl.Series(name, getattr(bank, name), nan_to_null=True) for name in DOUBTS),
+        *(pl.Series(name, getattr(bank, name), nan_to_null=True) for name in UNCERTAINTY_COLUMNS),
         *(
             pl.Series(
                 name, [None if cell is None or cell != cell else str(cell) for cell in cells], pl.String

@@ -22,21 +22,21 @@ _FEWEST_TESTS = 50
 _EVIDENCE_NEEDED = 1.64  # standard errors of held-out gain
 
 
-class Answer(Record):
+class ScoredAnswer(Record):
     a: F32
     easiness: F32
     share: F32  # of the item's points
 
 
-class Tests(NamedTuple):
+class CompletedTests(NamedTuple):
     """Test k is `answers[starts[k]:ends[k]]`."""
 
     answers: Array
     starts: Array
     ends: Array
 
-    def half(self, which: int) -> "Tests":
-        return Tests(self.answers, self.starts[which::2].copy(), self.ends[which::2].copy())
+    def half(self, which: int) -> "CompletedTests":
+        return CompletedTests(self.answers, self.starts[which::2].copy(), self.ends[which::2].copy())
 
 
 class NoiseFit(NamedTuple):
@@ -47,7 +47,7 @@ class NoiseFit(NamedTuple):
 
 
 @allocating_kernel
-def _scores(tests: Tests, parameters: Array) -> tuple[Array, Array]:
+def _scores(tests: CompletedTests, parameters: Array) -> tuple[Array, Array]:
     """Each test's log likelihood, and its gradient in the parameters."""
     guess, slip, mean, sd, stretch, shift = parameters
     span, nodes = 1.0 - guess - slip, (np.arange(_NODES) - _NODES // 2) * _SPACING
@@ -89,7 +89,7 @@ def _scores(tests: Tests, parameters: Array) -> tuple[Array, Array]:
     return logs, scores
 
 
-def _fit(tests: Tests, start: Array, free: list[int]) -> tuple[Array, float]:
+def _fit(tests: CompletedTests, start: Array, free: list[int]) -> tuple[Array, float]:
     """Climbs by Newton steps on the outer product of the tests' scores (Berndt, Hall, Hall and Hausman)."""
     best, (logs, scores) = start, _scores(tests, start)
     for _ in range(40):
@@ -113,7 +113,7 @@ def _fit(tests: Tests, start: Array, free: list[int]) -> tuple[Array, float]:
     return best, float(logs.sum())
 
 
-def fit_noise(tests: Tests, guess: float, slip: float, *, items_are_fixed: bool) -> NoiseFit:
+def fit_noise(tests: CompletedTests, guess: float, slip: float, *, items_are_fixed: bool) -> NoiseFit:
     """The rates that predict held-out tests best: new ones, or else their rival.
 
     With fixed items the rival is no noise at all, so that an early, rough fit never outlives a better one.

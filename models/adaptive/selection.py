@@ -23,16 +23,16 @@ _STRATA = 16
 _EXPOSURE_MARGIN = 0.9
 
 
-class Run(Record):
+class ClosedRange(Record):
     start: I32
     end: I32
 
 
-class ClosedRuns(Record):
+class ClosedRanges(Record):
     """Stretches of a catalog that a subject cannot be asked, so that a long history is skipped at once."""
 
     edition: I64
-    runs: Annotated[Array, Run, 2 * _STRATA]
+    ranges: Annotated[Array, ClosedRange, 2 * _STRATA]
 
 
 class Choice(Record):
@@ -58,7 +58,7 @@ class Taker(NamedTuple):
     length: int  # of this session so far
     items: HashIndex
     skills: HashIndex
-    closed: ClosedRuns
+    closed: ClosedRanges
 
 
 class Search(NamedTuple):
@@ -103,9 +103,9 @@ def _consider(shortlist: Shortlist, offer: Offer, value: float) -> None:
 
 
 @subkernel
-def _past(run: Run, place: int, direction: int) -> int:
-    if run.start <= place < run.end:
-        return run.end if direction > 0 else run.start - 1
+def _past(closed: ClosedRange, place: int, direction: int) -> int:
+    if closed.start <= place < closed.end:
+        return closed.end if direction > 0 else closed.start - 1
     return place
 
 
@@ -113,15 +113,15 @@ def _past(run: Run, place: int, direction: int) -> int:
 def _walk(number: int, place: int, direction: int, taker: Taker, search: Search) -> None:
     """Weighs a stratum's offers from `place` outwards, until none further out can enter the shortlist."""
     stratum, offers, shortlist = search.catalog.strata[number], search.catalog.offers, search.shortlist
-    runs, first = taker.closed.runs, 2 * (number % _STRATA)
-    own, other = (runs[first], runs[first + 1]) if direction > 0 else (runs[first + 1], runs[first])
+    ranges, first = taker.closed.ranges, 2 * (number % _STRATA)
+    own, other = (ranges[first], ranges[first + 1]) if direction > 0 else (ranges[first + 1], ranges[first])
     choices = search.catalog.strata[-1].end
-    looks, origin, run_from, skipped = 0, place, place, 0
+    looks, origin, gap_start, skipped = 0, place, place, 0
     while looks < _LOOKS:
         place = _past(other, _past(own, place, direction), direction)
         if looks == 0:
             skipped = abs(place - origin)
-        if not stratum.start <= place < stratum.end or (looks > 0 and abs(place - run_from) > _LONGEST_GAP):
+        if not stratum.start <= place < stratum.end or (looks > 0 and abs(place - gap_start) > _LONGEST_GAP):
             break
         offer = offers[place]
         if stratum.peak * bell(stratum.steepness * (offer.location - taker.theta)) <= shortlist.bar:
@@ -131,7 +131,7 @@ def _walk(number: int, place: int, direction: int, taker: Taker, search: Search)
             _consider(
                 shortlist, offer, worth(offer, search.shared.items[offer.row], search.rules, taker.theta)
             )
-            looks, run_from = looks + 1, place
+            looks, gap_start = looks + 1, place
     own.start = origin if direction > 0 else origin - skipped + 1
     own.end = own.start + skipped
 
@@ -260,8 +260,8 @@ def _prepare(taker: Taker, search: Search) -> None:
     items_reopen = rules.target_success > 0.0 or rules.exposure_cap > 0.0
     if items_reopen or taker.closed.edition != search.catalog.edition:
         taker.closed.edition = search.catalog.edition
-        for run in taker.closed.runs:
-            run.start, run.end = 0, 0
+        for closed in taker.closed.ranges:
+            closed.start, closed.end = 0, 0
 
 
 @subkernel

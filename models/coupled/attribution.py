@@ -12,8 +12,8 @@ import numpy as np
 from ogive.models.compiled import Array
 
 from .cells import COHORT_MASK
-from .frame import Frame
-from .joint import Change, Fit
+from .frame import JointSystem
+from .joint import JointChange, JointFit
 from .verdicts import JUDGE, SUBJECT, TUTOR, UNNAMED
 
 MAX_CHANGES = 32
@@ -25,7 +25,7 @@ _INSEPARABLE = 0.02  # the share of a rival's information that is left once the 
 _SMALLEST_SIZE = 0.2
 
 
-class Shift(NamedTuple):
+class PartyShift(NamedTuple):
     """What one change means for one party."""
 
     party: int
@@ -40,11 +40,11 @@ class Shift(NamedTuple):
 
 
 class Attribution(NamedTuple):
-    fit: Fit
-    shifts: list[Shift]
+    fit: JointFit
+    shifts: list[PartyShift]
 
 
-def _suspects(fit: Fit) -> list[tuple[Array, float]]:
+def _suspects(fit: JointFit) -> list[tuple[Array, float]]:
     """The sets of parties worth an exact test, each with its log prior share."""
     design, free = fit.frame.design, ~fit.frame.is_fixed
     later = np.cumsum(design.weights[:, ::-1], axis=1)[:, ::-1]
@@ -64,13 +64,13 @@ def _suspects(fit: Fit) -> list[tuple[Array, float]]:
     return suspects
 
 
-def _ranked(fit: Fit) -> list[Change]:
+def _ranked(fit: JointFit) -> list[JointChange]:
     return sorted(
         (fit.try_change(*suspect) for suspect in _suspects(fit)), key=lambda change: -change.log_odds
     )
 
 
-def _is_inseparable(without: Fit, with_it: Fit, change: Change, rival: Change) -> bool:
+def _is_inseparable(without: JointFit, with_it: JointFit, change: JointChange, rival: JointChange) -> bool:
     roles = without.frame.design.roles
     if {roles[change.members[0]], roles[rival.members[0]]} != {SUBJECT, JUDGE}:
         return False
@@ -79,25 +79,25 @@ def _is_inseparable(without: Fit, with_it: Fit, change: Change, rival: Change) -
     return bool(after < _INSEPARABLE * before + 2.5)  # the prior on the change's size alone leaves up to 2
 
 
-def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
-    changes: list[Change] = []
-    fit = Fit(frame, changes)
+def attribute(frame: JointSystem, false_alarm_rate: float) -> Attribution:
+    changes: list[JointChange] = []
+    fit = JointFit(frame, changes)
     while frame.shapes[1].size and len(changes) < MAX_CHANGES:
         if not (ranked := _ranked(fit)) or ranked[0].log_odds < 0:
             break
-        fit = Fit(frame, changes := [*changes, ranked[0]])
+        fit = JointFit(frame, changes := [*changes, ranked[0]])
 
-    verdicts: list[tuple[Change, bool, bool]] = []
+    verdicts: list[tuple[JointChange, bool, bool]] = []
     for place in range(len(changes)):
         others = [*(each for each, _, _ in verdicts), *changes[place + 1 :]]
-        without = Fit(frame, others)
+        without = JointFit(frame, others)
         best, *rivals = _ranked(without)
         if best.log_odds < 0:
             continue
         # The odds cover both directions, and a mistake costs an alert for each member.
         is_certain = best.log_odds >= math.log(len(best.members) / (2 * false_alarm_rate))
         close = [rival for rival in rivals if rival.log_odds > best.log_odds - _LOG_CLEAR]
-        with_it = Fit(frame, [*others, best]) if close else without
+        with_it = JointFit(frame, [*others, best]) if close else without
         twins = [
             rival._replace(shape=best.shape)
             for rival in close
@@ -106,19 +106,21 @@ def attribute(frame: Frame, false_alarm_rate: float) -> Attribution:
         verdicts += [
             (each, is_certain and len(close) == len(twins), bool(twins)) for each in (best, *twins[:1])
         ]
-    fit = Fit(frame, [change for change, _, _ in verdicts])
+    fit = JointFit(frame, [change for change, _, _ in verdicts])
     shifts = [shift for number, verdict in enumerate(verdicts) for shift in _shifts(fit, number, *verdict)]
     return Attribution(fit, shifts + _new_versions(fit, false_alarm_rate))
 
 
-def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: bool) -> list[Shift]:
+def _shifts(
+    fit: JointFit, number: int, change: JointChange, is_sure: bool, is_ambiguous: bool
+) -> list[PartyShift]:
     roles, size, sd = fit.frame.design.roles, float(fit.sizes[number]), math.sqrt(fit.size_variances[number])
     onset, end = (int(np.argmax(change.shape >= level)) for level in (0.2, 0.9))
     if is_ambiguous:  # one verdict, filed under the judge, for the whole of the move
         if roles[party := int(change.members[0])] != JUDGE:
             return []
         sd = math.sqrt(change.variance)  # of the move, and not of the judge's part in it
-        return [Shift(party, change.size, sd, onset, end, change.log_odds, is_sure, is_ambiguous=True)]
+        return [PartyShift(party, change.size, sd, onset, end, change.log_odds, is_sure, is_ambiguous=True)]
     shifts, is_shared = [], len(change.members) > 1
     for party in change.members[roles[change.members] != UNNAMED].tolist():
         own, is_own = size, True
@@ -129,11 +131,11 @@ def _shifts(fit: Fit, number: int, change: Change, is_sure: bool, is_ambiguous: 
             own = size if abs(alone - size) < abs(size) / 2 else alone
             is_own = own * size > 0 and (own + score / (information + 2)) / size > 0.4
         if is_own and abs(own) >= _SMALLEST_SIZE:
-            shifts.append(Shift(party, own, sd, onset, end, change.log_odds, is_sure, is_shared))
+            shifts.append(PartyShift(party, own, sd, onset, end, change.log_odds, is_sure, is_shared))
     return shifts
 
 
-def _new_versions(fit: Fit, false_alarm_rate: float) -> list[Shift]:
+def _new_versions(fit: JointFit, false_alarm_rate: float) -> list[PartyShift]:
     """A judge's new version is a party of its own: the change's place is known, and only its size is not."""
     design, shifts = fit.frame.design, []
     judges = {int(key): party for party, key in enumerate(design.keys) if design.roles[party] == JUDGE}
@@ -146,5 +148,5 @@ def _new_versions(fit: Fit, false_alarm_rate: float) -> list[Shift]:
             log_odds = 0.5 * (math.log(sd**2 / (sd**2 + 0.5)) + (size / sd) ** 2 * 0.5 / (sd**2 + 0.5))
             if log_odds > 0 and abs(size) >= _SMALLEST_SIZE:
                 is_sure = log_odds >= -math.log(false_alarm_rate)
-                shifts.append(Shift(int(parties[1]), size, sd, onset, onset, log_odds, is_sure))
+                shifts.append(PartyShift(int(parties[1]), size, sd, onset, onset, log_odds, is_sure))
     return shifts

@@ -12,7 +12,7 @@ import numpy as np
 
 from ogive.models.compiled import F64, I64, Array, Record
 
-CROWD = 1  # stands for every subject that the joint posterior does not follow by name
+POOLED = 1  # stands for every subject that the joint posterior does not follow by name
 COHORT_MASK = 0x7FFFFFFF  # a cohort's key is these bits of its tutor's
 MAX_BINS = 64
 MAX_CELLS = 100_000

@@ -10,7 +10,7 @@ from scipy import sparse
 
 from ogive.models.compiled import Array
 
-from .cells import CROWD
+from .cells import POOLED
 from .verdicts import INTERACTION, JUDGE, SUBJECT, TUTOR, UNNAMED
 
 MAX_INTERACTIONS = 160
@@ -31,7 +31,7 @@ class Cast:
 
 
 @dataclass(frozen=True)
-class Design:
+class JointDesign:
     roles: Array  # (parties,)
     keys: Array  # a crowd's is its cohort's, and a taste's is its judge's
     starts: Array  # (bins,)
@@ -102,21 +102,21 @@ def _incidence(terms: list[_Term], parties: int, bins: int) -> Any:
     return sparse.csr_array(entries, (numbers.shape[1], parties * bins))
 
 
-def design_of(cells: Array, cast: Cast) -> Design:
-    register, weights, is_crowd = _Register(), cells["weight"], cells["subject"] == CROWD
+def design_of(cells: Array, cast: Cast) -> JointDesign:
+    register, weights, is_pooled = _Register(), cells["weight"], cells["subject"] == POOLED
     both_sides = np.array([cells["subject"], cells["opponent"]])
     both_judges = np.array([cells["judge"], cells["link"]])
-    sides = register.enter(SUBJECT, both_sides, both_sides > CROWD)
+    sides = register.enter(SUBJECT, both_sides, both_sides > POOLED)
     judge, link = judges = register.enter(JUDGE, both_judges, both_judges != 0)
     tutor = register.enter(TUTOR, cells["tutor"], cells["tutor"] != 0)
-    crowd = register.enter(UNNAMED, cells["cohort"], is_crowd)
-    subject, opponent = np.where(is_crowd, crowd, sides[0]), sides[1]
+    pool = register.enter(UNNAMED, cells["cohort"], is_pooled)
+    subject, opponent = np.where(is_pooled, pool, sides[0]), sides[1]
     starts, bins = np.unique(np.concatenate([cells["start"], cells["link_start"]]), return_inverse=True)
     (now, then), carry, one = np.split(bins, 2), cells["carry"] / weights, np.ones(len(cells))
 
     slopes, pivots = np.array([cast.slopes.get(key, (1.0, 0.0)) for key in [*register.keys.tolist(), 0]]).T
     loading, lifts = slopes[judge] - carry * slopes[link], pivots * (1 - slopes)
-    moments = cells["moment"] - weights * ~is_crowd * (lifts[judge] - carry * lifts[link])
+    moments = cells["moment"] - weights * ~is_pooled * (lifts[judge] - carry * lifts[link])
     interactions = _interactions(register, sides, judges, np.array([weights, weights * carry**2]), cast)
     terms = [
         _Term(subject, then, loading),
@@ -147,7 +147,7 @@ def design_of(cells: Array, cast: Cast) -> Design:
     )
     counts = np.bincount(now, cells["responses"], len(starts))
     middles = np.bincount(now, cells["positions"], len(starts)) / np.maximum(counts, 1)
-    return Design(
+    return JointDesign(
         roles=register.roles,
         keys=register.keys,
         starts=starts,

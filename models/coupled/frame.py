@@ -9,7 +9,7 @@ from scipy import linalg, sparse
 
 from ogive.models.compiled import Array
 
-from .design import Cast, Design
+from .design import Cast, JointDesign
 from .verdicts import INTERACTION, JUDGE, SUBJECT, UNNAMED
 
 _LEVEL_VARIANCES = np.array([2.0, 0.5, 1.0, 0.25, 0.05])  # by role; that of tastes is then learned
@@ -26,8 +26,8 @@ _FIRST_RESPONSES = 200.0  # no change begins while the items and the judges' hab
 
 
 @dataclass(frozen=True)
-class Frame:
-    design: Design
+class JointSystem:
+    design: JointDesign
     cast: Cast
 
     @cached_property
@@ -75,11 +75,11 @@ class Frame:
         is_all_judged = design.responses[graders].sum() > 0.98 * design.counts.sum()
         return np.asarray(graders & self._judges_among(cast.founders) & is_all_judged)
 
-    def _lag_precision(self, crowd: int) -> Array:
+    def _lag_precision(self, pool: int) -> Array:
         """A Matérn curve along the crowd's own responses, plus jitter."""
-        counts = np.bincount(self._stretches, self.design.responses[crowd])
+        counts = np.bincount(self._stretches, self.design.responses[pool])
         shares = (np.cumsum(counts) - counts / 2) / counts.sum()
-        jitter = _LAG_JITTERS[int(self.design.keys[crowd] != 0)]
+        jitter = _LAG_JITTERS[int(self.design.keys[pool] != 0)]
         gaps = np.sqrt(3) * abs(shares[:, None] - shares) / _LAG_SWELL_LENGTH
         return np.asarray(linalg.inv(_LAG_SWELL * (1 + gaps) * np.exp(-gaps) + jitter * np.eye(len(counts))))
 

@@ -11,7 +11,7 @@ from scipy import linalg, sparse
 
 from ogive.models.compiled import Array
 
-from .frame import Frame
+from .frame import JointSystem
 from .verdicts import INTERACTION, JUDGE, SUBJECT, TUTOR
 
 _CHANGE_VARIANCE = 0.5
@@ -20,11 +20,11 @@ _MARGIN, _TRUSTED_RESPONSES = 1.25, 4000.0
 _ITEM_AFFINITY_VARIANCE = 1.0  # of how much better than usual a subject does on one item
 
 
-class Change(NamedTuple):
+class JointChange(NamedTuple):
     members: Array  # the parties that move together
     log_odds: float
     shape: Array  # (bins,): the posterior mean over shapes
-    doubt: Array  # and the variance
+    shape_variance: Array  # and the variance
     size: float
     variance: float
 
@@ -51,7 +51,7 @@ def _trusted(dispersion: float, responses: float) -> float:
     return float(max(dispersion, 1 - spared * responses / (responses + _TRUSTED_RESPONSES)))
 
 
-def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array]:
+def _moves(frame: JointSystem, changes: list[JointChange]) -> tuple[sparse.csr_array, Array]:
     """The changes as columns, with their prior variances. A judge that changes may change its tastes too."""
     design = frame.design
     moves = [(change.members, change.shape, _CHANGE_VARIANCE) for change in changes]
@@ -73,10 +73,10 @@ def _moves(frame: Frame, changes: list[Change]) -> tuple[sparse.csr_array, Array
     return sparse.csr_array(entries, (len(moves), len(design.moments))), np.array([move[2] for move in moves])
 
 
-class Fit:
+class JointFit:
     """The posterior of the levels and of the changes' sizes."""
 
-    def __init__(self, frame: Frame, changes: list[Change]) -> None:
+    def __init__(self, frame: JointSystem, changes: list[JointChange]) -> None:
         self.frame, self.changes = frame, changes
         design, first = frame.design, frame.levels.shape[1]
         moves, move_variances = _moves(frame, changes)
@@ -129,7 +129,7 @@ class Fit:
             dispersion = max(dispersion, self.dispersions[judges].mean())
         return self.residuals[members].sum(axis=0) @ shapes / dispersion, information / dispersion
 
-    def try_change(self, members: Array, log_prior: float) -> Change:
+    def try_change(self, members: Array, log_prior: float) -> JointChange:
         """One more change by these parties, averaged over its shapes."""
         shapes, log_masses = self.frame.shapes
         score, information = self.evidence(members, shapes)
@@ -142,9 +142,14 @@ class Fit:
         reached = np.maximum(shapes[-1], 1e-9)
         units, sizes = shapes / reached, score * variances * reached
         shape = units @ weights
-        doubt = np.maximum(units**2 @ weights - shape**2, 0)
-        return Change(
-            members, total, shape, doubt, float(weights @ sizes), float(weights @ (variances * reached**2))
+        shape_variance = np.maximum(units**2 @ weights - shape**2, 0)
+        return JointChange(
+            members,
+            total,
+            shape,
+            shape_variance,
+            float(weights @ sizes),
+            float(weights @ (variances * reached**2)),
         )
 
     @property
@@ -162,7 +167,7 @@ class Fit:
         total = np.diag(covariance)[:parties, None] + 2 * with_changes
         total += (np.tensordot(covariance[parties:, parties:], columns, 1) * columns).sum(axis=0)
         for change, size in zip(self.changes, self.sizes, strict=True):
-            total[change.members] += size**2 * change.doubt
+            total[change.members] += size**2 * change.shape_variance
         return np.asarray(total)
 
     def covariance_at(self, parties: Array, bins: Array) -> Array:

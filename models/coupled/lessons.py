@@ -63,6 +63,8 @@ def revise_lessons(tutor: Any, before: Array, after: Array, staying: float) -> N
 
 def pace_of(tutor: Any, party: Party) -> tuple[float, float]:
     """The mean and variance. A step of d in the help, halfway, would pass for a pace of 1.5 d a course."""
-    doubt = _UNSEEN_DRIFT**2 + sum(episode.sd**2 for episode in party.episodes)
+    drift_variance = _UNSEEN_DRIFT**2 + sum(episode.sd**2 for episode in party.episodes)
     mean, variance = tutor["pace"].item()
-    return mean, min(variance + doubt * (1.5 * _measured(tutor) / _course(tutor)) ** 2, _PACE_VARIANCE)
+    return mean, min(
+        variance + drift_variance * (1.5 * _measured(tutor) / _course(tutor)) ** 2, _PACE_VARIANCE
+    )

@@ -6,18 +6,18 @@ import numpy as np
 
 from ogive.models.compiled import Array
 
-from .attribution import Shift, attribute
-from .design import Cast, Design, design_of
-from .frame import Frame
+from .attribution import PartyShift, attribute
+from .design import Cast, JointDesign, design_of
+from .frame import JointSystem
 from .ranks import comparable_groups, rank_intervals
 from .residual_walks import smooth_residuals
-from .verdicts import SUBJECT, UNNAMED, Episode, JointPoint, Party
+from .verdicts import SUBJECT, UNNAMED, JointPoint, Party, PartyEpisode
 
 _SAME_EPISODE = 0.2  # two moves one way are one, unless this share of all responses lies between them
 _OVERSHOOTING = 1.5  # logits; the first readings after a larger move overstate it
 
 
-def _goes_on(last: Episode, new: Episode, gap: float) -> bool:
+def _goes_on(last: PartyEpisode, new: PartyEpisode, gap: float) -> bool:
     settles = abs(last.size) > _OVERSHOOTING and abs(new.size) < 0.6 * abs(last.size)
     return (
         gap < _SAME_EPISODE
@@ -26,11 +26,11 @@ def _goes_on(last: Episode, new: Episode, gap: float) -> bool:
     )
 
 
-def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
-    episodes: list[Episode] = []
+def _episodes(shifts: list[PartyShift], design: JointDesign) -> list[PartyEpisode]:
+    episodes: list[PartyEpisode] = []
     shares, ended = np.cumsum(design.counts) / design.counts.sum(), 0
     for shift in sorted(shifts, key=lambda shift: shift.onset):
-        new = Episode(
+        new = PartyEpisode(
             shift.size,
             shift.sd,
             float(design.starts[shift.onset]),
@@ -57,13 +57,16 @@ def _episodes(shifts: list[Shift], design: Design) -> list[Episode]:
 
 def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
     design = design_of(cells, cast)
-    fit, shifts = attribute(Frame(design, cast), false_alarm_rate)
+    fit, shifts = attribute(JointSystem(design, cast), false_alarm_rate)
     is_free = ~fit.frame.is_fixed[:, None]
     dispersions = fit.dispersions[:, None]
-    wander, doubt = smooth_residuals(design.weights / dispersions, fit.residuals / dispersions)
+    walk, walk_variance = smooth_residuals(design.weights / dispersions, fit.residuals / dispersions)
     points = np.empty(design.shape, JointPoint.dtype)
     points["position"], points["responses"] = design.times, design.responses
-    points["mean"], points["sd"] = fit.curves + wander * is_free, np.sqrt(fit.variances() + doubt * is_free)
+    points["mean"], points["sd"] = (
+        fit.curves + walk * is_free,
+        np.sqrt(fit.variances() + walk_variance * is_free),
+    )
     points["score"] = design.points / np.maximum(design.responses, 1)
 
     subjects, is_active = np.flatnonzero(design.roles == SUBJECT), design.responses > 0
@@ -71,12 +74,12 @@ def solve(cells: Array, cast: Cast, false_alarm_rate: float) -> list[Party]:
     groups, ranks = np.zeros(design.shape[0], int), np.zeros((design.shape[0], 3), int)
     circles = comparable_groups(design.shape[0] + 1, *design.meetings)
     _, groups[subjects] = np.unique(circles[subjects], return_inverse=True)
-    covariance = fit.covariance_at(subjects, last) + np.diag(doubt[subjects, last])
+    covariance = fit.covariance_at(subjects, last) + np.diag(walk_variance[subjects, last])
     ranks[subjects] = np.transpose(
         rank_intervals(points["mean"][subjects, last], covariance, groups[subjects])
     )
 
-    by_party: dict[int, list[Shift]] = {}
+    by_party: dict[int, list[PartyShift]] = {}
     for shift in shifts:
         by_party.setdefault(shift.party, []).append(shift)
     return [

@@ -10,7 +10,7 @@ In a pair, a judge's severity is its bias against whoever is named first.
 from typing import NamedTuple
 
 from ogive.models.compiled import F64, Record, subkernel
-from ogive.models.filter import SharedBelief, add_doubt, add_term
+from ogive.models.filter import SharedBelief, add_term, add_uncertainty
 from ogive.models.likelihood import Gaussian, Tilt
 
 LESSONS = 100.0  # a tutor's pace is in logits per so many aided responses
@@ -26,7 +26,7 @@ class JudgeTerms(Record):
     usual_log_length: SharedBelief
     squared_miss: SharedBelief
     coin_variance: SharedBelief  # what that would be for right or wrong answers
-    item_doubt: SharedBelief  # the variance of its items' easiness; 1 for a one-off prompt
+    item_variance: SharedBelief  # the variance of its items' easiness; 1 for a one-off prompt
     responses: F64
 
 
@@ -102,7 +102,7 @@ def sum_others(others: Others, by: Tilt) -> Gaussian:
     """Their sum, in units of ability. Each term is then moved by `by`."""
     total = sum_judge(others, by)
     total = add_term(total, others.tutor.help, others.aided, by)
-    total = add_doubt(total, others.tutor.pace, others.pace_leverage, by)
+    total = add_uncertainty(total, others.tutor.pace, others.pace_leverage, by)
     return add_term(total, others.opponent.level, -others.opposed, by)
 
 

@@ -18,7 +18,7 @@ class JointPoint(Record):
     responses: F32
 
 
-class Episode(NamedTuple):
+class PartyEpisode(NamedTuple):
     size: float
     sd: float
     since: float
@@ -33,7 +33,7 @@ class Party(NamedTuple):
     role: int
     key: int
     points: bytes  # of `JointPoint`
-    episodes: list[Episode]
+    episodes: list[PartyEpisode]
     agreement: float  # of a judge's errors with other judges' on the same outputs; NaN if unknown
     group: int  # of subjects that can be compared
     ranks: tuple[int, int, int]  # a subject's own, and its best and worst

@@ -52,7 +52,7 @@ class ChangeDetector(Record):
     episode: Episode
 
 
-class Change(NamedTuple):
+class DetectedChange(NamedTuple):
     size: float
     sd: float
     age: float
@@ -144,13 +144,13 @@ def observe(detector: ChangeDetector, ratios: Array, sequence: int) -> float:
     return max(down, up)
 
 
-def change_in(odds: Array, ages: Array, direction: int) -> Change:
+def change_in(odds: Array, ages: Array, direction: int) -> DetectedChange:
     """The posterior over the shifts of one direction. Each stands for the sizes around it."""
     own = slice(direction * len(SIZES), (direction + 1) * len(SIZES))
     total = float(odds[own].sum(dtype=np.float64)) + 1e-300
     weights, sizes = odds[own] / total, np.array(SIZES)
     size = float(weights @ sizes)
     variance = weights @ ((sizes - size) ** 2 + (0.2 * sizes) ** 2)
-    return Change(
+    return DetectedChange(
         size if direction == UP else -size, math.sqrt(variance), float(weights @ ages[own]) + 1, total
     )

@@ -12,7 +12,7 @@ from .prior import STEP
 from .trajectory import History
 from .trend import (
     WARM_UP_STEPS,
-    State,
+    TrendState,
     experience_of,
     first_passages,
     follow,
@@ -28,7 +28,7 @@ COVERAGE = 0.9
 _KNOWN_UNITS = 3.0
 _LONGEST_TRAINING = 10  # times the steps so far
 _PATHS, _STEPS = 400, 60
-_LUCK = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
+_NORMALS = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
 
 
 class Spread(NamedTuple):
@@ -88,8 +88,8 @@ class Future:
         weights = np.exp(log_weights - log_weights.max())
         self._weights = weights / weights.sum()
         self.unshown = _unshown_practice(history.sites)
-        self._states[:, State._fields.index("level")] += self.unshown
-        self._states[:, State._fields.index("level_variance")] += history.sites["blur"][-1]
+        self._states[:, TrendState._fields.index("level")] += self.unshown
+        self._states[:, TrendState._fields.index("level_variance")] += history.sites["blur"][-1]
         self._span = max(float(stops["du"].sum()), 1e-9)
         self._responses = float(history.sites["responses"].sum())
 
@@ -132,7 +132,7 @@ class Future:
         du = self._distance(np.array(until)) * np.linspace(0, 1, _STEPS + 1) ** 2
         u, steps = self._span + _credible(du), np.empty(_PATHS, np.int64)
         first_passages(
-            self._param_sets[params], self._states[params], u, self._practice(du), goal, _LUCK, steps
+            self._param_sets[params], self._states[params], u, self._practice(du), goal, _NORMALS, steps
         )
         return np.array([self.now, *map(self._position, du[1:]), np.inf])[steps]
 
@@ -148,8 +148,8 @@ class Future:
             experience_of(self.axis, counts) - experience_of(self.axis, np.array(self._responses))
         )
 
-    def _moved(self, states: Array, du: Array, dr: Array) -> State:
+    def _moved(self, states: Array, du: Array, dr: Array) -> TrendState:
         """Each field has shape (laws, moves)."""
-        ahead = np.empty((len(states), len(du), len(State._fields)))
+        ahead = np.empty((len(states), len(du), len(TrendState._fields)))
         move_all(self._param_sets, states, np.full(len(du), self._span), du, dr, ahead)
-        return State(*np.moveaxis(ahead, -1, 0))
+        return TrendState(*np.moveaxis(ahead, -1, 0))

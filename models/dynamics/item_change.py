@@ -22,10 +22,10 @@ SOUND, ALERTED, ADJUSTED = range(3)  # the last has changed, and is served with 
 CHANGES = SHIFTS + 2
 # Harder by each of the detector's sizes, easier by each, random, and reversed.
 USUAL_CHANGES = np.array([0.0, 0.02, 0.1, 0.07, 0.03, 0.0, 0.03, 0.2, 0.2, 0.1, 0.17, 0.08])
-MISFIT_VARIANCE, LEAN_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
+MISFIT_VARIANCE, SLOPE_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
 _SHARED_PROCESS_VARIANCE, _SHAPE_PROCESS_VARIANCE = 1e-4, 3e-6  # variance a reading
 _SETTLING_READINGS = 150.0
-_HANDICAP, _DOUBTFUL_LEAN = 0.03, 0.2  # a fault's loss a reading, in full from this spread of the leans
+_HANDICAP, _UNCERTAIN_SLOPE_SD = 0.03, 0.2  # a fault's loss a reading, in full from this spread of the leans
 _SUSPECT_ODDS, _HIGHEST_ODDS = 50.0, 1e25
 _MEMORY = 200.0
 _SPREADS = np.linspace(0.15, 1.0, 18)  # of the misfits, as shares of the widest
@@ -40,10 +40,10 @@ class Reading(Record):
     time: F64
     logit: F32  # of the expected share, without the item's known shift
     share: F32
-    doubt: F32  # the variance of the subject's level
+    level_variance: F32  # the variance of the subject's level
 
 
-class Crowd(Record):
+class CommonEffects(Record):
     """What all items show together: a new cohort, learning, or guessing that the scale does not know of."""
 
     level: Belief
@@ -51,12 +51,12 @@ class Crowd(Record):
     when_easy: Belief
     when_unknown: Belief  # per unit of doubt
     offset_variance: F32  # among the items
-    lean_variance: F32
+    slope_variance: F32
     changes: Annotated[Array, F32, CHANGES]  # how likely each is, given those found lately
     unpooled: I64  # readings since the two variances were learned
 
 
-class Finding(Record):
+class ItemFinding(Record):
     sequence: I64  # the scale's responses
     since_sequence: I64
     time: F64
@@ -77,30 +77,30 @@ class ItemDetector(Record):
     ages: Annotated[Array, F32, CHANGES]  # readings since its onset
     odds: F32  # of any change
     offset: Belief
-    lean: Belief  # its slope's misfit, as a share of the slope
+    slope_misfit: Belief  # its slope's misfit, as a share of the slope
     usual_logit: F32
     usual_share: F32
     time: F64  # of its latest reading
     pause: F32  # the usual seconds between its readings
     supplied_easiness: F32  # when it was alerted on; NaN for a learned item
     state: U8
-    finding: Finding
+    finding: ItemFinding
 
 
 class _Terms(NamedTuple):
     reading: Reading
     item: ItemDetector
     skill: Belief
-    crowd: Crowd
+    common: CommonEffects
 
 
 @subkernel
 def _shared_part(terms: _Terms, by: Tilt) -> Gaussian:
-    crowd, logit = terms.crowd, wide(terms.reading.logit)
-    total = add_term(Gaussian(logit, 0.0), crowd.level, 1.0, by)
-    total = add_term(total, crowd.when_hard, max(-logit, 0.0), by)
-    total = add_term(total, crowd.when_easy, max(logit, 0.0), by)
-    total = add_term(total, crowd.when_unknown, wide(terms.reading.doubt), by)
+    common, logit = terms.common, wide(terms.reading.logit)
+    total = add_term(Gaussian(logit, 0.0), common.level, 1.0, by)
+    total = add_term(total, common.when_hard, max(-logit, 0.0), by)
+    total = add_term(total, common.when_easy, max(logit, 0.0), by)
+    total = add_term(total, common.when_unknown, wide(terms.reading.level_variance), by)
     return add_term(total, terms.skill, wide(terms.reading.skill != 0), by)
 
 
@@ -108,24 +108,24 @@ def _shared_part(terms: _Terms, by: Tilt) -> Gaussian:
 def _own_part(total: Gaussian, terms: _Terms, by: Tilt) -> Gaussian:
     item = terms.item
     total = add_term(total, item.offset, 1.0, by)
-    return add_term(total, item.lean, wide(terms.reading.logit - item.usual_logit), by)
+    return add_term(total, item.slope_misfit, wide(terms.reading.logit - item.usual_logit), by)
 
 
 @subkernel
-def handicap(lean_variance: float) -> float:
+def handicap(slope_variance: float) -> float:
     """Where slopes are in doubt, a weak item fits a fault about as well as it fits its own curve."""
-    return 1.0 - _HANDICAP * min(math.sqrt(lean_variance) / _DOUBTFUL_LEAN, 1.0)
+    return 1.0 - _HANDICAP * min(math.sqrt(slope_variance) / _UNCERTAIN_SLOPE_SD, 1.0)
 
 
 @subkernel
 def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) -> None:
     """odds ← (odds + hazard) × P(score | change) / P(score | none). Hazards sum to 1 per tenfold growth."""
-    item, crowd = terms.item, terms.crowd
+    item, common = terms.item, terms.common
     find_ratios(ratios, trial, logit, 1.0, True)
     chance = min(max(logistic(logit.mean), 1e-4), 1.0 - 1e-4)
     for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
         ratio = trial.passes * other / chance + trial.fails * (1.0 - other) / (1.0 - chance)
-        ratios[SHIFTS + fault] = ratio * handicap(crowd.lean_variance)
+        ratios[SHIFTS + fault] = ratio * handicap(common.slope_variance)
     hazard = 1.0 / (max(item.readings, _SETTLING_READINGS) * math.log(10.0))
     damping = 1e-6 if item.odds > _HIGHEST_ODDS else 1.0
     item.readings, item.odds = item.readings + 1, 0.0
@@ -133,24 +133,26 @@ def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) 
         before = item.changes[change] * damping
         item.ages[change] = item.ages[change] * before / (before + hazard) + 1.0
         item.changes[change] = min((before + hazard) * ratios[change], 1e30)
-        item.odds += crowd.changes[change] * item.changes[change]
+        item.odds += common.changes[change] * item.changes[change]
 
 
 @subkernel
-def add_reading(reading: Reading, item: ItemDetector, skill: Belief, crowd: Crowd, ratios: Array) -> None:
+def add_reading(
+    reading: Reading, item: ItemDetector, skill: Belief, common: CommonEffects, ratios: Array
+) -> None:
     """`ratios` is scratch space."""
     recent = 1.0 / min(item.readings + 1.0, _MEMORY)
     item.usual_logit += recent * (reading.logit - item.usual_logit)
     if item.readings > 0 and reading.time > item.time:
         item.pause += max(recent, 0.05) * (reading.time - item.time - item.pause)
     item.time = reading.time
-    for belief in (crowd.level, crowd.when_unknown, skill):
+    for belief in (common.level, common.when_unknown, skill):
         belief.variance = min(belief.variance + _SHARED_PROCESS_VARIANCE, SHARED_VARIANCE)
-    for belief in (crowd.when_hard, crowd.when_easy):
+    for belief in (common.when_hard, common.when_easy):
         belief.variance = min(belief.variance + _SHAPE_PROCESS_VARIANCE, SHARED_VARIANCE)
-    crowd.unpooled += 1
+    common.unpooled += 1
 
-    terms, still, share = _Terms(reading, item, skill, crowd), Tilt(0.0, 0.0, 0.0), wide(reading.share)
+    terms, still, share = _Terms(reading, item, skill, common), Tilt(0.0, 0.0, 0.0), wide(reading.share)
     shared = _shared_part(terms, still)
     logit, trial = _own_part(shared, terms, still), Trial(1.0, 0.0, 0.0, 0.0, 0.0, share, 1.0 - share)
     if item.readings == 0:

@@ -20,7 +20,7 @@ class Mix(Record):
     span: F32
     intercept: Belief
     score: Belief
-    doubt: F32  # the share of its prior variance that an item's easiness still had
+    unknown_share: F32  # the share of its prior variance that an item's easiness still had
     easiness: F32  # as far as it was known
     usual_easiness: F32  # over the whole history
 
@@ -48,11 +48,13 @@ def _blend(belief: Belief, value: float, share: float) -> None:
 
 
 @subkernel
-def follow(mix: Mix, trial: Trial, score: float, easiness: float, doubt: float, responses: float) -> None:
+def follow(
+    mix: Mix, trial: Trial, score: float, easiness: float, unknown_share: float, responses: float
+) -> None:
     share = 1.0 / min(responses, _RECENT_RESPONSES)
     mix.slope += share * (trial.slope - mix.slope)
     mix.span += share * (1.0 - trial.guess - trial.slip - mix.span)
-    mix.doubt += share * (doubt - mix.doubt)
+    mix.unknown_share += share * (unknown_share - mix.unknown_share)
     mix.easiness += share * (easiness - mix.easiness)
     mix.usual_easiness += (easiness - mix.usual_easiness) / responses
     _blend(mix.intercept, trial.intercept, share)

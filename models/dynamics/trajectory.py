@@ -19,7 +19,7 @@ _WIDTHS = (2, 4, 8, 16, 24, 32, 40, MAX_SITES)
 _CELLS_PER_CALL = 200_000
 
 
-class Point(Record):
+class SmoothedPoint(Record):
     position: F64
     mean: F32
     sd: F32
@@ -83,7 +83,7 @@ def posteriors_in_a_row(
     sizes = np.array([len(history.sites) for history in histories], np.int64)
     axes = np.array([history.axis for history in histories], np.int64)
     starts, paces = np.cumsum(sizes) - sizes, np.zeros(len(sizes))
-    points, is_kept = Point.zeros(sizes.sum()), np.zeros(sizes.sum(), bool)
+    points, is_kept = SmoothedPoint.zeros(sizes.sum()), np.zeros(sizes.sum(), bool)
     for width, members in _groups(sizes):
         length = width * Site.dtype.itemsize
         padded = b"".join([histories[m].sites.tobytes().ljust(length, b"\0") for m in members.tolist()])

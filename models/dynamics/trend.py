@@ -50,7 +50,7 @@ class TrendObservation(Record):
     shift: F64
 
 
-class State(NamedTuple):
+class TrendState(NamedTuple):
     level: float
     slope: float
     level_variance: float
@@ -117,9 +117,9 @@ def slowed(slowing: Numbers, start: Numbers, du: Numbers) -> Numbers:
 
 
 @subkernel
-def moved(state: State, params: TrendParams, start: float, du: float, dr: float) -> State:
+def moved(state: TrendState, params: TrendParams, start: float, du: float, dr: float) -> TrendState:
     if du == 0.0:
-        return State(
+        return TrendState(
             state.level + params.gain * dr,
             state[1],
             state[2] + params.practice_process_variance * dr,
@@ -136,7 +136,7 @@ def moved(state: State, params: TrendParams, start: float, du: float, dr: float)
         + params.practice_process_variance * dr
     )
     covariance = state.covariance + reach * state.slope_variance
-    return State(
+    return TrendState(
         state.level + reach * state.slope + params.gain * dr,
         kept * state.slope,
         state.level_variance + reach * (state.covariance + covariance) + noise,
@@ -146,10 +146,10 @@ def moved(state: State, params: TrendParams, start: float, du: float, dr: float)
 
 
 @subkernel
-def _after(state: State, params: TrendParams, stop: TrendObservation) -> tuple[State, float]:
+def _after(state: TrendState, params: TrendParams, stop: TrendObservation) -> tuple[TrendState, float]:
     """One Kalman step, and the log of the site's predictive density, up to a constant."""
     if stop.is_first:
-        state = State(params.start, params.drift, params.start_variance, 0.0, params.slope_variance)
+        state = TrendState(params.start, params.drift, params.start_variance, 0.0, params.slope_variance)
     level, slope, variance, covariance, slope_variance = moved(
         state, params, stop.u - stop.du, stop.du, stop.dr
     )
@@ -158,7 +158,7 @@ def _after(state: State, params: TrendParams, stop: TrendObservation) -> tuple[S
     narrowing = 1.0 + spread * precision
     gradient, curvature = (shift - precision * level) / narrowing, precision / narrowing
     fit = (spread * shift * shift + level * (2.0 * shift - precision * level)) / narrowing
-    after = State(
+    after = TrendState(
         level + variance * gradient,
         slope + covariance * gradient,
         variance - variance * variance * curvature,
@@ -172,7 +172,7 @@ def _after(state: State, params: TrendParams, stop: TrendObservation) -> tuple[S
 def follow_stops(param_sets: Array, stops: Array, log_densities: Array, ends: Array) -> None:
     """Fills in `log_densities` (laws, stops) and `ends` (laws, 5), the state after the last stop."""
     for number in range(len(param_sets)):
-        state = State(0.0, 0.0, 0.0, 0.0, 0.0)
+        state = TrendState(0.0, 0.0, 0.0, 0.0, 0.0)
         for row in range(len(stops)):
             state, log_densities[number, row] = _after(state, param_sets[number], stops[row])
         for field in range(5):
@@ -186,7 +186,7 @@ def move_all(param_sets: Array, states: Array, starts: Array, du: Array, dr: Arr
         own = states[number]
         for place in range(len(du)):
             state = moved(
-                State(own[0], own[1], own[2], own[3], own[4]),
+                TrendState(own[0], own[1], own[2], own[3], own[4]),
                 param_sets[number],
                 starts[place],
                 du[place],
@@ -197,34 +197,40 @@ def move_all(param_sets: Array, states: Array, starts: Array, du: Array, dr: Arr
 
 
 @subkernel
-def _drawn(state: State, luck: Array) -> State:
+def _drawn(state: TrendState, normals: Array) -> TrendState:
     sd = math.sqrt(state.level_variance)
-    lean = state.covariance / (sd + 1e-150)
-    rest = math.sqrt(max(state.slope_variance - lean * lean, 0.0))
-    return State(state.level + sd * luck[0], state.slope + lean * luck[0] + rest * luck[1], 0.0, 0.0, 0.0)
+    slope_loading = state.covariance / (sd + 1e-150)
+    rest = math.sqrt(max(state.slope_variance - slope_loading * slope_loading, 0.0))
+    return TrendState(
+        state.level + sd * normals[0],
+        state.slope + slope_loading * normals[0] + rest * normals[1],
+        0.0,
+        0.0,
+        0.0,
+    )
 
 
 @kernel
 def first_passages(
-    param_sets: Array, states: Array, u: Array, r: Array, goal: float, luck: Array, steps: Array
+    param_sets: Array, states: Array, u: Array, r: Array, goal: float, normals: Array, steps: Array
 ) -> None:
     """For a path under each law, fills in the first place of `u` at which it is at the goal, or `len(u)`.
 
-    `luck` holds standard normal draws, of shape (paths, places, 2).
+    `normals` holds standard normal draws, of shape (paths, places, 2).
     """
     for path in range(len(param_sets)):
         own, step = states[path], 0
-        state = _drawn(State(own[0], own[1], own[2], own[3], own[4]), luck[path, 0])
+        state = _drawn(TrendState(own[0], own[1], own[2], own[3], own[4]), normals[path, 0])
         while state.level < goal and step + 1 < len(u):
             state = moved(state, param_sets[path], u[step], u[step + 1] - u[step], r[step + 1] - r[step])
-            state, step = _drawn(state, luck[path, step + 1]), step + 1
+            state, step = _drawn(state, normals[path, step + 1]), step + 1
         steps[path] = step + (state.level < goal)
 
 
 def follow(param_sets: Array, stops: Array) -> tuple[Array, Array]:
     log_densities, ends = (
         np.empty((len(param_sets), len(stops))),
-        np.empty((len(param_sets), len(State._fields))),
+        np.empty((len(param_sets), len(TrendState._fields))),
     )
     follow_stops(param_sets, stops, log_densities, ends)
     return log_densities, ends

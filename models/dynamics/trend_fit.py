@@ -56,13 +56,13 @@ def unit_of(histories: list[History], warm_up: float = WARM_UP_STEPS) -> float:
     return float(np.quantile(spans, 0.75)) if spans else LEAST_UNIT[histories[0].axis]
 
 
-class Fit(NamedTuple):
+class TrendFit(NamedTuple):
     mode: Array
     covariance: Array
     likelihood: float
 
 
-def fit_trend(stops: Array, changes: Priors, start: Array | None = None) -> Fit:
+def fit_trend(stops: Array, changes: Priors, start: Array | None = None) -> TrendFit:
     """The posterior. The sites' scores are uncorrelated, so their products give the curvature."""
     centre, sd = prior_of(**changes)
     free = np.flatnonzero(sd > 1e-3)
@@ -86,4 +86,4 @@ def fit_trend(stops: Array, changes: Priors, start: Array | None = None) -> Fit:
         point, (best, densities) = point + move, tried
     covariance = np.diag(sd**2)
     covariance[np.ix_(free, free)] = np.linalg.inv(curvature)
-    return Fit(point, covariance, float(densities.sum()))
+    return TrendFit(point, covariance, float(densities.sum()))

@@ -14,7 +14,7 @@ from .trend_fit import (
     IN_STEP,
     LEAST_UNIT,
     NAMES,
-    Fit,
+    TrendFit,
     fit_trend,
     params_at,
     prior_of,
@@ -40,7 +40,7 @@ _SLIGHT_PROCESS_VARIANCE = 0.05
 _NEEDED = 2.0  # in log likelihood
 
 
-def _simplest(stops: Array) -> Fit:
+def _simplest(stops: Array) -> TrendFit:
     """Adds terms to straight lines with a random walk, the most needed first, while the sites ask for one.
 
     A term that is really absent can only be overrated, and would bend the lines or thin the wander.
@@ -67,7 +67,7 @@ def _simplest(stops: Array) -> Fit:
     return max(best, fit_trend(stops, _AMONG_MANY | absent | IN_STEP), key=lambda fit: fit.likelihood)
 
 
-def _fit_on_clock(histories: list[History], warm_up: float) -> Fit:
+def _fit_on_clock(histories: list[History], warm_up: float) -> TrendFit:
     """A few subjects cannot rule any term out."""
     stops = stops_of(histories, unit_of(histories, warm_up), warm_up)
     stops["jump"] = 0.0  # the future has such breaks too

@@ -25,7 +25,7 @@ class Version(Record):
     key: I64
     name: Annotated[bytes, f"S{NAME_BYTES}"]
     level: Belief  # while another version has the head
-    lean: F32
+    skill_mean: F32
     responses: I64
     first_time: F64
     last_sequence: I64

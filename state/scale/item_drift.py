@@ -6,17 +6,17 @@ from typing import Any, Protocol
 import numpy as np
 
 from ogive.models.compiled import Array, kernel, subkernel
-from ogive.models.dynamics.detector import DOWN, SHIFTS, UP, Change, change_in
+from ogive.models.dynamics.detector import DOWN, SHIFTS, UP, DetectedChange, change_in
 from ogive.models.dynamics.item_change import (
     ADJUSTED,
     ALERTED,
     CHANGES,
-    LEAN_VARIANCE,
     MISFIT_VARIANCE,
     SHARED_VARIANCE,
+    SLOPE_VARIANCE,
     SOUND,
     USUAL_CHANGES,
-    Crowd,
+    CommonEffects,
     ItemDetector,
     Misfits,
     add_reading,
@@ -48,85 +48,85 @@ class MonitoredItems(Protocol):
 
 
 @subkernel
-def _row_of(ragged_table: RaggedTable, key: int) -> int:
-    row = find(index_of(ragged_table, 0), key)
-    if row < 0 and ragged_table.spans[0].size < MAX_DETECTORS:
-        row = append(ragged_table, 0, key)
-        detector: ItemDetector = index_of(ragged_table, 0).rows[row]
-        detector.offset.variance, detector.lean.variance = MISFIT_VARIANCE, LEAN_VARIANCE
+def _row_of(table: RaggedTable, key: int) -> int:
+    row = find(index_of(table, 0), key)
+    if row < 0 and table.spans[0].size < MAX_DETECTORS:
+        row = append(table, 0, key)
+        detector: ItemDetector = index_of(table, 0).rows[row]
+        detector.offset.variance, detector.slope_misfit.variance = MISFIT_VARIANCE, SLOPE_VARIANCE
         detector.supplied_easiness = math.nan
     return row
 
 
 @kernel
 def _add_readings(
-    ragged_table: RaggedTable, crowd: Array, readings: Array, ratios: Array, bar: float
+    table: RaggedTable, common: Array, readings: Array, ratios: Array, bar: float
 ) -> tuple[int, bool]:
-    """Returns the readings taken before the shelf was full, and whether any item needs a review."""
+    """Returns the readings taken before the table was full, and whether any item needs a review."""
     needs_review = False
     for taken, reading in enumerate(readings):
-        if not reserve(ragged_table, 0, 2):
+        if not reserve(table, 0, 2):
             return taken, needs_review
-        skill, row = _row_of(ragged_table, scramble(reading.skill, 1)), _row_of(ragged_table, reading.item)
+        skill, row = _row_of(table, scramble(reading.skill, 1)), _row_of(table, reading.item)
         if row >= 0 and skill >= 0:
-            detectors = index_of(ragged_table, 0).rows
+            detectors = index_of(table, 0).rows
             detector: ItemDetector = detectors[row]
             if detector.readings == 0:  # `Misfits` takes it that every watch started from the present prior
-                detector.offset.variance, detector.lean.variance = (
-                    crowd[0].offset_variance,
-                    crowd[0].lean_variance,
+                detector.offset.variance, detector.slope_misfit.variance = (
+                    common[0].offset_variance,
+                    common[0].slope_variance,
                 )
-            add_reading(reading, detector, detectors[skill].offset, crowd[0], ratios)
+            add_reading(reading, detector, detectors[skill].offset, common[0], ratios)
             needs_review |= detector.odds > bar or detector.state != SOUND
     return len(readings), needs_review
 
 
 @kernel
-def _fill(ragged_table: RaggedTable, detectors: Array) -> None:
-    reserve(ragged_table, 0, len(detectors))
+def _fill(table: RaggedTable, detectors: Array) -> None:
+    reserve(table, 0, len(detectors))
     for row in range(len(detectors)):
-        index_of(ragged_table, 0).rows[row] = detectors[row]
-    ragged_table.spans[0].size = len(detectors)
-    reindex(ragged_table, 0)
+        index_of(table, 0).rows[row] = detectors[row]
+    table.spans[0].size = len(detectors)
+    reindex(table, 0)
 
 
 class ItemDriftMonitor:
     def __init__(self, stored: bytes = b"") -> None:
-        self._crowd, self._ratios = Crowd.zeros(1), np.empty(CHANGES)
+        self._common, self._ratios = CommonEffects.zeros(1), np.empty(CHANGES)
         for term in ("level", "when_hard", "when_easy", "when_unknown"):
-            self._crowd[term]["variance"] = SHARED_VARIANCE
-        self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
-        self._crowd["changes"] = USUAL_CHANGES
-        self._ragged_table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1)
+            self._common[term]["variance"] = SHARED_VARIANCE
+        self._common["offset_variance"], self._common["slope_variance"] = MISFIT_VARIANCE, SLOPE_VARIANCE
+        self._common["changes"] = USUAL_CHANGES
+        self._table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1)
         if stored:
-            self._crowd = np.frombuffer(stored, Crowd.dtype, 1).copy()
-            self._hold(np.frombuffer(stored, ItemDetector.dtype, offset=Crowd.dtype.itemsize).copy())
+            self._common = np.frombuffer(stored, CommonEffects.dtype, 1).copy()
+            self._hold(np.frombuffer(stored, ItemDetector.dtype, offset=CommonEffects.dtype.itemsize).copy())
 
     def _hold(self, detectors: Array) -> None:
-        self._ragged_table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1).with_room(
+        self._table = RaggedTable.empty(ItemDetector, PAGE_ROWS, 1).with_room(
             2 * len(detectors) + PAGE_ROWS, 1
         )
-        _fill(self._ragged_table, detectors)
+        _fill(self._table, detectors)
 
     @property
     def detectors(self) -> Array:
-        start, size = self._ragged_table.spans[["start", "size"]].item(0)
-        return self._ragged_table.rows[start : start + size]
+        start, size = self._table.spans[["start", "size"]].item(0)
+        return self._table.rows[start : start + size]
 
     def to_bytes(self) -> bytes:
-        return self._crowd.tobytes() + self.detectors.tobytes() if len(self.detectors) else b""
+        return self._common.tobytes() + self.detectors.tobytes() if len(self.detectors) else b""
 
     def add_readings(self, scale: MonitoredItems, readings: Array, false_alarm_rate: float) -> bool:
         """Returns whether any item was alerted on."""
         needs_review = False
         while len(readings):
             taken, found = _add_readings(
-                self._ragged_table, self._crowd, readings, self._ratios, 5 / false_alarm_rate
+                self._table, self._common, readings, self._ratios, 5 / false_alarm_rate
             )
             readings, needs_review = readings[taken:], needs_review or found
             if len(readings):
-                self._ragged_table = self._ragged_table.with_room(2 * len(self._ragged_table.rows), 1)
-        if self._crowd["unpooled"][0] >= _POOLING_PAUSE + 5 * len(self.detectors):
+                self._table = self._table.with_room(2 * len(self._table.rows), 1)
+        if self._common["unpooled"][0] >= _POOLING_PAUSE + 5 * len(self.detectors):
             self._pool()
             needs_review = True
         return needs_review and self._review(scale, false_alarm_rate)
@@ -136,7 +136,7 @@ class ItemDriftMonitor:
         for row in np.flatnonzero((self.detectors["key"] == key) & (self.detectors["state"] == ALERTED)):
             _restart(detector := self.detectors[row], ADJUSTED)
             detector["offset"]["variance"] += detector["offset"]["mean"] ** 2
-            detector["lean"] = 0.0, LEAN_VARIANCE
+            detector["slope_misfit"] = 0.0, SLOPE_VARIANCE
             scale.fixed["withheld"][scale.items.rows[scale.items.names_by_key.get(key)]] = False
 
     def follow_bank(self, scale: MonitoredItems) -> None:
@@ -147,25 +147,28 @@ class ItemDriftMonitor:
         fresh = ItemDetector.zeros(int(is_new.sum()))
         fresh["key"], fresh["supplied_easiness"] = self.detectors["key"][is_new], np.nan
         fresh["finding"] = self.detectors["finding"][is_new]
-        fresh["offset"]["variance"], fresh["lean"]["variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
-        self._crowd["offset_variance"], self._crowd["lean_variance"] = MISFIT_VARIANCE, LEAN_VARIANCE
+        fresh["offset"]["variance"], fresh["slope_misfit"]["variance"] = MISFIT_VARIANCE, SLOPE_VARIANCE
+        self._common["offset_variance"], self._common["slope_variance"] = MISFIT_VARIANCE, SLOPE_VARIANCE
         self.detectors[is_new] = fresh
         scale.fixed["withheld"][rows[is_new]], scale.fixed["shift"][rows[is_new]] = False, 0.0
 
     def _pool(self) -> None:
         """Learns how far the sound items misfit, and makes that each one's prior."""
-        crowd, detectors = self._crowd[0], self.detectors
+        common, detectors = self._common[0], self.detectors
         sound = np.flatnonzero((detectors["state"] == SOUND) & (detectors["readings"] > 0))
-        for term, widest in ("offset", MISFIT_VARIANCE), ("lean", LEAN_VARIANCE):
-            beliefs, shared = detectors[term], f"{term}_variance"
-            misfits = Misfits.of(beliefs[sound], float(crowd[shared]))
-            crowd[shared] = misfits.variance(widest)
-            beliefs["mean"][sound], beliefs["variance"][sound] = misfits.under(float(crowd[shared]))
-        crowd["unpooled"] = 0
+        for term, shared, widest in (
+            ("offset", "offset_variance", MISFIT_VARIANCE),
+            ("slope_misfit", "slope_variance", SLOPE_VARIANCE),
+        ):
+            beliefs = detectors[term]
+            misfits = Misfits.of(beliefs[sound], float(common[shared]))
+            common[shared] = misfits.variance(widest)
+            beliefs["mean"][sound], beliefs["variance"][sound] = misfits.under(float(common[shared]))
+        common["unpooled"] = 0
 
     def _review(self, scale: MonitoredItems, false_alarm_rate: float) -> bool:
         detectors, names, is_news = self.detectors, scale.items.names_by_key, False
-        usual = float(self._crowd["offset_variance"][0])
+        usual = float(self._common["offset_variance"][0])
         misfits = Misfits.of(detectors["offset"], usual)
         means, variances = misfits.as_odd()
         is_far = (detectors["state"] == SOUND) & (detectors["readings"] > 0) & (np.abs(means) > _LEAST_MISFIT)
@@ -180,7 +183,7 @@ class ItemDriftMonitor:
                     is_news |= self._judge_change(scale, detector, row)
                 elif scale.fixed["supplied"][row]:
                     detector["offset"], is_news = (means[place], variances[place]), True
-                    found = Change(
+                    found = DetectedChange(
                         means[place], math.sqrt(variances[place]), detector["readings"], odd[place]
                     )
                     _alert(scale, detector, row, MISCALIBRATED, found)
@@ -189,11 +192,11 @@ class ItemDriftMonitor:
         return is_news
 
     def _judge_change(self, scale: MonitoredItems, detector: Any, row: int) -> bool:
-        crowd, offset, ages = self._crowd[0], detector["offset"], detector["ages"]
+        common, offset, ages = self._common[0], detector["offset"], detector["ages"]
         odds = detector["changes"] * USUAL_CHANGES
         direction = DOWN if 2 * odds[: SHIFTS // 2].sum() > odds[:SHIFTS].sum() else UP
         cause, found = SHIFTED, change_in(odds, ages - 1, direction)
-        faults = odds[SHIFTS:] / handicap(float(crowd["lean_variance"])) ** np.minimum(
+        faults = odds[SHIFTS:] / handicap(float(common["slope_variance"])) ** np.minimum(
             ages[SHIFTS:], _FAIR_AGE
         )
         if faults.max() > found.odds:
@@ -203,12 +206,12 @@ class ItemDriftMonitor:
             _restart(detector, ADJUSTED)
             return False
         # Items often change together, and alike.
-        crowd["changes"] = 0.7 * crowd["changes"] + 0.1 * USUAL_CHANGES + 0.2 * odds / odds.sum()
+        common["changes"] = 0.7 * common["changes"] + 0.1 * USUAL_CHANGES + 0.2 * odds / odds.sum()
         _alert(scale, detector, row, cause, found)
         return True
 
 
-def _alert(scale: MonitoredItems, detector: Any, row: int, cause: int, found: Change) -> None:
+def _alert(scale: MonitoredItems, detector: Any, row: int, cause: int, found: DetectedChange) -> None:
     """The watch's offset already holds the change."""
     logit = float(detector["usual_logit"] + detector["offset"]["mean"])
     served = np.count_nonzero(scale.fixed["listed"]) or len(scale.items) - 1

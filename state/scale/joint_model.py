@@ -21,7 +21,7 @@ from ogive.models.coupled.terms import (
 from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ogive.state.format import key_of
 
-from .parameter_table import Evidence, ParameterTable
+from .parameter_table import ParameterTable, TermEvidence
 
 NOBODY = 0  # the row of each roster that stands for an absent party
 MAX_JUDGES, MAX_TUTORS = 2000, 200
@@ -48,7 +48,7 @@ class JudgeName(NamedTuple):
         return cls(names[: int(length)], names[int(length) :], text[0] == "1")
 
 
-class Sample(Struct, array_like=True):
+class GradedOutput(Struct, array_like=True):
     """A graded output that could be graded again."""
 
     position: float
@@ -58,13 +58,13 @@ class Sample(Struct, array_like=True):
 
 class JointEvidence(Struct, array_like=True):
     axis: int = 0
-    param_tables: list[Evidence] = []
+    tables: list[TermEvidence] = []
     readings: bytes = b""
-    samples: list[Sample] = []
+    samples: list[GradedOutput] = []
     erased: list[str] = []
 
 
-class StoredJointModel(Struct, rename={"param_tables": "rosters"}):
+class StoredJointModel(Struct, rename={"tables": "rosters"}):
     axis: int
     latest: float
     finest: int | None
@@ -72,9 +72,9 @@ class StoredJointModel(Struct, rename={"param_tables": "rosters"}):
     solved_at: int
     founders: int
     agreement: float
-    param_tables: list[tuple[list[str], bytes]]
+    tables: list[tuple[list[str], bytes]]
     cells: bytes
-    samples: list[Sample]
+    samples: list[GradedOutput]
     parties: list[Party]
 
 
@@ -92,21 +92,21 @@ class JointModelState:
         self.agreement = _PRIOR_AGREEMENT  # the correlation between the errors of two grades of one output
         self.founders = 0  # the judges in rows below this one set the scale's zero and unit
         self.streak = Streak()
-        self.samples: list[Sample] = []
+        self.samples: list[GradedOutput] = []
         self.parties: list[Party] = []
         self.contenders = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
         self.judges, self.tutors = (
             ParameterTable(JudgeTerms, JUDGE_PRIOR),
             ParameterTable(TutorTerms, TUTOR_PRIOR),
         )
-        for param_table in self.param_tables.values():
-            param_table.extend([""], [0])
+        for table in self.tables.values():
+            table.extend([""], [0])
         self._progress: dict[int, Progress] = {}  # of each tutor at the last solve; not stored
         self._cells: list[bytes] = []
         self._finest: int | None = None
 
     @property
-    def param_tables(self) -> dict[int, ParameterTable]:
+    def tables(self) -> dict[int, ParameterTable]:
         return {SUBJECT: self.contenders, JUDGE: self.judges, TUTOR: self.tutors}
 
     @property
@@ -118,7 +118,7 @@ class JointModelState:
     def is_used(self) -> bool:
         return self.is_joint or len(self.tutors.names) > 1
 
-    def add(self, readings: Array, samples: list[Sample]) -> None:
+    def add(self, readings: Array, samples: list[GradedOutput]) -> None:
         if self.responses < _FOUNDING_RESPONSES:
             self.founders = len(self.judges)
         if len(readings):
@@ -143,9 +143,9 @@ class JointModelState:
 
     def absorb(self, evidence: JointEvidence) -> None:
         self.axis = max(self.axis, evidence.axis)
-        for param_table, gains in zip(self.param_tables.values(), evidence.param_tables, strict=False):
-            param_table.extend([name for name in gains.names if name not in param_table.rows])
-            param_table.absorb(gains)
+        for table, gains in zip(self.tables.values(), evidence.tables, strict=False):
+            table.extend([name for name in gains.names if name not in table.rows])
+            table.absorb(gains)
         self.add(np.frombuffer(evidence.readings, Cell.dtype), evidence.samples)
         for subject in evidence.erased:
             self.erase(subject)
@@ -166,13 +166,13 @@ class JointModelState:
         before = {party.key: party.trajectory for party in self.parties if party.role == TUTOR}
         self.parties = []
         for party in parties:
-            param_table = self.param_tables[party.role]
-            if (name := param_table.names_by_key.get(party.key)) is not None:  # unless erased meanwhile
+            table = self.tables[party.role]
+            if (name := table.names_by_key.get(party.key)) is not None:  # unless erased meanwhile
                 last = party.trajectory[-1]
-                param_table.numbers[param_table.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
+                table.numbers[table.rows[name], :2] = last["mean"], max(last["sd"] ** 2, 1e-6)
                 self.parties.append(party)
                 if party.role == TUTOR:
-                    self._revise(param_table.terms[param_table.rows[name]], party, before.get(party.key))
+                    self._revise(table.terms[table.rows[name]], party, before.get(party.key))
         if known := [party.agreement for party in parties if party.agreement == party.agreement]:
             self.agreement = float(np.clip(np.mean(known), 0.05, 0.9))
 
@@ -184,10 +184,7 @@ class JointModelState:
         self._progress[party.key] = now
 
     def stored(self) -> StoredJointModel:
-        param_tables = [
-            (param_table.names, param_table.terms[: len(param_table)].tobytes())
-            for param_table in self.param_tables.values()
-        ]
+        tables = [(table.names, table.terms[: len(table)].tobytes()) for table in self.tables.values()]
         cells, counts = self.cells().tobytes(), (self.responses, self.solved_at, self.founders)
         return StoredJointModel(
             self.axis,
@@ -195,7 +192,7 @@ class JointModelState:
             self._finest,
             *counts,
             self.agreement,
-            param_tables,
+            tables,
             cells,
             self.samples,
             self.parties,
@@ -220,9 +217,7 @@ class JointModelState:
             stored.samples,
             stored.parties,
         )
-        for param_table, (names, terms) in zip(
-            joint_model.param_tables.values(), stored.param_tables, strict=True
-        ):
-            param_table.extend(names[NOBODY + 1 :])
-            param_table.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)
+        for table, (names, terms) in zip(joint_model.tables.values(), stored.tables, strict=True):
+            table.extend(names[NOBODY + 1 :])
+            table.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)
         return joint_model

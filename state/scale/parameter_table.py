@@ -16,7 +16,7 @@ _LEAST_PRECISION = 0.05
 _USUAL_INFORMATION = 0.2  # of one response
 
 
-class Evidence(Struct, array_like=True):
+class TermEvidence(Struct, array_like=True):
     """For each name, the gain in each term's natural parameters, then the count of responses."""
 
     names: list[str]
@@ -63,14 +63,14 @@ class ParameterTable:
         self.keys[first:end] = keys
         self.numbers[first:end] = self._prior
 
-    def evidence_since(self, rows: Array, before: Array) -> Evidence:
+    def evidence_since(self, rows: Array, before: Array) -> TermEvidence:
         """What these rows have learned since their numbers were `before`, which is overwritten."""
         starts = before.tobytes() if self._moves else b""
         _turn_into_gains(before, self.numbers, rows)
         names = self.names
-        return Evidence([names[row] for row in rows.tolist()], before.tobytes(), starts)
+        return TermEvidence([names[row] for row in rows.tolist()], before.tobytes(), starts)
 
-    def absorb(self, evidence: Evidence) -> None:
+    def absorb(self, evidence: TermEvidence) -> None:
         """Adds evidence to the rows that it names. Names that the roster lacks are passed over."""
         if not evidence.names:
             return

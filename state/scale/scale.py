@@ -27,7 +27,7 @@ from ogive.state.ragged_table import grown
 from .fitted import Fitted
 from .item_drift import ItemDriftMonitor
 from .joint_model import JointEvidence, JointModelState, StoredJointModel
-from .parameter_table import Evidence, ParameterTable
+from .parameter_table import ParameterTable, TermEvidence
 from .population import PopulationStats
 
 # Beyond these, further items count as one-off prompts, and further skills are passed over.
@@ -42,9 +42,9 @@ Skills = str | tuple[str, ...] | None
 class ScaleEvidence(Struct, array_like=True):
     """What one batch learned about one scale."""
 
-    scale: Evidence
-    skills: Evidence
-    items: Evidence
+    scale: TermEvidence
+    skills: TermEvidence
+    items: TermEvidence
     skills_of_new_items: dict[str, tuple[str, ...]]
     population: bytes
     joint_model: JointEvidence | None = None
@@ -251,9 +251,7 @@ class Baseline:
     def __init__(self, scale: Scale, item_rows: Array, skill_rows: Array) -> None:
         self._scale = scale
         parts = (scale.own, _ONLY_ROW), (scale.skills, skill_rows), (scale.items, item_rows)
-        self._parts = [
-            (param_table, rows, param_table.numbers.take(rows, axis=0)) for param_table, rows in parts
-        ]
+        self._parts = [(table, rows, table.numbers.take(rows, axis=0)) for table, rows in parts]
         self._counts = scale.counts.copy()
         self._unanswered = item_rows[scale.items.numbers[item_rows, -1] == 0]
 
@@ -264,9 +262,7 @@ class Baseline:
     def evidence(self) -> ScaleEvidence:
         scale, new = self._scale, self._unanswered
         skill_sets = zip(new.tolist(), scale.fixed["skill_set"][new].tolist(), strict=True)
-        own, skills, items = (
-            param_table.evidence_since(rows, before) for param_table, rows, before in self._parts
-        )
+        own, skills, items = (table.evidence_since(rows, before) for table, rows, before in self._parts)
         return ScaleEvidence(
             own,
             skills,

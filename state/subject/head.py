@@ -50,7 +50,7 @@ class Head(Record):
     age: F64  # seconds since its first response, by which it forgets
     practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
     skill_sums: SkillSums
-    lean: F32  # what its skills add to the level, on average over its responses
+    skill_mean: F32  # what its skills add to the level, on average over its responses
     repeats: Repeats
 
     arrival: U32  # of its latest response, in Unix seconds

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ogive.models.adaptive.selection import ClosedRuns
+from ogive.models.adaptive.selection import ClosedRanges
 from ogive.models.compiled import Array, kernel
 from ogive.state.format import key_of
 from ogive.state.ragged_table import PAGE_ROWS, RaggedTable, grown, reindex, row_with_key, touch_from
@@ -57,7 +57,7 @@ class Subjects:
         self._hold(
             Records(
                 Head.zeros(4),
-                ClosedRuns.zeros(4),
+                ClosedRanges.zeros(4),
                 *(RaggedTable.empty(row, PAGE_ROWS, 4) for row in ROW_TYPES),
             )
         )
@@ -69,7 +69,7 @@ class Subjects:
             (ragged_table.rows, ragged_table.spans["start"], ragged_table.spans["size"])
             for ragged_table in records.ragged_tables
         ]
-        per_subject = Head.dtype.itemsize + ClosedRuns.dtype.itemsize + 200  # 200 for its name and slot
+        per_subject = Head.dtype.itemsize + ClosedRanges.dtype.itemsize + 200  # 200 for its name and slot
         self.bytes_used = len(records.heads) * per_subject + sum(
             ragged_table.nbytes for ragged_table in records.ragged_tables
         )

@@ -103,8 +103,10 @@ class PendingCommit:
             case "redact":
                 self._registry.redact(command.alert, command.erased)
             case "verdict" if command.verdict and (is_known or command.verdict.role != "subject"):
-                case = processor.case(self._subjects, slot) if processor and slot is not None else None
-                self._reconcile(command.verdict, case.newest_version if case else None)
+                context = (
+                    processor.alarm_context(self._subjects, slot) if processor and slot is not None else None
+                )
+                self._reconcile(command.verdict, context.newest_version if context else None)
             case _ if not processor or not is_known:
                 problem = Problem(f"scale {command.scale!r} has no subject {command.subject!r}")
                 self._answer(row, 404, _json.encode(problem))
@@ -158,10 +160,10 @@ class PendingCommit:
         if (alert := self._registry.alerts.get(alert_id)) is None:
             self._answer(row, 404, _json.encode(Problem(f"there is no alert {alert_id!r}")))
             return
-        case = processor.case(self._subjects, slot) if processor and slot is not None else None
-        if (accepted := accept_alert(self._registry, alert, case)) is not alert:
+        context = processor.alarm_context(self._subjects, slot) if processor and slot is not None else None
+        if (accepted := accept_alert(self._registry, alert, context)) is not alert:
             self._announce([accepted])
-            self.touched.update([case.slot] if case else [])
+            self.touched.update([context.slot] if context else [])
             if alert.role == "item" and processor:
                 self.evidence[alert.scale].append(
                     evidence := Baseline.of_population(processor.scale).evidence()

@@ -4,9 +4,12 @@ import subprocess
 import sys
 import sysconfig
 import zipfile
+from pathlib import Path
 
 import pytest
+from numba.core.caching import UserProvidedCacheLocator
 
+from ogive.models.cache_folders import cache_roots
 from tests.source import FOLDERS, ROOT
 
 
@@ -43,19 +46,20 @@ def test_the_demo_runs_from_the_wheel_outside_the_checkout(wheel, tmp_path):
     # -S skips the hook that makes the checkout importable, so only the wheel can supply `ogive`.
     path = os.pathsep.join([str(site), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
     command = [sys.executable, "-S", site / "bin" / "ogive", "demo", "--out", "found"]
-    done = subprocess.run(
-        command, cwd=tmp_path, env=os.environ | {"PYTHONPATH": path}, capture_output=True, text=True
-    )
+    environment = os.environ | {"PYTHONPATH": path, "NUMBA_CACHE_DIR": ""}
+    done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "regression" in done.stdout
     assert "<svg" in (tmp_path / "found" / "report.html").read_text("utf-8")
 
 
 def lend_compiled_kernels(package):
-    """Saves half a minute. Numba takes a cached kernel only if its source file has the same time stamp."""
-    for file in [*package.rglob("*.py")]:
-        original = ROOT / file.relative_to(package)
-        shutil.copystat(original, file)
-        for kernel in original.parent.glob(f"__pycache__/{file.stem}.*.nb[ci]"):
-            (file.parent / "__pycache__").mkdir(exist_ok=True)
-            shutil.copy(kernel, file.parent / "__pycache__")
+    """Saves a minute. Numba names the last folder of a cached kernel after the path of its source."""
+    for root in filter(Path.exists, cache_roots()):
+        for digest in root.glob("ogive.*/*"):
+            source = Path(*digest.parent.name.split(".")[1:])
+            compiled = digest / UserProvidedCacheLocator.get_suitable_cache_subpath(ROOT / source)
+            lent = package / "models" / "__pycache__" / "kernels" / digest.relative_to(root)
+            lent /= UserProvidedCacheLocator.get_suitable_cache_subpath(package / source)
+            if compiled.exists():
+                shutil.copytree(compiled, lent, dirs_exist_ok=True)

@@ -8,10 +8,10 @@ from ogive.state.scale.parameter_table import ParameterTable
 
 
 def contender(mean, variance):
-    param_table = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
-    param_table.extend(["model"])
-    param_table.numbers[0] = mean, variance, 10
-    return param_table
+    table = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
+    table.extend(["model"])
+    table.numbers[0] = mean, variance, 10
+    return table
 
 
 def merged(start, end, into, responses=5):

@@ -13,9 +13,9 @@ from ogive.engine.scale_processor import ScaleProcessor
 from ogive.models.coupled.cells import Cell
 from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
 from ogive.models.coupled.verdicts import JointPoint
-from ogive.models.dynamics.item_change import Crowd, ItemDetector, Reading
+from ogive.models.dynamics.item_change import CommonEffects, ItemDetector, Reading
 from ogive.models.dynamics.prior import DAY
-from ogive.models.dynamics.trajectory import Point
+from ogive.models.dynamics.trajectory import SmoothedPoint
 from ogive.models.filter import ItemTerms, ScaleTerms, SkillTerms
 from ogive.models.items import Item
 from ogive.schema.settings import Settings
@@ -171,35 +171,35 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
     assert mean_ability(merged.population["subjects"][0]) == pytest.approx(theta.mean(), abs=0.15)
 
 
-STORED = Head, *ROW_TYPES, Point, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, PopulationStats
-STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, Crowd, ItemDetector
+STORED = Head, *ROW_TYPES, SmoothedPoint, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, PopulationStats
+STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, CommonEffects, ItemDetector
 LAYOUTS = {
     1: {
-        "Head": 3425830525,
+        "Head": 4106962919,
         "OwnItem": 2161687378,
-        "OwnSkill": 3348480648,
+        "OwnSkill": 2101202008,
         "SeenId": 4162701131,
         "Site": 3531320903,
         "ChangeDetector": 737059364,
-        "Version": 322513597,
+        "Version": 766756499,
         "Result": 1332846155,
         "Output": 1156684203,
         "StoredForecast": 2288518859,
-        "Point": 2431403034,
+        "SmoothedPoint": 2431403034,
         "Item": 1740661635,
         "ItemTerms": 3677573017,
         "SkillTerms": 2568049379,
-        "ScaleTerms": 3694053123,
-        "Fitted": 962064102,
+        "ScaleTerms": 2099178755,
+        "Fitted": 1561383480,
         "PopulationStats": 733678009,
         "Cell": 1137213540,
-        "JudgeTerms": 329754235,
+        "JudgeTerms": 1366755193,
         "TutorTerms": 1963095097,
         "ContenderTerms": 1085929040,
         "JointPoint": 337974292,
-        "Reading": 1704857241,
-        "Crowd": 1263769538,
-        "ItemDetector": 82042305,
+        "Reading": 4212202031,
+        "CommonEffects": 3222936877,
+        "ItemDetector": 1677280615,
     },
 }
 

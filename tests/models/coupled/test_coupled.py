@@ -5,8 +5,8 @@ import pytest
 
 from ogive.models.coupled.cells import MAX_BINS, Cell, compact
 from ogive.models.coupled.design import Cast, design_of
-from ogive.models.coupled.frame import Frame
-from ogive.models.coupled.joint import Fit
+from ogive.models.coupled.frame import JointSystem
+from ogive.models.coupled.joint import JointFit
 from ogive.models.coupled.lessons import revise_lessons
 from ogive.models.coupled.solution import solve
 from ogive.models.coupled.terms import TUTOR_PRIOR, TutorTerms
@@ -39,7 +39,7 @@ def binned(cells):
 
 
 def frame_of(cells, cast=FOUNDED):
-    return Frame(design_of(binned(cells), cast), cast)
+    return JointSystem(design_of(binned(cells), cast), cast)
 
 
 def test_cells_do_not_depend_on_how_readings_were_batched():
@@ -56,14 +56,14 @@ def test_cells_do_not_depend_on_how_readings_were_batched():
 def test_the_posterior_and_the_evidence_equal_a_dense_regression():
     cells = binned(readings(1, noise=0.5, fall=0.5))
     cells = cells[cells["judge"] == JUDGES[0]]
-    frame = Frame(design_of(cells, FOUNDED), FOUNDED)
+    frame = JointSystem(design_of(cells, FOUNDED), FOUNDED)
     shape = 1.0 * (frame.design.starts >= 3000)
     step = (cells["subject"] == SUBJECTS[0]) & (cells["start"] >= 3000)
     rows = np.c_[cells["subject"][:, None] == SUBJECTS, -np.ones(len(cells))]
     values, weights = cells["moment"] / cells["weight"], cells["weight"]
     covariance = rows @ np.linalg.inv(frame.level_precision) @ rows.T + np.diag(1 / weights)
 
-    fit = Fit(frame, [])
+    fit = JointFit(frame, [])
     means = np.linalg.solve(frame.level_precision, rows.T @ np.linalg.solve(covariance, values))
     assert fit.means == pytest.approx(means, abs=1e-6)
     (score,), (information,) = np.multiply(fit.evidence(np.array([0]), shape[:, None]), fit.dispersions[0])
@@ -88,7 +88,7 @@ def test_the_spread_of_tastes_is_learned(interactions, low, high):
 
 def test_readings_noisier_than_they_claim_widen_the_intervals_and_raise_nothing():
     cells = readings(4, noise=3)
-    assert Fit(frame_of(cells), []).dispersions[:9] == pytest.approx(9, rel=0.25)
+    assert JointFit(frame_of(cells), []).dispersions[:9] == pytest.approx(9, rel=0.25)
     assert not any(e.is_sure for party in solve(binned(cells), FOUNDED, 0.05) for e in party.episodes)
 
 
@@ -96,7 +96,7 @@ def test_one_erratic_subject_is_discounted_and_the_others_are_not():
     cells = readings(6)
     is_erratic = cells["subject"] == SUBJECTS[0]
     cells["moment"][is_erratic] += np.random.default_rng(6).normal(0, 2, is_erratic.sum())
-    erratic, *others = Fit(frame_of(cells), []).dispersions[:6]
+    erratic, *others = JointFit(frame_of(cells), []).dispersions[:6]
     assert erratic > 1.7 * max(others)
 
 
