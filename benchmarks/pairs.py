@@ -154,7 +154,7 @@ def ratings(arguments):
     played, held_out, truth = league(arguments.seed, arguments.players, GAMES)
     fit, seconds = with_ogive(arguments.players, played)
     ours = losses(fit.at, held_out)
-    print(f"ogive, learning its pace: {seconds:.2f} s, {fit.pace}, converged: {fit.converged}", flush=True)
+    print(f"ogive, learning its kernel: {seconds:.2f} s, {fit.hyperparameters}, {fit.converged=}", flush=True)
     error = fit.mean - truth(fit.party, fit.time)
     # Games cannot show what all players share, so the truth is taken from the league's mean at that time.
     everyone = np.arange(arguments.players)

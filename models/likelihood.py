@@ -1,4 +1,7 @@
-"""The likelihood of one response, and what it does to a Gaussian belief."""
+"""The likelihood of one response, and what it does to a Gaussian belief.
+
+The item response curve is written here for kernels, and in `item_curve` for NumPy arrays.
+"""
 
 import math
 from typing import NamedTuple, TypeVar
@@ -41,7 +44,8 @@ class Trial(NamedTuple):
 class Tilt(NamedTuple):
     """log Z, with Z = ∫ L(x) N(x; mean, variance) dx, and its derivatives in the mean.
 
-    The posterior has mean + variance gradient, and variance - variance² curvature.
+    L(x) N(x) / Z is what expectation propagation calls the tilted distribution. Its mean is
+    mean + variance × gradient, and its variance is variance - variance² × curvature.
     """
 
     log_evidence: float
@@ -50,8 +54,32 @@ class Tilt(NamedTuple):
 
 
 @subkernel
+def logistic_of_odds(against: float) -> float:
+    """σ(z), where `against` is exp(-z). Loops along a grid get that by multiplying, which is cheaper."""
+    return 1.0 / (1.0 + against)
+
+
+@subkernel
 def logistic(z: float) -> float:
-    return 1.0 / (1.0 + math.exp(-z))
+    return logistic_of_odds(math.exp(-z))
+
+
+@subkernel
+def success(z: float, guess: float, slip: float) -> float:
+    """P(right) at the logit z."""
+    return success_given(logistic(z), guess, slip)
+
+
+@subkernel
+def success_given(known: float, guess: float, slip: float) -> float:
+    """P(right), where `known` is σ(z): the chance of knowing the answer."""
+    return guess + (1.0 - guess - slip) * known
+
+
+@subkernel
+def success_slope(known: float, guess: float, slip: float) -> float:
+    """The derivative of P(right) in z, where `known` is σ(z)."""
+    return (1.0 - guess - slip) * known * (1.0 - known)
 
 
 @subkernel
@@ -61,16 +89,11 @@ def attenuation(variance: Numbers) -> Numbers:
 
 
 @subkernel
-def success(z: float, guess: float, slip: float) -> float:
-    return guess + (1.0 - guess - slip) * logistic(z)
-
-
-@subkernel
 def fisher_information(a: float, b: float, guess: float, slip: float, theta: float) -> float:
     """P'² / (P (1 - P)) for a 4PL item."""
     known = logistic(a * (theta - b))
-    right = guess + (1.0 - guess - slip) * known
-    rise = a * (1.0 - guess - slip) * known * (1.0 - known)
+    right = success_given(known, guess, slip)
+    rise = a * success_slope(known, guess, slip)
     return rise * rise / (right * (1.0 - right) + TINY)
 
 
@@ -87,8 +110,8 @@ def _one_side(z: float, floor: float, span: float, weight: float) -> Tilt:
         return Tilt(0.0, 0.0, 0.0)
     known = logistic(max(z, -20.0))
     rise = log_slope(known, floor, span)
-    bend = rise * (rise - 1.0 + 2.0 * known)
-    return Tilt(weight * math.log(floor + span * known), weight * rise, weight * bend)
+    curvature = rise * (rise - 1.0 + 2.0 * known)
+    return Tilt(weight * math.log(floor + span * known), weight * rise, weight * curvature)
 
 
 @subkernel
@@ -117,9 +140,9 @@ def _laplace(trial: Trial, logit: Gaussian) -> Tilt:
             break
     information = max(here.curvature, 0.0)
     narrowing = 1.0 + logit.variance * information
-    pull = precision * (mode - logit.mean)
-    log_evidence = here.log_evidence - 0.5 * (pull * (mode - logit.mean) + math.log(narrowing))
-    return Tilt(log_evidence, pull, information / narrowing)
+    gradient = precision * (mode - logit.mean)
+    log_evidence = here.log_evidence - 0.5 * (gradient * (mode - logit.mean) + math.log(narrowing))
+    return Tilt(log_evidence, gradient, information / narrowing)
 
 
 @subkernel
@@ -127,7 +150,8 @@ def tilt(trial: Trial, belief: Gaussian) -> Tilt:
     """Matches the moments of a belief about x to one trial."""
     logit = Gaussian(trial.slope * belief.mean + trial.intercept, trial.slope**2 * belief.variance)
     if trial.passes + trial.fails > 1.0 + 1e-9:
-        found, slope = _laplace(trial, logit), trial.slope
+        found = _laplace(trial, logit)
+        slope = trial.slope
     else:
         kappa = attenuation(logit.variance)
         found, slope = _at_logit(trial, kappa * logit.mean), kappa * trial.slope

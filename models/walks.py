@@ -1,7 +1,10 @@
-"""Random walks of unknown pace, seen through Gaussian sites: a Kalman smoother for each pace, then their mix.
+"""Random walks of unknown process variance, seen through Gaussian sites.
 
-level[t] = level[t - 1] + N(0, steps[t]), from 0
-site t says exp(shift[t] × level[t] - precision[t] × level[t]² / 2)
+    level[t] = level[t - 1] + N(0, steps[t]), from 0
+    site t says exp(shift[t] × level[t] - precision[t] × level[t]² / 2)
+
+Each candidate for the variance gets a Kalman smoother, and the posterior is their mixture. This is the
+process of `state_space` without its curve. Its state is one number, so NumPy smooths all walks at once.
 """
 
 from typing import NamedTuple
@@ -11,14 +14,21 @@ import numpy as np
 from .compiled import Array
 
 
+class VariancePrior(NamedTuple):
+    """The variances that a walk may gain over its whole history, and the probability of each."""
+
+    variances: tuple[float, ...]
+    probabilities: tuple[float, ...]
+
+
 class Walks(NamedTuple):
     mean: Array  # (walks, sites)
     variance: Array
-    weights: Array  # (paces, walks): each pace's posterior probability
+    weights: Array  # (candidates, walks): each candidate's posterior probability
 
 
-def smooth_walks(steps: Array, pace_prior: Array, precision: Array, shift: Array) -> Walks:
-    """`steps` is (paces, walks, sites), and the sites are (walks, sites). Steps and precisions may be zero.
+def smooth_walks(steps: Array, probabilities: Array, precision: Array, shift: Array) -> Walks:
+    """`steps` is (candidates, walks, sites), and the sites (walks, sites). Steps and precisions may be zero.
 
     >>> precision, shift = np.array([[[1.0, 1.0]], [[0.0, 5.0]]])
     >>> smooth_walks(np.ones((1, 1, 2)), np.ones(1), precision, shift).mean
@@ -38,7 +48,7 @@ def smooth_walks(steps: Array, pace_prior: Array, precision: Array, shift: Array
         means[site] += gain * (means[site + 1] - means[site])
         variances[site] = gain * (steps[site + 1] + gain * variances[site + 1])
 
-    weights = np.exp(log_evidence - log_evidence.max(axis=0)) * pace_prior[:, None]
+    weights = np.exp(log_evidence - log_evidence.max(axis=0)) * probabilities[:, None]
     weights /= weights.sum(axis=0)
     mean = (weights * means).sum(axis=1)
     variance = (weights * (variances + (means - mean[:, None]) ** 2)).sum(axis=1)

@@ -4,7 +4,7 @@ import math
 
 from ogive.models.compiled import F32, I32, I64, Flag, Record, subkernel
 from ogive.models.items import Item
-from ogive.models.likelihood import TINY, fisher_information, logistic, success
+from ogive.models.likelihood import TINY, fisher_information, logistic, success, success_slope
 
 from .rules import MAAT, Rules
 
@@ -58,7 +58,7 @@ def worth(offer: Offer, item: Item, rules: Rules, theta: float) -> float:
     if rules.selector == MAAT:
         # The expected model change: the mean size of the gradient step that the answer will cause, 2 |P'|.
         known = logistic(offer.a * (theta - offer.b))
-        return 2.0 * abs(offer.a) * (1.0 - offer.guess - offer.slip) * known * (1.0 - known)
+        return 2.0 * abs(offer.a) * success_slope(known, offer.guess, offer.slip)
     return fisher_information(offer.a, offer.b, offer.guess, offer.slip, theta)
 
 

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import F32, Array, Record, allocating_kernel
+from ogive.models.likelihood import logistic_of_odds, success_given
 
 GUESS, SLIP, MEAN, SD, STRETCH, SHIFT = range(6)
 _NOISELESS = np.array([0.0, 0.0, 0.0, 1.0, 1.0, 0.0])
@@ -66,8 +67,8 @@ def _scores(tests: CompletedTests, parameters: Array) -> tuple[Array, Array]:
                 known[node], odds = odds, odds * ratio
             sign, a, easiness = 2.0 * answer.share - 1.0, answer.a, answer.easiness
             for node in range(_NODES):
-                knows = 1.0 / (1.0 + known[node])
-                chance = 1.0 - answer.share + sign * (guess + span * knows) + 1e-9
+                knows = logistic_of_odds(known[node])
+                chance = 1.0 - answer.share + sign * success_given(knows, guess, slip) + 1e-9
                 weights[node] *= chance
                 by_chance = sign / chance
                 by_logit = by_chance * span * knows * (1.0 - knows)

@@ -16,7 +16,7 @@ import math
 from typing import Annotated
 
 from ogive.models.compiled import F32, I32, Array, Record, kernel, subkernel, wide
-from ogive.models.likelihood import Gaussian, Trial, log_slope
+from ogive.models.likelihood import Gaussian, Trial, log_slope, logistic_of_odds
 
 MAX_ESTIMATES = 10
 WINDOW_RESPONSES = 40
@@ -64,7 +64,7 @@ def _add_side(
     first = slope * (window.centre - _MIDDLE * window.spacing) + intercept
     odds_against, ratio = math.exp(-min(max(first, -300.0), 300.0)), math.exp(-slope * window.spacing)
     for node in range(NODES):
-        window.slopes[node] += weight * slope * log_slope(1.0 / (1.0 + odds_against), floor, span)
+        window.slopes[node] += weight * slope * log_slope(logistic_of_odds(odds_against), floor, span)
         odds_against *= ratio
 
 

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
+from ogive.models.item_curve import logistic, success_given, success_slope
 
 from .covariance import covariance_band, is_affordable
 from .em import Point, Problem, Scale, Solution, maximise
@@ -177,8 +178,9 @@ def _reversed_keys(problem: Problem, point: Point) -> Array:
     weight = np.maximum(passed + failed, 1e-30)
     slope, intercept, *rates = layout.table(point.items)[cut].T
     guess, slip = rates or (0.0, 0.0)
-    curve = (1 + np.tanh(np.clip(slope * theta + intercept, -20, 20) / 2)) / 2
-    p, rise = guess + (1 - guess - slip) * curve, (1 - guess - slip) * slope * curve * (1 - curve)
+    known = logistic(np.clip(slope * theta + intercept, -20, 20))
+    p = success_given(known, guess, slip)
+    rise = slope * success_slope(known, guess, slip)
     pull = variance * rise / (p * (1 - p))
     theta -= pull * (passed - weight * p) / np.maximum(1 - pull * weight * rise, 0.1)
 

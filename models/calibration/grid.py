@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from ogive.models.compiled import Array, allocating_kernel, kernel
+from ogive.models.item_curve import success
 
 from .likelihood import LARGEST_LOGIT, fill_p, sheet_of
 from .posterior import Nodes, Population, Posteriors, add_derivatives
@@ -59,7 +60,7 @@ def expect_on_grid(
     theta[:, :-1] = population.mean + grid @ np.linalg.cholesky(np.linalg.inv(population.precision)).T
     logit = np.clip(parameters[:, : dimensions + 1] @ theta.T, -LARGEST_LOGIT, LARGEST_LOGIT)
     guess, slip = parameters.T[-2:, :, None] if parameters.shape[1] > dimensions + 1 else (0, 0)
-    chance = guess + (1 - guess - slip) / (1 + np.exp(-logit))
+    chance = success(logit, guess, slip)
     log_prior = -(grid**2).sum(axis=1) / 2
     logs = np.vstack([np.log(chance), np.log1p(-chance), log_prior - np.log(np.exp(log_prior).sum())])
     powers = (theta[:, :, None] * theta[:, None, :]).reshape(nodes, -1)

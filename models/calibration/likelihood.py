@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
+from ogive.models.likelihood import logistic_of_odds, success_given
 
 from .responses import Answers
 
@@ -68,7 +69,7 @@ def log_likelihood(sheet: Sheet, theta: Array, p: Array) -> float:
         return _sum_of_logs(p, sheet.passed, sheet.failed)
     guess, slip = sheet.parameters[-2], sheet.parameters[-1]
     for n in range(len(p)):
-        terms[n] = guess[n] + (1 - guess[n] - slip[n]) * p[n]
+        terms[n] = success_given(p[n], guess[n], slip[n])
     return _sum_of_logs(terms, sheet.passed, sheet.failed)
 
 
@@ -106,7 +107,7 @@ def _fill_logistic(logit: Array, p: Array) -> None:
         odds = even + x * odd
         for _ in range(7):
             odds *= odds
-        p[n] = 1 / (1 + odds)
+        p[n] = logistic_of_odds(odds)
 
 
 @subkernel
@@ -121,7 +122,7 @@ def differentiate(sheet: Sheet, p: Array, observed: bool) -> None:
     guess, slip = sheet.parameters[-2], sheet.parameters[-1]
     for n in range(len(p)):
         span, spread = 1 - guess[n] - slip[n], p[n] * (1 - p[n])
-        per_pass = 1 / (guess[n] + span * p[n])
+        per_pass = 1 / success_given(p[n], guess[n], slip[n])
         per_failure = 1 / (slip[n] + span * (1 - p[n]))
         pull = passed[n] * per_pass - failed[n] * per_failure  # by P
         if observed:

@@ -7,6 +7,7 @@ from numpy.typing import DTypeLike
 
 from ogive.models.calibration import calibrate
 from ogive.models.compiled import Array, kernel, subkernel
+from ogive.models.item_curve import logistic
 
 from .scores import Scores, ratio
 
@@ -31,10 +32,9 @@ class Curves(NamedTuple):
         return cls(*(part[:, 0].copy() for part in parts))
 
     def expected(self, scores: Scores, dtype: DTypeLike = np.float64) -> Array:
-        _fill_with_minus_logits(scores, self, values := np.empty(len(scores.score), dtype))
-        np.exp(values, out=values)  # NumPy's is vectorised, and several times faster than a kernel's
-        values += 1
-        return np.reciprocal(values, out=values)
+        logits = np.empty(len(scores.score), dtype)
+        _fill_logits(scores, self, logits)
+        return logistic(logits, out=logits)  # NumPy's `exp` is several times faster than a kernel's
 
     def theta_from_the_rest(self, scores: Scores) -> Array:
         """Per score, the subject's ability had that answer not been seen: one Newton step undoes it."""
@@ -50,11 +50,11 @@ def logit_of(slope: float, intercept: float, theta: float) -> float:
 
 
 @kernel
-def _fill_with_minus_logits(scores: Scores, curves: Curves, values: Array) -> None:
+def _fill_logits(scores: Scores, curves: Curves, values: Array) -> None:
     for item in range(len(curves.slope)):
         slope, intercept = curves.slope[item], curves.intercept[item]
         for n in range(np.uint64(scores.start[item]), np.uint64(scores.start[item + 1])):
-            values[n] = -logit_of(slope, intercept, curves.theta[np.uint32(scores.subject[n])])
+            values[n] = logit_of(slope, intercept, curves.theta[np.uint32(scores.subject[n])])
 
 
 def precision_weights(scores: Scores, item_total: Array) -> Array:

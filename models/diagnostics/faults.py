@@ -19,9 +19,11 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import gaussian_filter1d
-from scipy.special import expit, logit, softmax
+from scipy.special import logit, softmax
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
+from ogive.models.item_curve import logistic
+from ogive.models.likelihood import logistic_of_odds
 
 from .scores import Scores, most_answered, ratio
 
@@ -55,7 +57,7 @@ class Suspicion(NamedTuple):
 
     @property
     def probability(self) -> Array:
-        return np.asarray(expit(self.log_odds))
+        return logistic(self.log_odds)
 
     def flagged(self, false_discovery_rate: float = FALSE_DISCOVERY_RATE) -> Array:
         """The longest list of likely faults in which sound items are expected at no more than that rate."""
@@ -234,7 +236,7 @@ def _conditional(
     for _ in range(50):
         scale, expected, variance = math.exp(intercept), 0.0, 1e-12
         for n in range(len(score)):
-            q = 1 / (1 + scale * odds[n])
+            q = logistic_of_odds(scale * odds[n])  # of a wrong answer
             expected += weight[n] * (1 - q)
             variance += weight[n] * q * (1 - q)
         step = (total - expected) / variance

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import logistic
 
 from .curves import Curves
 from .scores import Scores, ratio
@@ -50,8 +51,9 @@ def precision_of(scores: Scores, curves: Curves) -> Precision:
 
 
 def information_at(theta: Array, curves: Curves, answers: Array) -> Array:
-    """sum over items of answers x slope^2 x p (1 - p), where 4 p (1 - p) = 1 - tanh(logit / 2)^2."""
-    halves = np.array([curves.slope / 2, curves.intercept / 2], np.float32)
-    values = np.column_stack([theta, np.ones(len(theta))]).astype(np.float32) @ halves
-    values = 1 - np.square(np.tanh(values, out=values), out=values)
-    return np.asarray(values @ (answers * curves.slope**2 / 4).astype(np.float32), float)
+    """The test information: the sum over items of answers x slope^2 x p (1 - p)."""
+    parameters = np.array([curves.slope, curves.intercept], np.float32)
+    logits = np.column_stack([theta, np.ones(len(theta))]).astype(np.float32) @ parameters
+    p = logistic(logits, out=logits)
+    p *= 1 - p
+    return np.asarray(p @ (answers * curves.slope**2).astype(np.float32), float)

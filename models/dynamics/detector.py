@@ -17,7 +17,7 @@ import numpy as np
 
 from ogive.models.compiled import F32, I32, I64, U8, Array, Record, subkernel, wide
 from ogive.models.filter import Belief
-from ogive.models.likelihood import Gaussian, Trial, attenuation, tilt
+from ogive.models.likelihood import Gaussian, Trial, attenuation, logistic_of_odds, tilt
 
 SIZES = (0.25, 0.5, 1.0, 2.0, 4.0)  # each twice the last, so one exponential serves all
 WEIGHTS = (0.1, 0.38, 0.38, 0.11, 0.03)
@@ -72,11 +72,11 @@ def _add_side(
 ) -> None:
     """Takes in the ratios of floor + span σ(z), for one side of a trial."""
     against = math.exp(-min(max(z, -30.0), 30.0))
-    here = floor + span / (1.0 + against)
+    here = floor + span * logistic_of_odds(against)
     step = math.exp(min(stride, 2.0))
     for size in range(len(SIZES)):
         for shift, factor in ((first + size, step), (len(SIZES) - first + size, 1.0 / step)):
-            ratio = (floor + span / (1.0 + against * factor)) / here
+            ratio = (floor + span * logistic_of_odds(against * factor)) / here
             ratios[shift] = _joined(ratios[shift], ratio, weight, as_bet)
         step *= step
 

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .kalman import PACE_PRIOR, PACES
+from .kalman import EXTRA_VARIANCE
 
 Matrix = NDArray[np.float64]
 
@@ -40,7 +40,7 @@ def smooth(clock: Matrix, share: Matrix, precision: Matrix, shift: Matrix) -> tu
 
     All arguments have shape (subjects, sites). `share` is the part of a subject's history before a site.
     """
-    paces = torch.tensor(PACES, dtype=torch.float64)
+    paces = torch.tensor(EXTRA_VARIANCE.variances, dtype=torch.float64)
     clocks = (torch.from_numpy(clock) + paces[:, None, None] * torch.from_numpy(share)).unsqueeze(-1)
     noise = torch.from_numpy(1.0 / precision).expand(clocks.shape[:-1])
     targets = torch.from_numpy(shift) * noise
@@ -52,7 +52,7 @@ def smooth(clock: Matrix, share: Matrix, precision: Matrix, shift: Matrix) -> tu
         log_evidence = process.likelihood(process.forward(clocks)).log_prob(targets)
         posterior = process.eval()(clocks)
         means, variances = posterior.mean, posterior.variance
-    weights = torch.softmax(log_evidence + torch.tensor(PACE_PRIOR).log()[:, None], dim=0)
+    weights = torch.softmax(log_evidence + torch.tensor(EXTRA_VARIANCE.probabilities).log()[:, None], dim=0)
     mean = (weights[..., None] * means).sum(0)
     variance = (weights[..., None] * (variances + (means - mean) ** 2)).sum(0)
     return mean.numpy(), variance.numpy(), (paces @ weights).numpy()

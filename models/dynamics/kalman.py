@@ -3,15 +3,16 @@
 import numpy as np
 
 from ogive.models.compiled import Array
-from ogive.models.walks import smooth_walks
+from ogive.models.walks import VariancePrior, smooth_walks
 
-PACES = (0.0, 0.3, 3.0)
-PACE_PRIOR = (0.9, 0.07, 0.03)
+# What a subject may gain beyond its scale's process variance. Most follow their scale, and a few move by
+# about half a logit, or by nearly two.
+EXTRA_VARIANCE = VariancePrior(variances=(0.0, 0.3, 3.0), probabilities=(0.9, 0.07, 0.03))
 
 
 def smooth(clock: Array, share: Array, precision: Array, shift: Array) -> tuple[Array, Array, Array]:
     """Takes and returns what `gp.smooth` does."""
-    paces = np.array(PACES)
-    steps = np.diff(clock + np.multiply.outer(paces, share), prepend=0.0)
-    mean, variance, weights = smooth_walks(steps, np.array(PACE_PRIOR), precision, shift)
-    return mean, variance, paces @ weights
+    extra = np.array(EXTRA_VARIANCE.variances)
+    steps = np.diff(clock + np.multiply.outer(extra, share), prepend=0.0)
+    mean, variance, weights = smooth_walks(steps, np.array(EXTRA_VARIANCE.probabilities), precision, shift)
+    return mean, variance, extra @ weights

@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ogive.models.item_curve import logistic, success_given, success_slope
+
 Vector = NDArray[Any]
 
 
@@ -72,10 +74,11 @@ def run_levels(
     >>> run_levels(np.zeros(4, int), np.array([1, 1, 1, 0]), np.ones(4), *np.zeros((3, 4)))[0].round(1)
     array([1.1])
     """
-    levels, span = np.zeros(run.max() + 1), 1 - guess - slip
+    levels = np.zeros(run.max() + 1)
     for _ in range(30):
-        known = 0.5 + 0.5 * np.tanh(a * (levels[run] - b) / 2)
-        rise, right = a * span * known * (1 - known), guess + span * known
+        known = logistic(a * (levels[run] - b))
+        right = success_given(known, guess, slip)
+        rise = a * success_slope(known, guess, slip)
         # A slight pull to zero keeps a perfect run finite.
         move = (np.bincount(run, a * (scores - right)) - 0.03 * levels) / (np.bincount(run, a * rise) + 0.03)
         levels += np.clip(move, -1, 1)

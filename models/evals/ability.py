@@ -6,6 +6,7 @@ import numpy as np
 
 from ogive.models.bank import Bank
 from ogive.models.dynamics.reruns import Vector
+from ogive.models.item_curve import logistic, success_given
 
 _REACH = 30.0
 _NODES = 61
@@ -15,28 +16,27 @@ _NEARLY_CERTAIN = 1e-9
 
 
 class Curves(NamedTuple):
-    """Each item's expected score as a share: guess + span × the mean over its cuts of σ(a (θ - cut))."""
+    """Each item's expected score as a share: the mean over its cuts of P(right) at a (θ - cut)."""
 
     a: Vector
     cuts: Vector  # (items, most cuts), padded with NaN
     guess: Vector
-    span: Vector
+    slip: Vector
 
     @classmethod
     def of(cls, bank: Bank) -> "Curves":
         cuts = bank.thresholds.copy() if bank.thresholds.size else np.full((len(bank), 1), np.nan)
         cuts[:, 0] = np.where(np.isnan(cuts[:, 0]), bank.b, cuts[:, 0])
-        guess = np.nan_to_num(bank.guess)
-        return cls(bank.a, cuts, guess, 1 - guess - np.nan_to_num(bank.slip))
+        return cls(bank.a, cuts, np.nan_to_num(bank.guess), np.nan_to_num(bank.slip))
 
     def of_items(self, which: Vector) -> "Curves":
-        return Curves(self.a[which], self.cuts[which], self.guess[which], self.span[which])
+        return Curves(self.a[which], self.cuts[which], self.guess[which], self.slip[which])
 
     def at(self, thetas: Vector) -> Vector:
         """(thetas, items)"""
-        rises = np.tanh(self.a[:, None] / 2 * (thetas[:, None, None] - self.cuts))
-        mean_rise = rises[..., 0] if self.cuts.shape[1] == 1 else np.nanmean(rises, axis=2)
-        expected: Vector = self.guess + self.span * (1 + mean_rise) / 2
+        passes = logistic(self.a[:, None] * (thetas[:, None, None] - self.cuts))
+        known = passes[..., 0] if self.cuts.shape[1] == 1 else np.nanmean(passes, axis=2)
+        expected: Vector = success_given(known, self.guess, self.slip)
         return expected.clip(_NEARLY_CERTAIN, 1 - _NEARLY_CERTAIN)
 
 

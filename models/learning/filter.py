@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ogive.models.compiled import Array, kernel, subkernel
-from ogive.models.likelihood import TINY, Gaussian, attenuation, logistic
+from ogive.models.likelihood import TINY, Gaussian, attenuation, logistic, success_given, success_slope
 
 from .log import Log
 
@@ -183,8 +183,9 @@ def _predict(belief: _Belief, rows: Rows, row: int, first_slot: int) -> Gaussian
 @subkernel
 def _score(rows: Rows, row: int, logit: float) -> tuple[float, float]:
     """The slope of the log likelihood in the logit, and the Fisher information."""
-    known, span = logistic(min(max(logit, -20.0), 20.0)), 1.0 - rows.guess[row] - rows.slip[row]
-    right, rise = rows.guess[row] + span * known, span * known * (1.0 - known)
+    known = logistic(min(max(logit, -20.0), 20.0))
+    right = success_given(known, rows.guess[row], rows.slip[row])
+    rise = success_slope(known, rows.guess[row], rows.slip[row])
     ratio = rise / (right * (1.0 - right) + TINY)
     return ratio * (rows.score[row] - right), ratio * rise
 

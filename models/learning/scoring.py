@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from scipy.linalg import solve_triangular
 from scipy.optimize import lsq_linear
-from scipy.special import expit, log_ndtr, ndtr
+from scipy.special import log_ndtr, ndtr
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import success
 
 from .filter import Dynamics, Known, Pass, Rows, follow
 
@@ -105,7 +106,7 @@ class Fit:
 
 
 def log_likelihood(rows: Rows, found: Pass) -> float:
-    right = rows.guess + (1 - rows.guess - rows.slip) * expit(np.clip(found.logit, -20, 20))
+    right = success(np.clip(found.logit, -20, 20), rows.guess, rows.slip)
     return float(rows.score @ np.log(right) + (1 - rows.score) @ np.log1p(-right))
 
 

@@ -7,9 +7,9 @@ prior whose variance is fitted, so a rare skill stays near the common curve.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import success
 from ogive.models.likelihood import attenuation
 
 from .design import skill_rises
@@ -89,7 +89,7 @@ def _expected(comparison: Comparison, skill: Array, lead: Array, variance: Array
         means_by(log.tag_skill, each[log.tag_row])[skill] for each in (rows.a, rows.guess, rows.slip)
     )
     noise = a**2 * (variance + comparison.fit.point.dynamics.item)
-    return np.asarray(guess + (1 - guess - slip) * expit(attenuation(noise) * a * lead))
+    return success(attenuation(noise) * a * lead, guess, slip)
 
 
 def _own_multiples(comparison: Comparison, curve: Array) -> tuple[Array, Array, Pass]:

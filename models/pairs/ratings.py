@@ -1,4 +1,4 @@
-"""Bradley-Terry over time: messages from the games and a smoother take turns, and the pace is learned."""
+"""Bradley-Terry over time: messages from the games and a Kalman smoother take turns until they agree."""
 
 from dataclasses import dataclass
 
@@ -9,14 +9,28 @@ from ogive.models.compiled import Array
 
 from .games import Games
 from .messages import Game, pass_messages
-from .smoother import Forecast, Node, Pace, run_filter, run_smoother
+from .smoother import Hyperparameters, Innovation, Node, run_filter, run_smoother
 from .standings import Standings
 
 MOST_TIMES = 256
-_USUAL_PACE = np.log(Pace(level=1.0, walk=0.1, swing=0.1, span=0.3))
-_PACE_SD = np.array(Pace(level=1.5, walk=3.0, swing=3.0, span=1.5))  # the prior of the logarithms
-_PACE_BOUNDS = np.log([(1e-2, 1e2), (1e-5, 1e2), (1e-5, 1e1), (1 / MOST_TIMES, 1e1)])
-_MOST_LESSONS, _MOST_SWEEPS, _SWEEPS_A_LESSON = 12, 200, 4
+
+# The prior is log-normal. Parties differ by about a logit, and move by a third of one over the whole table.
+_PRIOR_MEDIAN = Hyperparameters(
+    level_variance=1.0, process_variance=0.1, curve_variance=0.1, length_scale=0.3
+)
+# Least is known of how fast they move: a league may stand still, or turn over.
+_PRIOR_LOG_SD = Hyperparameters(
+    level_variance=1.5, process_variance=3.0, curve_variance=3.0, length_scale=1.5
+)
+# A curve that is shorter than one bin of time could not be seen.
+_LOWEST = Hyperparameters(
+    level_variance=1e-2, process_variance=1e-5, curve_variance=1e-5, length_scale=1 / MOST_TIMES
+)
+_HIGHEST = Hyperparameters(level_variance=1e2, process_variance=1e2, curve_variance=1e1, length_scale=1e1)
+
+_MOST_SWEEPS = 200
+_MOST_REFITS = 12  # of the hyperparameters
+_SWEEPS_PER_REFIT = 4
 _NEGLIGIBLE_EVIDENCE = 0.2  # in nats
 _TOLERANCE = 3e-4  # in any game's expected score
 _RATE = 0.7  # undamped, two parties that only meet each other would overshoot in turn
@@ -33,7 +47,7 @@ class Ratings:
     sd: Array
     latest: Array  # (parties,)
     covariance: Array  # (parties, parties), of the latest abilities
-    pace: Pace
+    hyperparameters: Hyperparameters
     converged: bool
 
     def at(self, party: Array, time: Array) -> tuple[Array, Array]:
@@ -68,12 +82,13 @@ def fit_ratings(games: Games, time: Array, standings: Standings) -> Ratings:
     rows["first"]["node"], rows["second"]["node"] = (np.cumsum(is_node) - 1)[keys]
     rows["score"], rows["weight"], rows["offset"] = games.score, games.weight, standings.offset
 
-    pace, converged = _propagate(rows, nodes, _credit_shared(games))
+    hyperparameters, converged = _propagate(rows, nodes, _credit_shared(games))
 
-    # Messages take opponents as independent, which misses the doubt of a weak link between two crowds.
-    # The static covariance has it, so the smoother only adds the doubt that comes from change.
+    # Messages take opponents as independent, which misses the variance that comes of a weak link between two sets of
+    # parties. The static covariance has it, so the smoother only adds the variance that comes from change.
     precision = np.bincount(party, nodes["precision"])
-    from_change = np.maximum(nodes["variance"] - 1 / (precision + 1 / pace.level)[party], 0)
+    variance_at_rest = 1 / (precision + 1 / hyperparameters.level_variance)
+    from_change = np.maximum(nodes["variance"] - variance_at_rest[party], 0)
     group = standings.group[party]
     average = np.bincount(party, nodes["precision"] * nodes["mean"]) / precision
     mean = nodes["mean"] - (np.bincount(standings.group, average) / np.bincount(standings.group))[group]
@@ -85,7 +100,7 @@ def fit_ratings(games: Games, time: Array, standings: Standings) -> Ratings:
         sd=np.sqrt(np.diag(standings.covariance)[party] + from_change),
         latest=mean[is_last],
         covariance=standings.covariance + np.diag(from_change[is_last]),
-        pace=pace,
+        hyperparameters=hyperparameters,
         converged=converged,
     )
 
@@ -108,36 +123,41 @@ def _credit_shared(games: Games) -> float:
     return float(games.weight @ (score * (1 - score) - (0 if games.spread is None else games.spread)))
 
 
-def _propagate(rows: Array, nodes: Array, credit_shared: float) -> tuple[Pace, bool]:
-    forecasts = Forecast.zeros(len(nodes))
-    pace, dispersion, is_learning = Pace(*np.exp(_USUAL_PACE)), 1.0, True
+def _propagate(rows: Array, nodes: Array, credit_shared: float) -> tuple[Hyperparameters, bool]:
+    """Runs expectation propagation. Returns the hyperparameters, and whether it converged."""
+    innovations = Innovation.zeros(len(nodes))
+    parameters = _PRIOR_MEDIAN
+    dispersion = 1.0
+    is_learning = True
     for sweep in range(_MOST_SWEEPS):
         before = rows["expected"].copy()
         pass_messages(rows, nodes, dispersion, _RATE if sweep else 1.0)
         expected = rows["expected"].copy()
         largest = rows["weight"] @ (expected * (1 - expected))
         dispersion = max(1 - credit_shared / largest, _LEAST_DISPERSION)
-        if is_learning and sweep % _SWEEPS_A_LESSON == 0:
-            pace, gain = _likeliest_pace(nodes, pace, forecasts)
-            is_learning = not sweep or (
-                gain > _NEGLIGIBLE_EVIDENCE and sweep < _MOST_LESSONS * _SWEEPS_A_LESSON
-            )
+        if is_learning and sweep % _SWEEPS_PER_REFIT == 0:
+            parameters, gain = _refit(nodes, parameters, innovations)
+            has_refits_left = sweep < _MOST_REFITS * _SWEEPS_PER_REFIT
+            is_learning = sweep == 0 or (gain > _NEGLIGIBLE_EVIDENCE and has_refits_left)
         elif not is_learning and np.abs(expected - before).max() < _TOLERANCE:
-            return pace, True
-        run_filter(nodes, pace, forecasts)
-        run_smoother(nodes, pace, forecasts)
-    return pace, False
+            return parameters, True
+        run_filter(nodes, parameters, innovations)
+        run_smoother(nodes, parameters, innovations)
+    return parameters, False
 
 
-def _likeliest_pace(nodes: Array, pace: Pace, forecasts: Array) -> tuple[Pace, float]:
-    """The pace that best explains the present messages, and by how many nats it beats the old one."""
+def _refit(nodes: Array, current: Hyperparameters, innovations: Array) -> tuple[Hyperparameters, float]:
+    """The hyperparameters that best explain the messages, and by how many nats they beat the current ones."""
+    centre = np.log(_PRIOR_MEDIAN)
+    sd = np.array(_PRIOR_LOG_SD)
 
     def log_posterior(logs: Array) -> float:
-        distance = (logs - _USUAL_PACE) / _PACE_SD
-        return run_filter(nodes, Pace(*np.exp(logs)), forecasts) - float(distance @ distance) / 2
+        distance = (logs - centre) / sd
+        return run_filter(nodes, Hyperparameters(*np.exp(logs)), innovations) - float(distance @ distance) / 2
 
-    start = np.log(pace)
+    start = np.log(current)
     before = log_posterior(start)
+    bounds = np.log([_LOWEST, _HIGHEST]).T
     options = {"eps": 1e-4, "ftol": 1e-3, "gtol": 0.1, "maxiter": 15}
-    best = minimize(lambda logs: before - log_posterior(logs), start, bounds=_PACE_BOUNDS, options=options)
-    return Pace(*np.exp(best.x).tolist()), -best.fun
+    best = minimize(lambda logs: before - log_posterior(logs), start, bounds=bounds, options=options)
+    return Hyperparameters(*np.exp(best.x).tolist()), -best.fun

@@ -1,31 +1,43 @@
-"""A Kalman smoother for abilities that are the sum of a random walk and a smooth swing.
+"""Smooths each party's ability, under the process of `models.state_space`, from Gaussian sites.
 
-    k(t, t') = level + walk min(t, t') + swing (1 + x) exp(-x),   x = sqrt(3) |t - t'| / span
+    k(t, t') = level_variance + process_variance min(t, t') + curve_variance (1 + x) exp(-x)
+    x = √3 |t - t'| / length_scale
 
-The state is (walk, swing, the swing's slope x span / sqrt(3)), and t counts from a party's first node. The
-backward pass is Bryson and Frazier's, which inverts nothing. Vectors and matrices are tuples, so that they
-stay in registers.
+t counts from a party's first node. The backward pass is Bryson and Frazier's, which inverts nothing. Its
+vectors and matrices are tuples, so that they stay in registers.
 """
 
 import math
 from typing import NamedTuple
 
 from ogive.models.compiled import F64, Array, Flag, Record, kernel, subkernel
+from ogive.models.likelihood import Tilt
+from ogive.models.state_space import (
+    KalmanState,
+    Process,
+    ability_of,
+    advance,
+    condition,
+    covariance_with_ability,
+    reset,
+    transition,
+)
 
 Triple = tuple[float, float, float]
 Square = tuple[Triple, Triple, Triple]
 
 _ZERO = (0.0, 0.0, 0.0)
+_IDENTITY = ((1.0, 0.0, 0.0), (0.0, 1.0, 0.0), (0.0, 0.0, 1.0))
 _ABILITY = (1.0, 1.0, 0.0)  # reads the ability off the state
 
 
-class Pace(NamedTuple):
+class Hyperparameters(NamedTuple):
     """Variances in squared logits, on a clock that runs from 0 to 1."""
 
-    level: float
-    walk: float
-    swing: float
-    span: float
+    level_variance: float
+    process_variance: float
+    curve_variance: float
+    length_scale: float
 
 
 class Node(Record):
@@ -33,21 +45,87 @@ class Node(Record):
 
     is_first: Flag
     gap: F64  # since the party's node before
-    precision: F64  # the evidence here is exp(shift x ability - precision x ability^2 / 2)
+    precision: F64  # the site here is exp(shift x ability - precision x ability^2 / 2)
     shift: F64
     mean: F64
     variance: F64
 
 
-class Forecast(Record):
-    """What the filter expected at a node, before its evidence."""
+class Innovation(Record):
+    """What the filter expected at a node before its site, and what the site added."""
 
     mean: F64
-    with_walk: F64  # the ability's covariance with each part of the state
-    with_swing: F64
+    with_level: F64  # the ability's covariance with each part of the state
+    with_curve: F64
     with_slope: F64
-    gain: F64  # 1 / the innovation's variance
-    surprise: F64  # gain x innovation
+    gradient: F64  # the innovation over its variance
+    curvature: F64  # 1 over its variance
+
+
+def run_filter(nodes: Array, parameters: Hyperparameters, innovations: Array) -> float:
+    """Fills `innovations`, and returns the log of the evidence up to a constant."""
+    return _filter_nodes(nodes, parameters, innovations, KalmanState.zeros(1))
+
+
+@subkernel
+def _process_of(parameters: Hyperparameters) -> Process:
+    decay = math.sqrt(3) / parameters.length_scale
+    return Process(parameters.process_variance, decay, parameters.curve_variance)
+
+
+@kernel
+def _filter_nodes(nodes: Array, parameters: Hyperparameters, innovations: Array, scratch: Array) -> float:
+    process = _process_of(parameters)
+    state = scratch[0]
+    log_evidence = 0.0
+    for at in range(len(nodes)):
+        node = nodes[at]
+        if node.is_first:
+            reset(state, process, parameters.level_variance)
+        else:
+            advance(state, process, node.gap)
+        mean, variance = ability_of(state)
+        residual = node.shift - node.precision * mean
+        narrowing = 1 + node.precision * variance
+        by = Tilt(0.0, residual / narrowing, node.precision / narrowing)
+        with_level, with_curve, with_slope = covariance_with_ability(state)
+        condition(state, by)
+
+        innovation = innovations[at]
+        innovation.mean = mean
+        innovation.with_level = with_level
+        innovation.with_curve = with_curve
+        innovation.with_slope = with_slope
+        innovation.gradient = by.gradient
+        innovation.curvature = by.curvature
+        fit = mean * (node.shift + residual) + variance * residual * by.gradient
+        log_evidence += (fit - math.log(narrowing)) / 2
+    return log_evidence
+
+
+@kernel
+def run_smoother(nodes: Array, parameters: Hyperparameters, innovations: Array) -> None:
+    """Sets each node's mean and variance, from the gradient and curvature of all evidence from there on."""
+    decay = _process_of(parameters).decay
+    gradient = _ZERO
+    curvature = (_ZERO, _ZERO, _ZERO)
+    for at in range(len(nodes) - 1, -1, -1):
+        node = nodes[at]
+        innovation = innovations[at]
+        shared = innovation.with_level, innovation.with_curve, innovation.with_slope
+        unexplained = _plus_outer(_IDENTITY, -innovation.curvature, _ABILITY, shared)
+        gradient = _plus(_apply(unexplained, gradient), innovation.gradient, _ABILITY)
+        curvature = _plus_outer(_sandwich(unexplained, curvature), innovation.curvature, _ABILITY, _ABILITY)
+        node.mean = innovation.mean + _dot(shared, gradient)
+        node.variance = _dot(shared, _ABILITY) - _dot(shared, _apply(curvature, shared))
+        if node.is_first:
+            gradient = _ZERO
+            curvature = (_ZERO, _ZERO, _ZERO)
+        else:
+            a, b, c, d = transition(decay, node.gap)
+            transposed = (1.0, 0.0, 0.0), (0.0, a, c), (0.0, b, d)
+            gradient = _apply(transposed, gradient)
+            curvature = _sandwich(transposed, curvature)
 
 
 @subkernel
@@ -75,72 +153,7 @@ def _plus_outer(matrix: Square, times: float, a: Triple, b: Triple) -> Square:
 
 
 @subkernel
-def _plus_diagonal(m: Square, walk: float, swing: float) -> Square:
-    return (
-        (m[0][0] + walk, m[0][1], m[0][2]),
-        (m[1][0], m[1][1] + swing, m[1][2]),
-        (m[2][0], m[2][1], m[2][2] + swing),
-    )
-
-
-@subkernel
-def _carry(move: Square, symmetric: Square) -> Square:
-    """move x symmetric x move'."""
-    half = _apply(symmetric, move[0]), _apply(symmetric, move[1]), _apply(symmetric, move[2])
-    return _apply(move, half[0]), _apply(move, half[1]), _apply(move, half[2])
-
-
-@subkernel
-def _transition(gap: float, span: float, direction: float) -> Square:
-    """How the state moves over a gap. A direction of -1 gives the transpose."""
-    x = math.sqrt(3) * gap / span
-    decay = math.exp(-x)
-    turn = direction * x * decay
-    return (1.0, 0.0, 0.0), (0.0, (1 + x) * decay, turn), (0.0, -turn, (1 - x) * decay)
-
-
-@kernel
-def run_filter(nodes: Array, pace: Pace, forecasts: Array) -> float:
-    """Fills `forecasts`, and returns the log of the evidence up to a constant."""
-    state, covariance, evidence = _ZERO, (_ZERO, _ZERO, _ZERO), 0.0
-    for at in range(len(nodes)):
-        node, forecast = nodes[at], forecasts[at]
-        if node.is_first:
-            state, covariance = _ZERO, _plus_diagonal((_ZERO, _ZERO, _ZERO), pace.level, pace.swing)
-        else:
-            move = _transition(node.gap, pace.span, 1.0)
-            state = _apply(move, state)
-            # The swing is stationary: only its distance from the prior's covariance moves.
-            covariance = _carry(move, _plus_diagonal(covariance, 0.0, -pace.swing))
-            covariance = _plus_diagonal(covariance, pace.walk * node.gap, pace.swing)
-        shared = _apply(covariance, _ABILITY)
-        mean, variance = _dot(state, _ABILITY), _dot(shared, _ABILITY)
-        pull, narrowing = node.shift - node.precision * mean, 1 + node.precision * variance
-        forecast.mean, forecast.gain, forecast.surprise = mean, node.precision / narrowing, pull / narrowing
-        forecast.with_walk, forecast.with_swing, forecast.with_slope = shared
-        state = _plus(state, forecast.surprise, shared)
-        covariance = _plus_outer(covariance, -forecast.gain, shared, shared)
-        evidence += (
-            mean * (node.shift + pull) + variance * pull * forecast.surprise - math.log(narrowing)
-        ) / 2
-    return evidence
-
-
-@kernel
-def run_smoother(nodes: Array, pace: Pace, forecasts: Array) -> None:
-    """Sets each node's mean and variance, from the slope and curvature of all the evidence from there on."""
-    slope, curvature = _ZERO, (_ZERO, _ZERO, _ZERO)
-    for at in range(len(nodes) - 1, -1, -1):
-        node, forecast = nodes[at], forecasts[at]
-        shared = forecast.with_walk, forecast.with_swing, forecast.with_slope
-        identity = _plus_diagonal((_ZERO, _ZERO, _ZERO), 1.0, 1.0)
-        unexplained = _plus_outer(identity, -forecast.gain, _ABILITY, shared)
-        slope = _plus(_apply(unexplained, slope), forecast.surprise, _ABILITY)
-        curvature = _plus_outer(_carry(unexplained, curvature), forecast.gain, _ABILITY, _ABILITY)
-        node.mean = forecast.mean + _dot(shared, slope)
-        node.variance = _dot(shared, _ABILITY) - _dot(shared, _apply(curvature, shared))
-        if node.is_first:
-            slope, curvature = _ZERO, (_ZERO, _ZERO, _ZERO)
-        else:
-            back = _transition(node.gap, pace.span, -1.0)
-            slope, curvature = _apply(back, slope), _carry(back, curvature)
+def _sandwich(outer: Square, symmetric: Square) -> Square:
+    """outer x symmetric x outer'."""
+    half = _apply(symmetric, outer[0]), _apply(symmetric, outer[1]), _apply(symmetric, outer[2])
+    return _apply(outer, half[0]), _apply(outer, half[1]), _apply(outer, half[2])

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import logistic, success_given, success_slope
 from ogive.models.likelihood import TINY
 
 from .response import ResponseModel
@@ -57,9 +57,12 @@ class Penalty(NamedTuple):
 def expand(model: ResponseModel, theta: Array, answers: Answers) -> Expansion:
     items, scores, weights = answers
     logit, gradient = model.tangent(theta, items)
-    known, span = expit(logit), 1 - model.guess[items] - model.slip[items]
-    right = np.clip(model.guess[items] + span * known, TINY, 1 - TINY)
-    rise, variance = span * known * (1 - known), right * (1 - right)
+    known = logistic(logit)
+    guess = model.guess[items]
+    slip = model.slip[items]
+    right = np.clip(success_given(known, guess, slip), TINY, 1 - TINY)
+    rise = success_slope(known, guess, slip)
+    variance = right * (1 - right)
     return Expansion(
         -(weights * np.log(np.where(scores > 0, right, 1 - right))).sum(axis=1),
         weights * (right - scores) * rise / variance,

@@ -7,11 +7,11 @@ from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.special import expit
 
 from ogive.models.bank import Bank
 from ogive.models.calibration import Calibration
 from ogive.models.compiled import Array
+from ogive.models.item_curve import success
 
 
 class Tangent(NamedTuple):
@@ -42,8 +42,7 @@ class ResponseModel(ABC):
         """`theta` is subjects x dimensions. `items` has a row for each subject, or one row for all."""
 
     def chances(self, theta: Array, items: Array) -> Array:
-        guess, slip = self.guess[items], self.slip[items]
-        return np.asarray(guess + (1 - guess - slip) * expit(self.tangent(theta, items).logit))
+        return success(self.tangent(theta, items).logit, self.guess[items], self.slip[items])
 
     def with_noise(self, guess: float, slip: float) -> Self:
         """The model of answers of which a share `guess` of the wrong and `slip` of the right are flipped."""

@@ -7,6 +7,7 @@ import numpy as np
 from numpy.random import Generator
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import logistic
 from ogive.models.scoring import PredictionScore
 
 from .log import Log
@@ -137,5 +138,5 @@ def _told_apart(one: Array, other: Array, random: Generator) -> float:
         weights = np.linalg.solve(
             known.T @ known + 30 * np.eye(design.shape[1]), known.T @ (labels - labels.mean())
         )
-        score.add((1 + np.tanh(design[folds == fold] @ weights)) / 2, is_other[folds == fold])
+        score.add(logistic(2 * design[folds == fold] @ weights), is_other[folds == fold])
     return np.nan if score.auc is None else score.auc

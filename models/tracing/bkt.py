@@ -13,6 +13,7 @@ import numpy as np
 from scipy.special import logit
 
 from ogive.models.compiled import F64, Array, Record, kernel, subkernel
+from ogive.models.item_curve import success_given
 
 from .log import Log, Trace, mean_by_row, never_certain
 from .rasch import likelihood
@@ -65,7 +66,7 @@ class BKT:
         known = np.empty(len(rows))
         _predict(practice, rates, known)
         expected, at_first = (
-            never_certain(mean_by_row(rows, rates["guess"] + chance * (1 - rates["slip"] - rates["guess"])))
+            never_certain(mean_by_row(rows, success_given(chance, rates["guess"], rates["slip"])))
             for chance in (known, rates["prior"])
         )
         return Trace(expected, logit(expected) - logit(at_first))

@@ -21,11 +21,12 @@ from gpytorch.kernels import ConstantKernel, MaternKernel, ScaleKernel
 from torch import Tensor
 
 from ogive.models.compiled import Array
+from ogive.models.state_space import Process
 
+from .kalman import run_filter
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
 from .search import likeliest, sample_of, variance
-from .state_space import Motion, run
 
 _ROUNDS, _ITERATIONS = 3, 8
 _MOST_SUBJECTS, _SITES_EACH = 200, 40
@@ -81,8 +82,8 @@ class GaussianProcess(Rasch):
         return trace_of(self._steps(log))
 
     def _steps(self, log: Log) -> Array:
-        motion = Motion(decay=math.sqrt(3) / self.length_scale, curve_variance=self.curve_variance)
-        return run(self, motion, log)
+        process = Process(decay=math.sqrt(3) / self.length_scale, curve_variance=self.curve_variance)
+        return run_filter(self, process, log)
 
     def _with_kernel_for(self, sites: Sites, span: float) -> Self:
         with gpytorch.settings.fast_computations(False, False, False), warnings.catch_warnings():

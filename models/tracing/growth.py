@@ -8,15 +8,16 @@ from typing import Self
 import numpy as np
 
 from ogive.models.compiled import Array
+from ogive.models.state_sslope import Process
 
+from .kalman import prior_states, run_filter
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
 from .search import Range, likeliest, sample_of, variance
-from .state_space import Motion, prior_states, run
 
 _EFFECT_VARIANCE = 1.0  # the prior on a covariate's effect
 _NEWTON_STEPS = 4
-_COVARIANCES = (("level_level", "level_pace"), ("level_pace", "pace_pace"))
+_COVARIANCES = (("level_level", "level_slope"), ("level_slope", "slope_slope"))
 
 
 @dataclass(frozen=True)
@@ -40,7 +41,7 @@ class LinearGrowth(Rasch):
         return model
 
     def predict(self, log: Log) -> Trace:
-        return trace_of(run(self, Motion(), log, self._prior(log)))
+        return trace_of(run_filter(self, Process(), log, self._prior(log)))
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -51,11 +52,11 @@ class LinearGrowth(Rasch):
         return found
 
     def _prior(self, log: Log) -> Array:
-        states = prior_states(self, Motion(), log)
-        states["pace"], states["pace_pace"] = self.growth / self.span, self.growth_variance / self.span**2
+        states = prior_states(self, Process(), log)
+        states["slope"], states["slope_slope"] = self.growth / self.span, self.growth_variance / self.span**2
         for name, (level, slope) in self.effects.items():
             states["level"] += level * log.covariates[name][: len(states)]
-            states["pace"] += slope / self.span * log.covariates[name][: len(states)]
+            states["slope"] += slope / self.span * log.covariates[name][: len(states)]
         return states
 
     def _with_effects(self, log: Log) -> Self:
@@ -67,8 +68,8 @@ class LinearGrowth(Rasch):
         model, effects = self, np.array([self.effects.get(name, (0.0, 0.0)) for name in log.covariates]).T
         for _ in range(_NEWTON_STEPS):
             prior = model._prior(log)
-            run(model, Motion(), log, posterior := prior.copy())
-            moved = np.array([posterior[part] - prior[part] for part in ("level", "pace")])
+            run_filter(model, Process(), log, posterior := prior.copy())
+            moved = np.array([posterior[part] - prior[part] for part in ("level", "slope")])
             spread = np.array([[posterior[part] for part in row] for row in _COVARIANCES])
             scale = precision * units
             bend = np.diag(precision)[..., None] - np.outer(scale, scale)[..., None] * spread

@@ -15,10 +15,11 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import torch
-from scipy.special import expit, logit
+from scipy.special import logit
 from torch import Tensor, nn
 
 from ogive.models.compiled import Array
+from ogive.models.item_curve import logistic
 
 from .features import features_of
 from .log import Log, Trace, never_certain
@@ -131,7 +132,7 @@ class Recurrent:
                 for chosen in _batches(wave, _PREDICTED_AT_ONCE):
                     rows, found = stretches.run(self.network, inputs, chosen)
                     logits[rows.cpu().numpy()] = found.cpu().numpy()
-        return Trace(never_certain(expit(logits)), base.ability + logits - logit(base.expected))
+        return Trace(never_certain(logistic(logits)), base.ability + logits - logit(base.expected))
 
     @property
     def parameters(self) -> dict[str, float]:

@@ -3,17 +3,19 @@
 from dataclasses import dataclass
 from typing import Self
 
+from ogive.models.state_space import Process
+
+from .kalman import run_filter
 from .log import Log, Trace
 from .rasch import Rasch, rasch_ranges, trace_of
 from .search import Range, likeliest, sample_of
-from .state_space import Motion, run
 
 
 @dataclass(frozen=True)
 class RandomWalk(Rasch):
     """θ(t + d) = θ(t) + N(0, wander × d)."""
 
-    wander: float
+    wander: float  # the process variance, under the name that `ogive trace` reports it by
 
     @classmethod
     def fit(cls, log: Log, seed: int = 0) -> Self:
@@ -21,4 +23,4 @@ class RandomWalk(Rasch):
         return cls(**likeliest(cls, rasch_ranges(log) | {"wander": wander}, sample_of(log, seed)))
 
     def predict(self, log: Log) -> Trace:
-        return trace_of(run(self, Motion(wander=self.wander), log))
+        return trace_of(run_filter(self, Process(process_variance=self.wander), log))

@@ -7,12 +7,12 @@ import polars as pl
 from markupsafe import Markup
 from matplotlib.ticker import MaxNLocator, NullFormatter, PercentFormatter
 from scipy.optimize import brentq
-from scipy.special import expit
 
 from ogive.models.compiled import Array
 from ogive.models.diagnostics.dimensions import Dimensions
 from ogive.models.diagnostics.generalizability import Study
 from ogive.models.diagnostics.precision import Precision
+from ogive.models.item_curve import logistic
 from ogive.reports.plotting.charts import axes, inline
 from ogive.reports.plotting.plots import ALERT_COLOURS, BLUE, INK, MUTED, SUBJECT_COLOURS
 
@@ -41,10 +41,12 @@ def items_plot(items: pl.DataFrame) -> Markup:
 def item_plot(theta: Array, score: Array, sound_slope: float) -> Markup:
     """Mean scores in bands of ability, beside the curve of a sound item with the same mean."""
     bands = np.array_split(np.argsort(theta), int(np.clip(len(theta) ** 0.4, 3, 10)))
-    intercept = brentq(lambda d: expit(sound_slope * theta + d).mean() - score.mean(), -100, 100)
+    intercept = brentq(lambda d: logistic(sound_slope * theta + d).mean() - score.mean(), -100, 100)
     along = np.linspace(np.quantile(theta, 0.01), np.quantile(theta, 0.99), 40)
     with axes(*_THIRD) as plot:
-        plot.plot(along, expit(sound_slope * along + intercept), color=MUTED, linewidth=1, linestyle=_DASHED)
+        plot.plot(
+            along, logistic(sound_slope * along + intercept), color=MUTED, linewidth=1, linestyle=_DASHED
+        )
         means = ([values[band].mean() for band in bands] for values in (theta, score))
         plot.plot(*means, "o-", color=_RED, markersize=4, linewidth=1.4, clip_on=False)
         plot.set(ylim=(0, 1), yticks=[0, 0.5, 1], xlabel="ability")

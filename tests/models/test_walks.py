@@ -5,10 +5,10 @@ from scipy.stats import multivariate_normal
 from ogive.models.walks import smooth_walks
 
 
-def dense(steps, pace_prior, precision, shift):
+def dense(steps, probabilities, precision, shift):
     """One walk as a mixture of Gaussian processes, observed where it has any precision."""
     seen, parts = precision > 0, []
-    for clock, prior in zip(steps.cumsum(axis=1), pace_prior, strict=True):
+    for clock, prior in zip(steps.cumsum(axis=1), probabilities, strict=True):
         kernel = np.minimum.outer(clock, clock)
         values, noisy = shift[seen] / precision[seen], kernel[seen][:, seen] + np.diag(1 / precision[seen])
         gain = kernel[:, seen] @ np.linalg.inv(noisy)
@@ -20,7 +20,7 @@ def dense(steps, pace_prior, precision, shift):
     return mean, weights @ (variances + (means - mean) ** 2), weights
 
 
-def test_the_smoother_is_the_dense_posterior_with_empty_sites_and_a_pace_of_zero():
+def test_the_smoother_is_the_dense_posterior_with_empty_sites_and_a_variance_of_zero():
     random, prior = np.random.default_rng(0), np.array([0.7, 0.2, 0.1])
     precision = random.uniform(1, 20, (4, 12)) * (random.random((4, 12)) < 0.7)
     shift = precision * random.normal(0, 0.15, (4, 12)).cumsum(axis=1)

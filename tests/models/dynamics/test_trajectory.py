@@ -33,7 +33,7 @@ def curve(bank, responses):
 def elliptical_slice_samples(covariances, log_likelihood, random, chains=200, sweeps=250):
     """Murray, Adams and MacKay (2010), in many chains at once, with a Gibbs draw among the paces' priors."""
     roots, precisions = np.linalg.cholesky(covariances), np.linalg.inv(covariances)
-    log_prior = np.log(kalman.PACE_PRIOR) - np.linalg.slogdet(covariances)[1] / 2
+    log_prior = np.log(kalman.EXTRA_VARIANCE.probabilities) - np.linalg.slogdet(covariances)[1] / 2
     state, samples = random.normal(size=(chains, roots.shape[1])) @ roots[1].T, []
     for _ in range(sweeps):
         logs = log_prior - np.einsum("ci,pij,cj->cp", state, precisions, state) / 2
@@ -60,7 +60,7 @@ def test_the_posterior_is_that_of_elliptical_slice_sampling(abilities):
 
     middle, signs = (sitting + 0.5) * each, np.array([2 * response.score - 1 for response in responses])
     clock = 1 + 0.002 * 30 * sitting + 0.01 * np.log1p(middle / 20)
-    clocks = [clock + pace * middle / len(bank) for pace in kalman.PACES]
+    clocks = [clock + pace * middle / len(bank) for pace in kalman.EXTRA_VARIANCE.variances]
     samples = elliptical_slice_samples(
         np.array([np.minimum.outer(own, own) for own in clocks]),
         lambda levels: log_expit(signs * bank.a * (np.repeat(levels, each, axis=1) - bank.b)).sum(axis=1),

@@ -8,7 +8,6 @@ from scipy.special import expit, logit
 
 from benchmarks.pairs import league, meetings, outcomes
 from ogive.models.pairs import Games, UnboundedError, fit_ratings, fit_standings
-from ogive.models.pairs.smoother import Forecast, Node, Pace, run_filter, run_smoother
 
 
 def played(seed, parties=8, rows=3000, ties=0.2, bias=0.0):
@@ -92,30 +91,6 @@ def test_each_version_against_the_last_is_not_position_bias():
     assert np.diff(fit.ability) == pytest.approx(logit(0.75), abs=0.03)
 
 
-def test_the_smoother_is_the_dense_gaussian_process():
-    random, size = np.random.default_rng(0), 12
-    time = np.sort(random.random(size))
-    nodes, forecasts = Node.zeros(2 * size), Forecast.zeros(2 * size)
-    nodes["is_first"][::size] = True
-    nodes["gap"] = np.tile(np.diff(time, prepend=0), 2)
-    nodes["precision"], nodes["shift"] = random.uniform(0.5, 9, 2 * size), random.normal(size=2 * size)
-    nodes["precision"][5] = nodes["shift"][5] = 0
-    pace = Pace(0.8, 0.5, 0.3, 0.2)
-    evidence = run_filter(nodes, pace, forecasts)
-    run_smoother(nodes, pace, forecasts)
-
-    x = np.sqrt(3) * abs(time[:, None] - time) / pace.span
-    one = (
-        pace.level + pace.walk * (np.minimum.outer(time, time) - time[0]) + pace.swing * (1 + x) * np.exp(-x)
-    )
-    prior = np.kron(np.eye(2), one)
-    posterior = np.linalg.inv(np.linalg.inv(prior) + np.diag(nodes["precision"]))
-    assert nodes["mean"] == pytest.approx(posterior @ nodes["shift"])
-    assert nodes["variance"] == pytest.approx(np.diag(posterior))
-    narrowing = np.linalg.slogdet(prior)[1] - np.linalg.slogdet(posterior)[1]
-    assert evidence == pytest.approx((nodes["shift"] @ nodes["mean"] - narrowing) / 2)
-
-
 def test_ratings_follow_the_truth_within_their_bands():
     (*columns, time), _, truth = league(3, 24, 20_000)
     games = Games(24, *columns)
@@ -137,7 +112,7 @@ def test_a_still_league_stays_still_net_of_its_judge():
     assert abs(ratings.mean - truth[ratings.party]).max() < 0.2
 
 
-def test_a_weak_link_between_two_crowds_keeps_its_doubt_over_time():
+def test_a_weak_link_between_two_sets_keeps_its_variance_over_time():
     games, _ = played(5, parties=4)
     apart = 4 * (np.arange(3000) % 2)
     games = Games(
