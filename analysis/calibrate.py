@@ -13,7 +13,7 @@ from ogive.models.bank import MAX_THRESHOLDS, Bank, ScoreType
 from ogive.models.calibration import Calibration, Responses
 from ogive.models.calibration import calibrate as calibrate_arrays
 from ogive.models.calibration.fit import MAX_DIMENSIONS
-from ogive.models.calibration.parameters import Model
+from ogive.models.calibration.parameters import ItemModel
 from ogive.models.compiled import Array
 
 from .whole_tables import (
@@ -35,15 +35,42 @@ Repeats = Literal["mean", "first", "all"]
 
 @dataclass(frozen=True, eq=False)
 class CalibratedBank:
+    """What `calibrate` found.
+
+    Attributes:
+        bank: The fitted items, ready for `Engine`.
+        fit: The estimates as arrays, with standard errors, flags and the log likelihood.
+        abilities: A row for each subject: `subject`, any `version` and `step`, then `theta` and `se` for each
+            dimension.
+        dimensions: Their names, if there are several.
+        responses: How many were used.
+        notes: What was left out, or could be read in several ways.
+
+    >>> import polars as pl
+    >>> from ogive.streams.calibrate import calibrate
+    >>> table = pl.DataFrame({"subject": [*"aabbcc"], "item": ["q1", "q2"] * 3, "score": [1, 0, 1, 1, 0, 0]})
+    >>> result = calibrate(table)
+    >>> result.abilities.columns
+    ['subject', 'theta', 'se']
+    >>> result.write("bank.csv")
+    """
+
     bank: Bank
     fit: Calibration
-    abilities: pl.DataFrame  # `subject`, any `version` and `step`, then `theta` and `se` for each dimension
-    dimensions: list[str]  # their names, if there are several
-    responses: int  # that were used
-    notes: list[str]  # what was left out, or read in one of several ways
+    abilities: pl.DataFrame
+    dimensions: list[str]
+    responses: int
+    notes: list[str]
 
     def write(self, path: StrPath) -> None:
-        """Writes the bank as CSV, with standard errors and flags."""
+        """Writes the bank as CSV, with standard errors and flags.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Raises:
+            OSError: It cannot be written.
+        """
         write_bank(self.bank, path, extra=self._columns())
 
     def _columns(self) -> dict[str, Any]:
@@ -65,7 +92,7 @@ class CalibratedBank:
 
 def calibrate(
     source: Source,
-    model: Model = "2pl",
+    model: ItemModel = "2pl",
     *,
     prior: bool = True,
     anchors: Bank | None = None,
@@ -78,10 +105,32 @@ def calibrate(
     lower_is_better: bool = False,
     standard_errors: bool = True,
 ) -> CalibratedBank:
-    """Fits a bank to long or wide files, or to a long table with the columns of a response.
+    """Fits a bank of items to responses, by marginal likelihood.
 
     Skills and score types come from the rows, or else from `items`, `anchors` and `score_type` in turn.
 
+    Args:
+        source: Long or wide files, or a long table with the columns of a response.
+        model: "rasch", "2pl", "3pl", "4pl" or "graded".
+        prior: False gives maximum likelihood, under which an item with few answers may run off.
+        anchors: Calibrated items, which stay as they are and set the scale.
+        dimensions: Above 1, that many uncorrelated abilities are fitted.
+        by_skill: Whether to fit one correlated ability for each skill instead.
+        items: A bank that gives items their skills and score types.
+        scale: Which scale to fit, if the responses have several.
+        score_type: "grade", "fraction" or "count", where neither a row nor a bank says.
+        repeats: Where a subject answered an item again: count the "mean" once, the "first" only, or "all".
+        lower_is_better: Whether a low score is the good one.
+        standard_errors: Whether to work out the items' standard errors.
+
+    Returns:
+        The bank, the subjects' abilities, and notes on the input.
+
+    Raises:
+        ValueError: An option or the input is invalid, or the responses and anchors cannot set a scale.
+
+    >>> import polars as pl
+    >>> from ogive.streams.calibrate import calibrate
     >>> table = pl.DataFrame({"subject": [*"aabbcc"], "item": ["q1", "q2"] * 3, "score": [1, 0, 1, 1, 1, 0]})
     >>> result = calibrate(table)
     >>> dict(zip(result.bank.items, result.fit.flags))
@@ -184,7 +233,7 @@ def _with_weights(table: pl.DataFrame, repeats: Repeats, items: int, notes: list
     return table.with_columns(weight=weight.cast(pl.Float32))
 
 
-def _top_grades(table: pl.DataFrame, items: int, model: Model, notes: list[str]) -> Array:
+def _top_grades(table: pl.DataFrame, items: int, model: ItemModel, notes: list[str]) -> Array:
     """The fewest equal steps that hold every score of an item, with a step for each point if there is room.
 
     It is 1, which means no thresholds, for an item with only the lowest and the highest score.
@@ -205,8 +254,8 @@ def _top_grades(table: pl.DataFrame, items: int, model: Model, notes: list[str])
     np.logical_and.at(holds, item[:, 0], np.abs(share * steps - np.rint(share * steps)) < 0.02)
     np.logical_and.at(per_point, item[:, 0], steps % points == 0)
     chosen = np.unique(item)
-    merit = (holds.astype(int) + (holds & per_point))[chosen]
-    tops[chosen] = np.where(merit.any(axis=1), steps[merit.argmax(axis=1)], 1)
+    preference = (holds.astype(int) + (holds & per_point))[chosen]
+    tops[chosen] = np.where(preference.any(axis=1), steps[preference.argmax(axis=1)], 1)
     if table.select((pl.col("score").min() == 1) & (pl.col("min_score") == 0).all()).item():
         notes.append("no score is below 1, but grades are taken to start at 0 (see --min-score)")
     if (leveled := np.count_nonzero(tops > 1)) and model != "graded":

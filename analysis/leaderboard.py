@@ -43,17 +43,37 @@ _ONE_SIDED_GRADES = 30  # fewer may all go one way by chance
 
 @dataclass(frozen=True)
 class Leaderboard:
-    """Abilities and biases are in logits, and `low` to `high` is a 95% interval."""
+    """What `leaderboard` found. Abilities and biases are in logits, and `low` to `high` is a 95% interval.
+
+    Attributes:
+        scale: The scale's name.
+        comparisons: How many rows were used.
+        standings: `group`, `rank`, `best_rank`, `worst_rank`, `subject`, `ability`, `se`, `low`, `high` and
+            `games`.
+        biases: `kind`, `judge` (null for the mean over judges), `grades`, `value`, `se`, `low` and `high`.
+        notes: What was left out, and what could not be measured.
+        trajectories: With `over_time`: `scale`, `role`, `name`, `time`, `mean`, `sd` and `axis`.
+
+    >>> import polars as pl
+    >>> from ogive.streams.leaderboard import leaderboard
+    >>> board = leaderboard(pl.DataFrame({"subject": ["a"], "opponent": ["b"], "score": [0]}))
+    >>> board.as_dict()["standings"][0]["subject"]
+    'b'
+    """
 
     scale: str
-    comparisons: int  # the rows that were used
-    standings: pl.DataFrame  # group, rank, best_rank, worst_rank, subject, ability, se, low, high, games
-    biases: pl.DataFrame  # kind, judge (null for the mean over judges), grades, value, se, low, high
+    comparisons: int
+    standings: pl.DataFrame
+    biases: pl.DataFrame
     notes: list[str]
-    trajectories: pl.DataFrame | None = None  # scale, role, name, time, mean, sd, axis
+    trajectories: pl.DataFrame | None = None
 
     def as_dict(self) -> dict[str, Any]:
-        """All but the trajectories, ready for JSON."""
+        """Gives the leaderboard in a form that is ready for JSON.
+
+        Returns:
+            All attributes but the trajectories, with each table as a list of rows.
+        """
         tables = {"standings": self.standings.to_dicts(), "biases": self.biases.to_dicts()}
         return {"scale": self.scale, "comparisons": self.comparisons, **tables, "notes": self.notes}
 
@@ -66,8 +86,24 @@ def leaderboard(
     biases: bool = True,
     scale: str | None = None,
 ) -> Leaderboard:
-    """Ranks the subjects and opponents of a table with the columns that `read_table` gives.
+    """Ranks subjects from pairwise comparisons, by the Bradley-Terry model.
 
+    Args:
+        table: Rows with `subject`, `opponent` and `score`, and any further columns that `read_table` gives.
+        over_time: Whether abilities may change along `step` or `time`. Ranks are then the latest.
+        prior: False gives maximum likelihood, in place of a weak prior on the abilities.
+        biases: Whether to measure the judges' position and length biases, and remove them.
+        scale: Which scale to rank, if the table has several.
+
+    Returns:
+        The standings with intervals for abilities and ranks, and the biases.
+
+    Raises:
+        ValueError: A column is missing, a score is out of range, or there are too many subjects or judges.
+            Also if `prior` is false, and either `over_time` is true or some subjects are unbeaten.
+
+    >>> import polars as pl
+    >>> from ogive.streams.leaderboard import leaderboard
     >>> table = pl.DataFrame({"subject": ["a", "a", "b"], "opponent": ["b", "c", "c"], "score": [1, 1, 1]})
     >>> leaderboard(table).standings.select("subject", "rank", "best_rank", "worst_rank").rows()
     [('a', 1, 1, 3), ('b', 2, 1, 3), ('c', 3, 1, 3)]

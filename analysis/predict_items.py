@@ -25,12 +25,24 @@ def predict_items(
     hold_out: str | None = None,
     scale: str | None = None,
 ) -> PredictedBank:
-    """Gives every item of `bank` that has no `b` a prior, from its skills and further columns.
+    """Gives every item that has no `b` a prior, from its skills and further columns.
 
-    With `responses`, the items that they answer are calibrated first. `text_model` reads the column `text`,
-    and is downloaded if need be; None leaves text out. Items that share a value in the column `hold_out` are
-    held out together, when the predictions are checked.
+    Args:
+        bank: Calibrated and new items together, or the path of their file.
+        responses: If given, the items that they answer are calibrated first.
+        text_model: The model that reads the column `text`. It is downloaded if need be; None leaves text out.
+        hold_out: A column. Items that share a value in it are held out together when predictions are checked.
+        scale: Which scale of `responses` to use, if they have several.
 
+    Returns:
+        The bank with its priors, and how well held-out items were predicted.
+
+    Raises:
+        ValueError: Fewer than 10 items are calibrated, `hold_out` is no column, or the input is invalid.
+
+    >>> import numpy as np
+    >>> from ogive.streams import Bank
+    >>> from ogive.streams.explanatory import predict_items
     >>> steps = np.arange(41) % 4
     >>> b = np.r_[steps[:40] - 1.5 + np.random.default_rng(0).normal(0, 0.3, 40), np.nan]
     >>> found = predict_items(Bank.of([f"q{n}" for n in range(41)], b=b, features={"steps": steps}))
@@ -41,10 +53,9 @@ def predict_items(
     groups = None if hold_out is None else _groups(bank, hold_out)
     notes: list[str] = []
     if responses is not None:
-        from ogive.analysis.predict_items import calibrated_on
-
         bank = calibrated_on(bank, responses, scale, notes)
-    known, wanted = KnownItems.of(bank), np.isnan(bank.b)
+    known = KnownItems.of(bank)
+    wanted = np.isnan(bank.b)
     if kept := np.count_nonzero(bank.is_predicted):
         notes.append(f"items that keep the prior that they have: {kept:,}; empty `b` to predict one again")
     if unfit := np.count_nonzero(bank.is_calibrated & ~known.mask):
@@ -68,7 +79,8 @@ def calibrated_on(bank: Bank, responses: Source, scale: str | None, notes: list[
     notes += [
         note.removesuffix(" (--repeats)").removesuffix(" (see --model graded)") for note in result.notes
     ]
-    fitted, errors = result.bank, result.fit.errors
+    fitted = result.bank
+    errors = result.fit.errors
     assert errors is not None
     places = {name: place for place, name in enumerate(fitted.items)}
     found = np.array([places.get(name, -1) for name in bank.items], int)

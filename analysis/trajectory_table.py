@@ -69,13 +69,13 @@ def trajectory_table(engine: Engine) -> pl.DataFrame:
 
 
 def _parts(engine: Engine) -> Iterator[_Part]:
-    """Scales that follow one law, as small ones mostly do, are smoothed together."""
-    by_law: dict[bytes, list[str]] = {}
+    """Scales that have the same dynamics, as small ones mostly do, are smoothed together."""
+    by_dynamics: dict[bytes, list[str]] = {}
     for scale, processor in engine.processors.items():
         joint_model = processor.scale.joint_model
         yield from (_joint_part(scale, joint_model, party) for party in joint_model.parties)
-        by_law.setdefault(processor.scale.fitted["dynamics"].tobytes(), []).append(scale)
-    for scales in by_law.values():
+        by_dynamics.setdefault(processor.scale.fitted["dynamics"].tobytes(), []).append(scale)
+    for scales in by_dynamics.values():
         dynamics = engine.processors[scales[0]].scale.fitted["dynamics"][0]
         subjects = (subject for scale in scales for subject in _subjects(engine, scale))
         while some := list(islice(subjects, _SUBJECTS_AT_ONCE)):
@@ -86,7 +86,8 @@ def _parts(engine: Engine) -> Iterator[_Part]:
 
 def _subjects(engine: Engine, scale: str) -> Iterator[tuple[_Party, History]]:
     """Those that the joint solve does not follow."""
-    state, counts = engine.processors[scale].scale, engine.subjects.records.heads["sequence"]
+    state = engine.processors[scale].scale
+    counts = engine.subjects.records.heads["sequence"]
     followed = {party.key for party in state.joint_model.parties if party.role == SUBJECT}
     for name, slot in engine.subjects.slots[scale].items():
         if not followed or key_of(name) not in followed:

@@ -21,10 +21,10 @@ import polars as pl
 
 from benchmarks.diagnose_worlds import WORLDS, World, long_table
 from ogive.models.diagnostics import classical, fit
-from ogive.models.diagnostics.curves import Curves
+from ogive.models.diagnostics.curves import FittedCurves
 from ogive.models.diagnostics.dependence import q3_blocks
 from ogive.models.diagnostics.fairness import MantelHaenszel, strata_of
-from ogive.models.diagnostics.faults import Suspicion, suspect
+from ogive.models.diagnostics.faults import FaultPosterior, fault_posterior
 from ogive.models.diagnostics.precision import information_at
 from ogive.models.diagnostics.scores import Scores
 from ogive.streams.diagnose import diagnose
@@ -34,7 +34,7 @@ REAL = ["sat12", "swebench_verified", "psn_12llm", "summeval", "ecpe", "olmo_dig
 
 def flags_of(answers):
     scores = Scores.from_matrix(answers)
-    return suspect(scores, Curves.fit(scores).theta_from_the_rest(scores)).flagged()
+    return fault_posterior(scores, FittedCurves.fit(scores).theta_from_the_rest(scores)).flagged()
 
 
 def faults(seeds):
@@ -43,7 +43,7 @@ def faults(seeds):
         runs, sound = [], []
         for seed in range(1000, 1000 + seeds):
             answers, broken, theta = world.answers(seed)
-            best = Suspicion(world.best_log_odds(answers, theta), None, None).flagged()
+            best = FaultPosterior(world.best_log_odds(answers, theta), None, None).flagged()
             runs.append([(broken[flags].mean(), flags[broken].mean()) for flags in (flags_of(answers), best)])
             sound.append(flags_of(world.answers(seed, faulty=0)[0]).mean())
         (precision, recall), best = np.mean(runs, axis=0)
@@ -74,7 +74,7 @@ def jobs(answers, group, model, theta):
 
     scores, items, column = Scores.from_matrix(answers), np.arange(answers.shape[1]), theta[:, None]
     a, b = model.parameters["discrimination"], model.parameters["difficulty"]
-    curves, upper = Curves(a, -a * b, theta, theta * 0), np.triu_indices(len(items), 1)
+    curves, upper = FittedCurves(a, -a * b, theta, theta * 0), np.triu_indices(len(items), 1)
 
     def our_odds():
         sums = MantelHaenszel.of(scores, group, strata_of(theta, 5))

@@ -84,7 +84,7 @@ def errors_beside(estimator: Any, bank: Bank, subjects: SimulatedSubjects, earli
         SimulatedSubjects.draw(subjects.model, earlier, np.random.default_rng(subjects.seed)),
     )
     for first in range(0, earlier, COHORT):
-        sit(engine, others.take(np.arange(first, first + COHORT)))
+        sit(engine, others.subset(np.arange(first, first + COHORT)))
     theta, se = sit(engine, subjects)
     truth, baseline = (
         subjects.theta[:, 0],

@@ -136,7 +136,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
     from ogive.analysis.trajectory_table import trajectory_table
     from ogive.formats.banks.writing import write_bank
     from ogive.formats.text.writing import write_csv
-    from ogive.reports.pages.overview import Accuracy, Summary, write_report
+    from ogive.reports.pages.overview import PredictionAccuracy, Summary, write_report
     from ogive.state.scale.banking import as_bank
 
     trajectories = trajectory_table(run.engine)
@@ -154,7 +154,7 @@ def _write_results(run: "Replay", folder: Path, title: str) -> None:
         duplicates=run.duplicates,
         rejected=run.rejected,
         first_rejections=run.first_rejections,
-        accuracy={name: Accuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
+        accuracy={name: PredictionAccuracy(score.auc, score.log_loss) for name, score in run.scores.items()},
         responses_by_scale=run.scored_by_scale,
         leaderboards={name: run.engine.leaderboard(name) for name in run.engine.processors},
         judges={name: run.engine.judges(name) for name in run.engine.processors},

@@ -21,17 +21,35 @@ def _unknown() -> NDArray[np.float64]:
 
 @dataclass(frozen=True, eq=False)
 class Bank:
-    """Items with P(right) = guess + (1 - guess - slip) logistic(a (theta - b)).
+    """Items with P(right) = guess + (1 - guess - slip) logistic(a (theta - b)). Build one with `Bank.of`.
 
-    A graded item has P(grade >= k) = logistic(a (theta - thresholds[k - 1])), with grades counted from 0,
-    and `b` is the mean of its thresholds. NaN marks a parameter that is left to be learned.
+    A graded item has P(grade >= k) = logistic(a (theta - thresholds[k - 1])), with grades counted from 0. NaN
+    marks a parameter that is left to be learned. Every array has an entry for each item.
 
-    An item with a `b_sd` is predicted: its `a` and `b` are the means of a prior, and it is still learned.
-    `a_se` and `b_se` are the standard errors of calibrated items. `features` holds further columns, such as
-    `text`, from which new items are predicted; None or NaN is an empty cell.
+    Attributes:
+        items: The items' names.
+        a: Discriminations, or slopes.
+        b: Difficulties. That of a graded item is the mean of its thresholds.
+        guess: The chance of a right answer without knowing it.
+        slip: The chance of a wrong answer in spite of knowing it.
+        thresholds: Items x thresholds, rising, and padded with NaN.
+        skills: The skills that each item measures.
+        score_types: How each item's scores are read, or None to leave that to the scale.
+        a_se: The standard errors of calibrated slopes.
+        b_se: The standard errors of calibrated difficulties.
+        a_sd: The standard deviation of the prior on a predicted item's slope.
+        b_sd: Likewise for its difficulty. An item that has one is predicted: its `a` and `b` are the means of
+            a prior, and it is still learned.
+        features: Further columns, such as `text`, from which new items are predicted. None or NaN is an empty
+            cell.
 
-    >>> Bank.of(["q1", "q2"], b=[-0.5, 1.0]).a
-    array([1., 1.])
+    Raises:
+        ValueError: A feature does not have one value for each item.
+
+    >>> from ogive.streams import Bank
+    >>> bank = Bank.of(["q1", "q2"], b=[-0.5, float("nan")])
+    >>> len(bank), bank.is_calibrated.tolist()
+    (2, [True, False])
     """
 
     items: Sequence[str]
@@ -39,7 +57,7 @@ class Bank:
     b: NDArray[np.float64]
     guess: NDArray[np.float64]
     slip: NDArray[np.float64]
-    thresholds: NDArray[np.float64]  # (items, most thresholds), padded with NaN
+    thresholds: NDArray[np.float64]
     skills: Sequence[tuple[str, ...]]
     score_types: Sequence[ScoreType | None]
     a_se: NDArray[np.float64] = field(default_factory=_unknown)
@@ -73,7 +91,32 @@ class Bank:
         b_sd: ArrayLike = np.nan,
         features: Mapping[str, Any] | None = None,
     ) -> "Bank":
-        """Builds a bank from columns or single values."""
+        """Builds a bank. Each number is either a column with an entry for each item, or one value for all.
+
+        Args:
+            items: The items' names.
+            a: Slopes.
+            b: Difficulties; NaN leaves one to be learned. An item with thresholds gets their mean instead.
+            guess: Guess rates; NaN uses the scale's.
+            slip: Slip rates; NaN uses the scale's.
+            thresholds: Items x thresholds, padded with NaN.
+            skills: A tuple of names for each item.
+            score_types: "grade", "fraction", "count" or None for each item.
+            a_se: Standard errors of `a`.
+            b_se: Standard errors of `b`.
+            a_sd: Prior standard deviations of `a`, for predicted items.
+            b_sd: Prior standard deviations of `b`, for predicted items.
+            features: Further columns, by name.
+
+        Returns:
+            The bank, with its own copy of each column of numbers.
+
+        Raises:
+            ValueError: A column of numbers or a feature is not as long as `items`.
+
+        >>> Bank.of(["q1", "q2"], a=1.5, b=[-0.5, 1.0]).a.tolist()
+        [1.5, 1.5]
+        """
         count = len(items)
         cuts = np.empty((count, 0)) if thresholds is None else np.asarray(thresholds, np.float64)
         levels = np.isfinite(cuts).sum(axis=1)
@@ -95,10 +138,12 @@ class Bank:
 
     @property
     def is_predicted(self) -> NDArray[np.bool_]:
+        """For each item, whether its parameters are only a prior."""
         return np.isfinite(self.b) & (self.b_sd > 0)
 
     @property
     def is_calibrated(self) -> NDArray[np.bool_]:
+        """For each item, whether it has a difficulty that stays fixed."""
         return np.isfinite(self.b) & ~self.is_predicted
 
     def __len__(self) -> int:

@@ -51,7 +51,8 @@ def trial_of(item: Item, noise: Noise, points: float, out_of: float, score_type:
         return Trial(1.0, 0.0, 0.0, guess, slip, share, 1.0 - share)
     top = int(item.cut_count)
     level = round(share * top)
-    below, above = wide(item.cuts[max(level - 1, 0)]), wide(item.cuts[min(level, top - 1)])
+    below = wide(item.cuts[max(level - 1, 0)])
+    above = wide(item.cuts[min(level, top - 1)])
     return Trial(1.0, -below, above - below, 0.0, 0.0, 1.0 if level > 0 else 0.0, 1.0 if level < top else 0.0)
 
 

@@ -9,7 +9,9 @@ from typing import NamedTuple, TypeVar
 from .bank import ScoreType
 from .compiled import Array, subkernel
 
-GRADE, FRACTION, COUNT = 1, 2, 3
+GRADE = 1
+FRACTION = 2
+COUNT = 3
 SCORE_TYPES: dict[ScoreType | None, int] = {None: 0, "grade": GRADE, "fraction": FRACTION, "count": COUNT}
 
 Numbers = TypeVar("Numbers", float, Array)
@@ -154,7 +156,8 @@ def tilt(trial: Trial, belief: Gaussian) -> Tilt:
         slope = trial.slope
     else:
         kappa = attenuation(logit.variance)
-        found, slope = _at_logit(trial, kappa * logit.mean), kappa * trial.slope
+        found = _at_logit(trial, kappa * logit.mean)
+        slope = kappa * trial.slope
     return Tilt(found.log_evidence, slope * found.gradient, slope * slope * found.curvature)
 
 
@@ -173,10 +176,12 @@ def integrate_out(trial: Trial, slope: float, rest: Gaussian) -> Trial:
     """
     noise = trial.slope**2 * rest.variance
     observations = trial.passes + trial.fails
-    kappa, share = attenuation(noise), 1.0
+    kappa = attenuation(noise)
+    share = 1.0
     if observations > 1.0 + 1e-9:
         rate = (trial.passes + 0.5) / (observations + 1.0)
-        kappa, share = 1.0, 1.0 / (1.0 + observations * rate * (1.0 - rate) * noise)
+        kappa = 1.0
+        share = 1.0 / (1.0 + observations * rate * (1.0 - rate) * noise)
     return Trial(
         kappa * trial.slope * slope,
         kappa * (trial.slope * rest.mean + trial.intercept),

@@ -11,7 +11,8 @@ _LEAST_CHANCE = 1e-12
 
 def log_losses(expected: Array, score: Array) -> Array:
     """-y log p - (1 - y) log(1 - p), which is least at the true mean for partial credit too."""
-    right, wrong = np.maximum(expected, _LEAST_CHANCE), np.maximum(1 - expected, _LEAST_CHANCE)
+    right = np.maximum(expected, _LEAST_CHANCE)
+    wrong = np.maximum(1 - expected, _LEAST_CHANCE)
     return np.asarray(-(score * np.log(right) + (1 - score) * np.log(wrong)))
 
 
@@ -46,7 +47,8 @@ class PredictionScore:
     def __init__(self) -> None:
         self._counts: Array | int = 0
         self._recent = bytearray()  # cells not counted yet, so that a small scale needs no table
-        self._total, self._loss = 0, 0.0
+        self._total = 0
+        self._loss = 0.0
 
     def add(self, expected: Array, right: Array) -> None:
         score = right.astype(np.int64)
@@ -54,7 +56,8 @@ class PredictionScore:
         self._total += len(score)
         self._loss += float(log_losses(expected, score).sum())
         if len(self._recent) > 16 * _BINS:
-            self._counts, self._recent = self._table(), bytearray()
+            self._counts = self._table()
+            self._recent = bytearray()
 
     def _table(self) -> Array:
         return self._counts + np.bincount(np.frombuffer(self._recent, np.uint16), minlength=2 * _BINS)

@@ -8,8 +8,23 @@ from pydantic import BaseModel, ConfigDict, SecretStr, model_validator
 
 
 class KafkaSecurity(BaseModel):
-    """TLS is on as soon as anything is set, unless `tls` is false. The broker's name is always checked.
+    """How to encrypt connections to Kafka, and how to sign in. The broker's name is always checked.
 
+    Attributes:
+        tls: Whether to encrypt. By default it is on as soon as a certificate or a user name is given.
+        ca_file: The certificate authorities to trust, in place of the machine's.
+        cert_file: The client's certificate, for mutual TLS.
+        key_file: Its private key, unless `cert_file` holds that too.
+        key_password: The password of an encrypted key.
+        mechanism: The SASL mechanism: "PLAIN", "SCRAM-SHA-256" or "SCRAM-SHA-512".
+        username: The SASL user.
+        password: That user's password.
+
+    Raises:
+        ValueError: SASL lacks a user name or a password, a key lacks its certificate, or certificates are
+            given while `tls` is false.
+
+    >>> from ogive.streams import KafkaSecurity
     >>> KafkaSecurity().protocol, KafkaSecurity(username="ogive", password="secret").protocol
     ('PLAINTEXT', 'SASL_SSL')
     """
@@ -17,9 +32,9 @@ class KafkaSecurity(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, hide_input_in_errors=True)
 
     tls: bool | None = None
-    ca_file: Path | None = None  # in place of the machine's authorities
+    ca_file: Path | None = None
     cert_file: Path | None = None
-    key_file: Path | None = None  # unless `cert_file` holds the key too
+    key_file: Path | None = None
     key_password: SecretStr | None = None
     mechanism: Literal["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"] = "PLAIN"
     username: str | None = None
@@ -37,14 +52,26 @@ class KafkaSecurity(BaseModel):
 
     @property
     def uses_tls(self) -> bool:
+        """Whether connections are encrypted."""
         return bool(self.ca_file or self.cert_file or self.username) if self.tls is None else self.tls
 
     @property
     def protocol(self) -> str:
+        """Kafka's `security.protocol`: PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL."""
         return ("SASL_" if self.username else "") + ("SSL" if self.uses_tls else "PLAINTEXT")
 
     def client_options(self) -> dict[str, Any]:
-        """Keywords for any client of aiokafka or kafka-python, which name them alike."""
+        """Gives these settings to a client of aiokafka or kafka-python, which name them alike.
+
+        Returns:
+            Keywords for the client's constructor. They hold the password as plain text.
+
+        Raises:
+            ValueError: A certificate or a key cannot be read.
+
+        >>> KafkaSecurity().client_options()
+        {'security_protocol': 'PLAINTEXT', 'ssl_context': None}
+        """
         options: dict[str, Any] = {"security_protocol": self.protocol, "ssl_context": self._context()}
         if self.password:
             options["sasl_mechanism"], options["sasl_plain_username"] = self.mechanism, self.username

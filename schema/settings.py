@@ -147,7 +147,22 @@ class Settings(BaseSettings):
 
 
 def load_settings(**flags: Any) -> Settings:
-    """Reads the settings; a flag that is None was not given. Raises `ValueError` naming each bad one."""
+    """Reads the settings as the commands do: keywords first, then `OGIVE_*` variables, then the TOML file.
+
+    Args:
+        **flags: Any setting, by its name. None counts as not given. `config` names the TOML file.
+
+    Returns:
+        The checked settings, for `Engine(settings=...)`.
+
+    Raises:
+        ValueError: The file is not TOML, or settings are unknown or out of range. Each bad one is named.
+        OSError: The file cannot be read.
+
+    >>> from ogive.streams import load_settings
+    >>> load_settings(scales={"algebra": {"max_items": 20}}).of_scale("algebra").max_items
+    20
+    """
     try:
         return Settings(**{name: value for name, value in flags.items() if value is not None})
     except tomllib.TOMLDecodeError as error:

@@ -18,10 +18,21 @@ MAX_SCALES = 1000
 
 @dataclass(frozen=True, eq=False)
 class Diagnosis:
-    """Each table joins those of the scales, and ends with a `scale` column."""
+    """What `diagnose` found. Each table joins those of the scales, and ends with a `scale` column.
+
+    Attributes:
+        scales: The diagnosis of each scale, by name.
+        notes: Which scales could not be diagnosed, and why.
+
+    >>> import polars as pl
+    >>> from ogive.streams.diagnose import diagnose
+    >>> table = pl.DataFrame({"subject": [*"aabbcc"], "item": ["q1", "q2"] * 3, "score": [1, 0, 1, 1, 0, 0]})
+    >>> diagnose(table).subjects.select("subject", "rank", "scale").rows()
+    [('b', 1, 'default'), ('a', 2, 'default'), ('c', 3, 'default')]
+    """
 
     scales: dict[str, ScaleDiagnosis]
-    notes: list[str]  # on scales that could not be diagnosed
+    notes: list[str]
 
     @property
     def items(self) -> pl.DataFrame:
@@ -32,18 +43,22 @@ class Diagnosis:
 
     @property
     def subjects(self) -> pl.DataFrame:
+        """Each subject's score and rank, with and without the flagged items, and how well its answers fit."""
         return self._joined(lambda scale: scale.subjects)
 
     @property
     def pairs(self) -> pl.DataFrame:
+        """Pairs of items that agree more than ability explains, by Yen's Q3."""
         return self._joined(lambda scale: scale.pairs, "item", "other", "q3")
 
     @property
     def dif(self) -> pl.DataFrame:
+        """Each item's test for differential functioning between groups. `biased` marks the findings."""
         return self._joined(lambda scale: scale.dif, "item", "group", "effect")
 
     @property
     def variance(self) -> pl.DataFrame:
+        """The variance of scores by source: subjects, items, other facets and their interactions."""
         return self._joined(variance_of, "source", "variance", "share")
 
     def _joined(self, part: Callable[[ScaleDiagnosis], pl.DataFrame | None], *if_none: str) -> pl.DataFrame:
@@ -86,12 +101,26 @@ def diagnose(
     overrides: Overrides | None = None,
     on_run: OnRun | None = None,
 ) -> Diagnosis:
-    """Checks the test behind response files, or behind a long table with the columns of a response.
+    """Checks a test or a benchmark for faulty, redundant and unfair items, and says how well it measures.
 
-    `facets` names columns that are conditions of measurement, beside judges, sessions and tags.
-    `lower_is_better` may be a function of the scale's name. `overrides` and `on_run` are as in `read_table`.
+    Args:
+        source: Response files, or a long table with the columns of a response.
+        facets: Columns that are conditions of measurement, beside judges, sessions and tags.
+        scale: The one scale to check; by default all.
+        false_discovery_rate: The share of flagged items that may be sound.
+        lower_is_better: Whether a low score is the good one, or a function that says so from a scale's name.
+        overrides: For files, as in `read_table`.
+        on_run: For eval logs, as in `read_table`.
+
+    Returns:
+        The findings of each scale, and tables that join them.
+
+    Raises:
+        ValueError: An option or the input is invalid, there are over 1,000 scales, or none can be used.
 
     >>> import numpy as np
+    >>> import polars as pl
+    >>> from ogive.streams.diagnose import diagnose
     >>> random = np.random.default_rng(0)
     >>> right = random.logistic(size=(300, 20)) < random.normal(0, 1.5, size=(300, 1))
     >>> right[:, 7] = ~right[:, 7]

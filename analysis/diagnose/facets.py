@@ -18,7 +18,8 @@ _MOST_TAGS = 200  # the commonest
 
 def facets_of(table: pl.DataFrame, named: Sequence[str], notes: list[str]) -> dict[str, Array]:
     """Each row's level of each facet, from 0, with `subject` first. The table's subjects are numbers."""
-    subject, item = table["subject"], table["item"]
+    subject = table["subject"]
+    item = table["item"]
     facets = {"subject": subject, "item": item}
     if "judge" in table:
         facets["judge"] = _levels(*table.select("judge", "^judge_version$"))

@@ -18,18 +18,19 @@ from ogive.analysis.whole_tables import (
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
 from ogive.models.dynamics.prior import DAY
-from ogive.models.learning.log import PROBE, Log
+from ogive.models.learning.log import PROBE, PracticeLog
 
 Unit = Literal["day", "step", "break"]
 
 MAX_KINDS = 6
 MAX_SKILLS_IN_ALL = 3_000
-UNNAMED, POOLED = "(unnamed)", "(other kinds)"
+UNNAMED = "(unnamed)"
+POOLED = "(other kinds)"
 
 
 @dataclass(frozen=True, eq=False)
 class NamedLog:
-    log: Log
+    log: PracticeLog
     unit: Unit  # of the breaks' lengths
     subjects: pl.Series
     skills: pl.Series
@@ -55,7 +56,7 @@ def read_log(
     bank = aligned(bank or Bank.of([]), items.to_list())
     kinds, kind = _kinds(table, notes)
     skills, tag_row, tag_skill = _tags(table, bank, item)
-    log = Log(
+    log = PracticeLog(
         table["subject"].to_numpy(),
         item,
         table.select(SHARE).to_series().to_numpy(),
@@ -91,7 +92,8 @@ def _in_sessions(table: pl.DataFrame, long_gap: float, notes: list[str]) -> tupl
         clock = pl.col(axis).forward_fill().backward_fill().over("subject").fill_null(0.0)
     table = table.with_columns(clock=clock).sort("subject", "clock", maintain_order=True)
 
-    waited, is_first = pl.col("clock").diff(), pl.col("subject").diff().ne_missing(0)
+    waited = pl.col("clock").diff()
+    is_first = pl.col("subject").diff().ne_missing(0)
     opens = waited > (long_gap if axis == "time" else 0)
     if "session" in table:
         label = pl.col("session")

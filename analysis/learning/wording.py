@@ -1,8 +1,8 @@
 """What a fit of learning says, in plain words."""
 
-from ogive.models.learning.change import Changes
-from ogive.models.learning.effects import Estimate
-from ogive.models.learning.rules import Comparison
+from ogive.models.learning.change import PrePostChanges
+from ogive.models.learning.effects import EffectEstimate
+from ogive.models.learning.rules import RuleComparison
 
 from .reading import NamedLog
 
@@ -38,7 +38,10 @@ def meaning(effect: str, unit: str) -> str:
 
 
 def findings(
-    named: NamedLog, comparison: Comparison, found: dict[str, Estimate], change: Changes | None
+    named: NamedLog,
+    comparison: RuleComparison,
+    found: dict[str, EffectEstimate],
+    change: PrePostChanges | None,
 ) -> list[str]:
     said = []
     if "gain" not in found:
@@ -85,11 +88,11 @@ def findings(
     return said
 
 
-def _figure(found: Estimate) -> str:
+def _figure(found: EffectEstimate) -> str:
     return f"{found.value:+.3g} logits (95% interval {found.low:+.3g} to {found.high:+.3g})"
 
 
-def _unmeasured(what: str, found: Estimate) -> str:
+def _unmeasured(what: str, found: EffectEstimate) -> str:
     rivals = [_RIVALS[name] for name in found.rivals if name in _RIVALS]
     if not rivals:
         return f"The log holds too little to measure {what}."
@@ -101,7 +104,7 @@ def _unmeasured(what: str, found: Estimate) -> str:
     return f"The log cannot separate {what} from {' or from '.join(rivals)}. {remedy}"
 
 
-def _about_rules(comparison: Comparison) -> str:
+def _about_rules(comparison: RuleComparison) -> str:
     (best, chance), (second, _), *_ = comparison.probabilities.items()
-    doubt = "" if chance >= _CLEAR else f", but the log does not clearly tell it from `{second}`"
-    return f"The rule `{best}` fits best, with probability {chance:.2f}{doubt}."
+    caveat = "" if chance >= _CLEAR else f", but the log does not clearly tell it from `{second}`"
+    return f"The rule `{best}` fits best, with probability {chance:.2f}{caveat}."

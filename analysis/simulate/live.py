@@ -9,8 +9,8 @@ from ogive.engine.engine import Engine
 from ogive.models.bank import Bank
 from ogive.models.study import IRT
 from ogive.models.study.estimators import EstimateSet
-from ogive.models.study.loss import Answers
-from ogive.models.study.procedure import Tests
+from ogive.models.study.loss import AnswerMatrix
+from ogive.models.study.procedure import AdministeredTests
 from ogive.models.study.subjects import LoggedSubjects, Subjects
 from ogive.schema.events import Response
 
@@ -34,7 +34,7 @@ def engine_for(model: IRT, method: Method) -> Engine:
     return Engine(bank, selector=method.selector, estimates=method.estimates, diversity=method.diversity)
 
 
-def run_live(engine: Engine, subjects: Subjects, length: int, cohort: str) -> Tests:
+def run_live(engine: Engine, subjects: Subjects, length: int, cohort: str) -> AdministeredTests:
     """The subjects sit side by side, one batch a step. `cohort` sets them apart from earlier ones."""
     names = [f"{cohort}-{number}" for number in range(len(subjects))]
     offered: Sequence[tuple[str, ...] | None] = [None] * len(names)
@@ -54,13 +54,13 @@ def run_live(engine: Engine, subjects: Subjects, length: int, cohort: str) -> Te
         taken = engine.step(_SCALE, responses, np.full(len(names), time.time()))
         decisions = taken.decisions()
         members.append(taken.results.estimates)
-    return Tests(Answers.of(items, scores), EstimateSet.of(np.array(members)[..., None]))
+    return AdministeredTests(AnswerMatrix.of(items, scores), EstimateSet.of(np.array(members)[..., None]))
 
 
 def warm_up(engine: Engine, earlier: Subjects, length: int) -> None:
     """Tests one cohort after another, so that later ones gain from what the engine has learned."""
     for first in range(0, len(earlier), _COHORT):
-        run_live(engine, earlier.take(np.arange(len(earlier))[first : first + _COHORT]), length, str(first))
+        run_live(engine, earlier.subset(np.arange(len(earlier))[first : first + _COHORT]), length, str(first))
 
 
 def learned_noise(engine: Engine) -> tuple[float, float]:

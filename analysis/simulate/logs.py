@@ -22,7 +22,7 @@ from ogive.models.compiled import Array
 from ogive.models.study.subjects import split_subjects
 
 
-class Log(NamedTuple):
+class SplitLog(NamedTuple):
     train: Responses
     validation: Responses
     test: Responses
@@ -37,7 +37,7 @@ def divided_log(
     notes: list[str],
     *,
     only_calibrated: bool,
-) -> Log:
+) -> SplitLog:
     """`table` is as `read_table` gives it. An item's skills come from the bank, or else from its rows."""
     table = usable(on_one_scale(table, scale), notes)
     table, sittings, names = numbered(
@@ -62,7 +62,7 @@ def divided_log(
         return Responses.of(renumbered, item[rows], share[rows] >= 0.5, items=len(names))
 
     train, validation, test = map(part, split_subjects(len(sittings), random))
-    return Log(train, validation, test, replace(listed, skills=skills))
+    return SplitLog(train, validation, test, replace(listed, skills=skills))
 
 
 def _on_calibrated(table: pl.DataFrame, bank: Bank, notes: list[str]) -> pl.DataFrame:

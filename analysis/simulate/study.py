@@ -15,7 +15,7 @@ from ogive.models.compiled import Array
 from ogive.models.study import IRT, SELECTORS, SimulatedSubjects, measure, run_tests
 from ogive.models.study.estimators import named_estimators
 from ogive.models.study.response import ResponseModel, q_matrix_of
-from ogive.models.study.situation import Selector
+from ogive.models.study.selection import Selector
 from ogive.models.study.subjects import LoggedSubjects, Subjects, candidate_counts
 
 from .live import engine_for, learned_noise, run_live, warm_up
@@ -29,21 +29,41 @@ MAX_LENGTH = 500
 MAX_PATH_NUMBERS = 100_000_000
 
 _LENGTH = 20
-_TRAINING_SUBJECTS, _TRAINING_ITEMS = 3000, 60
+_TRAINING_SUBJECTS = 3000
+_TRAINING_ITEMS = 60
 
 
 @dataclass(frozen=True, eq=False)
 class Study:
-    """Build one with `simulated` or `logged`. Every `run` on it meets the same subjects."""
+    """Items and subjects on which to compare adaptive tests. Build one with `simulated` or `logged`.
+
+    Every `run` on it meets the same subjects.
+
+    Attributes:
+        model: The response model: the truth for simulated subjects, or a fit to the log.
+        subjects: Those who are tested.
+        earlier: Those whom the estimator "live" tests first, to learn from.
+        bobcat: Gives the selector "bobcat", which is trained on first use.
+        length: The number of items in each test.
+        seed: For all draws.
+        notes: What was left out of the input, or could be read in several ways.
+        told: What the tests use in place of `model`, if they know of added noise.
+
+    >>> from ogive.streams.simulate import Method, Study
+    >>> study = Study.simulated(items=100, subjects=100).with_noise(guess=0.25, slip=0.05)
+    >>> first, last = study.run(Method("fisher", "rat"), steps=[1, 20]).table()["mse"]
+    >>> last < first
+    True
+    """
 
     model: ResponseModel
     subjects: Subjects
-    earlier: Subjects | None  # whom the live engine tests first
-    bobcat: Callable[[], Selector]  # trains on first use
+    earlier: Subjects | None
+    bobcat: Callable[[], Selector]
     length: int
     seed: int
-    notes: Sequence[str]  # what was left out of the input, or read in one of several ways
-    told: ResponseModel | None = None  # what the tests use in place of `model`, if they know of the noise
+    notes: Sequence[str]
+    told: ResponseModel | None = None
 
     @classmethod
     def simulated(
@@ -58,10 +78,26 @@ class Study:
         length: int | None = None,
         seed: int = 0,
     ) -> "Study":
-        """Subjects drawn from N(0, I), who answer as `source` says, or else as `items` random items do.
+        """Builds a study of subjects whose abilities are drawn from N(0, I).
 
-        On a bank, `mirt` and `ncdm` have a dimension for each skill; on random items, `dimensions`. NCDM is
-        first trained on answers drawn from the multidimensional IRT model, and then taken as the truth.
+        Args:
+            source: The calibrated items that they answer; by default random ones.
+            model: "irt", "mirt" or "ncdm". On a bank, the last two have a dimension for each skill. NCDM is
+                first trained on answers drawn from the multidimensional IRT model, and then taken as the
+                truth.
+            items: How many random items, if there is no `source`.
+            dimensions: Of random items under "mirt" and "ncdm".
+            subjects: How many are tested.
+            earlier: How many the estimator "live" tests before them.
+            length: Of each test; by default 20 items, or all if there are fewer.
+            seed: For all draws.
+
+        Returns:
+            The study.
+
+        Raises:
+            ValueError: The model is unknown, a number is out of range, or the bank lacks parameters or the
+                skills that the model needs.
         """
         _check_request(model, dimensions, earlier, length, seed)
         _require_within("items", items, 1, MAX_ITEMS)
@@ -76,8 +112,8 @@ class Study:
         _require_within("length", steps, 1, truth.items)
 
         def draw_log(of: ResponseModel) -> Responses:
-            pupils = SimulatedSubjects.draw(of, _TRAINING_SUBJECTS, trained)
-            return pupils.log(max(_TRAINING_ITEMS, 2 * steps), trained)
+            training_subjects = SimulatedSubjects.draw(of, _TRAINING_SUBJECTS, trained)
+            return training_subjects.log(max(_TRAINING_ITEMS, 2 * steps), trained)
 
         if model == "ncdm" and not isinstance(source, ResponseModel):
             truth = _fitted(draw_log(truth), model, dimensions, truth.q_matrix, seed)
@@ -105,9 +141,33 @@ class Study:
         length: int | None = None,
         seed: int = 0,
     ) -> "Study":
-        """The paper's protocol: fits 70% of the subjects and tests 10%, or with `validation` the rest.
+        """Builds a study that replays real answers. It fits 70% of the subjects and tests 10%.
 
-        `bank` gives items their skills. If it is calibrated, `irt` uses its parameters and fits nothing.
+        Args:
+            source: Response files, or a table.
+            model: "irt", "mirt" or "ncdm".
+            bank: Gives items their skills. If it is calibrated, "irt" uses its parameters and fits nothing.
+            dimensions: Under "mirt".
+            scale: Which scale to use, if the responses have several.
+            validation: Whether to test the other 20% of subjects instead, for tuning.
+            earlier: How many of the fitted subjects the estimator "live" tests first.
+            length: Of each test; by default what a typical subject's answers allow, up to 20 items.
+            seed: For the split and all other draws.
+
+        Returns:
+            The study.
+
+        Raises:
+            ValueError: An option or the input is invalid, there are under 10 subjects, or no held-out subject
+                answered enough items.
+
+        >>> import numpy as np
+        >>> import polars as pl
+        >>> subject, item = np.divmod(np.arange(500), 10)
+        >>> right = np.random.default_rng(0).logistic(size=500) < subject / 10 - 2.5
+        >>> study = Study.logged(pl.DataFrame({"subject": subject, "item": item, "score": right}))
+        >>> len(study.subjects), study.length
+        (5, 8)
         """
         _check_request(model, dimensions, earlier, length, seed)
         dividing, tested, before = np.random.default_rng([seed, 2]).spawn(3)
@@ -125,17 +185,26 @@ class Study:
             fitted: ResponseModel = _model_of_bank(log.bank, model, notes)
         else:
             fitted = _fitted(log.train, model, dimensions, q_matrix_of(log.bank.skills), seed)
-        forerunners = None
+        earlier_subjects = None
         if earlier and candidate_counts(np.bincount(log.train.subject)).max() >= steps:
-            forerunners = LoggedSubjects.of(log.train, steps, before, most_items=4 * max(steps, _LENGTH))
-            forerunners = forerunners.take(np.arange(min(earlier, len(forerunners))))
+            earlier_subjects = LoggedSubjects.of(log.train, steps, before, most_items=4 * max(steps, _LENGTH))
+            earlier_subjects = earlier_subjects.subset(np.arange(min(earlier, len(earlier_subjects))))
         bobcat = cache(lambda: _trained_bobcat(fitted, log.train, steps, seed))
-        return cls(fitted, subjects, forerunners, bobcat, steps, seed, notes)
+        return cls(fitted, subjects, earlier_subjects, bobcat, steps, seed, notes)
 
     def with_noise(self, guess: float, slip: float, *, known: bool = False) -> "Study":
-        """Subjects who turn wrong answers right at the rate `guess`, and right ones wrong at `slip`.
+        """Makes the subjects guess and slip.
 
-        The model is told of it only if it is `known`.
+        Args:
+            guess: The share of wrong answers that turn right.
+            slip: The share of right answers that turn wrong.
+            known: Whether the tests' model is told of it.
+
+        Returns:
+            A new study, with the same subjects.
+
+        Raises:
+            ValueError: A share is negative, or the two sum to 1 or more.
         """
         random = np.random.default_rng([self.seed, 3])
         return replace(
@@ -147,11 +216,26 @@ class Study:
 
     @property
     def true_theta(self) -> Array | None:
+        """The true abilities, subjects x dimensions, or None for the subjects of a log."""
         return self.subjects.theta if isinstance(self.subjects, SimulatedSubjects) else None
 
     def run(self, method: Method, steps: Sequence[int] | None = None) -> Outcome:
-        """Tests every subject, and measures at `steps`, or else at every step."""
-        model, subjects, noise = self.told or self.model, self.subjects, None
+        """Tests every subject.
+
+        Args:
+            method: The selector and the estimator.
+            steps: After how many items to measure; by default after each.
+
+        Returns:
+            The tests and their figures.
+
+        Raises:
+            ValueError: A step is beyond the length, the method does not suit the model, or the study is too
+                large to keep every estimate.
+        """
+        model = self.told or self.model
+        subjects = self.subjects
+        noise = None
         method.check_model(is_irt=isinstance(model, IRT) and model.dimensions == 1)
         steps = list(steps or range(1, self.length + 1))
         for step in steps:
@@ -165,7 +249,8 @@ class Study:
             engine = engine_for(model, method)
             if self.earlier:
                 warm_up(engine, self.earlier, self.length)
-            tests, noise = run_live(engine, subjects, self.length, "tested"), learned_noise(engine)
+            tests = run_live(engine, subjects, self.length, "tested")
+            noise = learned_noise(engine)
         else:
             selector = self.bobcat() if method.selector == "bobcat" else SELECTORS[method.selector]
             estimator = named_estimators(method.estimates, method.diversity)[method.estimator]

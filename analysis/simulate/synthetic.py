@@ -19,7 +19,14 @@ from ogive.analysis.whole_tables import (
 from ogive.formats.text.source import StrPath
 from ogive.formats.text.writing import write_csv
 from ogive.models.compiled import Array
-from ogive.models.synthetic import Gaps, Log, Portrait, fit_population, gaps_between, portraits
+from ogive.models.synthetic import (
+    Gaps,
+    SampleStatistics,
+    SequenceLog,
+    fit_population,
+    gaps_between,
+    sample_statistics,
+)
 
 from .study import MAX_SUBJECTS
 
@@ -47,18 +54,51 @@ _DEFAULTS = {"min_score": 0, "max_score": 1, "scale": "default"}
 
 @dataclass(frozen=True, eq=False)
 class Synthetic:
-    responses: pl.DataFrame  # of the new subjects
-    generated: Portrait  # of as many new subjects as were fitted
-    fitted: Portrait
-    held_out: Portrait
-    gaps: Gaps  # between generated and held-out subjects
-    real_gaps: Gaps  # between fitted and held-out subjects
+    """What `generate` made, and how like the real subjects it is.
+
+    Attributes:
+        responses: Those of the new subjects.
+        generated: Statistics of as many new subjects as were fitted.
+        fitted: The same statistics of the fitted subjects.
+        held_out: And of the real subjects that the fit did not see.
+        gaps: The distances between generated and held-out subjects.
+        real_gaps: Those between fitted and held-out subjects, which show what chance alone gives.
+        notes: What was left out, and where the sample is thin.
+
+    >>> import polars as pl
+    >>> from ogive.streams.simulate import generate
+    >>> log = pl.DataFrame({"subject": [*"abcdefghij"] * 2, "item": [*"xy"] * 10, "score": [0, 1, 1, 1] * 5})
+    >>> made = generate(log, "static", subjects=5)
+    >>> made.table().columns
+    ['statistic', 'generated', 'real']
+    >>> made.write("synthetic.csv")
+    """
+
+    responses: pl.DataFrame
+    generated: SampleStatistics
+    fitted: SampleStatistics
+    held_out: SampleStatistics
+    gaps: Gaps
+    real_gaps: Gaps
     notes: list[str]
 
     def table(self) -> pl.DataFrame:
+        """Sets the two kinds of gap side by side.
+
+        Returns:
+            A row for each `statistic`, with its gap for `generated` and for `real` subjects.
+        """
         return pl.DataFrame({"statistic": Gaps._fields, "generated": self.gaps, "real": self.real_gaps})
 
     def write(self, path: StrPath) -> None:
+        """Writes the responses as CSV.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Raises:
+            OSError: It cannot be written.
+        """
         write_csv(self.responses, path)
 
 
@@ -70,10 +110,27 @@ def generate(
     scale: str | None = None,
     seed: int = 0,
 ) -> Synthetic:
-    """Fits half of the log's subjects, generates new ones, and compares them with the other half.
+    """Fits half of a log's subjects, generates new ones, and compares them with the other half.
 
     A new subject is asked what a fitted one was asked, at the same times, and gives answers of its own.
 
+    Args:
+        source: Response files, or a table.
+        kind: Whether abilities are "static" or "changing".
+        subjects: How many to generate.
+        scale: Which scale to use, if the responses have several.
+        seed: For the split, the fit and the new answers.
+
+    Returns:
+        The new responses, and how far their statistics lie from real ones.
+
+    Raises:
+        ValueError: An option or the input is invalid, the log has under 10 subjects, or the result would have
+            over 20 million responses.
+
+    >>> import numpy as np
+    >>> import polars as pl
+    >>> from ogive.streams.simulate import generate
     >>> random = np.random.default_rng(0)
     >>> right = random.logistic(size=(200, 10)) < random.normal(size=(200, 1))
     >>> subject, item = np.divmod(np.arange(2000), 10)
@@ -103,7 +160,8 @@ def generate(
     table = table.sort(
         [name for name in ("subject", "step", "time") if name in table], maintain_order=True, nulls_last=True
     )
-    whole, random = _log_of(table, names), np.random.default_rng([seed, 3])
+    whole = _log_of(table, names)
+    random = np.random.default_rng([seed, 3])
 
     halves = np.array_split(random.permutation(len(sittings)), 2)
     count = max(int((whole.lengths[halves[0]].cumsum() <= MAX_FITTED).sum()), _FEWEST_SUBJECTS // 2)
@@ -120,8 +178,9 @@ def generate(
 
     population = fit_population(fitted, random, changing=kind == "changing")
     twins = population.answer(np.arange(fitted.subjects), random)
-    generated, real, unseen = portraits([twins, fitted, held_out], fitted)
-    new, asked = population.answer(donors, random), origins[fitted.of_subjects(donors)[1]]
+    generated, real, unseen = sample_statistics([twins, fitted, held_out], fitted)
+    new = population.answer(donors, random)
+    asked = origins[fitted.of_subjects(donors)[1]]
     return Synthetic(
         _responses(table, asked, new, names),
         generated,
@@ -133,16 +192,16 @@ def generate(
     )
 
 
-def _log_of(table: pl.DataFrame, names: list[str]) -> Log:
+def _log_of(table: pl.DataFrame, names: list[str]) -> SequenceLog:
     numbers: dict[tuple[str, ...], int] = {}
     skills = np.array(
         [numbers.setdefault(tuple(sorted(own)), len(numbers)) for own in skills_of_items(table, names, [])]
     )
     subject, item, share = (column.to_numpy() for column in table.select("subject", "item", SHARE))
-    return Log(subject.astype(np.int64), item.astype(np.int64), share, skills)
+    return SequenceLog(subject.astype(np.int64), item.astype(np.int64), share, skills)
 
 
-def _responses(table: pl.DataFrame, asked: Array, new: Log, names: list[str]) -> pl.DataFrame:
+def _responses(table: pl.DataFrame, asked: Array, new: SequenceLog, names: list[str]) -> pl.DataFrame:
     carried = [
         name
         for name in _CARRIED

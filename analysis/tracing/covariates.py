@@ -17,7 +17,23 @@ _SUBJECT = {"subject": RESPONSE_COLUMNS["subject"]}
 
 
 def read_subjects(path: StrPath) -> pl.DataFrame:
-    """A table with a row for each subject. A column is numeric if all its cells are, and else text."""
+    r"""Reads what is known of each subject, for the `subjects` of `trace`.
+
+    Args:
+        path: A table with a `subject` column, and a row for each subject.
+
+    Returns:
+        The table. A further column is numeric if all its cells are, and else text.
+
+    Raises:
+        ValueError: The file has no `subject` column or no rows, or a line cannot be read.
+
+    >>> from pathlib import Path
+    >>> from ogive.streams.tracing import read_subjects
+    >>> _ = Path("subjects.csv").write_text("subject,age,school\ns1,12,north\n")
+    >>> read_subjects("subjects.csv").rows()
+    [('s1', 12.0, 'north')]
+    """
     with open_source(str(path)) as source:
 
         def choose(header: Header) -> dict[str, int]:
@@ -89,7 +105,8 @@ def _encoded(column: pl.Series) -> dict[str, Array]:
     if column.dtype.is_numeric():
         values = column.cast(pl.Float64).to_numpy()
         return {column.name: _centred(values, np.isfinite(values), standardise=True)}
-    texts, is_known = column.cast(pl.String), column.is_not_null().to_numpy()
+    texts = column.cast(pl.String)
+    is_known = column.is_not_null().to_numpy()
     return {
         f"{column.name}={value}": _centred(texts.eq_missing(value).to_numpy().astype(float), is_known)
         for value in texts.drop_nulls().unique().sort()

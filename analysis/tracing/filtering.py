@@ -4,14 +4,14 @@ import numpy as np
 import polars as pl
 
 from ogive.engine.engine import Engine
-from ogive.models.tracing.log import Log, Trace, never_certain
+from ogive.models.tracing.log import Trace, TracingLog, clip_probabilities
 from ogive.schema.events import Response, check_responses, parse_responses
 
 _BATCH = 8192
 _UNUSED = ("scale", "id", "error", "candidates")  # settled before the table gets here
 
 
-def filtered(table: pl.DataFrame, log: Log) -> Trace:
+def filtered(table: pl.DataFrame, log: TracingLog) -> Trace:
     """`table` holds the log's rows with all their fields, since the filter also reads versions and judges."""
     engine = Engine(selects=False, lower_is_better=False)
     expected, theta, se = found = np.empty((3, len(table)))
@@ -22,11 +22,12 @@ def filtered(table: pl.DataFrame, log: Log) -> Trace:
             size = engine.batch_size(waiting)
             outcomes = engine.step("default", waiting[:size], np.full(size, np.nan)).results.outcomes
             found[:, done : done + size] = [outcomes[name] for name in ("expected", "theta", "se")]
-            done, waiting = done + size, waiting[size:]
+            done = done + size
+            waiting = waiting[size:]
     # The engine reports ability after a response, and a trace the ability before it.
     is_new = log.previous < 0
     return Trace(
-        never_certain(expected),
+        clip_probabilities(expected),
         np.where(is_new, 0.0, theta[log.previous]),
         np.where(is_new, 1.0, se[log.previous]),
     )

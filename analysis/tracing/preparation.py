@@ -17,7 +17,7 @@ from ogive.analysis.whole_tables import (
 from ogive.formats.text.wording import counted
 from ogive.models.compiled import Array
 from ogive.models.dynamics.prior import DAY
-from ogive.models.tracing import NO_SKILL, Log
+from ogive.models.tracing import NO_SKILL, TracingLog
 
 from .covariates import covariates_of
 from .filtering import filtered
@@ -31,7 +31,7 @@ CLOCK_UNITS: dict[Axis, str] = {"order": "response", "time": "day", "step": "ste
 @dataclass(frozen=True)
 class Prepared:
     table: pl.DataFrame  # the log's rows, with `row`, their place in the input, and `position` on the axis
-    log: Log
+    log: TracingLog
     training: int  # how many of the first rows the models are fitted on
     axis: Axis
     split: str
@@ -55,7 +55,28 @@ def prepare(
     seed: int = 0,
     with_filter: bool = True,
 ) -> Prepared:
-    """Takes the arguments of `trace`."""
+    """Orders, numbers and splits responses as `trace` does, to try a model of your own on the same rows.
+
+    Args:
+        table: Responses, as `read_table` returns them. A `split` column says which are held out.
+        subjects: A row of covariates for each `subject`.
+        axis: What ability moves along. By default "step", else "time", else the "order" of the rows.
+        scale: Which scale to use, if the table has several.
+        seed: For the choice of held-out subjects.
+        with_filter: Whether to run the service's filter too, which the models "filter" and "gru" read.
+
+    Returns:
+        The `log` as arrays, whose first `training` rows are to fit on, and the same rows as a `table`.
+
+    Raises:
+        ValueError: The table or the covariates are invalid, the axis does not move, `split` would show a
+            model the future, or there is nothing to hold out.
+
+    >>> import polars as pl
+    >>> from ogive.streams.tracing import prepare
+    >>> prepare(pl.DataFrame({"subject": ["a"] * 10, "score": [0, 1] * 5}), with_filter=False).training
+    8
+    """
     notes: list[str] = []
     table = completed(table if "item" in table else table.with_columns(item=None))
     table = on_one_scale(table.drop("row", strict=False).with_row_index("row"), scale)
@@ -67,7 +88,7 @@ def prepare(
     is_test, split = held_out(table, seed, notes)
     table = pl.concat([table.filter(~is_test), table.filter(is_test)])
     clock = pl.col("position") - pl.col("position").min().over("subject")
-    log = Log(
+    log = TracingLog(
         subject=_numbers(table["subject"]),
         item=_numbers(table["item"]),
         skills=_skills(table),

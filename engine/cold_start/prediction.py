@@ -10,7 +10,7 @@ from ogive.formats.banks.writing import write_bank
 from ogive.formats.text.source import StrPath
 from ogive.models.bank import Bank
 from ogive.models.compiled import Array
-from ogive.models.explanatory import Block, Prediction, evened, kept_of_slopes, predict
+from ogive.models.explanatory import Block, ParameterPrediction, evened, kept_of_slopes, predict
 from ogive.models.filter import ITEM_PRIOR
 
 (_, _PLAIN_B_VARIANCE), (_, _PLAIN_A_VARIANCE), _ = ITEM_PRIOR
@@ -49,12 +49,39 @@ def _completed(errors: Array) -> Array:
 
 @dataclass(frozen=True, eq=False)
 class PredictedBank:
-    bank: Bank  # with `a_sd` and `b_sd` for the predicted items
-    difficulty: Prediction
-    slope: Prediction
-    notes: list[str]  # what was left out, and why
+    """What `predict_items` found.
+
+    Attributes:
+        bank: All items. The predicted ones have `a_sd` and `b_sd`.
+        difficulty: The prediction of `b`: `mean` and `sd` for the new items, the `features` that were used,
+            and in `held_out` its error on calibrated items that it had not seen.
+        slope: Likewise for `a`.
+        notes: What was left out, and why.
+
+    >>> import numpy as np
+    >>> from ogive.streams import Bank
+    >>> from ogive.streams.explanatory import predict_items
+    >>> bank = Bank.of([f"q{n}" for n in range(13)], b=[*np.linspace(-1, 1, 12), np.nan])
+    >>> found = predict_items(bank)
+    >>> found.bank.is_predicted.nonzero()[0].tolist()
+    [12]
+    >>> found.write("bank.csv")
+    """
+
+    bank: Bank
+    difficulty: ParameterPrediction
+    slope: ParameterPrediction
+    notes: list[str]
 
     def write(self, path: StrPath) -> None:
+        """Writes the bank as CSV.
+
+        Args:
+            path: The file, which is replaced if it exists.
+
+        Raises:
+            OSError: It cannot be written.
+        """
         write_bank(self.bank, path)
 
 

@@ -12,7 +12,7 @@ from ogive.models.dynamics.prior import AXES, DAY, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History, Posterior
 from ogive.models.items import ONE_OFF, Noise, expected_share
-from ogive.models.learning.schedule import Prior, recommend
+from ogive.models.learning.schedule import TrajectoryPrior, recommend
 from ogive.models.likelihood import Gaussian
 from ogive.schema.events import unix_seconds
 from ogive.schema.outputs import Forecast, ForecastPoint, Goal, Places, Plan, Sitting, each_of
@@ -158,8 +158,8 @@ def plan_of(future: Future, curve: Array, budget: int, until: float) -> Plan:
     ability = float(future.at(positions[:1]).mean[0])
     share, rise = (np.interp(ability, ABILITIES, each) for each in (curve, np.gradient(curve, ABILITIES)))
     information = max(float(rise**2 / (share * (1 - share) + 1e-9)), 1e-3)
-    prior = Prior(positions - future.now, future.covariance(positions))
-    advice = recommend(prior, budget, information, form_variance=future.nugget)
+    prior = TrajectoryPrior(positions - future.now, future.covariance(positions))
+    advice = recommend(prior, budget, information, session_variance=future.nugget)
     sittings = [
         Sitting(future.now + at, n) for at, n in zip(advice.best.times, advice.best.items, strict=True)
     ]

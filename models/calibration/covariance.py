@@ -10,18 +10,18 @@ import numpy as np
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
 
-from .em import Expectation, Point, Problem
-from .likelihood import Sheet, add_multiple, chain_rule, clear, differentiate, sheet_of
-from .posterior import Nodes, Population, Posteriors, nodes_of, pull_of
-from .quadrature import Rules, rules_for
-from .responses import Answers
+from .em import EmParameters, EmProblem, Expectation
+from .likelihood import SubjectWorkspace, add_multiple, chain_rule, clear, differentiate, gather_subject
+from .posterior import AbilityDistribution, Nodes, Posteriors, nodes_of, prior_gradient
+from .quadrature import QuadratureRules, rules_for
+from .responses import CutCounts
 
 MOST_EXACT_PARAMETERS = 1_200
 _MOST_EXACT_PRODUCTS = 1e10
 
 
-class Places(NamedTuple):
-    """Where scores go. The population's parameters follow the items'."""
+class ScoreIndex(NamedTuple):
+    """Where each derivative of the log likelihood goes. The population's parameters follow the items'."""
 
     item: Array  # (cuts,)
     parameter: Array  # (cuts, width) as `Layout.index`
@@ -30,7 +30,7 @@ class Places(NamedTuple):
     across_items: bool
 
 
-def is_affordable(problem: Problem) -> bool:
+def is_affordable(problem: EmProblem) -> bool:
     """Whether the whole information matrix takes no more than seconds."""
     layout = problem.layout
     nodes = problem.node_counts()
@@ -38,13 +38,13 @@ def is_affordable(problem: Problem) -> bool:
     return layout.size <= MOST_EXACT_PARAMETERS and bool(nodes @ touched**2 / 2 <= _MOST_EXACT_PRODUCTS)
 
 
-def covariance_band(problem: Problem, point: Point, expected: Expectation, exact: bool) -> Array:
+def covariance_band(problem: EmProblem, point: EmParameters, expected: Expectation, exact: bool) -> Array:
     """Entry (k, i) is the covariance of parameters i and i + k, where they belong to one item."""
     layout = problem.layout
     moments = _free_moments(problem) if exact else np.empty((0, 2), np.int64)
     size = layout.size + len(moments)
     missing = np.zeros((size, size if exact else layout.bandwidth))
-    places = Places(layout.cuts.item, layout.index, layout.first, moments, exact)
+    places = ScoreIndex(layout.cuts.item, layout.index, layout.first, moments, exact)
     state = point.population, rules_for(layout.dimensions), problem.posteriors
     _add_missing_information(layout.cuts.answers, layout.table(point.items), *state, places, missing)
     band = -missing.T
@@ -55,26 +55,29 @@ def covariance_band(problem: Problem, point: Point, expected: Expectation, exact
     return _by_item(problem, band, prior) + _of_scale(problem, point, expected)
 
 
-def _whole(problem: Problem, point: Point, band: Array, prior: Array, moments: Array) -> Array:
+def _whole(problem: EmProblem, point: EmParameters, band: Array, prior: Array, moments: Array) -> Array:
     layout = problem.layout
     information = _blocks(band, np.arange(len(band))[None])[0]
     information[layout.size :, layout.size :] += len(problem.posteriors.mean) * _of_population(point, moments)
-    if problem.scale == "uncorrelated":
+    if problem.identification == "uncorrelated":
         turns = _rotations(problem, point)
         information[: layout.size, : layout.size] += 1e4 * information.max() * turns @ turns.T
-    # The priors do not hold the scale during the fit, so they must not lessen the doubt about it.
+    # The priors do not hold the scale during the fit, so they must not lessen its standard error.
     moves = np.concatenate([_scale_moves(problem, point, axis) for axis in range(layout.dimensions)])
-    pulls = moves * prior
-    belief = 1e-9 * np.eye(len(band))
-    belief[: layout.size, : layout.size] += np.diag(prior) - pulls.T @ np.linalg.pinv(moves @ pulls.T) @ pulls
-    covariance = _inverse(information[None], belief[None])[0]
+    weighted_moves = moves * prior
+    prior_precision = 1e-9 * np.eye(len(band))
+    prior_precision[: layout.size, : layout.size] += (
+        np.diag(prior) - weighted_moves.T @ np.linalg.pinv(moves @ weighted_moves.T) @ weighted_moves
+    )
+    covariance = _inverse(information[None], prior_precision[None])[0]
     diagonals = [np.pad(covariance.diagonal(k), (0, k)) for k in range(layout.bandwidth)]
     return np.array(diagonals)[:, : layout.size]
 
 
-def _by_item(problem: Problem, band: Array, prior: Array) -> Array:
+def _by_item(problem: EmProblem, band: Array, prior: Array) -> Array:
     """Inverts each item's own block, as if the other items were known."""
-    first, result = problem.layout.first, np.zeros(band.shape)
+    first = problem.layout.first
+    result = np.zeros(band.shape)
     sizes = np.diff(first)
     for size in np.unique(sizes[sizes > 0]):
         members = first[:-1][sizes == size, None] + np.arange(size)
@@ -84,21 +87,24 @@ def _by_item(problem: Problem, band: Array, prior: Array) -> Array:
     return result
 
 
-def _of_scale(problem: Problem, point: Point, expected: Expectation) -> Array:
-    """What the blocks leave out: the doubt about the unit and origin of the scale, which all items share."""
-    layout, subjects = problem.layout, len(problem.posteriors.mean)
+def _of_scale(problem: EmProblem, point: EmParameters, expected: Expectation) -> Array:
+    """What the blocks leave out: the error in the unit and origin of the scale, which all items share."""
+    layout = problem.layout
+    subjects = len(problem.posteriors.mean)
     band = np.zeros((layout.bandwidth, layout.size))
     for axis in range(layout.dimensions):
-        doubt = np.diag([1 / 2, point.covariance[axis, axis]]) / subjects
-        if problem.scale == "anchored":
-            doubt = np.linalg.inv(expected.link_information)
+        covariance = np.diag([1 / 2, point.covariance[axis, axis]]) / subjects
+        if problem.identification == "anchored":
+            covariance = np.linalg.inv(expected.link_information)
         moves = _scale_moves(problem, point, axis)
         for k in range(layout.bandwidth):
-            band[k, : layout.size - k] += (doubt @ moves[:, k:] * moves[:, : layout.size - k]).sum(axis=0)
+            band[k, : layout.size - k] += (covariance @ moves[:, k:] * moves[:, : layout.size - k]).sum(
+                axis=0
+            )
     return band
 
 
-def _scale_moves(problem: Problem, point: Point, axis: int) -> Array:
+def _scale_moves(problem: EmProblem, point: EmParameters, axis: int) -> Array:
     """(2, free parameters) how they move with a stretch, and with a shift, of one ability."""
     layout = problem.layout
     slope = layout.vector(layout.table(point.items)[:, axis, None])
@@ -107,7 +113,8 @@ def _scale_moves(problem: Problem, point: Point, axis: int) -> Array:
 
 def _blocks(band: Array, members: Array) -> Array:
     """The dense matrices of runs of parameters, `members` (runs, size)."""
-    rows, columns = members[:, :, None], members[:, None, :]
+    rows = members[:, :, None]
+    columns = members[:, None, :]
     return np.asarray(band[np.abs(rows - columns), np.minimum(rows, columns)])
 
 
@@ -120,24 +127,26 @@ def _inverse(information: Array, prior: Array) -> Array:
     return np.asarray(np.linalg.inv(scaled + prior / units) / units)
 
 
-def _rotations(problem: Problem, point: Point) -> Array:
+def _rotations(problem: EmProblem, point: EmParameters) -> Array:
     """An orthonormal basis of the moves that only turn an exploratory solution."""
-    layout, table = problem.layout, problem.layout.table(point.items)
+    layout = problem.layout
+    table = problem.layout.table(point.items)
     moves = []
     for i, j in zip(*np.triu_indices(layout.dimensions, 1), strict=True):
         move = np.zeros(table.shape)
-        move[:, i], move[:, j] = table[:, j], -table[:, i]
+        move[:, i] = table[:, j]
+        move[:, j] = -table[:, i]
         moves.append(layout.vector(move))
     return np.linalg.qr(np.transpose(moves))[0]
 
 
-def _free_moments(problem: Problem) -> Array:
+def _free_moments(problem: EmProblem) -> Array:
     correlations = np.transpose(np.triu_indices(problem.layout.dimensions, 1)).tolist()
     free = {"standard": correlations, "uncorrelated": [], "rasch": [[0, 0]], "anchored": [[0, 0], [0, 1]]}
-    return np.array(free[problem.scale], np.int64).reshape(-1, 2)
+    return np.array(free[problem.identification], np.int64).reshape(-1, 2)
 
 
-def _of_population(point: Point, moments: Array) -> Array:
+def _of_population(point: EmParameters, moments: Array) -> Array:
     """Cov(u[i] u[j], u[k] u[l]) for u = precision (theta - mean), and u[D] = 1: one subject's information."""
     second = np.pad(point.population.precision, (0, 1))
     second[-1, -1] = 1
@@ -149,64 +158,77 @@ def _of_population(point: Point, moments: Array) -> Array:
 
 @allocating_kernel
 def _add_missing_information(
-    answers: Answers,
+    answers: CutCounts,
     parameters: Array,
-    population: Population,
-    rules: Rules,
+    population: AbilityDistribution,
+    rules: QuadratureRules,
     posteriors: Posteriors,
-    places: Places,
+    places: ScoreIndex,
     missing: Array,
 ) -> None:
     """Adds the posterior covariance of the scores of parameters i and i + k to `missing[i, k]`."""
-    touched, reach = np.empty(len(missing), np.int64), np.empty(len(missing), np.int64)
-    offset, products = np.empty(len(places.first), np.int64), np.empty(len(missing))
+    touched = np.empty(len(missing), np.int64)
+    partners_end = np.empty(len(missing), np.int64)
+    offset = np.empty(len(places.first), np.int64)
+    products = np.empty(len(missing))
     for subject in range(len(posteriors.mode)):
-        sheet = sheet_of(answers, subject, parameters, len(population.mean))
-        nodes = nodes_of(sheet, subject, population, rules, posteriors)
-        count = _list_parameters(sheet.cut, places, touched, reach, offset)
+        work = gather_subject(answers, subject, parameters, len(population.mean))
+        nodes = nodes_of(work, subject, population, rules, posteriors)
+        count = _list_parameters(work.cut, places, touched, partners_end, offset)
         scores = np.zeros((len(nodes.weight) + 1, count))
-        _fill_scores(sheet, nodes, population, places, offset, scores)
-        _add_products(scores[:-1], touched, reach, products, missing)
+        _fill_scores(work, nodes, population, places, offset, scores)
+        _add_products(scores[:-1], touched, partners_end, products, missing)
 
 
 @subkernel
-def _list_parameters(cut: Array, places: Places, touched: Array, reach: Array, offset: Array) -> int:
+def _list_parameters(
+    cut: Array, places: ScoreIndex, touched: Array, partners_end: Array, offset: Array
+) -> int:
     """Lists the parameters that a subject bears on, and for each where its partners in the list end.
     Parameter i of an item stands at i + offset[item]."""
-    count, previous = 0, -1
+    count = 0
+    previous = -1
     for n in range(len(cut)):
         item = places.item[cut[n]]
         if item != previous:
-            previous, offset[item] = item, count - places.first[item]
+            previous = item
+            offset[item] = count - places.first[item]
             for parameter in range(places.first[item], places.first[item + 1]):
-                touched[count], reach[count] = parameter, places.first[item + 1] + offset[item]
+                touched[count] = parameter
+                partners_end[count] = places.first[item + 1] + offset[item]
                 count += 1
     for moment in range(len(places.moments)):
         touched[count] = places.first[-1] + moment
         count += 1
     for i in range(count if places.across_items else 0):
-        reach[i] = count
+        partners_end[i] = count
     return count
 
 
 @subkernel
 def _fill_scores(
-    sheet: Sheet, nodes: Nodes, population: Population, places: Places, offset: Array, scores: Array
+    work: SubjectWorkspace,
+    nodes: Nodes,
+    population: AbilityDistribution,
+    places: ScoreIndex,
+    offset: Array,
+    scores: Array,
 ) -> None:
     """Row k becomes sqrt(weight[k]) (score at node k - mean score), and the last row the mean."""
     for k in range(len(nodes.weight)):
         theta = nodes.theta[k]
-        differentiate(sheet, nodes.p[k], True)
-        for column in range(len(sheet.parameters)):
+        differentiate(work, nodes.p[k], True)
+        for column in range(len(work.parameters)):
             kind, rate = chain_rule(theta, column)
-            for n in range(len(sheet.cut)):
-                parameter = places.parameter[sheet.cut[n], column]
+            for n in range(len(work.cut)):
+                parameter = places.parameter[work.cut[n], column]
                 if parameter >= 0:
-                    scores[k, parameter + offset[places.item[sheet.cut[n]]]] += rate * sheet.score[kind, n]
+                    scores[k, parameter + offset[places.item[work.cut[n]]]] += rate * work.score[kind, n]
         for moment in range(len(places.moments)):
-            i, j = places.moments[moment, 0], places.moments[moment, 1]
-            other = pull_of(population, theta, j) if j < len(population.mean) else 1.0
-            scores[k, moment - len(places.moments)] = pull_of(population, theta, i) * other
+            i = places.moments[moment, 0]
+            j = places.moments[moment, 1]
+            other = prior_gradient(population, theta, j) if j < len(population.mean) else 1.0
+            scores[k, moment - len(places.moments)] = prior_gradient(population, theta, i) * other
         add_multiple(scores[-1], nodes.weight[k], scores[k])
     for k in range(len(nodes.weight)):
         root = math.sqrt(nodes.weight[k])
@@ -215,12 +237,15 @@ def _fill_scores(
 
 
 @subkernel
-def _add_products(scores: Array, touched: Array, reach: Array, products: Array, missing: Array) -> None:
+def _add_products(
+    scores: Array, touched: Array, partners_end: Array, products: Array, missing: Array
+) -> None:
     for i in range(scores.shape[1]):
-        row = products[: reach[i] - i]
+        row = products[: partners_end[i] - i]
         clear(row)
         for k in range(len(scores)):
-            add_multiple(row, scores[k, i], scores[k, i : reach[i]])
-        partners, target = touched[i : reach[i]], missing[touched[i]]
+            add_multiple(row, scores[k, i], scores[k, i : partners_end[i]])
+        partners = touched[i : partners_end[i]]
+        target = missing[touched[i]]
         for j in range(len(row)):
             target[np.uint64(partners[j] - partners[0])] += row[j]

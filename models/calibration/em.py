@@ -14,27 +14,27 @@ from ogive.models.compiled import Array
 
 from .acceleration import Anderson
 from .grid import expect_on_grid, grid_for
-from .parameters import Layout, Prior
-from .posterior import Population, Posteriors, expect
+from .parameters import ItemPrior, ParameterLayout
+from .posterior import AbilityDistribution, Posteriors, expect
 from .quadrature import rules_for
 
 # What holds the scale: standard abilities, that are uncorrelated too, slopes of 1, or anchor items.
-Scale = Literal["standard", "uncorrelated", "rasch", "anchored"]
+Identification = Literal["standard", "uncorrelated", "rasch", "anchored"]
 
 _LONGEST_LINK = 0.5
 _MOST_STEEPENING = 1.25
 _LONGEST_LINEAR_STEP = 0.3
-_SLOWEST_PACE = 1 / 8
+_SMALLEST_STEP_SIZE = 1 / 8
 
 
-class Point(NamedTuple):
+class EmParameters(NamedTuple):
     items: Array  # the free item parameters
     mean: Array  # (D,) of the population
     covariance: Array  # (D, D)
 
     @property
-    def population(self) -> Population:
-        return Population(self.mean, np.linalg.inv(self.covariance))
+    def population(self) -> AbilityDistribution:
+        return AbilityDistribution(self.mean, np.linalg.inv(self.covariance))
 
     def flat(self) -> Array:
         return np.concatenate([self.items, self.mean, self.covariance.ravel()])
@@ -48,39 +48,41 @@ class Expectation(NamedTuple):
     link_information: Array  # (2, 2)
 
 
-class Round(NamedTuple):
+class EmRound(NamedTuple):
     expected: Expectation
     objective: float
-    update: Point
+    update: EmParameters
     weight: Array  # makes a change of the flat point one in standard errors
 
 
-class Solution(NamedTuple):
-    point: Point
+class EmSolution(NamedTuple):
+    point: EmParameters
     expected: Expectation
     rounds: int
     converged: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
-    layout: Layout
-    prior: Prior
-    scale: Scale
+class EmProblem:
+    layout: ParameterLayout
+    prior: ItemPrior
+    identification: Identification
     posteriors: Posteriors
 
     def node_counts(self) -> Array:
         """About how many nodes of its own each subject has, or would have."""
-        rung = self.posteriors.rung
+        rule = self.posteriors.rule
         counts = np.diff(rules_for(self.layout.dimensions).start)
-        return np.asarray(counts[rung if rung.any() else rung + self.posteriors.extra_rungs + 1])
+        return np.asarray(counts[rule if rule.any() else rule + self.posteriors.finer_by + 1])
 
-    def expect(self, point: Point, *, observed: bool = False) -> Expectation:
-        layout, table = self.layout, self.layout.table(point.items)
-        gradient, information = np.zeros(table.shape), np.zeros((*table.shape, table.shape[1]))
+    def expect(self, point: EmParameters, *, observed: bool = False) -> Expectation:
+        layout = self.layout
+        table = self.layout.table(point.items)
+        gradient = np.zeros(table.shape)
+        information = np.zeros((*table.shape, table.shape[1]))
         given = layout.cuts.answers, table, point.population
-        # Once subjects have climbed to nodes of their own, they keep them.
-        grid = None if self.posteriors.rung.any() else grid_for(*given, int(self.node_counts()[0]))
+        # Once subjects have nodes of their own, they keep them.
+        grid = None if self.posteriors.rule.any() else grid_for(*given, int(self.node_counts()[0]))
         if grid is None:
             value = expect(
                 *given, rules_for(layout.dimensions), self.posteriors, observed, gradient, information
@@ -98,7 +100,7 @@ class Problem:
             link + np.tril(link, -1).T + 1e-6 * np.eye(2),
         )
 
-    def improve(self, point: Point) -> Round:
+    def iterate(self, point: EmParameters) -> EmRound:
         expected = self.expect(point)
         log_prior, pull, curvature = self.prior.at(point.items)
         band = expected.band.copy()
@@ -108,28 +110,30 @@ class Problem:
         means = self.posteriors.mean
         mean = means.mean(axis=0)
         covariance = self.posteriors.covariance.mean(axis=0) + (means - mean).T @ (means - mean) / len(means)
-        update = self._rescaled(Point(items, mean, covariance), point, expected)
+        update = self._rescaled(EmParameters(items, mean, covariance), point, expected)
         per_sd = 1 / np.sqrt(update.covariance.diagonal())
-        weight = Point(np.sqrt(band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
-        return Round(expected, expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
+        weight = EmParameters(np.sqrt(band[0] / len(means)), per_sd, np.outer(per_sd, per_sd)).flat()
+        return EmRound(expected, expected.log_likelihood + log_prior, update, weight * np.sqrt(len(means)))
 
-    def _rescaled(self, point: Point, previous: Point, expected: Expectation) -> Point:
+    def _rescaled(self, point: EmParameters, previous: EmParameters, expected: Expectation) -> EmParameters:
         """The same fit in terms of stretch @ theta + shift."""
-        dimensions, subjects = self.layout.dimensions, len(self.posteriors.mean)
-        table, stretch = self.layout.table(point.items), np.eye(dimensions)
-        if self.scale == "standard":
+        dimensions = self.layout.dimensions
+        subjects = len(self.posteriors.mean)
+        table = self.layout.table(point.items)
+        stretch = np.eye(dimensions)
+        if self.identification == "standard":
             stretch /= np.sqrt(point.covariance.diagonal())
-        elif self.scale == "uncorrelated":
+        elif self.identification == "uncorrelated":
             # Of all rotations, the nearest to the last: errors of quadrature would keep it turning.
             root = np.linalg.cholesky(point.covariance)
             overlap = (table[:, :dimensions] @ root).T @ self.layout.table(previous.items)[:, :dimensions]
             left, _, right = np.linalg.svd(overlap)
             stretch = np.linalg.inv(root @ left @ right)
         shift = -stretch @ point.mean
-        if self.scale == "anchored":
+        if self.identification == "anchored":
             stretch[0, 0], shift[0] = self._link(point, expected)
         steepening = np.linalg.inv(stretch)
-        if self.scale in ("standard", "uncorrelated"):
+        if self.identification in ("standard", "uncorrelated"):
             # With few subjects, priors flatten the slopes and abilities spread out to make up for it.
             # Undoing all of that in every round would steepen the slopes without end.
             steepening /= np.maximum(np.linalg.norm(steepening, axis=0) / _MOST_STEEPENING, 1)
@@ -138,68 +142,76 @@ class Problem:
         # One more subject per dimension, of independent standard abilities, keeps the covariance regular.
         share = self.prior.strength * dimensions / (subjects + self.prior.strength * dimensions)
         covariance = (1 - share) * stretch @ point.covariance @ stretch.T + share * np.eye(dimensions)
-        return Point(
-            self.prior.within_wall(self.layout.vector(table)), stretch @ point.mean + shift, covariance
+        return EmParameters(
+            self.prior.clip_slopes(self.layout.vector(table)), stretch @ point.mean + shift, covariance
         )
 
-    def _link(self, point: Point, expected: Expectation) -> tuple[float, float]:
+    def _link(self, point: EmParameters, expected: Expectation) -> tuple[float, float]:
         """A Newton step towards the stretch and shift of the abilities that suit the anchors best."""
         if self.layout.free[:, 0].any():
             growth, move = np.linalg.solve(expected.link_information, expected.link_gradient)
         else:  # slopes of 1 cannot be stretched
-            growth, move = 0.0, expected.link_gradient[1] / expected.link_information[1, 1]
+            growth = 0.0
+            move = expected.link_gradient[1] / expected.link_information[1, 1]
         length = max(abs(growth), abs(move + growth * point.mean[0]) / np.sqrt(point.covariance[0, 0]))
         share = _LONGEST_LINK / max(length, _LONGEST_LINK)
         return 1 + share * growth, share * move
 
-    def towards(self, point: Point, target: Array) -> Point:
+    def towards(self, point: EmParameters, target: Array) -> EmParameters:
         """As far towards a flat point as is allowed."""
         items, mean, covariance = np.split(target, [len(point.items), len(point.items) + len(point.mean)])
         covariance = covariance.reshape(point.covariance.shape)
         if np.linalg.eigvalsh(covariance - point.covariance / 4)[0] <= 0:
             return point
-        return Point(point.items + self.layout.shorten(point.items, items - point.items), mean, covariance)
+        return EmParameters(
+            point.items + self.layout.shorten(point.items, items - point.items), mean, covariance
+        )
 
 
-class Strides:
-    """Watches the items that still move too far to be extrapolated, and slows those that swing to and fro."""
+class StepDamper:
+    """Finds the items that still move too far to be extrapolated, and halves steps that oscillate."""
 
-    def __init__(self, layout: Layout) -> None:
-        self._item, self._previous = layout.item, np.zeros(layout.size)
-        self._pace = np.ones(len(layout.first))
+    def __init__(self, layout: ParameterLayout) -> None:
+        self._item = layout.item
+        self._previous = np.zeros(layout.size)
+        self._step_size = np.ones(len(layout.first))
 
-    def paced(self, step: Array) -> tuple[Array, Array]:
+    def damp(self, step: Array) -> tuple[Array, Array]:
         """The step to take, and which parameters belong to an item that moves far."""
-        far = np.bincount(self._item, np.abs(step) > _LONGEST_LINEAR_STEP, len(self._pace)) > 0
-        swinging = far & (np.bincount(self._item, step * (self._previous + step / 2), len(self._pace)) < 0)
-        self._pace[swinging] = np.maximum(self._pace[swinging] / 2, _SLOWEST_PACE)
+        far = np.bincount(self._item, np.abs(step) > _LONGEST_LINEAR_STEP, len(self._step_size)) > 0
+        oscillating = far & (
+            np.bincount(self._item, step * (self._previous + step / 2), len(self._step_size)) < 0
+        )
+        self._step_size[oscillating] = np.maximum(self._step_size[oscillating] / 2, _SMALLEST_STEP_SIZE)
         self._previous = step
-        return step * self._pace[self._item], far[self._item]
+        return step * self._step_size[self._item], far[self._item]
 
 
-def maximise(problem: Problem, point: Point, tolerance: float, most_rounds: int) -> Solution:
+def maximise(problem: EmProblem, point: EmParameters, tolerance: float, most_rounds: int) -> EmSolution:
     """Iterates until no parameter is about to move by `tolerance` standard errors."""
-    mixer, strides = Anderson(), Strides(problem.layout)
-    fallback, last_objective, last_residual = point, -np.inf, np.inf
+    mixer = Anderson()
+    damper = StepDamper(problem.layout)
+    fallback = point
+    last_objective = -np.inf
+    last_residual = np.inf
     for rounds in range(1, most_rounds):
-        expected, objective, update, weight = problem.improve(point)
+        expected, objective, update, weight = problem.iterate(point)
         now = point.flat()
         change = (update.flat() - now) * weight
         residual = float(np.linalg.norm(change))
         if objective < last_objective and residual > last_residual:  # the extrapolation did harm
-            point, last_objective = fallback, -np.inf
+            point = fallback
+            last_objective = -np.inf
             mixer.forget()
             continue
-        step, far = strides.paced(update.items - point.items)
-        fallback, last_objective, last_residual = (
-            update._replace(items=point.items + step),
-            objective,
-            residual,
-        )
+        step, far = damper.damp(update.items - point.items)
+        fallback = update._replace(items=point.items + step)
+        last_objective = objective
+        last_residual = residual
         near = ~np.pad(far, (0, len(now) - len(far)))
         mixed = np.where(near, mixer.propose(now, fallback.flat(), weight * near), fallback.flat())
         proposal = problem.towards(fallback, mixed)
         if np.abs([change, (proposal.flat() - now) * weight]).max() < tolerance:
-            return Solution(point, expected, rounds, True)
+            return EmSolution(point, expected, rounds, True)
         point = proposal
-    return Solution(fallback, problem.expect(fallback), most_rounds, False)
+    return EmSolution(fallback, problem.expect(fallback), most_rounds, False)

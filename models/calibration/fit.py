@@ -10,8 +10,8 @@ from ogive.models.compiled import Array
 from ogive.models.item_curve import logistic, success_given, success_slope
 
 from .covariance import covariance_band, is_affordable
-from .em import Point, Problem, Scale, Solution, maximise
-from .parameters import FLATTENING, Layout, Model, Prior, principal_slopes
+from .em import EmParameters, EmProblem, EmSolution, Identification, maximise
+from .parameters import FLATTENING, ItemModel, ItemPrior, ParameterLayout, principal_slopes
 from .posterior import Posteriors
 from .responses import Cuts, Responses
 from .result import Calibration, errors_of, estimates_of, flags_of, restore_anchors
@@ -26,7 +26,7 @@ _REVERSED_CORRELATION = -3.0  # standard errors
 
 def calibrate(
     responses: Responses,
-    model: Model = "2pl",
+    model: ItemModel = "2pl",
     *,
     dimensions: int = 1,
     skills: ArrayLike | None = None,
@@ -37,11 +37,26 @@ def calibrate(
 ) -> Calibration:
     """Fits items by marginal likelihood, for subjects whose abilities are Gaussian.
 
-    `dimensions` above 1 fits uncorrelated abilities, rotated by varimax. `skills`, a Q-matrix of items x
-    skills, fits one correlated ability per skill instead. `anchors` has an entry for every item: those with
-    a `b` stay as they are and set the scale. Only the graded model has thresholds; the others take a
-    partial score as that share of a right answer.
+    Args:
+        responses: Who answered what, and how well.
+        model: "rasch", "2pl", "3pl", "4pl" or "graded". Only the graded model has thresholds; the others take
+            a partial score as that share of a right answer.
+        dimensions: Above 1, that many uncorrelated abilities are fitted, and rotated by varimax.
+        skills: A Q-matrix of items x skills, to fit one correlated ability for each skill instead.
+        prior: False gives maximum likelihood, under which an item with few answers may run off.
+        anchors: An entry for every item. Those with a `b` stay as they are and set the scale.
+        standard_errors: Whether to work out the items' standard errors.
+        most_rounds: The limit on rounds of EM. The result says whether it converged before that.
 
+    Returns:
+        The items' parameters with their errors and flags, and the subjects' abilities.
+
+    Raises:
+        ValueError: The model is unknown, there are too many dimensions, an item has no skill, or the subjects
+            and anchors cannot set a scale.
+
+    >>> import numpy as np
+    >>> from ogive.models.calibration import Responses, calibrate
     >>> random = np.random.default_rng(0)
     >>> logits = random.normal(size=(5000, 1)) - [-1, 0, 0, 1, 2]
     >>> answers = random.logistic(size=logits.shape) < logits
@@ -51,18 +66,18 @@ def calibrate(
     if skills is None:
         _require_dimensions(dimensions, responses)
     measured = np.ones((responses.items, dimensions), bool) if skills is None else np.asarray(skills) != 0
-    scale = _scale_of(responses, model, measured, dimensions, skills is not None, anchors)
+    identification = _identification_of(responses, model, measured, dimensions, skills is not None, anchors)
     cuts = Cuts.of(responses, _cuts_per_item(responses, model, anchors))
-    if scale == "uncorrelated":
+    if identification == "uncorrelated":
         slopes = principal_slopes(cuts, dimensions)
     else:
         slopes = measured / np.sqrt(measured.sum(axis=1, keepdims=True))
     answers = len(cuts.answers.cut)
     tolerance = float(np.clip(2e-3 * answers / _FEW_ANSWERS * measured.shape[1] ** 2, 1e-4, 2e-2))
 
-    def solve(slopes: Array) -> tuple[Problem, Solution]:
-        layout = Layout.of(cuts, model, slopes, measured & (model != "rasch"), anchors)
-        problem, start = _set_up(layout, scale, 1.0 if prior else _TRACE_OF_PRIOR)
+    def solve(slopes: Array) -> tuple[EmProblem, EmSolution]:
+        layout = ParameterLayout.of(cuts, model, slopes, measured & (model != "rasch"), anchors)
+        problem, start = _set_up(layout, identification, 1.0 if prior else _TRACE_OF_PRIOR)
         return problem, maximise(problem, start, tolerance, most_rounds)
 
     problem, solution = solve(slopes)
@@ -71,12 +86,15 @@ def calibrate(
     if may_stick and (reversed_keys := _reversed_keys(problem, solution.point)).any():
         problem, solution = solve(np.where(reversed_keys[:, None], -1.0, slopes))
     point, expected, rounds, converged = solution
-    layout, posteriors = problem.layout, problem.posteriors
-    if scale == "uncorrelated":
+    layout = problem.layout
+    posteriors = problem.posteriors
+    if identification == "uncorrelated":
         point = _rotated(layout, point)
     if layout.dimensions > 1 or (standard_errors and layout.has_rates):
         expected = problem.expect(point, observed=True)
-    items, errors, exact = estimates_of(layout, point), None, is_affordable(problem)
+    items = estimates_of(layout, point)
+    errors = None
+    exact = is_affordable(problem)
     anchored = layout.anchored[cuts.first[:-1]]
     if anchors is not None:
         restore_anchors(items, anchors, anchored)
@@ -105,12 +123,17 @@ def _require_dimensions(count: int, responses: Responses) -> None:
         raise ValueError(f"{count} dimensions cannot be fitted: the number must be {limits}")
 
 
-def _scale_of(
-    responses: Responses, model: Model, measured: Array, dimensions: int, by_skill: bool, anchors: Bank | None
-) -> Scale:
+def _identification_of(
+    responses: Responses,
+    model: ItemModel,
+    measured: Array,
+    dimensions: int,
+    by_skill: bool,
+    anchors: Bank | None,
+) -> Identification:
     """Checks that the request can be met, and names what holds its scale."""
-    if model not in get_args(Model):
-        raise ValueError(f"the model {model!r} is not one of {', '.join(get_args(Model))}")
+    if model not in get_args(ItemModel):
+        raise ValueError(f"the model {model!r} is not one of {', '.join(get_args(ItemModel))}")
     if measured.ndim != 2 or len(measured) != responses.items:
         raise ValueError(f"`skills` must have a row for each of the {responses.items:,} items")
     count = measured.shape[1]
@@ -135,7 +158,7 @@ def _scale_of(
     return "anchored"
 
 
-def _cuts_per_item(responses: Responses, model: Model, anchors: Bank | None) -> Array:
+def _cuts_per_item(responses: Responses, model: ItemModel, anchors: Bank | None) -> Array:
     own = responses.top_grade if model == "graded" else np.ones(responses.items, np.int32)
     if anchors is None:
         return own
@@ -143,12 +166,18 @@ def _cuts_per_item(responses: Responses, model: Model, anchors: Bank | None) -> 
     return np.where(np.isfinite(anchors.a * anchors.b), given, own)
 
 
-def _set_up(layout: Layout, scale: Scale, strength: float) -> tuple[Problem, Point]:
-    dimensions, cuts, table = layout.dimensions, layout.cuts, layout.start.copy()
-    mean, sd = 0.0, 1.0
-    if scale == "anchored":
+def _set_up(
+    layout: ParameterLayout, identification: Identification, strength: float
+) -> tuple[EmProblem, EmParameters]:
+    dimensions = layout.dimensions
+    cuts = layout.cuts
+    table = layout.start.copy()
+    mean = 0.0
+    sd = 1.0
+    if identification == "anchored":
         used = layout.anchored & (cuts.passed + cuts.failed > 0)
-        a, intercept = table[used, 0], table[used, 1]
+        a = table[used, 0]
+        intercept = table[used, 1]
         logit = np.log((cuts.passed[used] + 0.5) / (cuts.failed[used] + 0.5))
         mean = float(a @ (logit - intercept) / (a @ a))
         sd = float(1 / np.sqrt(np.mean(a * a))) if layout.free[:, 0].any() else 1.0
@@ -157,20 +186,24 @@ def _set_up(layout: Layout, scale: Scale, strength: float) -> tuple[Problem, Poi
     subjects = len(cuts.answers.start) - 1
     posteriors = Posteriors(
         mode=np.tile([mean] * dimensions + [1.0], (subjects, 1)),
-        rung=np.zeros(subjects, np.int8),
-        extra_rungs=layout.has_rates + (len(cuts.answers.cut) * dimensions**3 < _FEW_ANSWERS),
+        rule=np.zeros(subjects, np.int8),
+        finer_by=layout.has_rates + (len(cuts.answers.cut) * dimensions**3 < _FEW_ANSWERS),
         mean=np.zeros((subjects, dimensions)),
         covariance=np.zeros((subjects, dimensions, dimensions)),
     )
-    problem = Problem(
-        layout, Prior.of(layout, strength, scale == "uncorrelated", mean, sd), scale, posteriors
+    problem = EmProblem(
+        layout,
+        ItemPrior.of(layout, strength, identification == "uncorrelated", mean, sd),
+        identification,
+        posteriors,
     )
-    return problem, Point(layout.vector(table), np.full(dimensions, mean), sd**2 * np.eye(dimensions))
+    return problem, EmParameters(layout.vector(table), np.full(dimensions, mean), sd**2 * np.eye(dimensions))
 
 
-def _reversed_keys(problem: Problem, point: Point) -> Array:
+def _reversed_keys(problem: EmProblem, point: EmParameters) -> Array:
     """The items whose scores clearly fall as ability, judged without that answer, rises."""
-    layout, posteriors = problem.layout, problem.posteriors
+    layout = problem.layout
+    posteriors = problem.posteriors
     start, cut, passed, failed = layout.cuts.answers
     theta, variance = (
         np.repeat(part.ravel(), np.diff(start)) for part in (posteriors.mean, posteriors.covariance)
@@ -187,14 +220,16 @@ def _reversed_keys(problem: Problem, point: Point) -> Array:
     def total(values: Array | None) -> Array:
         return np.bincount(cut, values, len(layout.start))
 
-    score, count = passed / weight, np.maximum(total(None), 1)
-    theta, score = theta - (total(theta) / count)[cut], score - (total(score) / count)[cut]
+    score = passed / weight
+    count = np.maximum(total(None), 1)
+    theta = theta - (total(theta) / count)[cut]
+    score = score - (total(score) / count)[cut]
     noise = np.sqrt(total(theta**2) * total(score**2) / count)
     falling = (total(theta * score) < _REVERSED_CORRELATION * noise - 1e-9) & ~layout.anchored
     return np.asarray(falling[layout.cuts.first[:-1]])
 
 
-def _rotated(layout: Layout, point: Point) -> Point:
+def _rotated(layout: ParameterLayout, point: EmParameters) -> EmParameters:
     """Kaiser's varimax, with the strongest dimension first and each one's slopes mostly positive."""
     table = layout.table(point.items)
     slopes = table[layout.cuts.first[:-1], : layout.dimensions]

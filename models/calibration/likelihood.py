@@ -13,7 +13,7 @@ import numpy as np
 from ogive.models.compiled import Array, allocating_kernel, subkernel
 from ogive.models.likelihood import logistic_of_odds, success_given
 
-from .responses import Answers
+from .responses import CutCounts
 
 LARGEST_LOGIT = 30.0
 LOGIT, GUESS, SLIP = range(3)
@@ -21,7 +21,7 @@ LOGIT, GUESS, SLIP = range(3)
 _EXP_SERIES = tuple(1 / math.factorial(power) for power in reversed(range(8)))
 
 
-class Sheet(NamedTuple):
+class SubjectWorkspace(NamedTuple):
     """One subject's n answers beside their parameters, and room for what is derived from them."""
 
     cut: Array  # (n,)
@@ -34,16 +34,20 @@ class Sheet(NamedTuple):
 
 
 @allocating_kernel
-def sheet_of(answers: Answers, subject: int, parameters: Array, dimensions: int) -> Sheet:
-    start, end = answers.start[subject], answers.start[subject + 1]
-    count, width = end - start, parameters.shape[1]
+def gather_subject(answers: CutCounts, subject: int, parameters: Array, dimensions: int) -> SubjectWorkspace:
+    start = answers.start[subject]
+    end = answers.start[subject + 1]
+    count = end - start
+    width = parameters.shape[1]
     kinds = width - dimensions
-    cut, passed, failed = answers.cut[start:end], answers.passed[start:end], answers.failed[start:end]
+    cut = answers.cut[start:end]
+    passed = answers.passed[start:end]
+    failed = answers.failed[start:end]
     own = np.empty((width, count))
     for column in range(width):
         for n in range(count):
             own[column, n] = parameters[np.uint32(cut[n]), column]
-    return Sheet(
+    return SubjectWorkspace(
         cut, own, passed, failed, np.empty(count), np.empty((kinds, count)), np.empty((kinds, kinds, count))
     )
 
@@ -61,38 +65,41 @@ def clear(values: Array) -> None:
 
 
 @subkernel
-def log_likelihood(sheet: Sheet, theta: Array, p: Array) -> float:
+def log_likelihood(work: SubjectWorkspace, theta: Array, p: Array) -> float:
     """The sum of passed log P + failed log(1 - P) at theta. Fills p (n,)."""
-    terms = sheet.terms
-    fill_p(sheet, theta, p)
-    if len(sheet.score) == 1:
-        return _sum_of_logs(p, sheet.passed, sheet.failed)
-    guess, slip = sheet.parameters[-2], sheet.parameters[-1]
+    terms = work.terms
+    fill_p(work, theta, p)
+    if len(work.score) == 1:
+        return _sum_of_logs(p, work.passed, work.failed)
+    guess = work.parameters[-2]
+    slip = work.parameters[-1]
     for n in range(len(p)):
         terms[n] = success_given(p[n], guess[n], slip[n])
-    return _sum_of_logs(terms, sheet.passed, sheet.failed)
+    return _sum_of_logs(terms, work.passed, work.failed)
 
 
 @subkernel
 def _sum_of_logs(chance: Array, passed: Array, failed: Array) -> float:
     """Plain right and wrong answers are multiplied, so that hundreds of them share one logarithm."""
-    total, product = 0.0, 1.0
+    total = 0.0
+    product = 1.0
     for n in range(len(chance)):
         if abs(passed[n] - failed[n]) == passed[n] + failed[n] == 1:
             product *= abs(failed[n] - chance[n])
             if product < 1e-250:
-                total, product = total + math.log(product), 1.0
+                total = total + math.log(product)
+                product = 1.0
         else:
             total += passed[n] * math.log(chance[n]) + failed[n] * math.log(1 - chance[n])
     return total + math.log(product)
 
 
 @subkernel
-def fill_p(sheet: Sheet, theta: Array, p: Array) -> None:
-    clear(sheet.terms)
+def fill_p(work: SubjectWorkspace, theta: Array, p: Array) -> None:
+    clear(work.terms)
     for column in range(len(theta)):
-        add_multiple(sheet.terms, theta[column], sheet.parameters[column])
-    _fill_logistic(sheet.terms, p)
+        add_multiple(work.terms, theta[column], work.parameters[column])
+    _fill_logistic(work.terms, p)
 
 
 @subkernel
@@ -101,9 +108,11 @@ def _fill_logistic(logit: Array, p: Array) -> None:
     for n in range(len(p)):
         x = -min(max(logit[n], -LARGEST_LOGIT), LARGEST_LOGIT) / 128
         square = x * x
-        odd, even = _EXP_SERIES[0], _EXP_SERIES[1]
+        odd = _EXP_SERIES[0]
+        even = _EXP_SERIES[1]
         for term in range(2, len(_EXP_SERIES), 2):
-            odd, even = odd * square + _EXP_SERIES[term], even * square + _EXP_SERIES[term + 1]
+            odd = odd * square + _EXP_SERIES[term]
+            even = even * square + _EXP_SERIES[term + 1]
         odds = even + x * odd
         for _ in range(7):
             odds *= odds
@@ -111,32 +120,43 @@ def _fill_logistic(logit: Array, p: Array) -> None:
 
 
 @subkernel
-def differentiate(sheet: Sheet, p: Array, observed: bool) -> None:
-    """Fills the sheet's score and curvature: as observed, or else as expected, which is never negative."""
-    passed, failed, score, curvature = sheet.passed, sheet.failed, sheet.score, sheet.curvature
+def differentiate(work: SubjectWorkspace, p: Array, observed: bool) -> None:
+    """Fills the workspace's score and curvature: as observed, or as expected, which is never negative."""
+    passed = work.passed
+    failed = work.failed
+    score = work.score
+    curvature = work.curvature
     if len(score) == 1:
         for n in range(len(p)):
             score[LOGIT, n] = passed[n] * (1 - p[n]) - failed[n] * p[n]
             curvature[LOGIT, LOGIT, n] = (passed[n] + failed[n]) * p[n] * (1 - p[n])
         return
-    guess, slip = sheet.parameters[-2], sheet.parameters[-1]
+    guess = work.parameters[-2]
+    slip = work.parameters[-1]
     for n in range(len(p)):
-        span, spread = 1 - guess[n] - slip[n], p[n] * (1 - p[n])
+        span = 1 - guess[n] - slip[n]
+        spread = p[n] * (1 - p[n])
         per_pass = 1 / success_given(p[n], guess[n], slip[n])
         per_failure = 1 / (slip[n] + span * (1 - p[n]))
         pull = passed[n] * per_pass - failed[n] * per_failure  # by P
         if observed:
-            stiffness, bend = passed[n] * per_pass**2 + failed[n] * per_failure**2, pull * spread
+            information = passed[n] * per_pass**2 + failed[n] * per_failure**2
+            bend = pull * spread
         else:
-            stiffness, bend = (passed[n] + failed[n]) * per_pass * per_failure, 0.0
-        by_logit, by_guess, by_slip = span * spread, 1 - p[n], -p[n]
-        score[LOGIT, n], score[GUESS, n], score[SLIP, n] = pull * by_logit, pull * by_guess, pull * by_slip
-        curvature[LOGIT, LOGIT, n] = stiffness * by_logit * by_logit - bend * span * (1 - 2 * p[n])
-        curvature[GUESS, LOGIT, n] = stiffness * by_guess * by_logit + bend
-        curvature[SLIP, LOGIT, n] = stiffness * by_slip * by_logit + bend
-        curvature[GUESS, GUESS, n] = stiffness * by_guess * by_guess
-        curvature[SLIP, GUESS, n] = stiffness * by_slip * by_guess
-        curvature[SLIP, SLIP, n] = stiffness * by_slip * by_slip
+            information = (passed[n] + failed[n]) * per_pass * per_failure
+            bend = 0.0
+        by_logit = span * spread
+        by_guess = 1 - p[n]
+        by_slip = -p[n]
+        score[LOGIT, n] = pull * by_logit
+        score[GUESS, n] = pull * by_guess
+        score[SLIP, n] = pull * by_slip
+        curvature[LOGIT, LOGIT, n] = information * by_logit * by_logit - bend * span * (1 - 2 * p[n])
+        curvature[GUESS, LOGIT, n] = information * by_guess * by_logit + bend
+        curvature[SLIP, LOGIT, n] = information * by_slip * by_logit + bend
+        curvature[GUESS, GUESS, n] = information * by_guess * by_guess
+        curvature[SLIP, GUESS, n] = information * by_slip * by_guess
+        curvature[SLIP, SLIP, n] = information * by_slip * by_slip
 
 
 @subkernel

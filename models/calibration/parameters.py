@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -12,23 +12,38 @@ from ogive.models.compiled import Array
 
 from .responses import Cuts
 
-Model = Literal["rasch", "2pl", "3pl", "4pl", "graded"]
+ItemModel = Literal["rasch", "2pl", "3pl", "4pl", "graded"]
 
 # Averaged over Gaussian noise of variance v, a logistic curve is flatter by sqrt(1 + FLATTENING v).
 FLATTENING = 1 / 1.7**2
-HIGHEST_RATES = np.array([0.6, 0.35])  # of guess and slip; their sum stays below 1
-_USUAL_RATES = np.array([0.15, 0.03])
+
+
+class _RatePrior(NamedTuple):
+    """A beta distribution between 0 and `highest`."""
+
+    mode: float
+    highest: float
+
+
+# Guesses are a little rarer than one in four or five options, and slips are rare. The highest sum to below 1,
+# so that a curve always rises.
+_GUESS_PRIOR = _RatePrior(mode=0.15, highest=0.6)
+_SLIP_PRIOR = _RatePrior(mode=0.03, highest=0.35)
+_USUAL_RATES, HIGHEST_RATES = np.transpose([_GUESS_PRIOR, _SLIP_PRIOR])
 _RATE_PRIOR_WEIGHT = 8.0  # in answers
-_DEGREES_OF_FREEDOM = 4.0
-_SLOPE_SPREAD, _EXPLORATORY_SPREAD, _INTERCEPT_SPREAD = 0.5, 1.5, 2.5
-_GRADE_PRIOR_WEIGHT = 0.5
+
+_DEGREES_OF_FREEDOM = 4.0  # of the Student priors: tails heavy enough to let a reversed key through
+_SLOPE_SPREAD = 0.5  # around 1, so that sound items mostly lie between 0 and 2
+_EXPLORATORY_SPREAD = 1.5  # around 0, since an item may load on any dimension or on none
+_INTERCEPT_SPREAD = 2.5  # in logits: it only keeps an item finite that everyone passes or fails
+_GRADE_PRIOR_WEIGHT = 0.5  # answers in each middle grade, which keep its two thresholds apart
 _STEEPEST = 40.0  # in spreads of the prior
-_LONGEST_STEP = 1.0
-_SHARE_OF_ROOM = 0.8
+_LONGEST_STEP = 1.0  # of a parameter in one round
+_SHARE_OF_ROOM = 0.8  # of the way to a bound, that one step may go
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class ParameterLayout:
     """Maps the vector of free parameters, in which each item's stand together, to a table of cuts."""
 
     cuts: Cuts
@@ -39,15 +54,18 @@ class Layout:
 
     @classmethod
     def of(
-        cls, cuts: Cuts, model: Model, slopes: Array, free_slopes: Array, anchors: Bank | None
-    ) -> "Layout":
+        cls, cuts: Cuts, model: ItemModel, slopes: Array, free_slopes: Array, anchors: Bank | None
+    ) -> "ParameterLayout":
         """`slopes` and `free_slopes` are (items, D). Anchors have a NaN `b` for each free item."""
-        dimensions, rates = slopes.shape[1], {"3pl": 1, "4pl": 2}.get(model, 0)
+        dimensions = slopes.shape[1]
+        rates = {"3pl": 1, "4pl": 2}.get(model, 0)
         start = np.zeros((len(cuts.item), dimensions + 3))
         free = np.zeros(start.shape, bool)
-        start[:, :dimensions], free[:, :dimensions] = slopes[cuts.item], free_slopes[cuts.item]
+        start[:, :dimensions] = slopes[cuts.item]
+        free[:, :dimensions] = free_slopes[cuts.item]
         # Half an answer in every grade keeps these finite and in order.
-        above, below = cuts.first[cuts.item + 1] - np.arange(len(start)), cuts.rank + 1
+        above = cuts.first[cuts.item + 1] - np.arange(len(start))
+        below = cuts.rank + 1
         odds = (cuts.passed + above / 2) / (cuts.failed + below / 2)
         start[:, dimensions] = np.log(odds) * np.sqrt(1 + FLATTENING * (start**2).sum(axis=1))
         start[:, dimensions + 1 :][:, :rates] = _USUAL_RATES[:rates]
@@ -56,7 +74,8 @@ class Layout:
         if anchors is not None:
             fixed = _anchored_values(cuts, anchors)
             anchored[:] = np.isfinite(fixed).all(axis=1)
-            start[anchored], free[anchored] = fixed[anchored], False
+            start[anchored] = fixed[anchored]
+            free[anchored] = False
         width = dimensions + (3 if start[:, -2:].any() else 1)
         owned = free[:, :width].copy()
         owned[cuts.inner + 1, :dimensions] = False
@@ -133,7 +152,8 @@ class Layout:
 
     @cached_property
     def _band_places(self) -> tuple[Array, Array]:
-        row, column = self.index[:, :, None], self.index[:, None, :]
+        row = self.index[:, :, None]
+        column = self.index[:, None, :]
         used = (column >= 0) & (row >= column)
         return np.flatnonzero(used), ((row - column) * self.size + column)[used]
 
@@ -176,17 +196,19 @@ def principal_slopes(cuts: Cuts, dimensions: int) -> Array:
 
 
 @dataclass(frozen=True, eq=False)
-class Prior:
+class ItemPrior:
     """Student t on slopes and intercepts, whose tails give way to a reversed key, and beta on rates."""
 
-    layout: Layout
+    layout: ParameterLayout
     strength: float
     centre: Array  # (free parameters,)
     spread: Array
     exploratory: bool  # slopes are then Gaussian about 0, which favours no rotation
 
     @classmethod
-    def of(cls, layout: Layout, strength: float, exploratory: bool, mean: float, sd: float) -> "Prior":
+    def of(
+        cls, layout: ParameterLayout, strength: float, exploratory: bool, mean: float, sd: float
+    ) -> "ItemPrior":
         """`mean` and `sd` are roughly those of the subjects."""
         slope = layout.column < layout.dimensions
         slopes_of_item = np.bincount(layout.item, slope)[layout.item]
@@ -197,31 +219,33 @@ class Prior:
         spread = np.where(slope, _SLOPE_SPREAD / sd, np.hypot(_INTERCEPT_SPREAD, mean / sd))
         return cls(layout, strength, centre, spread, exploratory)
 
-    def within_wall(self, vector: Array) -> Array:
+    def clip_slopes(self, vector: Array) -> Array:
         limit = np.where(self.layout.column < self.layout.dimensions, 2 * _STEEPEST * self.spread, np.inf)
         return np.asarray(np.clip(vector, -limit, limit))
 
     def at(self, vector: Array) -> tuple[float, Array, Array]:
         """The log density, its gradient, and a positive curvature for each parameter."""
-        column, dimensions = self.layout.column, self.layout.dimensions
+        column = self.layout.column
+        dimensions = self.layout.dimensions
         offset = vector - self.centre
         width = _DEGREES_OF_FREEDOM * self.spread**2 + offset**2
-        value, curvature = -(_DEGREES_OF_FREEDOM + 1) / 2 * np.log(width), (_DEGREES_OF_FREEDOM + 1) / width
+        value = -(_DEGREES_OF_FREEDOM + 1) / 2 * np.log(width)
+        curvature = (_DEGREES_OF_FREEDOM + 1) / width
         if self.exploratory:
             slope = column < dimensions
-            value[slope], curvature[slope] = (
-                -((offset[slope] / _EXPLORATORY_SPREAD) ** 2) / 2,
-                _EXPLORATORY_SPREAD**-2,
-            )
+            value[slope] = -((offset[slope] / _EXPLORATORY_SPREAD) ** 2) / 2
+            curvature[slope] = _EXPLORATORY_SPREAD**-2
         gradient = -curvature * offset
         rate = np.flatnonzero(column > dimensions)
         kind = column[rate] - dimensions - 1
-        low, high = vector[rate], HIGHEST_RATES[kind] - vector[rate]
+        low = vector[rate]
+        high = HIGHEST_RATES[kind] - vector[rate]
         up = _RATE_PRIOR_WEIGHT * _USUAL_RATES[kind]
         down = _RATE_PRIOR_WEIGHT * (HIGHEST_RATES - _USUAL_RATES)[kind]
         value[rate] = up * np.log(low) + down * np.log(high)
-        gradient[rate], curvature[rate] = up / low - down / high, up / low**2 + down / high**2
-        # With or without priors, a wall stops the slope of an item that splits the subjects perfectly.
+        gradient[rate] = up / low - down / high
+        curvature[rate] = up / low**2 + down / high**2
+        # With or without priors, a barrier stops the slope of an item that splits the subjects perfectly.
         per_limit = (column < dimensions) / (_STEEPEST * self.spread)
         steepness = vector * per_limit
         sixth = (steepness * steepness) ** 3

@@ -7,16 +7,25 @@ import numpy as np
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
 
-from .likelihood import LOGIT, Sheet, add_multiple, chain_rule, clear, differentiate, log_likelihood, sheet_of
-from .quadrature import LOGIT_VARIANCES, Rules
-from .responses import Answers
+from .likelihood import (
+    LOGIT,
+    SubjectWorkspace,
+    add_multiple,
+    chain_rule,
+    clear,
+    differentiate,
+    gather_subject,
+    log_likelihood,
+)
+from .quadrature import LOGIT_VARIANCES, QuadratureRules
+from .responses import CutCounts
 
 _MOST_MODE_STEPS = 60
 _MOST_EXACT_SLOPES = 2
 _NEAR_MODE = 0.1**2  # squared posterior standard deviations
 
 
-class Population(NamedTuple):
+class AbilityDistribution(NamedTuple):
     mean: Array  # (D,)
     precision: Array  # (D, D)
 
@@ -25,8 +34,8 @@ class Posteriors(NamedTuple):
     """What is kept about the subjects from one E step to the next."""
 
     mode: Array  # (subjects, D + 1), ending in 1
-    rung: Array  # (subjects,) never falls, or the iteration could go round in circles
-    extra_rungs: int
+    rule: Array  # (subjects,) which quadrature rule; it never falls, or the iteration could cycle
+    finer_by: int  # how many rules beyond the one that each subject needs
     mean: Array  # (subjects, D)
     covariance: Array  # (subjects, D, D)
 
@@ -42,10 +51,10 @@ class Nodes(NamedTuple):
 
 @allocating_kernel
 def expect(
-    answers: Answers,
+    answers: CutCounts,
     parameters: Array,
-    population: Population,
-    rules: Rules,
+    population: AbilityDistribution,
+    rules: QuadratureRules,
     posteriors: Posteriors,
     observed: bool,
     gradient: Array,
@@ -55,39 +64,50 @@ def expect(
     triangles of `information` (cuts, width, width). Returns the sum of the subjects' `log_marginal`."""
     total = 0.0
     for subject in range(len(posteriors.mode)):
-        sheet = sheet_of(answers, subject, parameters, len(population.mean))
-        nodes = nodes_of(sheet, subject, population, rules, posteriors)
+        work = gather_subject(answers, subject, parameters, len(population.mean))
+        nodes = nodes_of(work, subject, population, rules, posteriors)
         _store_moments(nodes, posteriors.mean[subject], posteriors.covariance[subject])
-        add_derivatives(sheet, nodes, observed, gradient, information)
+        add_derivatives(work, nodes, observed, gradient, information)
         total += nodes.log_marginal
     return total
 
 
 @allocating_kernel
-def add_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, gradient: Array, information: Array) -> None:
-    width = len(sheet.parameters)
-    sums = np.zeros((width * (width + 3) // 2, len(sheet.cut)))
-    _average_derivatives(sheet, nodes, observed, sums)
-    _add_to_cuts(sheet.cut, sums, gradient, information)
+def add_derivatives(
+    work: SubjectWorkspace, nodes: Nodes, observed: bool, gradient: Array, information: Array
+) -> None:
+    width = len(work.parameters)
+    sums = np.zeros((width * (width + 3) // 2, len(work.cut)))
+    _average_derivatives(work, nodes, observed, sums)
+    _add_to_cuts(work.cut, sums, gradient, information)
 
 
 @allocating_kernel
 def nodes_of(
-    sheet: Sheet, subject: int, population: Population, rules: Rules, posteriors: Posteriors
+    work: SubjectWorkspace,
+    subject: int,
+    population: AbilityDistribution,
+    rules: QuadratureRules,
+    posteriors: Posteriors,
 ) -> Nodes:
     """Adaptive quadrature: theta = mode + L^-T z for a rule's points z, where L L' is the curvature."""
-    mode, dimensions = posteriors.mode[subject], len(population.mean)
-    root, step = np.zeros((dimensions, dimensions)), np.empty(dimensions)
-    _climb_to_mode(sheet, population, mode, root, step, np.empty(len(sheet.cut)))
-    rung = max(posteriors.rung[subject], _rung_needed(sheet, root) + posteriors.extra_rungs)
-    posteriors.rung[subject] = rung
-    first, count = rules.start[rung], rules.start[rung + 1] - rules.start[rung]
-    theta, weight, p = np.empty((count, dimensions + 1)), np.empty(count), np.empty((count, len(sheet.cut)))
+    mode = posteriors.mode[subject]
+    dimensions = len(population.mean)
+    root = np.zeros((dimensions, dimensions))
+    step = np.empty(dimensions)
+    _climb_to_mode(work, population, mode, root, step, np.empty(len(work.cut)))
+    rule = max(posteriors.rule[subject], _rule_needed(work, root) + posteriors.finer_by)
+    posteriors.rule[subject] = rule
+    first = rules.start[rule]
+    count = rules.start[rule + 1] - rules.start[rule]
+    theta = np.empty((count, dimensions + 1))
+    weight = np.empty(count)
+    p = np.empty((count, len(work.cut)))
     for k in range(count):
         _solve_transposed(root, rules.point[first + k], step)
         for i in range(dimensions + 1):
             theta[k, i] = mode[i] + step[i] if i < dimensions else 1.0
-        weight[k] = rules.log_weight[first + k] + _log_posterior(sheet, population, theta[k], p[k])
+        weight[k] = rules.log_weight[first + k] + _log_posterior(work, population, theta[k], p[k])
     log_marginal = _normalise(weight)
     for i in range(dimensions):
         log_marginal -= math.log(root[i, i])
@@ -95,8 +115,8 @@ def nodes_of(
 
 
 @subkernel
-def pull_of(population: Population, theta: Array, i: int) -> float:
-    """Entry i of precision (theta - mean)."""
+def prior_gradient(population: AbilityDistribution, theta: Array, i: int) -> float:
+    """Entry i of precision (theta - mean): the gradient of minus the log prior."""
     pull = 0.0
     for j in range(len(population.mean)):
         pull += population.precision[i, j] * (theta[j] - population.mean[j])
@@ -104,28 +124,28 @@ def pull_of(population: Population, theta: Array, i: int) -> float:
 
 
 @subkernel
-def _log_posterior(sheet: Sheet, population: Population, theta: Array, p: Array) -> float:
-    value = log_likelihood(sheet, theta, p)
+def _log_posterior(work: SubjectWorkspace, population: AbilityDistribution, theta: Array, p: Array) -> float:
+    value = log_likelihood(work, theta, p)
     for i in range(len(population.mean)):
-        value -= (theta[i] - population.mean[i]) * pull_of(population, theta, i) / 2
+        value -= (theta[i] - population.mean[i]) * prior_gradient(population, theta, i) / 2
     return value
 
 
 @subkernel
 def _climb_to_mode(
-    sheet: Sheet, population: Population, theta: Array, root: Array, step: Array, p: Array
+    work: SubjectWorkspace, population: AbilityDistribution, theta: Array, root: Array, step: Array, p: Array
 ) -> None:
     """Fisher scoring, which takes half a step back while it has gone downhill."""
     best = -math.inf
     for _ in range(_MOST_MODE_STEPS):
-        value = _log_posterior(sheet, population, theta, p)
+        value = _log_posterior(work, population, theta, p)
         if value < best:
             for i in range(len(step)):
                 step[i] /= 2
                 theta[i] -= step[i]
             continue
         best = value
-        distance = _newton_step(sheet, population, theta, p, root, step)
+        distance = _newton_step(work, population, theta, p, root, step)
         for i in range(len(step)):
             theta[i] += step[i]
         if distance < _NEAR_MODE:
@@ -134,14 +154,16 @@ def _climb_to_mode(
 
 @subkernel
 def _newton_step(
-    sheet: Sheet, population: Population, theta: Array, p: Array, root: Array, step: Array
+    work: SubjectWorkspace, population: AbilityDistribution, theta: Array, p: Array, root: Array, step: Array
 ) -> float:
     """Factors the curvature into `root` row by row and solves for `step`. Returns its squared length."""
-    differentiate(sheet, p, False)
-    slopes, score, curvature = sheet.parameters, sheet.score[LOGIT], sheet.curvature[LOGIT, LOGIT]
+    differentiate(work, p, False)
+    slopes = work.parameters
+    score = work.score[LOGIT]
+    curvature = work.curvature[LOGIT, LOGIT]
     distance = 0.0
     for i in range(len(step)):
-        rise = -pull_of(population, theta, i)
+        rise = -prior_gradient(population, theta, i)
         for n in range(len(p)):
             rise += score[n] * slopes[i, n]
         for j in range(i + 1):
@@ -169,24 +191,25 @@ def _solve_transposed(root: Array, right: Array, solution: Array) -> None:
 
 
 @subkernel
-def _rung_needed(sheet: Sheet, root: Array) -> int:
+def _rule_needed(work: SubjectWorkspace, root: Array) -> int:
     """The less the logits vary over a posterior, the nearer it is to a Gaussian."""
     variance = 0.0
     for i in range(len(root)):
         squares = 0.0
-        for n in range(len(sheet.cut)):
-            squares += sheet.parameters[i, n] * sheet.parameters[i, n]
-        variance += squares / (root[i, i] * root[i, i] * max(len(sheet.cut), 1))
-    rung = 0
+        for n in range(len(work.cut)):
+            squares += work.parameters[i, n] * work.parameters[i, n]
+        variance += squares / (root[i, i] * root[i, i] * max(len(work.cut), 1))
+    rule = 0
     for limit in LOGIT_VARIANCES:
-        rung += variance > limit
-    return rung
+        rule += variance > limit
+    return rule
 
 
 @subkernel
 def _normalise(weight: Array) -> float:
     """Turns log weights into weights that sum to 1. Returns the log of their former sum."""
-    peak, total = -math.inf, 0.0
+    peak = -math.inf
+    total = 0.0
     for k in range(len(weight)):
         peak = max(peak, weight[k])
     for k in range(len(weight)):
@@ -211,36 +234,35 @@ def _store_moments(nodes: Nodes, mean: Array, covariance: Array) -> None:
 
 
 @subkernel
-def _average_derivatives(sheet: Sheet, nodes: Nodes, observed: bool, sums: Array) -> None:
+def _average_derivatives(work: SubjectWorkspace, nodes: Nodes, observed: bool, sums: Array) -> None:
     """`sums` has a row for each parameter's score, then one for each pair's curvature.
 
     In many dimensions the pairs are most of the work. Unless it is to be `observed`, the curvature then
     is the mean curvature times the mean of theta theta', which changes a step but not where it leads.
     """
-    width, count = len(sheet.parameters), len(nodes.weight)
-    rough = not observed and len(sheet.score) == 1 and width > _MOST_EXACT_SLOPES + 1
-    clear(sheet.terms)
+    width = len(work.parameters)
+    count = len(nodes.weight)
+    rough = not observed and len(work.score) == 1 and width > _MOST_EXACT_SLOPES + 1
+    clear(work.terms)
     for k in range(count):
-        differentiate(sheet, nodes.p[k], observed)
+        differentiate(work, nodes.p[k], observed)
         row = width
         for column in range(width):
             kind, rate = chain_rule(nodes.theta[k], column)
-            add_multiple(sums[column], nodes.weight[k] * rate, sheet.score[kind])
+            add_multiple(sums[column], nodes.weight[k] * rate, work.score[kind])
             for other in range(0 if rough else column + 1):
                 other_kind, other_rate = chain_rule(nodes.theta[k], other)
-                add_multiple(
-                    sums[row], nodes.weight[k] * rate * other_rate, sheet.curvature[kind, other_kind]
-                )
+                add_multiple(sums[row], nodes.weight[k] * rate * other_rate, work.curvature[kind, other_kind])
                 row += 1
         if rough:
-            add_multiple(sheet.terms, nodes.weight[k], sheet.curvature[LOGIT, LOGIT])
+            add_multiple(work.terms, nodes.weight[k], work.curvature[LOGIT, LOGIT])
     row = width
     for column in range(width if rough else 0):
         for other in range(column + 1):
             moment = 0.0
             for k in range(count):
                 moment += nodes.weight[k] * nodes.theta[k, column] * nodes.theta[k, other]
-            add_multiple(sums[row], moment, sheet.terms)
+            add_multiple(sums[row], moment, work.terms)
             row += 1
 
 

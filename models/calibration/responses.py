@@ -13,13 +13,27 @@ from ogive.models.compiled import Array
 
 @dataclass(frozen=True, eq=False)
 class Responses:
-    """Who answered what, and how well, in any order. Subjects and items are numbered from 0."""
+    """Who answered what, and how well, in any order. Build them with `of` or `from_matrix`.
+
+    Attributes:
+        subject: Each response's subject, numbered from 0.
+        item: Each response's item, numbered from 0.
+        score: Its share of the item's range, from 0 to 1.
+        weight: How many observations it is worth: n for k right of n.
+        top_grade: For each item. The graded model reads a score as the grade round(score x top_grade).
+        subjects: How many subjects there are.
+
+    >>> from ogive.models.calibration import Responses
+    >>> responses = Responses.from_matrix([[1, 0, 1], [0, 0, 1]])
+    >>> responses.subjects, responses.items
+    (2, 3)
+    """
 
     subject: Array
     item: Array
-    score: Array  # the share of the item's range, from 0 to 1
-    weight: Array  # how many observations the row is worth: n for k right of n
-    top_grade: Array  # (items,) the graded model reads a score as the grade round(score x top_grade)
+    score: Array
+    weight: Array
+    top_grade: Array
     subjects: int
 
     @classmethod
@@ -35,6 +49,21 @@ class Responses:
         items: int | None = None,
     ) -> "Responses":
         """Builds responses from the columns of a long table.
+
+        Args:
+            subject: Whole numbers from 0.
+            item: Whole numbers from 0.
+            score: Shares from 0 to 1.
+            weight: Observations for each row, or one number for all.
+            top_grade: The highest grade of each item, or one number for all.
+            subjects: How many there are; by default, up to the highest number seen.
+            items: Likewise for items.
+
+        Returns:
+            The checked responses.
+
+        Raises:
+            ValueError: The columns are empty or of different lengths, or a value is out of range.
 
         >>> Responses.of([0, 0, 1], [0, 2, 2], [1, 0, 0.5]).items
         3
@@ -55,9 +84,18 @@ class Responses:
 
     @classmethod
     def from_matrix(cls, scores: ArrayLike) -> "Responses":
-        """Builds responses from subjects x items. Grades count from 0; NaN or a negative cell is absent.
+        """Builds responses from a matrix.
 
-        >>> Responses.from_matrix([[0, 3], [1, np.nan]]).top_grade.tolist()
+        Args:
+            scores: Subjects x items. Grades count from 0, and NaN or a negative cell is no answer.
+
+        Returns:
+            The responses, in which each item's top grade is the highest that it was given.
+
+        Raises:
+            ValueError: `scores` is no matrix, holds no answer, or has a grade above 15.
+
+        >>> Responses.from_matrix([[0, 3], [1, float("nan")]]).top_grade.tolist()
         [1, 3]
         """
         matrix = np.asarray(scores)
@@ -74,6 +112,7 @@ class Responses:
 
     @property
     def items(self) -> int:
+        """How many items there are."""
         return len(self.top_grade)
 
 
@@ -92,7 +131,7 @@ def _require_within(name: str, values: Array, low: float, high: float) -> None:
         raise ValueError(f"`{name}[{row}]` is {values[row]:g}, outside {low:g} to {high:g}")
 
 
-class Answers(NamedTuple):
+class CutCounts(NamedTuple):
     """Each subject's weight of passes and failures at each cut, as compressed sparse rows."""
 
     start: Array  # (subjects + 1,)
@@ -112,7 +151,7 @@ class Cuts:
     know binary answers only, and that factor is `between`'s part of the likelihood.
     """
 
-    answers: Answers
+    answers: CutCounts
     item: Array  # (cuts,)
     first: Array  # (items + 1,) each item's first cut
     passed: Array  # (cuts,) the weight of all responses at or above the cut
@@ -134,7 +173,8 @@ class Cuts:
         between = passed[inner]
         rank = inner - first[item[inner]]
         for step in range(MAX_THRESHOLDS):
-            rising, falling = inner[rank == step], inner[rank == MAX_THRESHOLDS - 1 - step]
+            rising = inner[rank == step]
+            falling = inner[rank == MAX_THRESHOLDS - 1 - step]
             failed[rising + 1] += failed[rising]
             passed[falling] += passed[falling + 1]
         return cls(answers, item, first, passed, failed, inner, between)
@@ -145,22 +185,28 @@ class Cuts:
         return np.asarray(np.arange(len(self.item)) - self.first[self.item])
 
 
-def _answers(responses: Responses, first: Array) -> Answers:
-    subject, cut, score, weight = responses.subject, responses.item, responses.score, responses.weight
+def _answers(responses: Responses, first: Array) -> CutCounts:
+    subject = responses.subject
+    cut = responses.item
+    score = responses.score
+    weight = responses.weight
     if first[-1] > responses.items:
         top = np.diff(first)[cut]
         grade = np.rint(score * top).astype(np.int32)
-        passes, fails = (top > 1) & (grade > 0), (top > 1) & (grade < top)
+        passes = (top > 1) & (grade > 0)
+        fails = (top > 1) & (grade < top)
         source = np.concatenate([np.flatnonzero(kind) for kind in (top == 1, passes, fails)])
         above = first[cut] + grade
         cut = np.concatenate([first[cut[top == 1]], above[passes] - 1, above[fails]])
         score = np.concatenate([score[top == 1], np.ones_like(score)[passes], np.zeros_like(score)[fails]])
-        subject, weight = subject[source], weight[source]
+        subject = subject[source]
+        weight = weight[source]
     # As one complex number, passes and failures are sorted, and those of a repeated pair summed, together.
     both = np.empty(len(score), np.complex64)
-    both.real, both.imag = score, 1 - score
+    both.real = score
+    both.imag = 1 - score
     both *= weight
     rows = csr_array((both, (subject, cut)), (responses.subjects, first[-1]))
     del both
     start, cut = (numbers.astype(np.int32, copy=False) for numbers in (rows.indptr, rows.indices))
-    return Answers(start, cut, rows.data.real.copy(), rows.data.imag.copy())
+    return CutCounts(start, cut, rows.data.real.copy(), rows.data.imag.copy())

@@ -9,8 +9,8 @@ import numpy as np
 from ogive.models.bank import Bank, ScoreType
 from ogive.models.compiled import Array
 
-from .em import Point
-from .parameters import FLATTENING, Layout
+from .em import EmParameters
+from .parameters import FLATTENING, ParameterLayout
 
 _FARTHEST = 900.0  # b = -intercept / a must stay finite, also where a is about 0
 REVERSED_BEYOND = 2.0  # standard errors
@@ -18,7 +18,7 @@ _RUNAWAY = 12.0
 
 
 @dataclass(frozen=True, eq=False)
-class Estimates:
+class ItemEstimates:
     """Item parameters, or their standard errors. NaN where the model has none.
 
     P(grade > k) = guess + (1 - guess - slip) logistic(slopes . theta + intercepts[k]). `a`, `b` and
@@ -36,17 +36,43 @@ class Estimates:
 
 @dataclass(frozen=True, eq=False)
 class Calibration:
-    items: Estimates
-    errors: Estimates | None
+    """What `calibrate` found. D is the number of dimensions.
+
+    Attributes:
+        items: The estimates, as arrays by item: `a`, `b`, `guess`, `slip`, `thresholds`, and in any dimension
+            `slopes` and `intercepts`.
+        errors: Their standard errors under the same names, or None if they were not asked for.
+        error_method: "exact" from the whole information matrix, or "by item" where that would cost too much.
+        flags: For each item, what is odd about it, such as "reversed_key" or "all_right".
+        anchored: For each item, whether it was held fixed.
+        theta: Subjects x D posterior means.
+        theta_se: Their standard deviations.
+        mean: The population's mean ability, of length D.
+        covariance: The population's covariance, D x D.
+        log_likelihood: The marginal log likelihood of the responses.
+        parameters: How many item parameters were free.
+        rounds: How many rounds of EM were run.
+        converged: False if it stopped at the limit on rounds.
+
+    >>> from ogive.models.calibration import Responses, calibrate
+    >>> fit = calibrate(Responses.from_matrix([[1, 0], [1, 1], [1, 0]]))
+    >>> fit.flags
+    [('all_right',), ()]
+    >>> fit.bank(["q1", "q2"]).items
+    ['q1', 'q2']
+    """
+
+    items: ItemEstimates
+    errors: ItemEstimates | None
     error_method: Literal["exact", "by item"] | None
-    flags: list[tuple[str, ...]]  # per item
-    anchored: Array  # (items,)
-    theta: Array  # (subjects, D) posterior means
-    theta_se: Array  # (subjects, D)
-    mean: Array  # (D,) of the population
-    covariance: Array  # (D, D)
+    flags: list[tuple[str, ...]]
+    anchored: Array
+    theta: Array
+    theta_se: Array
+    mean: Array
+    covariance: Array
     log_likelihood: float
-    parameters: int  # free item parameters
+    parameters: int
     rounds: int
     converged: bool
 
@@ -56,6 +82,16 @@ class Calibration:
         skills: Sequence[tuple[str, ...]] | None = None,
         score_types: Sequence[ScoreType | None] | None = None,
     ) -> Bank:
+        """Turns the estimates into a bank of one dimension.
+
+        Args:
+            names: The items' names; by default their numbers.
+            skills: A tuple of skills for each item.
+            score_types: How each item's scores are read.
+
+        Returns:
+            The bank, without standard errors.
+        """
         items = self.items
         return Bank.of(
             [str(number) for number in range(len(items.a))] if names is None else names,
@@ -69,9 +105,11 @@ class Calibration:
         )
 
 
-def estimates_of(layout: Layout, point: Point) -> Estimates:
-    table, dimensions = layout.table(point.items), layout.dimensions
-    a, flattening = table[:, 0], 1.0
+def estimates_of(layout: ParameterLayout, point: EmParameters) -> ItemEstimates:
+    table = layout.table(point.items)
+    dimensions = layout.dimensions
+    a = table[:, 0]
+    flattening = 1.0
     if dimensions > 1:
         standard = table[:, :dimensions] @ np.linalg.cholesky(point.covariance)
         direction = standard.sum(axis=0)
@@ -85,7 +123,7 @@ def estimates_of(layout: Layout, point: Point) -> Estimates:
     return _by_item(layout, table, steep_enough / flattening, place, mean_place)
 
 
-def restore_anchors(items: Estimates, anchors: Bank, anchored: Array) -> None:
+def restore_anchors(items: ItemEstimates, anchors: Bank, anchored: Array) -> None:
     """Puts back what was given, to the last digit, and a rate of 0 as 0."""
     for name in ("a", "b", "guess", "slip"):
         getattr(items, name)[anchored] = getattr(anchors, name)[anchored]
@@ -93,14 +131,16 @@ def restore_anchors(items: Estimates, anchors: Bank, anchored: Array) -> None:
     items.thresholds[anchored, :width] = anchors.thresholds[anchored, :width]
 
 
-def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
+def errors_of(layout: ParameterLayout, point: EmParameters, band: Array) -> ItemEstimates:
     """Those of b and the thresholds follow by the delta method."""
-    table, cuts = layout.table(point.items), layout.cuts
+    table = layout.table(point.items)
+    cuts = layout.cuts
     errors = np.where(layout.free, np.sqrt(band[0, layout.index]), np.nan)
     if layout.dimensions > 1:
         absent = np.full(len(table), np.nan)
         return _by_item(layout, errors, absent, absent, absent[cuts.first[:-1]])
-    slope, intercept = layout.index[:, 0], layout.index[:, 1]
+    slope = layout.index[:, 0]
+    intercept = layout.index[:, 1]
     a = _off_zero(layout, table, table[:, 0])
     place = -table[:, 1] / a
 
@@ -112,7 +152,8 @@ def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
 
     of_slope = np.nan_to_num(errors[:, 0]) ** 2
     with_slope = np.where(slope >= 0, band[np.where(slope >= 0, intercept - slope, 0), slope], 0)
-    every, counts = np.arange(len(table)), np.diff(cuts.first)
+    every = np.arange(len(table))
+    counts = np.diff(cuts.first)
     of_sum = np.zeros(len(counts))
     for rank in range(counts.max()):
         own = every[counts[cuts.item] > rank]
@@ -122,33 +163,37 @@ def errors_of(layout: Layout, point: Point, band: Array) -> Estimates:
     return _by_item(layout, errors, errors[:, 0], place_errors, mean_errors)
 
 
-def _off_zero(layout: Layout, table: Array, a: Array) -> Array:
+def _off_zero(layout: ParameterLayout, table: Array, a: Array) -> Array:
     largest = np.maximum.reduceat(np.abs(table[:, layout.dimensions]), layout.cuts.first[:-1])
     least = np.where(layout.anchored, 0, largest[layout.cuts.item] / _FARTHEST) + 1e-12
     return np.asarray(np.copysign(np.maximum(np.abs(a), least), a))
 
 
-def _by_item(layout: Layout, table: Array, a: Array, place: Array, b: Array) -> Estimates:
-    cuts, dimensions = layout.cuts, layout.dimensions
-    first, counts = cuts.first[:-1], np.diff(cuts.first)
+def _by_item(layout: ParameterLayout, table: Array, a: Array, place: Array, b: Array) -> ItemEstimates:
+    cuts = layout.cuts
+    dimensions = layout.dimensions
+    first = cuts.first[:-1]
+    counts = np.diff(cuts.first)
     intercepts, thresholds = np.full((2, len(first), counts.max()), np.nan)
-    intercepts[cuts.item, cuts.rank], thresholds[cuts.item, cuts.rank] = table[:, dimensions], place
+    intercepts[cuts.item, cuts.rank] = table[:, dimensions]
+    thresholds[cuts.item, cuts.rank] = place
     thresholds[counts == 1] = np.nan
     guess, slip = table[first, -2:].T if layout.has_rates else np.full((2, len(first)), np.nan)
     thresholds = thresholds if counts.max() > 1 else thresholds[:, :0]
-    return Estimates(table[first, :dimensions], intercepts, guess, slip, a[first], b, thresholds)
+    return ItemEstimates(table[first, :dimensions], intercepts, guess, slip, a[first], b, thresholds)
 
 
 def flags_of(
-    layout: Layout, items: Estimates, errors: Estimates | None, prior: bool
+    layout: ParameterLayout, items: ItemEstimates, errors: ItemEstimates | None, prior: bool
 ) -> list[tuple[str, ...]]:
     cuts = layout.cuts
     free = ~layout.anchored[cuts.first[:-1]]
-    above_lowest, below_highest = cuts.passed[cuts.first[:-1]] > 0, cuts.failed[cuts.first[1:] - 1] > 0
+    above_lowest = cuts.passed[cuts.first[:-1]] > 0
+    below_highest = cuts.failed[cuts.first[1:] - 1] > 0
     varied = above_lowest & below_highest
     steepness = np.abs(items.slopes).max(axis=1)
-    doubt = np.zeros(len(free)) if errors is None else np.fmax.reduce(errors.slopes, axis=1, initial=0)
-    reversed_key = items.a < -REVERSED_BEYOND * doubt
+    slope_se = np.zeros(len(free)) if errors is None else np.fmax.reduce(errors.slopes, axis=1, initial=0)
+    reversed_key = items.a < -REVERSED_BEYOND * slope_se
     raised = {
         "reversed_key": varied & reversed_key,
         "negative_slope": varied & (items.a < 0) & ~reversed_key,

@@ -10,13 +10,16 @@ from ogive.models.compiled import Array, allocating_kernel
 
 from .scores import Scores, most_answered, ratio
 
-_PAIRS, _SMALLEST_PANEL, _LARGEST_PANEL = 250_000, 16, 100
-_FEWEST_SHARED, _ENOUGH_SHARED = 5, 20  # in between, half of all subjects are enough
+_PAIRS = 250_000
+_FEWEST_REFERENCES = 16
+_MOST_REFERENCES = 100
+_FEWEST_SHARED = 5
+_ENOUGH_SHARED = 20  # between the two, half of all subjects are enough
 _BLOCK_ITEMS = 1024
 _NODES, _NODE_WEIGHTS = np.polynomial.legendre.leggauss(6)
 
 
-class Tables(NamedTuple):
+class PairTables(NamedTuple):
     """2 x 2 tables of pairs of items, among the subjects who answered both."""
 
     subjects: Array
@@ -46,9 +49,12 @@ def item_total(scores: Scores) -> Array:
 def _sums_with_the_rest(scores: Scores) -> Array:
     """(items, 3) centred sums of x y, x^2 and y^2, where x is the score and y the mean of the rest."""
     items = len(scores.start) - 1
-    means, total, count = np.zeros(items), np.zeros(scores.subjects), np.zeros(scores.subjects)
+    means = np.zeros(items)
+    total = np.zeros(scores.subjects)
+    count = np.zeros(scores.subjects)
     for item in range(items):
-        first, last = scores.start[item], scores.start[item + 1]
+        first = scores.start[item]
+        last = scores.start[item + 1]
         means[item] = scores.score[first:last].sum() / (last - first)
         for n in range(np.uint64(first), np.uint64(last)):
             total[np.uint32(scores.subject[n])] += scores.score[n] - means[item]
@@ -57,19 +63,19 @@ def _sums_with_the_rest(scores: Scores) -> Array:
     for item in range(items):
         pairs = sx = sy = sxy = sxx = syy = 0.0
         for n in range(np.uint64(scores.start[item]), np.uint64(scores.start[item + 1])):
-            who, x = np.uint32(scores.subject[n]), scores.score[n] - means[item]
+            who = np.uint32(scores.subject[n])
+            x = scores.score[n] - means[item]
             if count[who] > 1:
                 y = (total[who] - x) / (count[who] - 1)
-                pairs, sx, sy, sxy, sxx, syy = (
-                    pairs + 1,
-                    sx + x,
-                    sy + y,
-                    sxy + x * y,
-                    sxx + x * x,
-                    syy + y * y,
-                )
+                pairs = pairs + 1
+                sx = sx + x
+                sy = sy + y
+                sxy = sxy + x * y
+                sxx = sxx + x * x
+                syy = syy + y * y
         sums[item, 0] = sxy - sx * sy / pairs
-        sums[item, 1], sums[item, 2] = sxx - sx * sx / pairs, syy - sy * sy / pairs
+        sums[item, 1] = sxx - sx * sx / pairs
+        sums[item, 2] = syy - sy * sy / pairs
     return sums
 
 
@@ -84,14 +90,15 @@ def alpha(scores: Scores) -> float:
 
 
 def agreement(scores: Scores) -> Agreement:
-    """Each item against a panel of the most answered ones, which is every item in a test of up to 100.
+    """Each item against the most answered ones as references, which are all items in a test of up to 100.
 
     A score above its item's mean counts as a pass. With no answer missing, H is instead exact: it takes
     every item and every grade.
     """
     sums = []
-    for tables, usable in _tables_with_panel(scores):
-        pairs, passes = Tables(*(part[usable] for part in tables)), np.zeros((4, *usable.shape))
+    for tables, usable in _tables_with_references(scores):
+        pairs = PairTables(*(part[usable] for part in tables))
+        passes = np.zeros((4, *usable.shape))
         by_chance = pairs.first * pairs.second / pairs.subjects
         at_most = np.minimum(pairs.first, pairs.second)
         passes[:, usable] = tetrachoric(pairs), usable[usable], pairs.both - by_chance, at_most - by_chance
@@ -109,41 +116,51 @@ def _exact_scalability(scores: Scores) -> Array:
     return ratio(seen, highest)
 
 
-def _tables_with_panel(scores: Scores) -> Iterator[tuple[Tables, Array]]:
-    """For each block of items, its tables as (items, panel), and which of those say anything."""
-    size = int(np.clip(_PAIRS // scores.items, _SMALLEST_PANEL, _LARGEST_PANEL))
+def _tables_with_references(scores: Scores) -> Iterator[tuple[PairTables, Array]]:
+    """For each block of items, its tables as (items, references), and which of those say anything."""
+    size = int(np.clip(_PAIRS // scores.items, _FEWEST_REFERENCES, _MOST_REFERENCES))
     enough = np.clip(scores.subjects / 2, _FEWEST_SHARED, _ENOUGH_SHARED)
-    panel = most_answered(scores.counts * scores.varied, size)
-    passed = scores.matrix((scores.score > scores.spread(scores.means)).astype(np.float32))
+    references = most_answered(scores.counts * scores.varied, size)
+    passed = scores.matrix((scores.score > scores.repeat_by_item(scores.means)).astype(np.float32))
     answered = scores.matrix(np.ones(len(scores.score), np.float32))
-    panel_passed, panel_answered = passed[:, panel].toarray(), answered[:, panel].toarray()
+    reference_passed = passed[:, references].toarray()
+    reference_answered = answered[:, references].toarray()
     for first in range(0, scores.items, _BLOCK_ITEMS):
         block = np.arange(first, min(first + _BLOCK_ITEMS, scores.items))
         own = answered[:, block].T, passed[:, block].T
-        tables = Tables(
-            *((mine @ theirs).astype(float) for theirs in (panel_answered, panel_passed) for mine in own)
+        tables = PairTables(
+            *(
+                (mine @ theirs).astype(float)
+                for theirs in (reference_answered, reference_passed)
+                for mine in own
+            )
         )
-        fewest, most = np.minimum(tables.first, tables.second), np.maximum(tables.first, tables.second)
+        fewest = np.minimum(tables.first, tables.second)
+        most = np.maximum(tables.first, tables.second)
         varied = (fewest > 0) & (most < tables.subjects)
-        yield tables, varied & (tables.subjects >= enough) & (block[:, None] != panel)
+        yield tables, varied & (tables.subjects >= enough) & (block[:, None] != references)
 
 
-def tetrachoric(tables: Tables) -> Array:
+def tetrachoric(tables: PairTables) -> Array:
     """The correlation of two Gaussians that, cut at h and k, give each table. An empty cell counts as 0.5.
 
     Newton's method finds the angle t = asin(r) in Sheppard's form of the bivariate normal:
 
         P(both) - P(first) P(second) = 1/(2 pi) integral_0^t exp(-(h^2 + k^2 - 2 h k sin u) / (2 cos^2 u)) du
 
-    >>> tetrachoric(Tables(*np.array([[300], [150], [150], [100]]))).round(3).tolist()
+    >>> tetrachoric(PairTables(*np.array([[300], [150], [150], [100]]))).round(3).tolist()
     [0.5]
     """
     subjects, first, second, both = tables
     cells = np.maximum([both, first - both, second - both, subjects - first - second + both], 0.5)
     cells /= cells.sum(axis=0)
-    first, second = cells[0] + cells[1], cells[0] + cells[2]
-    h, k, excess = ndtri(first), ndtri(second), 2 * np.pi * (cells[0] - first * second)
-    squares, product = ((h * h + k * k) / 2).astype(np.float32), (h * k).astype(np.float32)
+    first = cells[0] + cells[1]
+    second = cells[0] + cells[2]
+    h = ndtri(first)
+    k = ndtri(second)
+    excess = 2 * np.pi * (cells[0] - first * second)
+    squares = ((h * h + k * k) / 2).astype(np.float32)
+    product = (h * k).astype(np.float32)
     along = np.append((_NODES + 1) / 2, 1).astype(np.float32)[:, None]
     # Pearson's cosine formula starts it close.
     angle = np.pi / 2 - np.pi / (1 + np.sqrt(cells[0] * cells[3] / (cells[1] * cells[2])))

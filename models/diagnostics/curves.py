@@ -17,7 +17,7 @@ _MOST_ROUNDS = 200
 _LARGEST_LOGIT = 20.0
 
 
-class Curves(NamedTuple):
+class FittedCurves(NamedTuple):
     """E[score] = logistic(slope x theta + intercept)."""
 
     slope: Array  # (items,)
@@ -26,7 +26,7 @@ class Curves(NamedTuple):
     se: Array
 
     @classmethod
-    def fit(cls, scores: Scores) -> "Curves":
+    def fit(cls, scores: Scores) -> "FittedCurves":
         fit = calibrate(scores.responses(), standard_errors=False, most_rounds=_MOST_ROUNDS)
         parts = fit.items.slopes, fit.items.intercepts, fit.theta, fit.theta_se
         return cls(*(part[:, 0].copy() for part in parts))
@@ -38,7 +38,9 @@ class Curves(NamedTuple):
 
     def theta_from_the_rest(self, scores: Scores) -> Array:
         """Per score, the subject's ability had that answer not been seen: one Newton step undoes it."""
-        slope, p, variance = scores.spread(self.slope), self.expected(scores), self.se[scores.subject] ** 2
+        slope = scores.repeat_by_item(self.slope)
+        p = self.expected(scores)
+        variance = self.se[scores.subject] ** 2
         leverage = variance * scores.weight * slope**2 * p * (1 - p)
         pull = variance * scores.weight * slope * (scores.score - p)
         return np.asarray(self.theta[scores.subject] - pull / np.maximum(1 - leverage, 0.1))
@@ -50,9 +52,10 @@ def logit_of(slope: float, intercept: float, theta: float) -> float:
 
 
 @kernel
-def _fill_logits(scores: Scores, curves: Curves, values: Array) -> None:
+def _fill_logits(scores: Scores, curves: FittedCurves, values: Array) -> None:
     for item in range(len(curves.slope)):
-        slope, intercept = curves.slope[item], curves.intercept[item]
+        slope = curves.slope[item]
+        intercept = curves.intercept[item]
         for n in range(np.uint64(scores.start[item]), np.uint64(scores.start[item + 1])):
             values[n] = logit_of(slope, intercept, curves.theta[np.uint32(scores.subject[n])])
 
@@ -68,16 +71,16 @@ def precision_weights(scores: Scores, item_total: Array) -> Array:
     partial = inner > 0
     if not partial.any():
         return np.ones(len(scores.score))
-    squares = scores.by_item((scores.score - scores.spread(scores.means)) ** 2)
+    squares = scores.by_item((scores.score - scores.repeat_by_item(scores.means)) ** 2)
     freedom = np.maximum(counts - 2, 0)
     unexplained = squares * (1 - np.nan_to_num(item_total) ** 2) * counts / np.maximum(freedom, 1)
     own = np.nan_to_num(ratio(unexplained, unexplained + inner))
     pooled = np.average(own[partial], weights=freedom[partial]) if freedom[partial].any() else 1.0
     dispersion = (freedom * own + _POOLED_ANSWERS * pooled) / (freedom + _POOLED_ANSWERS)
-    return scores.spread(np.where(partial, 1 / np.maximum(dispersion, 1 / _MOST_WEIGHT), 1.0))
+    return scores.repeat_by_item(np.where(partial, 1 / np.maximum(dispersion, 1 / _MOST_WEIGHT), 1.0))
 
 
-def kinship_weights(scores: Scores, curves: Curves, family: Array) -> Array:
+def cluster_weights(scores: Scores, curves: FittedCurves, family: Array) -> Array:
     """Per score, 1 / (1 + (m - 1) rho): m checkpoints of one model are worth fewer than m subjects.
 
     `family` numbers the model of each subject, and rho is the correlation of two checkpoints' residuals.

@@ -9,13 +9,14 @@ from scipy.special import ndtr
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
 
-from .curves import Curves
+from .curves import FittedCurves
 from .discoveries import q_values
 from .scores import Scores, most_answered
 
 FEWEST_SHARED = 30
 LEAST_Q3 = 0.2
-MOST_ITEMS_COMPLETE, MOST_ITEMS_WITH_GAPS = 50_000, 10_000
+MOST_ITEMS_COMPLETE = 50_000
+MOST_ITEMS_WITH_GAPS = 10_000
 MOST_PAIRS = 20_000
 _LEAST_Z = 3.0
 _BLOCK_PAIRS = 2**21
@@ -36,13 +37,14 @@ class Redundancy(NamedTuple):
     items_left_out: int  # for the limit on their number
 
 
-def redundant_pairs(scores: Scores, curves: Curves, false_discovery_rate: float = 0.05) -> Redundancy:
+def redundant_pairs(scores: Scores, curves: FittedCurves, false_discovery_rate: float = 0.05) -> Redundancy:
     """The pairs whose Q3 is at least `LEAST_Q3`, and more than chance gives among so many pairs."""
     eligible = scores.counts * (scores.varied & (scores.counts >= FEWEST_SHARED))
     complete = np.isin(eligible, (0, scores.subjects)).all()
     items = most_answered(eligible, MOST_ITEMS_COMPLETE if complete else MOST_ITEMS_WITH_GAPS)
     expected = curves.expected(scores, np.float32)
-    found, tested = np.empty((4, 0)), 0
+    found = np.empty((4, 0))
+    tested = 0
     for first, q3, shared in q3_blocks(scores, scores.score - expected, items):
         enough = np.triu(np.broadcast_to(shared >= FEWEST_SHARED, q3.shape), 1)
         tested += int(np.count_nonzero(enough))
@@ -69,7 +71,8 @@ def q3_blocks(scores: Scores, residual: Array, items: Array) -> Iterator[tuple[i
         return
     values = scores.matrix(residual.astype(np.float32))
     values = (values if len(items) == scores.items else values[:, items]).T
-    filled, rows = values.nnz / (len(items) * scores.subjects), max(_BLOCK_PAIRS // len(items), 1)
+    filled = values.nnz / (len(items) * scores.subjects)
+    rows = max(_BLOCK_PAIRS // len(items), 1)
     if filled == 1:
         unit = values.data.reshape(values.shape)
         unit -= unit.mean(axis=1, keepdims=True)
@@ -83,7 +86,8 @@ def q3_blocks(scores: Scores, residual: Array, items: Array) -> Iterator[tuple[i
     if filled > _DENSE_ABOVE:
         powers = [matrix.toarray() for matrix in powers]
     for first in range(0, len(items), rows):
-        mine, theirs = [m[first : first + rows] for m in powers], [m[first:].T for m in powers]
+        mine = [m[first : first + rows] for m in powers]
+        theirs = [m[first:].T for m in powers]
         sums = (mine[i] @ theirs[j] for i, j in ((0, 0), (1, 0), (0, 1), (2, 0), (0, 2), (1, 1)))
         shared, x, y, xx, yy, xy = (each if filled > _DENSE_ABOVE else each.toarray() for each in sums)
         spread = np.maximum((shared * xx - x * x) * (shared * yy - y * y), 1e-6)
@@ -97,16 +101,23 @@ def _signed_roots(scores: Scores, expected: Array, one: Array, other: Array) -> 
     Two hard items that one lucky subject solved have a Q3 near 1, so Fisher's z would find twins everywhere.
     The root of the likelihood ratio keeps its tail there. The weaker of the two directions counts.
     """
-    roots, places = np.empty(len(one)), np.empty((2, scores.subjects), np.int64)
+    roots = np.empty(len(one))
+    places = np.empty((2, scores.subjects), np.int64)
     for pair in range(len(one)):
-        i, j, shared = scores.start[one[pair]], scores.start[other[pair]], 0
+        i = scores.start[one[pair]]
+        j = scores.start[other[pair]]
+        shared = 0
         while i < scores.start[one[pair] + 1] and j < scores.start[other[pair] + 1]:
-            mine, theirs = scores.subject[i], scores.subject[j]
+            mine = scores.subject[i]
+            theirs = scores.subject[j]
             if mine == theirs:
-                places[0, shared], places[1, shared] = i, j
+                places[0, shared] = i
+                places[1, shared] = j
                 shared += 1
-            i, j = i + (mine <= theirs), j + (theirs <= mine)
-        first, second = places[0, :shared], places[1, :shared]
+            i = i + (mine <= theirs)
+            j = j + (theirs <= mine)
+        first = places[0, :shared]
+        second = places[1, :shared]
         gain = min(_gain(scores, expected, first, second), _gain(scores, expected, second, first))
         roots[pair] = math.sqrt(2 * max(gain, 0.0))
     return roots
@@ -115,12 +126,17 @@ def _signed_roots(scores: Scores, expected: Array, one: Array, other: Array) -> 
 @subkernel
 def _gain(scores: Scores, expected: Array, predictor: Array, target: Array) -> float:
     """max over t of the gain in log-likelihood when t x the predictor's residual joins the target's logit."""
-    t, best = 0.0, 0.0
+    t = 0.0
+    best = 0.0
     for _ in range(8):
-        gain, gradient, information = 0.0, 0.0, 1e-9
+        gain = 0.0
+        gradient = 0.0
+        information = 1e-9
         for n in range(len(target)):
             x = scores.score[predictor[n]] - expected[predictor[n]]
-            y, p, weight = scores.score[target[n]], expected[target[n]], scores.weight[target[n]]
+            y = scores.score[target[n]]
+            p = expected[target[n]]
+            weight = scores.weight[target[n]]
             tilted = p * math.exp(t * x)
             moved = tilted / (1 - p + tilted)
             gain += weight * (y * t * x - math.log(1 - p + tilted))

@@ -7,12 +7,14 @@ from scipy.linalg import eigh
 
 from ogive.models.compiled import Array
 
-from .curves import Curves
+from .curves import FittedCurves
 from .scores import Scores, most_answered
 
-FEWEST_SUBJECTS, FEWEST_ITEMS = 10, 5
+FEWEST_SUBJECTS = 10
+FEWEST_ITEMS = 5
 MOST_COUNTED = 10
-_SHORT_SIDE, _CELLS = 300, 1_000_000
+_SHORT_SIDE = 300
+_CELLS = 1_000_000
 _DRAWS = 5
 _MARGIN = 1.1  # no real test is exactly one-dimensional, and enough subjects would always show it
 
@@ -25,7 +27,7 @@ class Dimensions(NamedTuple):
     contrast: Array  # their loadings on the strongest further dimension
 
 
-def count_dimensions(scores: Scores, curves: Curves) -> Dimensions | None:
+def count_dimensions(scores: Scores, curves: FittedCurves) -> Dimensions | None:
     """Compares the eigenvalues with those of the same residuals under random signs.
 
     Signs destroy what items share, and keep the gaps and the size of every residual. A large table is
@@ -35,7 +37,8 @@ def count_dimensions(scores: Scores, curves: Curves) -> Dimensions | None:
     items = most_answered(scores.counts * (scores.varied & (scores.counts >= FEWEST_SUBJECTS)), most_items)
     if len(items) < FEWEST_ITEMS:
         return None
-    p, root = curves.expected(scores), np.sqrt(scores.weight)
+    p = curves.expected(scores)
+    root = np.sqrt(scores.weight)
     answers = np.bincount(scores.matrix(p)[:, items].indices)
     subjects = most_answered(answers * (answers > 1), _CELLS // len(items))
     if len(subjects) < FEWEST_SUBJECTS:
@@ -44,10 +47,11 @@ def count_dimensions(scores: Scores, curves: Curves) -> Dimensions | None:
     def table(per_score: Array) -> Array:
         return np.asarray(scores.matrix(per_score.astype(np.float32))[:, items].tocsr()[subjects].toarray())
 
-    residual, sd = table(root * (scores.score - p)), np.sqrt(table(p * (1 - p)).mean(axis=0) + 1e-3)
+    residual = table(root * (scores.score - p))
+    sd = np.sqrt(table(p * (1 - p)).mean(axis=0) + 1e-3)
     residual /= sd
     # The way in which a subject's residuals move with its ability. Fitting has drained that direction.
-    along = table(root * p * (1 - p) * scores.spread(curves.slope)) / sd
+    along = table(root * p * (1 - p) * scores.repeat_by_item(curves.slope)) / sd
     along /= np.linalg.norm(along, axis=1, keepdims=True) + 1e-20
     counted = min(MOST_COUNTED - 1, (min(residual.shape) - 1) // 2)
     shares, contrast = _spectrum(residual, along, counted)

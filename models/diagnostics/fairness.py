@@ -11,7 +11,8 @@ from .scores import Scores, ratio
 
 FEWEST_IN_GROUP = 10
 LEAST_EFFECT = 1 / 2.35  # in logits: one ETS delta, below which an effect is called negligible
-_MOST_STRATA, _PER_STRATUM = 20, 10
+_MOST_STRATA = 20
+_PER_STRATUM = 10
 _FEWEST_TO_CENTRE = 5
 _LARGEST_EFFECT = 5.0
 
@@ -62,20 +63,26 @@ def differences(scores: Scores, theta: Array, side: Array) -> Differences:
 @allocating_kernel
 def _sums(scores: Scores, side: Array, stratum: Array) -> Array:
     """(items, 5) in the order of `MantelHaenszel`'s fields."""
-    sums, strata = np.zeros((len(scores.start) - 1, 5)), stratum.max() + 1
+    sums = np.zeros((len(scores.start) - 1, 5))
+    strata = stratum.max() + 1
     for item in range(len(sums)):
-        count, total, squares = np.zeros((strata, 2)), np.zeros((strata, 2)), np.zeros(strata)
+        count = np.zeros((strata, 2))
+        total = np.zeros((strata, 2))
+        squares = np.zeros(strata)
         for n in range(scores.start[item], scores.start[item + 1]):
-            who, score = scores.subject[n], scores.score[n]
+            who = scores.subject[n]
+            score = scores.score[n]
             if side[who] >= 0:
                 count[stratum[who], side[who]] += 1
                 total[stratum[who], side[who]] += score
                 squares[stratum[who]] += score * score
         for k in range(strata):
-            others, focal = count[k, 0], count[k, 1]
+            others = count[k, 0]
+            focal = count[k, 1]
             if others and focal:
                 both = others + focal
-                mean, balance = (total[k, 0] + total[k, 1]) / both, others * focal / (both - 1)
+                mean = (total[k, 0] + total[k, 1]) / both
+                balance = others * focal / (both - 1)
                 sums[item, 0] += total[k, 1] - focal * mean
                 sums[item, 1] += balance * (squares[k] / both - mean * mean)
                 sums[item, 2] += balance * mean * (1 - mean)

@@ -37,18 +37,32 @@ _NEGLIGIBLE = 40.0  # in log-likelihood below the peak
 _LEAST_LOG_ODDS = 0.2  # 55%: a toss-up is not flagged, however sure the rest of the list is
 _CLEARLY_FALLING = math.exp(2)  # the likelihood ratio of two standard errors
 _GUESS_RATES = np.array([1 / 2, 1 / 4])
-# Imaginary items, which steady a short test: sound, reversed twice, noise, and noise at each guess rate.
-_PRIOR_ITEMS = np.array([20.0, 0.25, 0.1, 0.3, 0.1, 0.05])
+# The Dirichlet prior of the mixture's shares, in items and in the order of `_Mixture.joint`. It expects one
+# fault in 26 items, and steadies a short test.
+_PSEUDO_COUNTS = {
+    "sound": 20.0,
+    "key flipped": 0.25,
+    "key on a wrong option": 0.1,
+    "noise": 0.3,
+    "guessed among two": 0.1,
+    "guessed among four": 0.05,
+}
+_PRIOR_ITEMS = np.array(list(_PSEUDO_COUNTS.values()))
 _PRIOR_PRECISION = np.diag([0.5, 5.0, 20.0])  # of the quadratic, in items
-_USUAL_SPREAD, _SPREAD_ITEMS, _LEAST_SPREAD = 0.4, 4.0, 0.15
-_REVERSED_SHIFT, _REVERSED_SPREAD = -0.2, 0.55  # a wrong key among several options is flatter than a flip
+_USUAL_SPREAD = 0.4  # of the sound items' log slopes
+_SPREAD_ITEMS = 4.0  # the weight of that prior, in items
+_LEAST_SPREAD = 0.15  # or a test of like items would flag every small difference
+_REVERSED_SHIFT = -0.2  # in log slope: a wrong key among several options is flatter than a flip
+_REVERSED_SPREAD = 0.55
 _LEAST_SOUND_SLOPE = 0.25
 _FAINT_BELOW = 0.25  # of the typical slope, or of 1 if that is less: a sixteenth of the information
-_BINS, _EVEN_SHARE = 200, 0.05  # of the density of mean scores
-_LEARNED_FROM, _ROUNDS = 4000, 60
+_BINS = 200  # of the density of mean scores
+_EVEN_SHARE = 0.05  # of that density is uniform, so that no mean score is impossible
+_LEARNED_FROM = 4000
+_ROUNDS = 60
 
 
-class Suspicion(NamedTuple):
+class FaultPosterior(NamedTuple):
     """Per item; NaN where there are too few answers, or all are the same."""
 
     log_odds: Array  # of a fault
@@ -101,7 +115,8 @@ class _Mixture(NamedTuple):
         mirrored = _log_normal(typical + _REVERSED_SHIFT, max(self.spread, _REVERSED_SPREAD))
         evenly = np.exp(_LOG_SLOPES) * faint
         nearly_flat = (flat[:, 0] + rising @ evenly / max(evenly.sum(), 1e-9)) / 2
-        mean, turned = evidence.mean, falling @ mirrored[::-1]
+        mean = evidence.mean
+        turned = falling @ mirrored[::-1]
         usual = self.density(mean)
         kinds = [
             sound.sum(axis=1),
@@ -116,8 +131,11 @@ class _Mixture(NamedTuple):
         """One round of EM."""
         joint, by_slope = self.joint(evidence)
         total = joint.sum(axis=1, keepdims=True)
-        kind, by_slope = joint / total, by_slope * self.shares[0] / total
-        powers, first, second = evidence.easiness, by_slope @ _LOG_SLOPES, by_slope @ _LOG_SLOPES**2
+        kind = joint / total
+        by_slope = by_slope * self.shares[0] / total
+        powers = evidence.easiness
+        first = by_slope @ _LOG_SLOPES
+        second = by_slope @ _LOG_SLOPES**2
         quadratic = np.linalg.solve((powers.T * kind[:, 0]) @ powers + _PRIOR_PRECISION, first @ powers)
         centre = powers @ quadratic
         squares = (second - 2 * centre * first + centre**2 * kind[:, 0]).sum()
@@ -132,10 +150,10 @@ class _Mixture(NamedTuple):
         )
 
 
-def suspect(scores: Scores, theta: Array) -> Suspicion:
+def fault_posterior(scores: Scores, theta: Array) -> FaultPosterior:
     """`theta` is per score: the subject's ability by the other items."""
     judged = scores.varied & (scores.counts >= FEWEST_ANSWERS)
-    result = Suspicion(
+    result = FaultPosterior(
         np.full(scores.items, np.nan), np.zeros(scores.items, bool), np.full(scores.items, np.nan)
     )
     if not judged.any():
@@ -168,7 +186,7 @@ def suspect(scores: Scores, theta: Array) -> Suspicion:
 
 def _rough_slopes(scores: Scores, theta: Array) -> Array:
     """Of straight lines, in logits. Ratings that all lie near 4 of 5 have small slopes, and may be sound."""
-    theta = theta - scores.spread(ratio(scores.by_item(theta), scores.counts))
+    theta = theta - scores.repeat_by_item(ratio(scores.by_item(theta), scores.counts))
     spread = scores.by_item(theta**2) * scores.means * (1 - scores.means)
     return np.nan_to_num(ratio(scores.by_item(theta * scores.score), spread))
 
@@ -205,18 +223,21 @@ def slope_log_likelihoods(scores: Scores, theta: Array, items: Array, slopes: Ar
     The total says how easy the item is, so conditioning on it removes the intercept. The likelihood is
     log-concave, so each side is followed from 0 only until it has become negligible.
     """
-    logs, odds = np.full((len(items), len(slopes)), -np.inf), np.empty(scores.subjects)
+    logs = np.full((len(items), len(slopes)), -np.inf)
+    odds = np.empty(scores.subjects)
     zero = len(slopes) // 2
     for row in range(len(items)):
         own = slice(scores.start[items[row]], scores.start[items[row] + 1])
         peak = -np.inf
         for direction in (1, -1):
-            at, intercept = zero, 0.0
+            at = zero
+            intercept = 0.0
             while 0 <= at < len(slopes):
                 value, intercept = _conditional(
                     scores.score[own], scores.weight[own], theta[own], slopes[at], intercept, odds
                 )
-                logs[row, at], peak = value, max(peak, value)
+                logs[row, at] = value
+                peak = max(peak, value)
                 if value < peak - _NEGLIGIBLE:
                     break
                 at += direction
@@ -234,7 +255,9 @@ def _conditional(
         total += weight[n] * score[n]
         moment += weight[n] * score[n] * theta[n]
     for _ in range(50):
-        scale, expected, variance = math.exp(intercept), 0.0, 1e-12
+        scale = math.exp(intercept)
+        expected = 0.0
+        variance = 1e-12
         for n in range(len(score)):
             q = logistic_of_odds(scale * odds[n])  # of a wrong answer
             expected += weight[n] * (1 - q)

@@ -7,7 +7,7 @@ from scipy.special import ndtr
 
 from ogive.models.compiled import Array, allocating_kernel, subkernel
 
-from .curves import Curves, logit_of
+from .curves import FittedCurves, logit_of
 from .scores import Scores, ratio
 
 
@@ -25,11 +25,11 @@ class SubjectFit(NamedTuple):
     p_value: Array  # of Snijders' lz*, which allows for the estimated ability, corrected for skew
 
 
-def item_fit(scores: Scores, curves: Curves) -> MeanSquares:
+def item_fit(scores: Scores, curves: FittedCurves) -> MeanSquares:
     return _mean_squares(_item_sums(scores, curves.expected(scores)).T, scores.counts)
 
 
-def subject_fit(scores: Scores, curves: Curves) -> SubjectFit:
+def subject_fit(scores: Scores, curves: FittedCurves) -> SubjectFit:
     """With x the logit, the log-likelihood less its mean is sum (y - p) x.
 
     The estimate of ability has used up the part of that along the slopes a, so lz* takes x - c a for x,
@@ -55,7 +55,8 @@ def _mean_squares(sums: Array, counts: Array) -> MeanSquares:
 @subkernel
 def _squares(score: float, p: float, weight: float) -> tuple[float, float, float]:
     """The squared residual, its variance, and their ratio."""
-    square, variance = weight * (score - p) ** 2, p * (1 - p)
+    square = weight * (score - p) ** 2
+    variance = p * (1 - p)
     return square, variance, square / variance
 
 
@@ -66,21 +67,27 @@ def _item_sums(scores: Scores, expected: Array) -> Array:
         squares = variances = ratios = 0.0
         for n in range(np.uint64(scores.start[item]), np.uint64(scores.start[item + 1])):
             square, variance, standardised = _squares(scores.score[n], expected[n], scores.weight[n])
-            squares, variances, ratios = squares + square, variances + variance, ratios + standardised
+            squares = squares + square
+            variances = variances + variance
+            ratios = ratios + standardised
         sums[item] = squares, variances, ratios
     return sums
 
 
 @allocating_kernel
-def _subject_sums(scores: Scores, curves: Curves, expected: Array) -> Array:
+def _subject_sums(scores: Scores, curves: FittedCurves, expected: Array) -> Array:
     """(subjects, 12) three sums of squares, then sum (y - p) (x, a) and its second and third cumulants."""
     sums = np.zeros((scores.subjects, 12))
     for item in range(len(scores.start) - 1):
-        a, intercept = curves.slope[item], curves.intercept[item]
+        a = curves.slope[item]
+        intercept = curves.intercept[item]
         for n in range(np.uint64(scores.start[item]), np.uint64(scores.start[item + 1])):
-            who, weight, p = np.uint32(scores.subject[n]), scores.weight[n], expected[n]
+            who = np.uint32(scores.subject[n])
+            weight = scores.weight[n]
+            p = expected[n]
             x = logit_of(a, intercept, curves.theta[who])
-            first, second = weight * (scores.score[n] - p), weight * p * (1 - p)
+            first = weight * (scores.score[n] - p)
+            second = weight * p * (1 - p)
             third = second * (1 - 2 * p)
             terms = (
                 *_squares(scores.score[n], p, weight),

@@ -18,7 +18,8 @@ from ogive.models.compiled import Array
 from .scores import ratio
 
 MOST_FACETS = 6  # with the subject
-_ALL_INTERACTIONS_UP_TO, _HIGHEST_ORDER = 4, 3
+_ALL_INTERACTIONS_UP_TO = 4
+_HIGHEST_ORDER = 3
 _REPEAT = "repeat"
 
 
@@ -36,7 +37,7 @@ class Component(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Study:
+class GeneralizabilityStudy:
     components: list[Component]  # the subject's comes first
     sizes: dict[str, float]  # how many levels of each facet a subject meets, in effect
 
@@ -98,7 +99,8 @@ class _Design:
             return self._singles
         facets = tuple(name for name in self._levels if any(name in each for each in sets))
         if facets not in self._cells:
-            coarse, last = self.cells(facets[:-1]), self._levels[facets[-1]]
+            coarse = self.cells(facets[:-1])
+            last = self._levels[facets[-1]]
             fine = coarse
             if (last != last[coarse.example][coarse.of_score]).any():
                 fine = _Cells.of(coarse.of_score * (np.int64(last.max()) + 1) + last)
@@ -110,14 +112,15 @@ class _Design:
 
     def overlap(self, grouping: tuple[str, ...], effect: tuple[str, ...], power: int = 1) -> float:
         """sum over the grouping's cells g and the effect's levels e of n_ge^2 / n_g^power."""
-        outer, joint = self.cells(grouping), self.cells(grouping, effect)
+        outer = self.cells(grouping)
+        joint = self.cells(grouping, effect)
         if joint is outer or joint is self._singles:
             return float((outer.size.astype(np.float64) ** (1 + (joint is outer) - power)).sum())
         size = joint.size.astype(np.float64)
         return float(size @ (size / outer.size[outer.of_score[joint.example]].astype(np.float64) ** power))
 
 
-def generalizability(score: Array, levels: Mapping[str, Array]) -> Study:
+def generalizability(score: Array, levels: Mapping[str, Array]) -> GeneralizabilityStudy:
     """`levels` numbers each score's level of each facet from 0. The first facet is what is measured.
 
     Shrout and Fleiss's six targets and four judges, whose intraclass correlations are 0.91 and 0.62:
@@ -129,22 +132,28 @@ def generalizability(score: Array, levels: Mapping[str, Array]) -> Study:
     """
     if len(levels) > MOST_FACETS or _REPEAT in levels:
         raise ValueError(f"a study takes at most {MOST_FACETS} facets, and none may be named {_REPEAT!r}")
-    design, subject = _Design(levels, len(score)), (next(iter(levels)),)
+    design = _Design(levels, len(score))
+    subject = (next(iter(levels)),)
     subjects = design.cells(subject)
     if not 1 < len(subjects.size) < len(score):
         raise ValueError("a generalizability study needs two subjects, and two scores of one of them")
     effects = _effects(design, tuple(levels), len(score))
     estimates = _henderson(design, effects, score - score.mean())
-    count, weight = len(subjects.size), 1 / subjects.size[subjects.of_score].astype(np.float64)
+    count = len(subjects.size)
+    weight = 1 / subjects.size[subjects.of_score].astype(np.float64)
     components = []
     for effect, estimate in zip(effects, estimates, strict=True):
-        cells, left = design.cells(effect), design.overlap(subject, effect, power=2) / count
+        cells = design.cells(effect)
+        left = design.overlap(subject, effect, power=2) / count
         common = ((np.bincount(cells.of_score, weight) / count) ** 2).sum()
         relative = max(float(left - common), 0.0) * count / (count - 1)
-        residual, within = len(cells.size) == len(score), design.nests(effect, subject)
+        residual = len(cells.size) == len(score)
+        within = design.nests(effect, subject)
         components.append(Component(effect, float(estimate), residual, within, left, relative))
     sizes = {name: count / design.overlap(subject, (name,), power=2) for name in list(levels)[1:]}
-    return Study(components, sizes | {_REPEAT: len(score) / len(design.cells(tuple(levels)).size)})
+    return GeneralizabilityStudy(
+        components, sizes | {_REPEAT: len(score) / len(design.cells(tuple(levels)).size)}
+    )
 
 
 def _effects(design: _Design, names: tuple[str, ...], scores: int) -> list[tuple[str, ...]]:

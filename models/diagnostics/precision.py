@@ -7,11 +7,12 @@ import numpy as np
 from ogive.models.compiled import Array
 from ogive.models.item_curve import logistic
 
-from .curves import Curves
+from .curves import FittedCurves
 from .scores import Scores, ratio
 
 SATURATED_FROM = 0.9  # the leaders' expected score
-_LEADING_SHARE, _FEWEST_LEADERS = 0.1, 3
+_LEADING_SHARE = 0.1
+_FEWEST_LEADERS = 3
 _POINTS = 41
 
 
@@ -29,15 +30,17 @@ class Precision(NamedTuple):
         return self.leaders_score >= SATURATED_FROM
 
 
-def precision_of(scores: Scores, curves: Curves) -> Precision:
+def precision_of(scores: Scores, curves: FittedCurves) -> Precision:
     measured = scores.by_subject() > 0
-    theta, se = curves.theta[measured], curves.se[measured]
+    theta = curves.theta[measured]
+    se = curves.se[measured]
     points = np.linspace(min(theta.min(), -2.5) - 0.5, max(theta.max(), 2.5) + 0.5, _POINTS)
     information = information_at(points, curves, scores.by_item(scores.weight) / len(theta))
     leaders = min(max(round(_LEADING_SHARE * len(theta)), _FEWEST_LEADERS), len(theta))
     best = np.argsort(np.where(measured, -curves.theta, np.inf))[:leaders]
     theirs = np.isin(scores.subject, best)
-    tried, missed = scores.by_item(theirs) > 0, scores.by_item(theirs & (scores.score < 1)) > 0
+    tried = scores.by_item(theirs) > 0
+    missed = scores.by_item(theirs & (scores.score < 1)) > 0
     at_the_top = np.interp(curves.theta[best], points, information).mean()
     return Precision(
         reliability=float(theta.var(ddof=1) / (theta.var(ddof=1) + np.mean(se**2))),
@@ -50,7 +53,7 @@ def precision_of(scores: Scores, curves: Curves) -> Precision:
     )
 
 
-def information_at(theta: Array, curves: Curves, answers: Array) -> Array:
+def information_at(theta: Array, curves: FittedCurves, answers: Array) -> Array:
     """The test information: the sum over items of answers x slope^2 x p (1 - p)."""
     parameters = np.array([curves.slope, curves.intercept], np.float32)
     logits = np.column_stack([theta, np.ones(len(theta))]).astype(np.float32) @ parameters

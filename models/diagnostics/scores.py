@@ -27,10 +27,12 @@ class Scores(NamedTuple):
         >>> Scores.of(Responses.of([0, 0, 1], [0, 0, 0], [1, 0, 1])).score.tolist()
         [0.5, 1.0]
         """
-        place, shape = (responses.subject, responses.item), (responses.subjects, responses.items)
+        place = (responses.subject, responses.item)
+        shape = (responses.subjects, responses.items)
         sums = csc_array((responses.score.astype(np.float64) + 1j, place), shape)  # the total and the count
         score = sums.data.real / sums.data.imag
-        start, subject = sums.indptr.astype(np.int32), sums.indices.astype(np.int32)
+        start = sums.indptr.astype(np.int32)
+        subject = sums.indices.astype(np.int32)
         return cls(start, subject, score, np.ones(len(score)), responses.subjects)
 
     @classmethod
@@ -47,7 +49,7 @@ class Scores(NamedTuple):
 
     @property
     def item(self) -> Array:
-        return self.spread(np.arange(self.items, dtype=np.int32))
+        return self.repeat_by_item(np.arange(self.items, dtype=np.int32))
 
     @property
     def complete(self) -> bool:
@@ -60,13 +62,14 @@ class Scores(NamedTuple):
     @property
     def varied(self) -> Array:
         """The items on which subjects differ."""
-        return self.by_item(np.abs(self.score - self.spread(self.means))) > 1e-6
+        return self.by_item(np.abs(self.score - self.repeat_by_item(self.means))) > 1e-6
 
-    def spread(self, per_item: Array) -> Array:
+    def repeat_by_item(self, per_item: Array) -> Array:
         return np.repeat(per_item, self.counts)
 
     def by_item(self, per_score: Array) -> Array:
-        totals, answered = np.zeros(self.items), self.counts > 0
+        totals = np.zeros(self.items)
+        answered = self.counts > 0
         totals[answered] = np.add.reduceat(per_score, self.start[:-1][answered], dtype=np.float64)
         return totals
 
@@ -78,7 +81,7 @@ class Scores(NamedTuple):
 
     def only(self, kept: Array) -> "Scores":
         """Without the scores of the items that are not `kept`. Items keep their numbers."""
-        rows = self.spread(kept)
+        rows = self.repeat_by_item(kept)
         start = np.concatenate([[0], np.cumsum(self.counts * kept)]).astype(np.int32)
         return Scores(start, self.subject[rows], self.score[rows], self.weight[rows], self.subjects)
 
@@ -86,7 +89,7 @@ class Scores(NamedTuple):
         """How many sets of subjects there are that no chain of shared items connects."""
         if self.complete:
             return 1
-        firsts = self.subject[self.spread(self.start[:-1])]
+        firsts = self.subject[self.repeat_by_item(self.start[:-1])]
         links = csc_array((np.ones(len(firsts), bool), (self.subject, firsts)), (self.subjects,) * 2)
         return int(connected_components(links, directed=False)[0])
 

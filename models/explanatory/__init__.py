@@ -2,13 +2,13 @@
 
 from .design import Block, categories, embedding, numbers
 from .errors import evened, kept_of_slopes
-from .validation import FEWEST_ITEMS, HeldOut, Prediction, predict
+from .validation import FEWEST_ITEMS, HeldOut, ParameterPrediction, predict
 
 __all__ = [
     "FEWEST_ITEMS",
     "Block",
     "HeldOut",
-    "Prediction",
+    "ParameterPrediction",
     "categories",
     "embedding",
     "evened",

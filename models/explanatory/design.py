@@ -23,7 +23,7 @@ class Block(NamedTuple):
     def width(self) -> int:
         return int(self.columns.shape[1])
 
-    def take(self, rows: Array) -> Array:
+    def dense_rows(self, rows: Array) -> Array:
         taken = self.columns[rows]
         return np.asarray(taken.toarray() if scipy.sparse.issparse(taken) else taken, np.float64)
 
@@ -31,7 +31,8 @@ class Block(NamedTuple):
 def numbers(name: str, values: Array) -> Block:
     """Standard scores. Far values are pulled in, lest one of them set the scale or be extrapolated to."""
     is_absent = ~np.isfinite(values)
-    known, column = values[~is_absent], np.zeros(len(values))
+    known = values[~is_absent]
+    column = np.zeros(len(values))
     known = known / (np.abs(known).max() or 1)  # so that no square overflows
     low, high = np.quantile(known, [0.05, 0.95])
     if high > low:
@@ -63,7 +64,7 @@ def embedding(name: str, vectors: Array) -> Block:
     return Block(name, centred / (np.sqrt(np.square(centred).sum() / (~is_absent).sum()) or 1), is_absent)
 
 
-def together(name: str, blocks: Sequence[Block]) -> Block:
+def merge_blocks(name: str, blocks: Sequence[Block]) -> Block:
     """Numeric columns as one block, for when each says a little."""
     columns = np.hstack([block.columns for block in blocks]) / np.sqrt(len(blocks))
     return Block(name, columns, np.mean([block.is_absent for block in blocks], axis=0))

@@ -14,7 +14,8 @@ def evened(a: Array, b: Array, b_se: Array) -> Array:
     An estimate far from the subjects gets a large error. Weighing by that would pull the mean towards the
     subjects and hide the spread, so as far as the errors follow the distance, they are made alike.
     """
-    distance, error = np.abs(a * b), a * b_se
+    distance = np.abs(a * b)
+    error = a * b_se
     if np.ptp(distance) == 0 or np.ptp(b_se) == 0:
         return b_se
     ranks = np.array([np.searchsorted(np.sort(each), each) for each in (distance, error)])

@@ -17,23 +17,24 @@ import scipy
 
 from ogive.models.compiled import Array
 
-from .design import Block, together
+from .design import Block, merge_blocks
 
 _MARGIN = 2.0  # nats, which a useless block passes about once in 40 times
 _PRIOR_ITEMS = 1.0  # the weight of the plain variance, which keeps a few equal items from claiming certainty
-_WEIGHINGS, _ROUNDS = 3, 8
+_WEIGHINGS = 3
+_ROUNDS = 8
 _MOST_SEPARATE_NUMBERS = 40
 _FLAT = 1e4
 _CHUNK = 4096
 
 
-class Estimates(NamedTuple):
+class NoisyEstimates(NamedTuple):
     rows: Array  # of the blocks
     values: Array
     errors: Array  # variances
 
-    def take(self, chosen: Array) -> "Estimates":
-        return Estimates(self.rows[chosen], self.values[chosen], self.errors[chosen])
+    def subset(self, chosen: Array) -> "NoisyEstimates":
+        return NoisyEstimates(self.rows[chosen], self.values[chosen], self.errors[chosen])
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +44,7 @@ class Regression:
     weights: Array  # (1 + widths,), the centre first
     covariance: Array
     unexplained: float
-    merit: float  # the log evidence, less the margin for each block
+    penalised_evidence: float  # the log evidence, less the margin for each block
 
     def predict(self, rows: Array) -> tuple[Array, Array]:
         """The mean and the variance of these items' true values. An absent feature could be anything."""
@@ -58,31 +59,33 @@ class Regression:
         return mean, variance
 
 
-def regress(blocks: Sequence[Block], estimates: Estimates, plain_variance: float) -> Regression:
+def regress(blocks: Sequence[Block], estimates: NoisyEstimates, plain_variance: float) -> Regression:
     """Tries numeric columns each with a variance of its own, and all with one, and keeps the likelier."""
     narrow, wide = ([block for block in blocks if (block.width == 1) == side] for side in (True, False))
     choices = [list(blocks)] if len(narrow) <= _MOST_SEPARATE_NUMBERS else []
     if len(narrow) > 2:
-        choices.append([together(f"{len(narrow):,} numeric columns", narrow), *wide])
+        choices.append([merge_blocks(f"{len(narrow):,} numeric columns", narrow), *wide])
     fits = [_fit(choice, estimates, plain_variance) for choice in choices]
-    return max(fits, key=lambda fit: fit.merit)
+    return max(fits, key=lambda fit: fit.penalised_evidence)
 
 
 def _design(blocks: Sequence[Block], rows: Array) -> Array:
-    return np.hstack([np.ones((len(rows), 1)), *(block.take(rows) for block in blocks)])
+    return np.hstack([np.ones((len(rows), 1)), *(block.dense_rows(rows) for block in blocks)])
 
 
 class _Posterior:
     """Of the weights, as the variances move. Column 0 is the centre, and `owner` gives the others' blocks."""
 
-    def __init__(self, blocks: Sequence[Block], estimates: Estimates, plain_variance: float) -> None:
-        self.blocks, self._estimates, self._plain = list(blocks), estimates, plain_variance
+    def __init__(self, blocks: Sequence[Block], estimates: NoisyEstimates, plain_variance: float) -> None:
+        self.blocks = list(blocks)
+        self._estimates = estimates
+        self._plain = plain_variance
         self.unexplained = (estimates.values.var() + plain_variance / len(estimates.rows)) / 2
         self.priors = np.full(len(blocks), self.unexplained / max(len(blocks), 1))
         self._design = _design(blocks, estimates.rows)
         self._owner = np.repeat(np.arange(len(blocks)), [block.width for block in blocks])
 
-    def settle(self, weighings: int) -> None:
+    def fit_variances(self, weighings: int) -> None:
         """Weighing the items takes a pass over them, so the blocks' variances move several times for each."""
         for _ in range(weighings):
             self._weigh()
@@ -99,7 +102,8 @@ class _Posterior:
         gains = np.empty(len(self.blocks))
         for at, prior in enumerate(self.priors):
             own = 1 + np.flatnonzero(self._owner == at)
-            weights, covariance = self.weights[own], self.covariance[np.ix_(own, own)]
+            weights = self.weights[own]
+            covariance = self.covariance[np.ix_(own, own)]
             gains[at] = (
                 weights @ np.linalg.solve(covariance, weights) + np.linalg.slogdet(covariance / prior)[1]
             )
@@ -109,10 +113,11 @@ class _Posterior:
         columns = chosen[self._owner]
         self._design = self._design[:, np.r_[True, columns]]
         self._owner = (np.cumsum(chosen) - 1)[self._owner[columns]]
-        self.blocks, self.priors = [self.blocks[at] for at in np.flatnonzero(chosen)], self.priors[chosen]
+        self.blocks = [self.blocks[at] for at in np.flatnonzero(chosen)]
+        self.priors = self.priors[chosen]
 
     def log_evidence(self) -> float:
-        misfit = self._estimates.values**2 @ self._precisions - self.weights @ self._pull
+        misfit = self._estimates.values**2 @ self._precisions - self.weights @ self._shift
         volume = (
             self._log_determinant + np.log(self.priors[self._owner]).sum() - np.log(self._precisions).sum()
         )
@@ -121,19 +126,15 @@ class _Posterior:
     def _weigh(self) -> None:
         self._precisions = 1 / (self.unexplained + self._estimates.errors)
         weighted = self._design * np.sqrt(self._precisions)[:, None]
-        self._gram, self._pull = (
-            weighted.T @ weighted,
-            (self._estimates.values * self._precisions) @ self._design,
-        )
+        self._gram = weighted.T @ weighted
+        self._shift = (self._estimates.values * self._precisions) @ self._design
 
     def _solve(self) -> None:
         factor = np.linalg.cholesky(self._gram + np.diag(1 / np.r_[_FLAT, self.priors[self._owner]]))
         lower = scipy.linalg.lapack.dpotri(factor, lower=True)[0]
         self.covariance = lower + np.tril(lower, -1).T
-        self.weights, self._log_determinant = (
-            self.covariance @ self._pull,
-            2 * np.log(factor.diagonal()).sum(),
-        )
+        self.weights = self.covariance @ self._shift
+        self._log_determinant = 2 * np.log(factor.diagonal()).sum()
 
     def _determined(self) -> Array:
         """For each block, how many of its weights the data have settled."""
@@ -151,20 +152,20 @@ class _Posterior:
             )
 
 
-def _fit(blocks: Sequence[Block], estimates: Estimates, plain_variance: float) -> Regression:
+def _fit(blocks: Sequence[Block], estimates: NoisyEstimates, plain_variance: float) -> Regression:
     margin = _MARGIN + np.log(max(len(blocks), 1)) / 2  # the more are tried, the likelier a fluke
     posterior = _Posterior(blocks, estimates, plain_variance)
-    posterior.settle(_WEIGHINGS)
+    posterior.fit_variances(_WEIGHINGS)
     while ((gains := posterior.gains()) < margin).any():
         # Two blocks that say the same each add little to the other, so only idle ones leave together.
         posterior.keep((gains > gains.min()) & (posterior.priors > 1e-4 * posterior.unexplained))
-        posterior.settle(1 if posterior.blocks else _WEIGHINGS)
-    merit = posterior.log_evidence() - margin * len(posterior.blocks)
+        posterior.fit_variances(1 if posterior.blocks else _WEIGHINGS)
+    penalised_evidence = posterior.log_evidence() - margin * len(posterior.blocks)
     return Regression(
         posterior.blocks,
         posterior.priors,
         posterior.weights,
         posterior.covariance,
         posterior.unexplained,
-        merit,
+        penalised_evidence,
     )

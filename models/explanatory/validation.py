@@ -8,7 +8,7 @@ import numpy as np
 from ogive.models.compiled import Array
 
 from .design import Block
-from .regression import Estimates, regress
+from .regression import NoisyEstimates, regress
 
 FEWEST_ITEMS = 10
 MAX_FITTED_ITEMS = 10_000
@@ -29,7 +29,7 @@ class HeldOut(NamedTuple):
     gain: float  # in log density over the plain prior, for each item
 
 
-class Prediction(NamedTuple):
+class ParameterPrediction(NamedTuple):
     mean: Array
     sd: Array
     features: list[str]  # the blocks that were used; none for the plain prior
@@ -44,7 +44,7 @@ def predict(
     *,
     plain_variance: float = 1.0,
     groups: Array | None = None,
-) -> Prediction:
+) -> ParameterPrediction:
     """Predicts the rows `wanted` from the items with finite `values`, whose standard errors are `errors`.
 
     Features are used only if they beat the plain prior on held-out items, and the standard deviations are
@@ -59,7 +59,7 @@ def predict(
     """
     random = np.random.default_rng(0)
     rows = np.sort(random.permutation(np.flatnonzero(np.isfinite(values)))[:MAX_FITTED_ITEMS])
-    known = Estimates(rows, _pulled_in(values[rows]), np.square(errors[rows]))
+    known = NoisyEstimates(rows, _pulled_in(values[rows]), np.square(errors[rows]))
     group = np.unique(rows if groups is None else groups[rows], return_inverse=True)[1]
     if len(rows) < FEWEST_ITEMS or group.max() == 0:
         raise ValueError(f"a prediction needs {FEWEST_ITEMS} calibrated items, in more than one group")
@@ -81,7 +81,7 @@ def predict(
         float(np.mean(squares < _Z90**2)),
         gain,
     )
-    return Prediction(
+    return ParameterPrediction(
         mean,
         np.sqrt(variance * max(squares.mean(), 1)),
         [block.name for block in fit.blocks],
@@ -98,15 +98,15 @@ def _pulled_in(values: Array) -> Array:
 
 
 def _held_out(
-    blocks: Sequence[Block], known: Estimates, folds: Array, plain_variance: float
+    blocks: Sequence[Block], known: NoisyEstimates, folds: Array, plain_variance: float
 ) -> tuple[Array, Array]:
     mean, variance = np.empty((2, len(folds)))
     for fold in np.unique(folds):
-        fit = regress(blocks, known.take(folds != fold), plain_variance)
+        fit = regress(blocks, known.subset(folds != fold), plain_variance)
         mean[folds == fold], variance[folds == fold] = fit.predict(known.rows[folds == fold])
     return mean, variance
 
 
-def _log_density(known: Estimates, mean: Array, variance: Array) -> float:
+def _log_density(known: NoisyEstimates, mean: Array, variance: Array) -> float:
     total = variance + known.errors
     return float(-np.mean(np.square(known.values - mean) / total + np.log(total)) / 2)

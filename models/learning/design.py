@@ -17,7 +17,7 @@ import numpy as np
 
 from ogive.models.compiled import Array
 
-from .log import Log, means_by
+from .log import PracticeLog, means_by
 
 Effect = Literal["start", "practice", "skill", "repeat", "position", "drift", "difficulty"]
 GAINS: tuple[Effect, ...] = ("practice", "skill", "repeat")
@@ -34,7 +34,7 @@ class Column(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
+class LearningDesign:
     values: Array  # (rows, columns)
     effects: Array  # (columns,) of `Effect`
     prior_sd: Array
@@ -42,7 +42,7 @@ class Design:
     mirrored: Array  # which column of ability each one of difficulty is the item's mean of
 
     @classmethod
-    def of(cls, log: Log) -> "Design":
+    def of(cls, log: PracticeLog) -> "LearningDesign":
         columns = [Column("start", np.ones(len(log))), *_gains(log), *_positions_and_drift(log)]
         # Errors cause repeats, so an item's mean count of them would give its own scores away.
         mirrored = [at for at, each in enumerate(columns) if each.effect != "repeat" and log.is_learned.any()]
@@ -83,12 +83,13 @@ def rises(count: Array, bend: float = _BEND) -> list[Array]:
     return [after - now for now, after in zip(shapes(count, bend), shapes(count + 1, bend), strict=True)]
 
 
-def skill_rises(log: Log) -> list[Array]:
+def skill_rises(log: PracticeLog) -> list[Array]:
     return rises(log.by_skill.before(log.teaches[log.tag_row] * 1.0), 1.0)
 
 
-def _gains(log: Log) -> Iterator[Column]:
-    general, of_skill = rises(log.by_subject.before(log.teaches * 1.0)), skill_rises(log)
+def _gains(log: PracticeLog) -> Iterator[Column]:
+    general = rises(log.by_subject.before(log.teaches * 1.0))
+    of_skill = skill_rises(log)
     for kind in range(log.kind.max() + 1):
         given = log.kind == kind
         for rise in general:
@@ -99,7 +100,7 @@ def _gains(log: Log) -> Iterator[Column]:
         yield Column("repeat", np.log2(1 + repeats))
 
 
-def _positions_and_drift(log: Log) -> Iterator[Column]:
+def _positions_and_drift(log: PracticeLog) -> Iterator[Column]:
     if log.position.any():
         for values, rise in zip(shapes(log.position), rises(log.position), strict=True):
             yield Column("position", values, rise)

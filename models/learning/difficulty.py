@@ -9,16 +9,16 @@ import numpy as np
 
 from ogive.models.compiled import Array
 
-from .design import Design
-from .filter import Known, Pass
-from .log import Log
+from .design import LearningDesign
+from .filter import FilterResult, KnownPart
+from .log import PracticeLog
 
 _SKILL_VARIANCE = 1.0
 _LEAST_VARIANCE = 0.01
 
 
 class Difficulties:
-    def __init__(self, log: Log, design: Design) -> None:
+    def __init__(self, log: PracticeLog, design: LearningDesign) -> None:
         self._log = log
         self._supplied = -np.nan_to_num(log.bank.b)[log.item]
         some_row, self._skill = np.zeros((2, len(log.bank)), np.intp)
@@ -27,46 +27,52 @@ class Difficulties:
         self._columns = design.values[some_row][:, design.of_difficulty].astype(np.float64)
         self._prior_precision = design.prior_sd[design.of_difficulty] ** -2
         self._of_skill = np.zeros(log.skills + 1)
-        self._precision, self._pull = np.zeros((2, len(log)))  # the sites' natural parameters
+        self._precision, self._shift = np.zeros((2, len(log)))  # the sites' natural parameters
         self._variance = 1.0
         self._own = self._without_own_site()
 
     @property
-    def known(self) -> Known:
+    def known(self) -> KnownPart:
         """Each row's easiness, less the design's columns."""
         log = self._log
         shared = self._of_skill[self._skill][log.item]
-        return Known(np.where(log.is_learned, shared + self._own.mean, self._supplied), self._own.variance)
+        return KnownPart(
+            np.where(log.is_learned, shared + self._own.mean, self._supplied), self._own.variance
+        )
 
-    def learn(self, found: Pass, coefficients: Array) -> Array:
+    def learn(self, found: FilterResult, coefficients: Array) -> Array:
         """Takes in a pass of the filter. Returns new coefficients for the columns of difficulty."""
-        log, own = self._log, self._own
-        gradient, curvature = found.scale * found.residual, found.scale**2 * found.weight
+        log = self._log
+        own = self._own
+        gradient = found.scale * found.residual
+        curvature = found.scale**2 * found.weight
         widening = log.is_learned / (1 - curvature * own.variance)
-        self._precision, self._pull = curvature * widening, (gradient + curvature * own.mean) * widening
+        self._precision = curvature * widening
+        self._shift = (gradient + curvature * own.mean) * widening
 
-        precision, pull = np.bincount(log.item, self._precision), np.bincount(log.item, self._pull)
+        precision = np.bincount(log.item, self._precision)
+        site_shift = np.bincount(log.item, self._shift)
         kept = 1 / (1 + self._variance * precision)
         weighted = self._columns.T * (precision * kept)
         move = np.linalg.solve(
-            weighted @ self._columns + np.diag(self._prior_precision), self._columns.T @ (pull * kept)
+            weighted @ self._columns + np.diag(self._prior_precision), self._columns.T @ (site_shift * kept)
         )
         shift = self._columns @ move
         skills = len(self._of_skill)
-        by_skill: Array = np.bincount(self._skill, (pull - precision * shift) * kept, skills)
+        by_skill: Array = np.bincount(self._skill, (site_shift - precision * shift) * kept, skills)
         by_skill -= self._of_skill / _SKILL_VARIANCE
         by_skill /= np.bincount(self._skill, precision * kept, skills) + 1 / _SKILL_VARIANCE
         self._of_skill += by_skill
         shift += by_skill[self._skill]
-        self._pull -= self._precision * shift[log.item]
+        self._shift -= self._precision * shift[log.item]
 
-        mean = (pull - precision * shift) * kept * self._variance
+        mean = (site_shift - precision * shift) * kept * self._variance
         self._variance = max(float((mean @ mean + 1) / (np.sum(1 - kept) + 1)), _LEAST_VARIANCE)  # by MacKay
         self._own = self._without_own_site()
         return np.asarray(coefficients + move)
 
-    def _without_own_site(self) -> Known:
+    def _without_own_site(self) -> KnownPart:
         item = self._log.item
         precision = 1 / self._variance + np.bincount(item, self._precision)[item] - self._precision
         variance = self._log.is_learned / precision
-        return Known((np.bincount(item, self._pull)[item] - self._pull) * variance, variance)
+        return KnownPart((np.bincount(item, self._shift)[item] - self._shift) * variance, variance)

@@ -14,14 +14,14 @@ from ogive.models.compiled import Array
 from ogive.models.likelihood import Z95
 
 from .design import Column, Effect, shapes
-from .rules import Comparison
-from .scoring import Fit
+from .rules import RuleComparison
+from .scoring import LearningFit
 
 _MOST_FROM_PRIOR = 0.2
 _RIVAL_SHARE = 0.2
 
 
-class Estimate(NamedTuple):
+class EffectEstimate(NamedTuple):
     """With a 95% interval. All three are NaN if the log cannot measure it."""
 
     value: float
@@ -30,7 +30,7 @@ class Estimate(NamedTuple):
     rivals: tuple[str, ...] = ()  # what it is then mistaken for; none if the log is just too small
 
     @classmethod
-    def around(cls, value: float, variance: float) -> "Estimate":
+    def around(cls, value: float, variance: float) -> "EffectEstimate":
         reach = Z95 * float(np.sqrt(variance))
         return cls(float(value), float(value - reach), float(value + reach))
 
@@ -43,23 +43,28 @@ class Estimate(NamedTuple):
         return ((self.high - self.low) / (2 * Z95)) ** 2
 
 
-UNMEASURED = Estimate(np.nan, np.nan, np.nan)
+UNMEASURED = EffectEstimate(np.nan, np.nan, np.nan)
 
 
-def estimate(fit: Fit, labels: Array, weights: Array) -> Estimate:
+def estimate(fit: LearningFit, labels: Array, weights: Array) -> EffectEstimate:
     """A weighted sum of the coefficients, or of all parameters. `labels` names each column's effect."""
     free = list(fit.problem.free)
     values = np.append(fit.point.coefficients, [getattr(fit.point.dynamics, name) for name in free])
     weights = np.pad(weights, (0, len(values) - len(weights)))
     contrast = weights * fit.problem.sd
     reach = fit.covariance @ contrast
-    variance, from_prior = contrast @ reach, reach @ reach
+    variance = contrast @ reach
+    from_prior = reach @ reach
     if from_prior <= _MOST_FROM_PRIOR * variance:
         # Subjects differ in more ways than the model has, which their own scatter shows.
-        return Estimate.around(weights @ values, max(variance, reach @ fit.scatter @ reach + from_prior))
-    names, unseen = np.append(labels, [f"dynamics:{name}" for name in free]), fit.covariance @ reach
+        return EffectEstimate.around(
+            weights @ values, max(variance, reach @ fit.scatter @ reach + from_prior)
+        )
+    names = np.append(labels, [f"dynamics:{name}" for name in free])
+    unseen = fit.covariance @ reach
     sizes = {str(name): np.linalg.norm(unseen[names == name]) for name in dict.fromkeys(names)}
-    least, own = _RIVAL_SHARE * max(sizes.values()), set(names[weights != 0])
+    least = _RIVAL_SHARE * max(sizes.values())
+    own = set(names[weights != 0])
     return UNMEASURED._replace(
         rivals=tuple(name for name in sizes if sizes[name] > least and name not in own)
     )
@@ -68,55 +73,58 @@ def estimate(fit: Fit, labels: Array, weights: Array) -> Estimate:
 class Effects:
     """The population's effects, in logits."""
 
-    def __init__(self, comparison: Comparison) -> None:
-        self._log, self._design, self._fit = comparison.log, comparison.design, comparison.fit
+    def __init__(self, comparison: RuleComparison) -> None:
+        self._log = comparison.log
+        self._design = comparison.design
+        self._fit = comparison.fit
 
-    def of(self, weights: Array) -> Estimate:
+    def of(self, weights: Array) -> EffectEstimate:
         return estimate(self._fit, self._design.effects, weights)
 
     def has(self, effect: Effect) -> bool:
         return bool(self._design.part(effect).any())
 
-    def plain(self, effect: Effect) -> Estimate:
+    def plain(self, effect: Effect) -> EffectEstimate:
         """An effect with a single column: `drift` in a unit of time, or the gain at the first `repeat`."""
         return self.of(self._design.part(effect) * 1.0)
 
-    def gain(self, *effects: Effect, kind: int | None = None) -> Estimate:
+    def gain(self, *effects: Effect, kind: int | None = None) -> EffectEstimate:
         """What a response with feedback adds for good, on average.
 
         Kinds are all averaged over the same responses, lest one look better for coming early.
         """
         return self.of(self._mean_rises(effects, self._log.teaches, kind))
 
-    def within_sessions(self) -> Estimate:
+    def within_sessions(self) -> EffectEstimate:
         """The mean change from one response to the next, whether it lasts or not."""
         return self.of(self._mean_rises(("practice", "skill", "position"), ~np.roll(self._log.opens, -1)))
 
-    def position(self, responses: int) -> Estimate:
+    def position(self, responses: int) -> EffectEstimate:
         """What ends with the session, after so many of its responses."""
         weights = np.zeros(len(self._design.effects))
         weights[self._design.part("position")] = shapes(np.asarray(responses))
         return self.of(weights)
 
-    def practice(self, responses: int) -> Estimate:
+    def practice(self, responses: int) -> EffectEstimate:
         """The lasting gain after so many responses with the usual feedback, all in one skill."""
         shares = np.bincount(self._log.kind[self._log.teaches]) / self._log.teaches.sum()
-        weights, count = np.zeros(len(self._design.effects)), np.asarray(responses)
+        weights = np.zeros(len(self._design.effects))
+        count = np.asarray(responses)
         weights[self._design.part("practice")] = np.outer(shares, shapes(count)).ravel()
         if self.has("skill"):
             weights[self._design.part("skill")] = np.outer(shares, shapes(count, 1.0)).ravel()
         return self.of(weights)
 
-    def dynamics(self, name: str) -> Estimate:
+    def dynamics(self, name: str) -> EffectEstimate:
         problem = self._fit.problem
         weights = np.append(np.zeros(len(problem.prior_sd)), [each == name for each in problem.free])
         found = estimate(self._fit, self._design.effects, weights)
         return found._replace(low=max(found.low, 0.0), high=min(found.high, problem.free[name].most))
 
-    def spread(self, name: str) -> Estimate:
+    def spread(self, name: str) -> EffectEstimate:
         """One of the dynamics' variances, as a standard deviation."""
         value, low, high, rivals = self.dynamics(name)
-        return Estimate(value**0.5, low**0.5, high**0.5, rivals)
+        return EffectEstimate(value**0.5, low**0.5, high**0.5, rivals)
 
     def rises(self, *effects: Effect, kind: int | None = None) -> Iterator[tuple[int, Column, Array]]:
         """For each column of these effects, what each row (or tag) adds to it, or would with this kind."""

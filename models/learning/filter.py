@@ -1,16 +1,16 @@
 """Follows each subject's departure from the population's mean, and predicts every response from the past.
 
-    ability = known part + level + form + offsets in the item's skills and for the item itself
-    after a break of length d:  level += rate d + N(0, wander d), and a new form is drawn
+    ability = known part + level + session effect + offsets in the item's skills and for the item itself
+    after a break of length d:  level += rate d + N(0, process_variance d), and a new session effect is drawn
     after any response:         level += N(0, jitter)
     after feedback:             velocity = momentum velocity + step s;  level += velocity
 
 s is the slope of the response's log likelihood at the subject's true ability. The step is constant, or falls
 as 1 / (1 / step + the information so far) under the Bayesian rule. Beliefs are matched by their moments:
-level, rate, form and velocity jointly, and each offset alone.
+level, rate, session effect and velocity jointly, and each offset alone.
 
-The filter is linear in the known part, so it can carry derivatives along. Means have lanes: lane 0 is the
-mean itself, and lane 1 + c is its derivative in the coefficient of column c.
+The filter is linear in the known part, so it can carry derivatives along. Each mean is a vector of lanes:
+lane 0 is the mean itself, and lane 1 + c is its derivative in the coefficient of column c.
 """
 
 from typing import NamedTuple
@@ -20,29 +20,29 @@ import numpy as np
 from ogive.models.compiled import Array, kernel, subkernel
 from ogive.models.likelihood import TINY, Gaussian, attenuation, logistic, success_given, success_slope
 
-from .log import Log
+from .log import PracticeLog
 
-LEVEL, RATE, FORM, VELOCITY = range(4)
+LEVEL, RATE, SESSION, VELOCITY = range(4)
 TERMS = 4
 
 
-class Dynamics(NamedTuple):
+class LearningDynamics(NamedTuple):
     """All but the last three are variances."""
 
-    start: float = 0.0
-    rate: float = 0.0
-    wander: float = 0.0
-    form: float = 0.0
-    jitter: float = 0.0
-    skill: float = 0.0
-    skill_jitter: float = 0.0
-    item: float = 0.0
-    step: float = 0.0
-    momentum: float = 0.0
+    start: float = 0.0  # of the first level, between subjects
+    rate: float = 0.0  # of the drift in a unit of time, between subjects
+    process_variance: float = 0.0  # that the level gains in a unit of time between sessions
+    session_variance: float = 0.0  # of a good or bad day, which a whole session shares
+    jitter: float = 0.0  # that the level gains with each response
+    skill: float = 0.0  # of a subject's offset in one skill
+    skill_jitter: float = 0.0  # that this offset gains with each response in the skill
+    item: float = 0.0  # of a subject's offset on one item
+    step: float = 0.0  # the learning rule's step size
+    momentum: float = 0.0  # the share of a step that carries over to the next
     slowing: float = 0.0  # 1 under the Bayesian rule
 
 
-class Rows(NamedTuple):
+class PracticeRows(NamedTuple):
     """A log as the kernel takes it. A slot holds a subject's offset for one skill or item."""
 
     start: Array  # (subjects + 1,)
@@ -57,10 +57,10 @@ class Rows(NamedTuple):
     link_slot: Array
     link_share: Array
     slot_start: Array  # (subjects + 1,)
-    slot_is_skill: Array  # skills are in the order of `Log.by_skill`
+    slot_is_skill: Array  # skills are in the order of `PracticeLog.by_skill`
 
     @classmethod
-    def of(cls, log: Log) -> "Rows":
+    def of(cls, log: PracticeLog) -> "PracticeRows":
         tags = np.arange(len(log.tag_row) if log.skills > 1 else 0)
         repeatable = np.arange(len(log) if log.has_repeats else 0)
         row = np.concatenate([log.tag_row[tags], repeatable])
@@ -86,14 +86,14 @@ class Rows(NamedTuple):
         )
 
 
-class Known(NamedTuple):
+class KnownPart(NamedTuple):
     """The part of each row's ability, less its item's difficulty, that the filter does not follow."""
 
     mean: Array
     variance: Array
 
 
-class Pass(NamedTuple):
+class FilterResult(NamedTuple):
     """What the filter found. The first four have an entry for each row."""
 
     logit: Array  # as predicted
@@ -111,31 +111,40 @@ class _Belief(NamedTuple):
     offset: Array  # (a subject's slots, lanes)
     offset_variance: Array
     signal: Array  # (lanes,) the predicted ability, and then what the response says of it
-    reach: Array  # (TERMS,) each term's covariance with the ability
+    with_ability: Array  # (TERMS,) each term's covariance with the ability
 
 
-def follow(
-    rows: Rows, dynamics: Dynamics, known: Known, columns: Array | None = None, subjects: range | None = None
-) -> Pass:
+def run_filter(
+    rows: PracticeRows,
+    dynamics: LearningDynamics,
+    known: KnownPart,
+    columns: Array | None = None,
+    subjects: range | None = None,
+) -> FilterResult:
     """Filters all subjects, or a range of them. Then `columns` and the result hold their rows only."""
     subjects = subjects or range(len(rows.start) - 1)
     count = rows.start[subjects.stop] - rows.start[subjects.start]
     columns = np.empty((count, 0), np.float32) if columns is None else columns
-    slots, lanes = np.diff(rows.slot_start[subjects.start : subjects.stop + 1]), 1 + columns.shape[1]
+    slots = np.diff(rows.slot_start[subjects.start : subjects.stop + 1])
+    lanes = 1 + columns.shape[1]
     shapes = (TERMS, lanes), (TERMS, TERMS), (slots.max(), lanes), slots.max(), lanes, TERMS
     logit, scale, residual, weight = np.empty((4, count))
-    last_terms, last_slots = np.empty((len(subjects), TERMS, 2)), np.empty((slots.sum(), 2))
-    found = Pass(logit, scale, residual, weight, np.empty_like(columns), last_terms, last_slots)
+    last_terms = np.empty((len(subjects), TERMS, 2))
+    last_slots = np.empty((slots.sum(), 2))
+    found = FilterResult(logit, scale, residual, weight, np.empty_like(columns), last_terms, last_slots)
     belief = _Belief(*map(np.empty, shapes))
-    _follow(rows, Dynamics(*map(float, dynamics)), known, columns, subjects.start, belief, found)
+    _filter_subjects(
+        rows, LearningDynamics(*map(float, dynamics)), known, columns, subjects.start, belief, found
+    )
     return found
 
 
 @subkernel
-def _begin(belief: _Belief, dynamics: Dynamics, is_skill: Array) -> None:
+def _begin(belief: _Belief, dynamics: LearningDynamics, is_skill: Array) -> None:
     belief.mean[:] = 0.0
     belief.covariance[:] = 0.0
-    belief.covariance[LEVEL, LEVEL], belief.covariance[RATE, RATE] = dynamics.start, dynamics.rate
+    belief.covariance[LEVEL, LEVEL] = dynamics.start
+    belief.covariance[RATE, RATE] = dynamics.rate
     belief.offset[: len(is_skill)] = 0.0
     for slot in range(len(is_skill)):
         belief.offset_variance[slot] = dynamics.skill if is_skill[slot] else dynamics.item
@@ -144,36 +153,39 @@ def _begin(belief: _Belief, dynamics: Dynamics, is_skill: Array) -> None:
 @subkernel
 def _combine(belief: _Belief, term: int, kept: float, other: int, added: float) -> None:
     """term = kept term + added other"""
-    mean, covariance = belief.mean, belief.covariance
+    mean = belief.mean
+    covariance = belief.covariance
     for lane in range(mean.shape[1]):
         mean[term, lane] = kept * mean[term, lane] + added * mean[other, lane]
     for each in range(TERMS):
         covariance[term, each] = kept * covariance[term, each] + added * covariance[other, each]
     for each in range(TERMS):
         covariance[each, term] = kept * covariance[each, term] + added * covariance[each, other]
-    belief.reach[term] = kept * belief.reach[term] + added * belief.reach[other]
+    belief.with_ability[term] = kept * belief.with_ability[term] + added * belief.with_ability[other]
 
 
 @subkernel
-def _open_session(belief: _Belief, dynamics: Dynamics, gap: float) -> None:
+def _open_session(belief: _Belief, dynamics: LearningDynamics, gap: float) -> None:
     _combine(belief, LEVEL, 1.0, RATE, gap)
-    for term in FORM, VELOCITY:
+    for term in SESSION, VELOCITY:
         _combine(belief, term, 0.0, term, 0.0)
-    belief.covariance[LEVEL, LEVEL] += dynamics.wander * gap
-    belief.covariance[FORM, FORM] = dynamics.form
+    belief.covariance[LEVEL, LEVEL] += dynamics.process_variance * gap
+    belief.covariance[SESSION, SESSION] = dynamics.session_variance
 
 
 @subkernel
-def _predict(belief: _Belief, rows: Rows, row: int, first_slot: int) -> Gaussian:
+def _predict(belief: _Belief, rows: PracticeRows, row: int, first_slot: int) -> Gaussian:
     """Adds what the filter follows to `signal`."""
-    signal, reach = belief.signal, belief.reach
+    signal = belief.signal
+    with_ability = belief.with_ability
     for lane in range(len(signal)):
-        signal[lane] += belief.mean[LEVEL, lane] + belief.mean[FORM, lane]
+        signal[lane] += belief.mean[LEVEL, lane] + belief.mean[SESSION, lane]
     for term in range(TERMS):
-        reach[term] = belief.covariance[LEVEL, term] + belief.covariance[FORM, term]
-    variance = reach[LEVEL] + reach[FORM]
+        with_ability[term] = belief.covariance[LEVEL, term] + belief.covariance[SESSION, term]
+    variance = with_ability[LEVEL] + with_ability[SESSION]
     for link in range(rows.link_start[row], rows.link_start[row + 1]):
-        slot, share = rows.link_slot[link] - first_slot, rows.link_share[link]
+        slot = rows.link_slot[link] - first_slot
+        share = rows.link_share[link]
         variance += share * share * belief.offset_variance[slot]
         for lane in range(len(signal)):
             signal[lane] += share * belief.offset[slot, lane]
@@ -181,7 +193,7 @@ def _predict(belief: _Belief, rows: Rows, row: int, first_slot: int) -> Gaussian
 
 
 @subkernel
-def _score(rows: Rows, row: int, logit: float) -> tuple[float, float]:
+def _score(rows: PracticeRows, row: int, logit: float) -> tuple[float, float]:
     """The slope of the log likelihood in the logit, and the Fisher information."""
     known = logistic(min(max(logit, -20.0), 20.0))
     right = success_given(known, rows.guess[row], rows.slip[row])
@@ -192,14 +204,16 @@ def _score(rows: Rows, row: int, logit: float) -> tuple[float, float]:
 
 @subkernel
 def _update_offsets(
-    belief: _Belief, rows: Rows, row: int, first_slot: int, curvature: float, jitter: float
+    belief: _Belief, rows: PracticeRows, row: int, first_slot: int, curvature: float, jitter: float
 ) -> None:
     for link in range(rows.link_start[row], rows.link_start[row + 1]):
         slot = rows.link_slot[link] - first_slot
-        reach = rows.link_share[link] * belief.offset_variance[slot]
+        with_ability = rows.link_share[link] * belief.offset_variance[slot]
         for lane in range(len(belief.signal)):
-            belief.offset[slot, lane] += reach * belief.signal[lane]
-        belief.offset_variance[slot] += jitter * rows.slot_is_skill[first_slot + slot] - curvature * reach**2
+            belief.offset[slot, lane] += with_ability * belief.signal[lane]
+        belief.offset_variance[slot] += (
+            jitter * rows.slot_is_skill[first_slot + slot] - curvature * with_ability**2
+        )
 
 
 @subkernel
@@ -210,25 +224,33 @@ def _update_terms(belief: _Belief, curvature: float, step: float, information: f
     covariance -h reach with the terms, and the variance `information` - h. With d the step in level and
     velocity and k = reach + d, the mean gains k g and the covariance gains `information` d d' - h k k'.
     """
-    reach, covariance = belief.reach, belief.covariance
+    with_ability = belief.with_ability
+    covariance = belief.covariance
     for term in LEVEL, VELOCITY:
-        reach[term] += step
+        with_ability[term] += step
         for other in LEVEL, VELOCITY:
             covariance[term, other] += information * step * step
     for term in range(TERMS):
         for lane in range(len(belief.signal)):
-            belief.mean[term, lane] += reach[term] * belief.signal[lane]
+            belief.mean[term, lane] += with_ability[term] * belief.signal[lane]
         for other in range(TERMS):
-            covariance[term, other] -= curvature * reach[term] * reach[other]
+            covariance[term, other] -= curvature * with_ability[term] * with_ability[other]
 
 
 @kernel
-def _follow(
-    rows: Rows, dynamics: Dynamics, known: Known, columns: Array, first: int, belief: _Belief, found: Pass
+def _filter_subjects(
+    rows: PracticeRows,
+    dynamics: LearningDynamics,
+    known: KnownPart,
+    columns: Array,
+    first: int,
+    belief: _Belief,
+    found: FilterResult,
 ) -> None:
     signal = belief.signal
     for subject in range(first, first + len(found.terms)):
-        first_slot, end_slot = rows.slot_start[subject], rows.slot_start[subject + 1]
+        first_slot = rows.slot_start[subject]
+        end_slot = rows.slot_start[subject + 1]
         _begin(belief, dynamics, rows.slot_is_skill[first_slot:end_slot])
         learned = 0.0
         for row in range(rows.start[subject], rows.start[subject + 1]):
@@ -243,8 +265,10 @@ def _follow(
 
             scale = rows.a[row] * attenuation(rows.a[row] ** 2 * variance)
             residual, weight = _score(rows, row, scale * mean)
-            found.logit[at], found.scale[at] = scale * mean, scale
-            found.residual[at], found.weight[at] = residual, weight
+            found.logit[at] = scale * mean
+            found.scale[at] = scale
+            found.residual[at] = residual
+            found.weight[at] = weight
             curvature = scale * scale * weight
             signal[0] = scale * residual
             for column in range(columns.shape[1]):
@@ -273,6 +297,8 @@ def _follow(
 @subkernel
 def _record(belief: _Belief, terms: Array, slots: Array, count: int) -> None:
     for term in range(TERMS):
-        terms[term, 0], terms[term, 1] = belief.mean[term, 0], belief.covariance[term, term]
+        terms[term, 0] = belief.mean[term, 0]
+        terms[term, 1] = belief.covariance[term, term]
     for slot in range(count):
-        slots[slot, 0], slots[slot, 1] = belief.offset[slot, 0], belief.offset_variance[slot]
+        slots[slot, 0] = belief.offset[slot, 0]
+        slots[slot, 1] = belief.offset_variance[slot]

@@ -12,7 +12,7 @@ PROBE = -1
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
+class PracticeLog:
     """Responses, sorted by subject and then by time. Everything is numbered from 0, with no number unused.
 
     A tag says that a row's item belongs to a skill. Tags are sorted by row.
@@ -69,18 +69,18 @@ class Log:
         return np.asarray(1 / np.bincount(self.tag_row)[self.tag_row])
 
     @cached_property
-    def by_subject(self) -> "Runs":
-        return Runs(self.subject)
+    def by_subject(self) -> "KeyGroups":
+        return KeyGroups(self.subject)
 
     @cached_property
-    def by_skill(self) -> "Runs":
+    def by_skill(self) -> "KeyGroups":
         """The tags of each subject and skill."""
-        return Runs(self.subject[self.tag_row].astype(np.int64) * self.skills + self.tag_skill)
+        return KeyGroups(self.subject[self.tag_row].astype(np.int64) * self.skills + self.tag_skill)
 
     @cached_property
-    def by_item(self) -> "Runs":
+    def by_item(self) -> "KeyGroups":
         """The rows of each subject and item."""
-        return Runs(self.subject.astype(np.int64) * len(self.bank) + self.item)
+        return KeyGroups(self.subject.astype(np.int64) * len(self.bank) + self.item)
 
     @cached_property
     def has_repeats(self) -> bool:
@@ -91,10 +91,10 @@ class Log:
         return np.bincount(self.tag_row, values * self.tag_share, len(self))
 
 
-class Runs:
+class KeyGroups:
     """Entries that share a key. Runs are numbered in the order of their keys.
 
-    >>> Runs(np.array([7, 3, 7, 7])).before(np.array([1.0, 5, 2, 4])).tolist()
+    >>> KeyGroups(np.array([7, 3, 7, 7])).before(np.array([1.0, 5, 2, 4])).tolist()
     [0.0, 0.0, 1.0, 3.0]
     """
 
@@ -108,7 +108,8 @@ class Runs:
 
     def before(self, values: Array) -> Array:
         """For each entry, the sum over the earlier entries of its run."""
-        ordered, sums = values[self._order], np.empty(len(values))
+        ordered = values[self._order]
+        sums = np.empty(len(values))
         sums[self._order] = np.cumsum(ordered) - ordered
         return np.asarray(sums - sums[self.first][self.run])
 

@@ -1,7 +1,7 @@
 """When to spend a budget of items, so that the most is known about a changing ability.
 
-A sitting of n items measures the ability with the noise r = form + 1 / (n information). With the prior
-covariance K, sittings at the times s leave the covariance K - K[:, s] (K[s, s] + diag r)⁻¹ K[s, :],
+A sitting of n items measures the ability with the noise r = session_variance + 1 / (n information). With
+the prior covariance K, sittings at the times s leave the covariance K - K[:, s] (K[s, s] + diag r)⁻¹ K[s, :],
 whatever the answers turn out to be. So a schedule can be judged before it is run.
 """
 
@@ -23,7 +23,7 @@ _MOST_BY_DEFAULT = 8
 _CLOSE_ENOUGH = 1.03  # more sittings must lower the error by more than this factor
 
 
-class Prior(NamedTuple):
+class TrajectoryPrior(NamedTuple):
     """The times at which a sitting is possible, rising, and the covariance of the ability at them."""
 
     times: Array
@@ -31,18 +31,30 @@ class Prior(NamedTuple):
 
     @classmethod
     def walk(
-        cls, horizon: float, variance: float, wander: float, rate_variance: float = 0.0, points: int = 61
-    ) -> "Prior":
-        """An ability known to `variance` now, which gains the variance `wander` in each unit of time.
+        cls,
+        horizon: float,
+        variance: float,
+        process_variance: float,
+        rate_variance: float = 0.0,
+        points: int = 61,
+    ) -> "TrajectoryPrior":
+        """An ability known to `variance` now, which gains `process_variance` in each unit of time.
 
-        `rate_variance` is the doubt about its steady change in each unit of time.
+        `rate_variance` is the variance of its steady change in each unit of time.
         """
         _require("horizon", horizon, positive=True)
-        for name, value in ("variance", variance), ("wander", wander), ("rate_variance", rate_variance):
+        for name, value in (
+            ("variance", variance),
+            ("process_variance", process_variance),
+            ("rate_variance", rate_variance),
+        ):
             _require(name, value)
         times = np.linspace(0.0, horizon, points)
         return cls(
-            times, variance + wander * np.minimum.outer(times, times) + rate_variance * np.outer(times, times)
+            times,
+            variance
+            + process_variance * np.minimum.outer(times, times)
+            + rate_variance * np.outer(times, times),
         )
 
 
@@ -54,37 +66,40 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class Advice:
+class ScheduleAdvice:
     best: Schedule
     alternatives: dict[str, Schedule]  # simple ways to spend the same budget
     unmeasured: float  # the error with no items at all
 
 
 def recommend(
-    prior: Prior,
+    prior: TrajectoryPrior,
     budget: int,
     information: float,
     *,
     goal: Goal = "trajectory",
-    form_variance: float = 0.0,
+    session_variance: float = 0.0,
     sittings: int | None = None,
-) -> Advice:
+) -> ScheduleAdvice:
     """The schedule that leaves the least variance, found by exchanging times and items until none helps.
 
     The goal is the ability at all times, the final ability, or the mean rate of change over the horizon.
-    `information` is one item's, and `form_variance` that of a good or bad day, which a sitting shares.
+    `information` is one item's, and `session_variance` that of a good or bad day, which a sitting shares.
     There are at most `sittings`; by default, the fewest whose error is within 3% of that of eight.
 
-    >>> best = recommend(Prior.walk(60, variance=1, wander=0.01), 90, 0.2, goal="rate").best
+    >>> prior = TrajectoryPrior.walk(60, variance=1, process_variance=0.01)
+    >>> best = recommend(prior, 90, 0.2, goal="rate").best
     >>> best.times, sum(best.items)
     ([0.0, 60.0], 90)
     """
     _require_count("budget", budget, MAX_BUDGET)
     if sittings is not None:
         _require_count("sittings", sittings, MAX_SITTINGS)
-    judge = _Judge(prior, information, goal, form_variance)
+    criterion = _Criterion(prior, information, goal, session_variance)
     most = min(sittings or _MOST_BY_DEFAULT, budget, len(prior.times))
-    found = [judge.schedule(*_improved(judge, *starts)) for starts in _starts(judge, most, budget)]
+    found = [
+        criterion.schedule(*_improved(criterion, *starts)) for starts in _starts(criterion, most, budget)
+    ]
     enough = min(each.error for each in found) * (1 + 1e-9 if sittings else _CLOSE_ENOUGH)
     best = min((each for each in found if each.error <= enough), key=lambda s: (len(s.times), s.error))
 
@@ -93,16 +108,18 @@ def recommend(
     for count in sorted({2, 3, 6, len(best.times)}):
         if 2 <= count <= min(budget, last + 1):
             simple["now and at the end" if count == 2 else f"{count} even sittings"] = _even(count, last)
-    alternatives = {name: judge.schedule(at, _shared(budget, len(at))) for name, at in simple.items()}
-    return Advice(best, alternatives, math.sqrt(judge.unmeasured))
+    alternatives = {name: criterion.schedule(at, _shared(budget, len(at))) for name, at in simple.items()}
+    return ScheduleAdvice(best, alternatives, math.sqrt(criterion.unmeasured))
 
 
-class _Judge:
+class _Criterion:
     """The variance that schedules leave in the goal, a set of linear functions A of the trajectory."""
 
-    def __init__(self, prior: Prior, information: float, goal: Goal, form_variance: float) -> None:
+    def __init__(
+        self, prior: TrajectoryPrior, information: float, goal: Goal, session_variance: float
+    ) -> None:
         _require("information", information, positive=True)
-        _require("form_variance", form_variance)
+        _require("session_variance", session_variance)
         if goal not in get_args(Goal):
             raise ValueError(f"`goal` is {goal!r}, and not one of {', '.join(get_args(Goal))}")
         times, covariance = (np.asarray(each, np.float64) for each in prior)
@@ -113,15 +130,18 @@ class _Judge:
             "final": each[-1:],
             "rate": (each[-1:] - each[:1]) / (times[-1] - times[0]),
         }[goal]
-        reach = asked @ covariance
-        self.times, self.unmeasured = times, max(float(np.sum(reach * asked)), 0.0)
-        self._covariance, self._relevance = covariance, reach.T @ reach
-        self._information, self._form_variance = information, form_variance
+        with_goal = asked @ covariance
+        self.times = times
+        self.unmeasured = max(float(np.sum(with_goal * asked)), 0.0)
+        self._covariance = covariance
+        self._relevance = with_goal.T @ with_goal
+        self._information = information
+        self._session_variance = session_variance
 
     def variance(self, at: Array, items: Array) -> Array:
         """tr(A K A') - tr((K[s, s] + diag r)⁻¹ (K A' A K)[s, s]), for rows of sittings."""
         pairs = at[..., :, None], at[..., None, :]
-        noise = self._form_variance + 1 / (items * self._information)
+        noise = self._session_variance + 1 / (items * self._information)
         seen = self._covariance[pairs] + noise[..., None] * np.eye(at.shape[-1])
         explained = np.einsum("...ii", np.linalg.solve(seen, self._relevance[pairs]))
         return np.asarray(np.maximum(self.unmeasured - explained, 0.0))
@@ -132,9 +152,9 @@ class _Judge:
         return Schedule(self.times[at[order]].tolist(), items[order].tolist(), error)
 
 
-def _starts(judge: _Judge, most: int, budget: int) -> list[tuple[Array, Array]]:
+def _starts(criterion: _Criterion, most: int, budget: int) -> list[tuple[Array, Array]]:
     """Even schedules of each size, with and without the two ends."""
-    last = len(judge.times) - 1
+    last = len(criterion.times) - 1
     return [
         (at, _shared(budget, count))
         for count in range(1, most + 1)
@@ -143,18 +163,20 @@ def _starts(judge: _Judge, most: int, budget: int) -> list[tuple[Array, Array]]:
     ]
 
 
-def _improved(judge: _Judge, at: Array, items: Array) -> tuple[Array, Array]:
-    least, before = float(judge.variance(at, items)), math.inf
+def _improved(criterion: _Criterion, at: Array, items: Array) -> tuple[Array, Array]:
+    least = float(criterion.variance(at, items))
+    before = math.inf
     while least < before * (1 - 1e-6):
         before = least
         for sitting in range(len(at)):
-            free = np.setdiff1d(np.arange(len(judge.times)), np.delete(at, sitting))
+            free = np.setdiff1d(np.arange(len(criterion.times)), np.delete(at, sitting))
             moved = np.tile(at, (len(free), 1))
             moved[:, sitting] = free
-            at = moved[judge.variance(moved, items).argmin()]
+            at = moved[criterion.variance(moved, items).argmin()]
         shares = _transfers(items)
-        variances = judge.variance(at, shares)
-        items, least = shares[variances.argmin()], float(variances.min())
+        variances = criterion.variance(at, shares)
+        items = shares[variances.argmin()]
+        least = float(variances.min())
     return at, items
 
 

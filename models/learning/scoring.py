@@ -14,7 +14,7 @@ from scipy.special import log_ndtr, ndtr
 from ogive.models.compiled import Array
 from ogive.models.item_curve import success
 
-from .filter import Dynamics, Known, Pass, Rows, follow
+from .filter import FilterResult, KnownPart, LearningDynamics, PracticeRows, run_filter
 
 _NUDGE = 1e-6  # of a prior deviation, for a derivative by differences
 _BLOCK = 16_384
@@ -22,7 +22,7 @@ _TOLERANCE = 0.05  # in log likelihood
 _ROUNDS = 30
 
 
-class Belief(NamedTuple):
+class TruncatedNormal(NamedTuple):
     """A normal prior on one of the dynamics, cut off at 0 and at `most`."""
 
     sd: float
@@ -31,54 +31,54 @@ class Belief(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class Problem:
+class LearningProblem:
     """Parameters are the columns' coefficients and then the `free` dynamics."""
 
-    rows: Rows
+    rows: PracticeRows
     columns: Array
     prior_sd: Array  # of the coefficients; 0 leaves a column out
-    known: Known
-    free: Mapping[str, Belief]
+    known: KnownPart
+    free: Mapping[str, TruncatedNormal]
 
     @cached_property
     def sd(self) -> Array:
         return np.append(self.prior_sd, [each.sd for each in self.free.values()])
 
-    def with_columns(self, coefficients: Array) -> Known:
+    def with_columns(self, coefficients: Array) -> KnownPart:
         return self.known._replace(mean=self.known.mean + self.columns @ coefficients.astype(np.float32))
 
-    def standardised(self, point: "Point") -> Array:
+    def standardised(self, point: "LearningParameters") -> Array:
         """The parameters in prior deviations from their prior means."""
         own = [(getattr(point.dynamics, name) - each.mean) / each.sd for name, each in self.free.items()]
         return np.append(point.coefficients / np.where(self.prior_sd > 0, self.prior_sd, 1), own)
 
-    def moved(self, point: "Point", step: Array) -> "Point":
+    def moved(self, point: "LearningParameters", step: Array) -> "LearningParameters":
         linear, other = np.split(step * self.sd, [len(self.prior_sd)])
         changes = {
             name: max(getattr(point.dynamics, name) + by, 0.0)
             for name, by in zip(self.free, other, strict=True)
         }
-        return Point(point.coefficients + linear, point.dynamics._replace(**changes))
+        return LearningParameters(point.coefficients + linear, point.dynamics._replace(**changes))
 
-    def follow(self, point: "Point", *, with_slopes: bool = False) -> Pass:
+    def run_filter(self, point: "LearningParameters", *, with_slopes: bool = False) -> FilterResult:
         columns = self.columns if with_slopes else None
-        return follow(self.rows, point.dynamics, self.with_columns(point.coefficients), columns)
+        return run_filter(self.rows, point.dynamics, self.with_columns(point.coefficients), columns)
 
-    def log_posterior(self, point: "Point", found: Pass) -> float:
+    def log_posterior(self, point: "LearningParameters", found: FilterResult) -> float:
         return log_likelihood(self.rows, found) - float(np.sum(self.standardised(point) ** 2)) / 2
 
 
-class Point(NamedTuple):
+class LearningParameters(NamedTuple):
     coefficients: Array
-    dynamics: Dynamics
+    dynamics: LearningDynamics
 
 
 @dataclass(frozen=True, eq=False)
-class Fit:
+class LearningFit:
     """Matrices are over the standardised parameters, whose prior precision is the identity."""
 
-    problem: Problem
-    point: Point
+    problem: LearningProblem
+    point: LearningParameters
     precision: Array
     scatter: Array  # the sum over subjects of the outer product of each one's gradient
     log_posterior: float
@@ -86,7 +86,7 @@ class Fit:
     gain: float  # in log posterior, that the last step promised
 
     @property
-    def is_settled(self) -> bool:
+    def converged(self) -> bool:
         return self.gain < _TOLERANCE
 
     @cached_property
@@ -105,35 +105,35 @@ class Fit:
         return float(self.log_posterior - np.linalg.slogdet(self.precision)[1] / 2 + cuts)
 
 
-def log_likelihood(rows: Rows, found: Pass) -> float:
+def log_likelihood(rows: PracticeRows, found: FilterResult) -> float:
     right = success(np.clip(found.logit, -20, 20), rows.guess, rows.slip)
     return float(rows.score @ np.log(right) + (1 - rows.score) @ np.log1p(-right))
 
 
-def settle(problem: Problem, point: Point) -> Fit:
+def find_mode(problem: LearningProblem, point: LearningParameters) -> LearningFit:
     for _ in range(_ROUNDS):
-        fit = improve(problem, point)
-        if fit.is_settled:
+        fit = scoring_step(problem, point)
+        if fit.converged:
             break
         point = fit.point
     return fit
 
 
-def improve(problem: Problem, point: Point) -> Fit:
+def scoring_step(problem: LearningProblem, point: LearningParameters) -> LearningFit:
     """One step of Fisher scoring, shortened until it helps."""
-    found = problem.follow(point, with_slopes=True)
+    found = problem.run_filter(point, with_slopes=True)
     information, by_subject = _derivatives(problem, point, found)
     precision = information + np.eye(len(information))
     gradient = by_subject.sum(axis=0) - problem.standardised(point)
     step = _bounded_step(problem, point, precision, gradient)
     here = problem.log_posterior(point, found)
-    fit = Fit(
+    fit = LearningFit(
         problem, point, precision, by_subject.T @ by_subject, here, log_likelihood(problem.rows, found), 0.0
     )
     for _ in range(5):
         gain = float(step @ gradient - step @ precision @ step / 2)
         moved = problem.moved(point, step)
-        there = problem.log_posterior(moved, problem.follow(moved))
+        there = problem.log_posterior(moved, problem.run_filter(moved))
         if there > here - _TOLERANCE:
             # The slopes leave out how a column changes the filter's gains, so a promise is not always kept.
             return replace(fit, point=moved, log_posterior=there, gain=min(gain, there - here))
@@ -141,15 +141,19 @@ def improve(problem: Problem, point: Point) -> Fit:
     return fit
 
 
-def _derivatives(problem: Problem, point: Point, found: Pass) -> tuple[Array, Array]:
+def _derivatives(
+    problem: LearningProblem, point: LearningParameters, found: FilterResult
+) -> tuple[Array, Array]:
     """The Fisher information, and each subject's gradient."""
-    known, count = problem.with_columns(point.coefficients), len(problem.sd)
+    known = problem.with_columns(point.coefficients)
+    count = len(problem.sd)
     others = np.empty((len(problem.free), len(found.logit)), np.float32)
     for slopes, (name, each) in zip(others, problem.free.items(), strict=True):
         nudged = point.dynamics._replace(**{name: getattr(point.dynamics, name) + _NUDGE * each.sd})
-        slopes[:] = (follow(problem.rows, nudged, known).logit - found.logit) / (_NUDGE * each.sd)
+        slopes[:] = (run_filter(problem.rows, nudged, known).logit - found.logit) / (_NUDGE * each.sd)
     start = problem.rows.start
-    information, by_subject = np.zeros((count, count)), np.empty((len(start) - 1, count))
+    information = np.zeros((count, count))
+    by_subject = np.empty((len(start) - 1, count))
     for subjects in blocks(start):
         own = slice(start[subjects.start], start[subjects.stop])
         root = np.sqrt(found.weight[own])
@@ -166,11 +170,14 @@ def blocks(start: Array, rows: int = _BLOCK) -> list[range]:
     return [range(first, end) for first, end in itertools.pairwise(cuts)]
 
 
-def _bounded_step(problem: Problem, point: Point, precision: Array, gradient: Array) -> Array:
+def _bounded_step(
+    problem: LearningProblem, point: LearningParameters, precision: Array, gradient: Array
+) -> Array:
     low, high = np.full((2, len(gradient)), [[-np.inf], [np.inf]])
     for at, (name, each) in enumerate(problem.free.items(), len(point.coefficients)):
         value = getattr(point.dynamics, name)
-        low[at], high[at] = -value / each.sd, (each.most - value) / each.sd
+        low[at] = -value / each.sd
+        high[at] = (each.most - value) / each.sd
     root = np.linalg.cholesky(precision)
     target = solve_triangular(root, gradient, lower=True)
     return np.asarray(lsq_linear(root.T, target, (low, high), method="bvls").x)

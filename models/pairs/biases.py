@@ -13,7 +13,7 @@ from scipy.sparse import csr_array, hstack
 
 from ogive.models.compiled import Array
 
-from .games import Design, Games
+from .games import GameDesign, Games
 
 Kind = Literal["position", "leniency", "length"]
 Obstacle = Literal["sorted_by_outcome", "fixed_sides", "fixed_lengths"]
@@ -35,7 +35,7 @@ class Bias(NamedTuple):
 
 
 @dataclass
-class Term:
+class BiasTerm:
     """The coefficients of one kind of bias: the mean, and then a deviation for each of `judges`."""
 
     kind: Kind
@@ -64,20 +64,23 @@ class Term:
         mean = Bias(self.kind, None, float(values[0]), float(np.sqrt(covariance[0, 0])))
         variances = np.diag(covariance)[1:]
         if self.kind == "leniency":
-            values, found = values[1:], []
+            values = values[1:]
+            found = []
         else:
-            values, found = values[1:] + mean.value, [mean]
+            values = values[1:] + mean.value
+            found = [mean]
             variances = variances + covariance[0, 0] + 2 * covariance[0, 1:]
         each = zip(self.judges.tolist(), values.tolist(), np.sqrt(variances).tolist(), strict=True)
         return found + [Bias(self.kind, *judge) for judge in each]
 
 
-def bias_terms(games: Games) -> tuple[list[Term], list[Obstacle]]:
+def bias_terms(games: Games) -> tuple[list[BiasTerm], list[Obstacle]]:
     """The terms that these games identify, and what stands in the way of the others."""
-    terms: list[Term] = []
+    terms: list[BiasTerm] = []
     obstacles: list[Obstacle] = []
     if games.judge is not None and (is_judged := games.judge >= 0).any():
-        listed_first, scores = is_judged.astype(float), games.score[is_judged]
+        listed_first = is_judged.astype(float)
+        scores = games.score[is_judged]
         if scores.min() >= 0.5 or scores.max() <= 0.5:
             obstacles.append("sorted_by_outcome")
         elif _sides_change(games, is_judged) and _is_free(games, listed_first):
@@ -96,21 +99,22 @@ def bias_terms(games: Games) -> tuple[list[Term], list[Obstacle]]:
     return terms, obstacles
 
 
-def _term(kind: Kind, games: Games, covariate: Array) -> Term:
+def _term(kind: Kind, games: Games, covariate: Array) -> BiasTerm:
     judge = np.full(len(covariate), -1) if games.judge is None else games.judge
     rows = np.flatnonzero((judge >= 0) & (covariate != 0))
     judges, column = np.unique(judge[rows], return_inverse=True)
     mean = csr_array(covariate[:, None] * (kind != "leniency"))
     if len(judges) < 2:
-        return Term(kind, judges[:0], np.ones(0), mean)
+        return BiasTerm(kind, judges[:0], np.ones(0), mean)
     deviations = csr_array((covariate[rows], (rows, column)), (len(covariate), len(judges)))
     share = np.bincount(column, games.share[rows]) / np.bincount(column)
-    return Term(kind, judges, share, hstack([mean, deviations], "csr"))
+    return BiasTerm(kind, judges, share, hstack([mean, deviations], "csr"))
 
 
 def _sides_change(games: Games, rows: Array) -> bool:
     """False for runs against baselines, even where a game between two baselines closes a triangle."""
-    first, second = games.first[rows], games.second[rows]
+    first = games.first[rows]
+    second = games.second[rows]
     as_first, as_second = (np.bincount(side, minlength=games.parties) for side in (first, second))
     rarer_side = np.minimum(as_first, as_second) / np.maximum(as_first + as_second, 1)
     return bool(np.minimum(rarer_side[first], rarer_side[second]).mean() >= _LEAST_SHARE)
@@ -118,7 +122,7 @@ def _sides_change(games: Games, rows: Array) -> bool:
 
 def _is_free(games: Games, covariate: Array) -> bool:
     """Whether enough of a covariate is left when differences between parties have explained all they can."""
-    design = Design(games)
+    design = GameDesign(games)
     explained = design.totals(covariate)
     meetings = design.gram((covariate != 0).astype(float)) + 1e-6 * np.eye(games.parties)
     total = covariate @ covariate

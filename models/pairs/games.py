@@ -14,17 +14,37 @@ _ROWS_AT_ONCE = 1 << 16
 
 @dataclass(frozen=True)
 class Games:
-    """One row for each grade of `first` against `second`. Parties, judges and links are numbered from 0."""
+    """Pairwise comparisons, with one row for each grade. A party is whoever plays: a subject or an opponent.
+
+    Attributes:
+        parties: How many there are. Parties, judges and links are numbered from 0.
+        first: The party that was listed first.
+        second: Its opponent.
+        score: The first party's, from 0 to 1. A tie is 0.5.
+        count: How many games the score is the mean of; by default one.
+        spread: The variance of those games' scores.
+        link: A number that is equal for the grades of one output, which then count as one game.
+        judge: Who graded, or -1.
+        doublings: log2 of the first answer's length over the second's.
+
+    >>> import numpy as np
+    >>> from ogive.models.pairs import Games
+    >>> games = Games(2, first=np.zeros(4, int), second=np.ones(4, int), score=np.array([1, 1, 0.5, 0]))
+    >>> games.by_party(games.weight).tolist()
+    [4.0, 4.0]
+    >>> games.tallied().score.tolist()
+    [0.625]
+    """
 
     parties: int
     first: Array
     second: Array
-    score: Array  # the first party's, from 0 to 1
-    count: Array | None = None  # how many games the score is the mean of; else one
-    spread: Array | None = None  # the variance of those games' scores
-    link: Array | None = None  # equal for grades of one output
-    judge: Array | None = None  # -1 where there is none
-    doublings: Array | None = None  # log2 of the first answer's length over the second's
+    score: Array
+    count: Array | None = None
+    spread: Array | None = None
+    link: Array | None = None
+    judge: Array | None = None
+    doublings: Array | None = None
 
     @cached_property
     def share(self) -> Array:
@@ -45,11 +65,22 @@ class Games:
         return csr_array(cells, (rows, self.parties))
 
     def by_party(self, values: Array) -> Array:
-        """Each party's sum over its rows, on either side."""
+        """Sums a column for each party, over its rows on either side.
+
+        Args:
+            values: A number for each row.
+
+        Returns:
+            A sum for each party.
+        """
         return np.bincount(self.first, values, self.parties) + np.bincount(self.second, values, self.parties)
 
     def tallied(self) -> "Games":
-        """One row for each pair that met, where that loses nothing and saves work."""
+        """Merges the games of each pair, where that loses nothing and saves work.
+
+        Returns:
+            Games with one row for each pair that met, or else these games as they are.
+        """
         size = self.parties
         details = self.count, self.link, self.judge, self.doublings
         if any(column is not None for column in details) or size**2 > len(self.score):
@@ -58,7 +89,8 @@ class Games:
         stride = max(_ROWS_AT_ONCE, size * size)  # so that temporaries stay in the cache
         for start in range(0, len(self.score), stride):
             part = slice(start, start + stride)
-            cell, score = self.first[part].astype(np.intp) * size + self.second[part], self.score[part]
+            cell = self.first[part].astype(np.intp) * size + self.second[part]
+            score = self.score[part]
             for total, values in zip(moments, (None, score, score * score), strict=True):
                 total += np.bincount(cell, values, size * size)
         first, second = np.triu_indices(size, 1)
@@ -71,11 +103,12 @@ class Games:
         return Games(size, first[met], second[met], mean, count[met], np.maximum(square - mean**2, 0))
 
 
-class Design:
+class GameDesign:
     """X, with a row for each game: its contrast of two parties, and then the sparse columns of any biases."""
 
     def __init__(self, games: Games, biases: Sequence[csr_array] = ()) -> None:
-        self._games, self._biases = games, hstack(biases, "csr") if biases else None
+        self._games = games
+        self._biases = hstack(biases, "csr") if biases else None
         self._pairs = games.first.astype(np.intp) * games.parties + games.second
         self.columns: int = games.parties + sum(each.shape[1] for each in biases)
 
@@ -92,7 +125,8 @@ class Design:
 
     def totals(self, amounts: Array) -> Array:
         """X' amounts"""
-        games, size = self._games, self._games.parties
+        games = self._games
+        size = self._games.parties
         own = np.bincount(games.first, amounts, size) - np.bincount(games.second, amounts, size)
         return own if self._biases is None else np.append(own, amounts @ self._biases)
 

@@ -50,16 +50,16 @@ def pass_messages(games: Array, nodes: Array, dispersion: float, rate: float) ->
         node.precision = node.shift = 0.0
     for game in games:
         mean, variance = _without(nodes[game.first.node], game.first)
-        rival_mean, rival_variance = _without(nodes[game.second.node], game.second)
-        doubt = variance + rival_variance
-        flattening = attenuation(doubt)
-        logit = flattening * (mean - rival_mean + game.offset)
+        opponent_mean, opponent_variance = _without(nodes[game.second.node], game.second)
+        logit_variance = variance + opponent_variance
+        kappa = attenuation(logit_variance)
+        logit = kappa * (mean - opponent_mean + game.offset)
         game.expected = logistic(min(max(logit, -_SUREST_LOGIT), _SUREST_LOGIT))
-        slope = flattening * game.expected * (1 - game.expected)
-        surprise = (game.score - game.expected) / slope
-        noise = (1 / (flattening * slope) - doubt) * dispersion / game.weight
-        _revise(game.first, mean + surprise, noise + rival_variance, rate)
-        _revise(game.second, rival_mean - surprise, noise + variance, rate)
+        slope = kappa * game.expected * (1 - game.expected)
+        residual = (game.score - game.expected) / slope
+        noise = (1 / (kappa * slope) - logit_variance) * dispersion / game.weight
+        _revise(game.first, mean + residual, noise + opponent_variance, rate)
+        _revise(game.second, opponent_mean - residual, noise + variance, rate)
         for message in (game.first, game.second):
             nodes[message.node].precision += message.precision
             nodes[message.node].shift += message.shift

@@ -39,20 +39,48 @@ _LEAST_DISPERSION = 0.2
 
 @dataclass(frozen=True)
 class Ratings:
-    """Each party's ability wherever it played, and at the last time. Points are sorted by party and time."""
+    """What `fit_ratings` found: a point wherever a party played, and at the last time.
+
+    Attributes:
+        party: Whose each point is. Points are sorted by party and time.
+        time: When it is.
+        mean: The ability there, in logits.
+        sd: Its standard deviation.
+        latest: Each party's ability at the last time.
+        covariance: That of the latest abilities, parties x parties.
+        hyperparameters: The fitted variances and length scale, which say how fast abilities move.
+        converged: False if the fit stopped at its limit.
+
+    >>> import numpy as np
+    >>> from ogive.models.pairs import Games, fit_ratings, fit_standings
+    >>> games = Games(2, np.zeros(4, int), np.ones(4, int), score=np.array([1, 0, 1, 1]))
+    >>> ratings = fit_ratings(games, np.arange(4.0), fit_standings(games))
+    >>> mean, sd = ratings.at(np.array([0, 1]), np.array([2.5, 2.5]))
+    >>> np.sign(mean).tolist()
+    [1.0, -1.0]
+    """
 
     party: Array
     time: Array
     mean: Array
     sd: Array
-    latest: Array  # (parties,)
-    covariance: Array  # (parties, parties), of the latest abilities
+    latest: Array
+    covariance: Array
     hyperparameters: Hyperparameters
     converged: bool
 
     def at(self, party: Array, time: Array) -> tuple[Array, Array]:
-        """Means and sds, on straight lines between a party's points and level beyond them."""
-        start, width = self.time.min(), 2 * np.ptp(self.time) or 1.0
+        """Reads abilities at any times: on straight lines between a party's points, and level beyond them.
+
+        Args:
+            party: The parties' numbers.
+            time: A time for each of them.
+
+        Returns:
+            The means, and their standard deviations.
+        """
+        start = self.time.min()
+        width = 2 * np.ptp(self.time) or 1.0
         first = self.time[np.searchsorted(self.party, party)]
         wanted = party + (np.clip(time, first, self.time.max()) - start) / width
         known = self.party + (self.time - start) / width
@@ -60,9 +88,18 @@ class Ratings:
 
 
 def fit_ratings(games: Games, time: Array, standings: Standings) -> Ratings:
-    """Smooths the abilities. `standings`, from the same games, gives the start and the judges' biases.
+    """Fits each party's ability as a curve over time, and learns how fast abilities move.
 
-    >>> from ogive.models.pairs import fit_standings
+    Args:
+        games: The comparisons.
+        time: When each was played, in any unit. Over 256 distinct times are put into bins.
+        standings: `fit_standings` of the same games, which gives the start and the judges' biases.
+
+    Returns:
+        The curves, and the latest abilities with their covariance.
+
+    >>> import numpy as np
+    >>> from ogive.models.pairs import Games, fit_ratings, fit_standings
     >>> time = np.arange(400.0)
     >>> duel = Games(2, np.zeros(400, int), np.ones(400, int), score=(time % 5 > 0) ^ (time < 200))
     >>> ratings = fit_ratings(duel, time, fit_standings(duel))
@@ -77,15 +114,18 @@ def fit_ratings(games: Games, time: Array, standings: Standings) -> Ratings:
     nodes = Node.zeros(len(party))
     nodes["is_first"] = np.diff(party, prepend=-1) > 0
     nodes["gap"] = np.diff(times[when], prepend=0) / (np.ptp(times) or 1.0)
-    nodes["mean"], nodes["variance"] = standings.ability[party], 1 / (1 + standings.games[party])
+    nodes["mean"] = standings.ability[party]
+    nodes["variance"] = 1 / (1 + standings.games[party])
     rows = Game.zeros(len(time))
     rows["first"]["node"], rows["second"]["node"] = (np.cumsum(is_node) - 1)[keys]
-    rows["score"], rows["weight"], rows["offset"] = games.score, games.weight, standings.offset
+    rows["score"] = games.score
+    rows["weight"] = games.weight
+    rows["offset"] = standings.offset
 
     hyperparameters, converged = _propagate(rows, nodes, _credit_shared(games))
 
-    # Messages take opponents as independent, which misses the variance that comes of a weak link between two sets of
-    # parties. The static covariance has it, so the smoother only adds the variance that comes from change.
+    # Messages take opponents as independent, which misses the variance that comes of a weak link between two
+    # sets of parties. The static covariance has it, so the smoother only adds the variance of change.
     precision = np.bincount(party, nodes["precision"])
     variance_at_rest = 1 / (precision + 1 / hyperparameters.level_variance)
     from_change = np.maximum(nodes["variance"] - variance_at_rest[party], 0)

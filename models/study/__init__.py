@@ -1,5 +1,8 @@
 """Adaptive tests on many subjects at once, to compare response models, selectors and estimators.
 
+`SELECTORS` has the selectors by name: "random", "fisher" (most information), "kl" (Kullback-Leibler index)
+and "maat" (expected model change, then skill coverage). `run_tests` says how to write your own.
+
 `ncdm` and `bobcat` need torch, so they are imported on their own.
 
 >>> import numpy as np

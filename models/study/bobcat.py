@@ -17,10 +17,10 @@ from ogive.models.calibration import Responses
 from ogive.models.compiled import Array
 from ogive.models.likelihood import TINY
 
-from .loss import Answers, divide, expand
+from .loss import AnswerMatrix, expand, solve_information
 from .rat import mode_of
 from .response import ResponseModel
-from .situation import Situation, best_of
+from .selection import SelectionState, best_of
 from .subjects import LoggedSubjects
 
 _WIDTH = 256
@@ -39,21 +39,19 @@ class Bobcat(nn.Module):
         self.hidden = nn.Sequential(nn.Tanh(), nn.Linear(_WIDTH, _WIDTH), nn.Tanh())
         self.choices = nn.Parameter(torch.zeros(items, _WIDTH))
 
-    def logits(self, situation: Situation) -> Tensor:
+    def logits(self, selection: SelectionState) -> Tensor:
         """Subjects x candidates, closed ones included."""
-        asked, signs = (
-            torch.tensor(situation.answers.items),
-            torch.tensor(2 * situation.answers.scores - 1).float(),
-        )
+        asked = torch.tensor(selection.answers.items)
+        signs = torch.tensor(2 * selection.answers.scores - 1).float()
         state = self.hidden((self.answers[asked] * signs[..., None]).sum(dim=1))
-        offered, places = torch.tensor(situation.candidates).unique(return_inverse=True)
+        offered, places = torch.tensor(selection.candidates).unique(return_inverse=True)
         logits: Tensor = (state @ self.choices[offered].T).gather(1, places.expand(len(state), -1))
         return logits
 
-    def forward(self, situation: Situation, random: Generator) -> Array:
+    def forward(self, selection: SelectionState, random: Generator) -> Array:
         """As a selector, the policy takes its likeliest item."""
         with torch.no_grad():
-            return situation.choose(lambda block: self.logits(block).numpy())
+            return selection.choose(lambda block: self.logits(block).numpy())
 
 
 def train_bobcat(
@@ -67,7 +65,7 @@ def train_bobcat(
     optimiser = torch.optim.Adam(policy.parameters(), _LEARNING_RATE, fused=True)
     for _ in range(-(-updates // length)):
         everyone = LoggedSubjects.of(log, length, random, most_items=max(_MOST_ITEMS, 2 * length))
-        batch = everyone.take(random.permutation(len(everyone))[:_BATCH])
+        batch = everyone.subset(random.permutation(len(everyone))[:_BATCH])
         _episode(model, batch, length, policy, optimiser, random)
     return policy
 
@@ -83,13 +81,13 @@ def _episode(
     theta = np.zeros((len(batch), model.dimensions))
     items, scores = np.zeros((2, len(batch), length), np.intp)
     for step in range(length):
-        answers = Answers.of(items[:, :step], scores[:, :step])
-        situation = Situation(
+        answers = AnswerMatrix.of(items[:, :step], scores[:, :step])
+        selection = SelectionState(
             model, mode_of(model, answers, prior=True) if step else theta, answers, batch.candidates
         )
-        is_closed = torch.tensor(~situation.is_open())
-        log_chances = policy.logits(situation).masked_fill(is_closed, -1e9).log_softmax(dim=1)
-        rewards = torch.tensor(_influences(situation, batch)) - _ENTROPY_BONUS * log_chances
+        is_closed = torch.tensor(~selection.is_open())
+        log_chances = policy.logits(selection).masked_fill(is_closed, -1e9).log_softmax(dim=1)
+        rewards = torch.tensor(_influences(selection, batch)) - _ENTROPY_BONUS * log_chances
         optimiser.zero_grad()
         (-(log_chances.exp() * rewards).sum(dim=1).mean()).backward()
         optimiser.step()
@@ -99,11 +97,11 @@ def _episode(
         scores[:, step] = batch.answer(step, items[:, step])
 
 
-def _influences(situation: Situation, batch: LoggedSubjects) -> Array:
+def _influences(selection: SelectionState, batch: LoggedSubjects) -> Array:
     """How much each candidate's answer would lower the meta loss, on a scale that is alike at every step."""
-    model, theta, answers, _ = situation
+    model, theta, answers, _ = selection
     meta_gradient = expand(model, theta, batch.meta).gradient / batch.meta.weights.sum(axis=1)[:, None]
-    direction = divide(meta_gradient, expand(model, theta, answers).root, 1.0)
+    direction = solve_information(meta_gradient, expand(model, theta, answers).root, 1.0)
     offered = expand(model, theta, batch.askable)
     influences = offered.residuals * (offered.slopes @ direction[..., None])[..., 0]
-    return np.asarray(influences / (influences[situation.is_open()].std() + TINY))
+    return np.asarray(influences / (influences[selection.is_open()].std() + TINY))

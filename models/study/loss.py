@@ -11,12 +11,13 @@ from ogive.models.likelihood import TINY
 from .response import ResponseModel
 
 _MOST_ROUNDS = 60
-_FIRST_RADIUS, _WIDEST_RADIUS = 1.0, 4.0
+_FIRST_RADIUS = 1.0
+_WIDEST_RADIUS = 4.0
 _SHORTEST_STEP = 1e-3
 _LEAST_GAIN = 1e-5
 
 
-class Answers(NamedTuple):
+class AnswerMatrix(NamedTuple):
     """Each array is subjects x answers. A weight of 0 pads a row."""
 
     items: Array
@@ -24,12 +25,12 @@ class Answers(NamedTuple):
     weights: Array
 
     @classmethod
-    def of(cls, items: Array, scores: Array) -> "Answers":
+    def of(cls, items: Array, scores: Array) -> "AnswerMatrix":
         """Answers of equal weight. The item -1 pads a row."""
         return cls(items, scores.astype(float), (items >= 0).astype(float))
 
-    def take(self, rows: Array) -> "Answers":
-        return Answers(self.items[rows], self.scores[rows], self.weights[rows])
+    def subset(self, rows: Array) -> "AnswerMatrix":
+        return AnswerMatrix(self.items[rows], self.scores[rows], self.weights[rows])
 
 
 class Expansion(NamedTuple):
@@ -54,7 +55,7 @@ class Penalty(NamedTuple):
     bound: float
 
 
-def expand(model: ResponseModel, theta: Array, answers: Answers) -> Expansion:
+def expand(model: ResponseModel, theta: Array, answers: AnswerMatrix) -> Expansion:
     items, scores, weights = answers
     logit, gradient = model.tangent(theta, items)
     known = logistic(logit)
@@ -71,9 +72,10 @@ def expand(model: ResponseModel, theta: Array, answers: Answers) -> Expansion:
     )
 
 
-def divide(vectors: Array, root: Array, ridge: Array | float) -> Array:
+def solve_information(vectors: Array, root: Array, ridge: Array | float) -> Array:
     """(rootᵀ root + ridge I)⁻¹ vector for each subject, by Woodbury's identity where that is smaller."""
-    ridge, (_, answers, dimensions) = np.reshape(ridge, (-1, 1, 1)), root.shape
+    ridge = np.reshape(ridge, (-1, 1, 1))
+    (_, answers, dimensions) = root.shape
     column = vectors[..., None]
     if dimensions <= answers:
         return np.asarray(np.linalg.solve(root.mT @ root + ridge * np.eye(dimensions), column)[..., 0])
@@ -86,28 +88,33 @@ def squared_distance(offsets: Array, root: Array) -> Array:
     return np.asarray((offsets**2).sum(axis=1) + ((root @ offsets[..., None]) ** 2).sum(axis=(1, 2)))
 
 
-def descend(model: ResponseModel, answers: Answers, start: Array, penalty: Penalty) -> Array:
+def descend(model: ResponseModel, answers: AnswerMatrix, start: Array, penalty: Penalty) -> Array:
     """The minimum of loss + penalty that lies downhill from `start`, by Fisher scoring in a trust region."""
 
     def objective(rows: Array, theta: Array) -> tuple[Array, Array, Array]:
-        here = expand(model, theta, answers.take(rows))
-        push, away = penalty.push[rows, None], theta - penalty.anchor[rows]
+        here = expand(model, theta, answers.subset(rows))
+        push = penalty.push[rows, None]
+        away = theta - penalty.anchor[rows]
         value = here.loss + (penalty.precision * theta**2 - push * away**2).sum(axis=1) / 2
         gradient = here.gradient + penalty.precision * theta - push * away
         subjects, pinned = np.nonzero((np.abs(theta) >= penalty.bound) & (theta * gradient <= 0))
         gradient[subjects, pinned] = here.root[subjects, :, pinned] = 0
         return value, gradient, here.root
 
-    theta, rows = start.copy(), np.arange(len(start))
+    theta = start.copy()
+    rows = np.arange(len(start))
     radius = np.full(len(rows), _FIRST_RADIUS)
     value, gradient, root = objective(rows, theta)
     for _ in range(_MOST_ROUNDS):
         # This damping keeps a step within the radius, and vanishes at the minimum.
         damping = np.linalg.norm(gradient, axis=1) / radius + 1e-9
-        step = divide(gradient, root, np.maximum(penalty.precision - penalty.push[rows], 0) + damping)
+        step = solve_information(
+            gradient, root, np.maximum(penalty.precision - penalty.push[rows], 0) + damping
+        )
         tried = np.clip(theta[rows] - step, -penalty.bound, penalty.bound)
         new_value, new_gradient, new_root = objective(rows, tried)
-        gain, length = value - new_value, np.linalg.norm(step, axis=1)
+        gain = value - new_value
+        length = np.linalg.norm(step, axis=1)
         better = gain > 0
         theta[rows[better]] = tried[better]
         new_value[~better], new_gradient[~better], new_root[~better] = (

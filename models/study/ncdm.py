@@ -22,12 +22,13 @@ MAX_DIMENSIONS = 1000
 
 _BATCH = 2048
 _LEARNING_RATE = 0.03
-_FEWEST_UPDATES, _EPOCHS = 500, 10
+_FEWEST_UPDATES = 500
+_EPOCHS = 10
 _TYPICAL_DISCRIMINATION = 4.0
 _DISCRIMINATION_SD = 0.5  # of its logarithm
 
 
-class Network(nn.Module):
+class NcdmNetwork(nn.Module):
     """Works on each item's own skills, `skills[item]`, since an item has few of many."""
 
     def __init__(self, q_matrix: Array, hidden: Sequence[int], generator: torch.Generator) -> None:
@@ -67,7 +68,7 @@ class Network(nn.Module):
 
 @dataclass(frozen=True, eq=False)
 class NCDM(ResponseModel):
-    network: Network
+    network: NcdmNetwork
 
     @property
     def dimensions(self) -> int:
@@ -98,12 +99,10 @@ def train_ncdm(log: Responses, q_matrix: Array, *, hidden: Sequence[int] = (32, 
     q_matrix = np.asarray(q_matrix) != 0
     _check(q_matrix, log.items)
     generator = torch.Generator().manual_seed(seed)
-    network = Network(q_matrix, hidden, generator)
-    subjects, items, scores = (
-        torch.tensor(log.subject).long(),
-        torch.tensor(log.item).long(),
-        torch.tensor(log.score),
-    )
+    network = NcdmNetwork(q_matrix, hidden, generator)
+    subjects = torch.tensor(log.subject).long()
+    items = torch.tensor(log.item).long()
+    scores = torch.tensor(log.score)
     # One Gaussian for each skill that a subject met.
     met, beliefs = (subjects[:, None] * q_matrix.shape[1] + network.skills[items]).unique(return_inverse=True)
     mean, log_sd = (nn.Parameter(torch.zeros(len(met))) for _ in range(2))

@@ -9,14 +9,16 @@ from ogive.models.adaptive.rat import Window, add_trial, open_window, solve
 from ogive.models.compiled import Array, kernel
 from ogive.models.likelihood import Gaussian, Trial
 
-from .loss import Answers, Penalty, descend, expand, squared_distance
+from .loss import AnswerMatrix, Penalty, descend, expand, squared_distance
 from .response import IRT, ResponseModel
 
 BOUND = 4.0  # on each dimension, where no prior keeps an estimate finite
 _REACH = 2.0  # posterior standard deviations
 
 
-def rat_set(model: ResponseModel, answers: Answers, size: int, diversity: float, *, prior: bool) -> Array:
+def rat_set(
+    model: ResponseModel, answers: AnswerMatrix, size: int, diversity: float, *, prior: bool
+) -> Array:
     """Subjects x `size` x dimensions."""
     if not (isinstance(model, IRT) and model.dimensions == 1):
         return general_rat_set(model, answers, size, diversity, prior=prior)
@@ -28,7 +30,7 @@ def rat_set(model: ResponseModel, answers: Answers, size: int, diversity: float,
     return members[..., None]
 
 
-def mode_of(model: ResponseModel, answers: Answers, *, prior: bool) -> Array:
+def mode_of(model: ResponseModel, answers: AnswerMatrix, *, prior: bool) -> Array:
     """The posterior mode, or without the prior the maximum likelihood estimate: subjects x dimensions."""
     return rat_set(model, answers, 1, 0.0, prior=prior)[:, 0]
 
@@ -45,7 +47,7 @@ def _solve_windows(scratch: Array, trials: Array, exact: bool, diversity: float,
 
 
 def general_rat_set(
-    model: ResponseModel, answers: Answers, size: int, diversity: float, *, prior: bool
+    model: ResponseModel, answers: AnswerMatrix, size: int, diversity: float, *, prior: bool
 ) -> Array:
     """With the prior, λ t is at most half the posterior's least curvature, and estimates stay in reach."""
     subjects, length = answers.items.shape
@@ -56,7 +58,8 @@ def general_rat_set(
     if diversity == 0:
         return members
 
-    push, root = np.full(subjects, diversity * length), expand(model, mode, answers).root
+    push = np.full(subjects, diversity * length)
+    root = expand(model, mode, answers).root
     if prior:
         least_information = np.linalg.eigvalsh(root.mT @ root)[:, 0] if model.dimensions <= length else 0
         push = np.minimum(push, (1 + least_information) / 2)

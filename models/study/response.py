@@ -31,6 +31,7 @@ class ResponseModel(ABC):
 
     @property
     def items(self) -> int:
+        """How many items there are."""
         return len(self.guess)
 
     @property
@@ -42,10 +43,30 @@ class ResponseModel(ABC):
         """`theta` is subjects x dimensions. `items` has a row for each subject, or one row for all."""
 
     def chances(self, theta: Array, items: Array) -> Array:
+        """Gives P(right).
+
+        Args:
+            theta: Abilities, subjects x dimensions.
+            items: Item numbers, with a row for each subject or one row for all.
+
+        Returns:
+            The probabilities, subjects x items.
+        """
         return success(self.tangent(theta, items).logit, self.guess[items], self.slip[items])
 
     def with_noise(self, guess: float, slip: float) -> Self:
-        """The model of answers of which a share `guess` of the wrong and `slip` of the right are flipped."""
+        """Adds guesses and slips on top of the items' own.
+
+        Args:
+            guess: The share of wrong answers that turn right.
+            slip: The share of right answers that turn wrong.
+
+        Returns:
+            The model of those noisier answers.
+
+        Raises:
+            ValueError: A share is negative, or the two sum to 1 or more.
+        """
         check_noise(guess, slip)
         kept = 1 - guess - slip
         return replace(self, guess=guess + kept * self.guess, slip=slip + kept * self.slip)
@@ -55,17 +76,42 @@ class ResponseModel(ABC):
 class IRT(ResponseModel):
     """Item response theory in any number of dimensions: logit = slopes · θ + intercept.
 
-    >>> model = IRT.of_bank(Bank.of(["q1", "q2"], b=[0.0, 0.0], guess=[0.0, 0.2]))
-    >>> model.chances(np.zeros((1, 1)), np.array([[0, 1]])).round(2).tolist()
-    [[0.5, 0.6]]
+    Build one with `of_bank`, `of_calibration` or `random`.
+
+    Attributes:
+        guess: Each item's guess rate.
+        slip: Each item's slip rate.
+        q_matrix: Items x skills, true where an item measures a skill. There may be no skills.
+        slopes: Items x dimensions.
+        intercepts: Each item's logit at θ = 0.
+
+    >>> import numpy as np
+    >>> from ogive.models.study import IRT
+    >>> from ogive.streams import Bank
+    >>> model = IRT.of_bank(Bank.of(["q1", "q2"], b=[0.0, 1.0]))
+    >>> theta, items = np.zeros((1, 1)), np.array([[0, 1]])
+    >>> model.tangent(theta, items).logit.tolist()
+    [[0.0, -1.0]]
+    >>> model.with_noise(guess=0.2, slip=0).chances(theta, items).round(2).tolist()
+    [[0.6, 0.42]]
     """
 
-    slopes: Array  # (items, dimensions)
-    intercepts: Array  # (items,)
+    slopes: Array
+    intercepts: Array
 
     @classmethod
     def of_bank(cls, bank: Bank) -> "IRT":
-        """One dimension. A graded item becomes right or wrong, at the mean of its thresholds."""
+        """Builds a model of one dimension. A graded item becomes right or wrong, at its mean threshold.
+
+        Args:
+            bank: Calibrated items.
+
+        Returns:
+            The model, with items in the bank's order.
+
+        Raises:
+            ValueError: An item has no `a` or no `b`.
+        """
         for row in np.flatnonzero(~np.isfinite(bank.a * bank.b)).tolist():
             raise ValueError(f"the item {bank.items[row]!r} needs an `a` and a `b`: calibrate the bank first")
         rates = np.nan_to_num([bank.guess, bank.slip])
@@ -73,7 +119,19 @@ class IRT(ResponseModel):
 
     @classmethod
     def of_calibration(cls, fit: Calibration, q_matrix: Array | None = None) -> "IRT":
-        """The fitted items, on axes along which the population is standard and uncorrelated."""
+        """Builds a model from a calibration.
+
+        Args:
+            fit: What `ogive.models.calibration.calibrate` returned.
+            q_matrix: Items x skills, for selectors that cover skills.
+
+        Returns:
+            The model, on axes along which the population is standard and uncorrelated.
+
+        >>> from ogive.models.calibration import Responses, calibrate
+        >>> IRT.of_calibration(calibrate(Responses.from_matrix([[1, 0], [1, 1], [0, 0]]))).items
+        2
+        """
         items = fit.items
         rates = np.nan_to_num([items.guess, items.slip])
         skills = np.zeros((len(items.a), 0), bool) if q_matrix is None else q_matrix != 0
@@ -82,9 +140,22 @@ class IRT(ResponseModel):
 
     @classmethod
     def random(cls, items: int, dimensions: int = 1, *, seed: int = 0) -> "IRT":
-        """a ~ Uniform(0.5, 2.5) and b ~ N(0, 1). An item measures one dimension, and often a second."""
+        """Draws items with a ~ Uniform(0.5, 2.5) and b ~ N(0, 1).
+
+        Args:
+            items: How many.
+            dimensions: Of ability. An item measures one of them, and often a second.
+            seed: For the draws.
+
+        Returns:
+            The model, without guesses or slips.
+
+        >>> IRT.random(100, dimensions=3).slopes.shape
+        (100, 3)
+        """
         random = np.random.default_rng(seed)
-        a, b = random.uniform(0.5, 2.5, items), random.normal(size=items)
+        a = random.uniform(0.5, 2.5, items)
+        b = random.normal(size=items)
         q_matrix = np.zeros((items, dimensions), bool)
         for _ in range(2):
             q_matrix[np.arange(items), random.integers(dimensions, size=items)] = True
@@ -96,13 +167,24 @@ class IRT(ResponseModel):
 
     @property
     def dimensions(self) -> int:
+        """How many abilities a subject has."""
         return int(self.slopes.shape[1])
 
     @cached_property
     def by_steepness(self) -> Array:
+        """The items' numbers, the steepest first."""
         return np.argsort(-np.linalg.norm(self.slopes, axis=1), kind="stable")
 
     def tangent(self, theta: Array, items: Array) -> Tangent:
+        """Gives the items' logits, and their gradients in ability.
+
+        Args:
+            theta: Abilities, subjects x dimensions.
+            items: Item numbers, with a row for each subject or one row for all.
+
+        Returns:
+            `logit`, subjects x items, and `gradient`, which has the shape of `items` x dimensions.
+        """
         gradient = self.slopes[items]
         logit = np.einsum("skd,sd->sk", gradient, theta)
         logit += self.intercepts[items]

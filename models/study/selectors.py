@@ -18,45 +18,45 @@ from ogive.models.likelihood import TINY
 
 from .loss import expand
 from .response import IRT
-from .situation import Selector, Situation, best_of
+from .selection import SelectionState, Selector, best_of
 
 _KL_SHORTLIST = 32
 _MAAT_SHORTLIST = 10
 _FIRST_TIER = 64
 
 
-def at_random(situation: Situation, random: Generator) -> Array:
-    return situation.choose(lambda block: random.random((len(block.theta), block.candidates.shape[1])))
+def at_random(selection: SelectionState, random: Generator) -> Array:
+    return selection.choose(lambda block: random.random((len(block.theta), block.candidates.shape[1])))
 
 
-def fisher(situation: Situation, random: Generator) -> Array:
+def fisher(selection: SelectionState, random: Generator) -> Array:
     """The most Fisher information. In several dimensions, the largest determinant of it (Segall, 1996).
 
     With H the information so far and the prior's, an item of gradient g and information w g gᵀ multiplies the
     determinant by 1 + w gᵀ H⁻¹ g. So the part of g along directions that are already measured does not count.
     """
-    return _shortlist(situation, FISHER, 1, discounted=situation.model.dimensions > 1)[:, 0]
+    return _shortlist(selection, FISHER, 1, discounted=selection.model.dimensions > 1)[:, 0]
 
 
-def kullback_leibler_index(situation: Situation, random: Generator) -> Array:
+def kullback_leibler_index(selection: SelectionState, random: Generator) -> Array:
     """The highest index of Chang and Ying (1996), among the 32 items of most Fisher information.
 
     In several dimensions, both are taken along the item's steepest direction.
     """
-    items = _shortlist(situation, FISHER, _KL_SHORTLIST)
+    items = _shortlist(selection, FISHER, _KL_SHORTLIST)
     indices = np.empty(items.shape)
-    _fill_indices(_curves(situation, items), _scratch(FISHER), situation.answers.items.shape[1], indices)
+    _fill_indices(_curves(selection, items), _scratch(FISHER), selection.answers.items.shape[1], indices)
     return best_of(items, indices)
 
 
-def maat(situation: Situation, random: Generator) -> Array:
+def maat(selection: SelectionState, random: Generator) -> Array:
     """Of the 10 items of most expected model change, the one that adds most skill coverage (Bi et al., 2020).
 
     Coverage is Σ n / (n + 1) over the skills, where n counts the test's items of that skill.
     """
-    items = _shortlist(situation, MAAT, _MAAT_SHORTLIST)
-    q_matrix = situation.model.q_matrix
-    counts = q_matrix[situation.answers.items].sum(axis=1)
+    items = _shortlist(selection, MAAT, _MAAT_SHORTLIST)
+    q_matrix = selection.model.q_matrix
+    counts = q_matrix[selection.answers.items].sum(axis=1)
     gains = np.einsum("skc,sc->sk", q_matrix[items], 1 / ((counts + 1) * (counts + 2)))
     return best_of(items, gains.round(9))  # equal sums must tie, in whichever order they were added
 
@@ -97,9 +97,9 @@ def _scratch(criterion: int) -> _Scratch:
     return _Scratch(Offer.zeros(1), Item.zeros(1), rules)
 
 
-def _curves(situation: Situation, items: Array, *, discounted: bool = False) -> _Curves:
+def _curves(selection: SelectionState, items: Array, *, discounted: bool = False) -> _Curves:
     """a² is gᵀ g, or if `discounted` gᵀ H⁻¹ g, which by Woodbury's identity is gᵀ g - ‖measured g‖²."""
-    model, theta, answers, _ = situation
+    model, theta, answers, _ = selection
     logit, gradient = model.tangent(theta, items)
     square = np.einsum("skd,skd->sk", gradient, gradient)
     if discounted and answers.items.size:
@@ -112,22 +112,24 @@ def _curves(situation: Situation, items: Array, *, discounted: bool = False) -> 
     )
 
 
-def _shortlist(situation: Situation, criterion: int, size: int, *, discounted: bool = False) -> Array:
+def _shortlist(selection: SelectionState, criterion: int, size: int, *, discounted: bool = False) -> Array:
     """Each subject's best open items in falling order, padded with -1."""
-    shape, scratch = (len(situation.theta), size), _scratch(criterion)
+    shape = (len(selection.theta), size)
+    scratch = _scratch(criterion)
     best = _Shortlists(
-        np.full(shape, -1), np.full(shape, -1.0), np.array(situation.answers.items, np.intp, order="C")
+        np.full(shape, -1), np.full(shape, -1.0), np.array(selection.answers.items, np.intp, order="C")
     )
-    for candidates, steepest in _tiers(situation):
+    for candidates, steepest in _tiers(selection):
         unsettled = np.flatnonzero(best.worths[:, -1] < _peak(steepest, criterion))
-        for rows, block in situation._replace(candidates=candidates).blocks(unsettled):
+        for rows, block in selection._replace(candidates=candidates).blocks(unsettled):
             _fill_shortlists(_curves(block, block.candidates, discounted=discounted), scratch, rows, best)
     return best.items
 
 
-def _tiers(situation: Situation) -> Iterator[tuple[Array, float]]:
+def _tiers(selection: SelectionState) -> Iterator[tuple[Array, float]]:
     """Candidates, each lot with a bound on its `a`. Of a whole IRT bank, the steepest few mostly suffice."""
-    model, candidates = situation.model, situation.candidates
+    model = selection.model
+    candidates = selection.candidates
     if not (isinstance(model, IRT) and candidates.shape == (1, model.items) and candidates.min() >= 0):
         yield candidates, np.inf
         return
@@ -152,7 +154,8 @@ def _cell(table: Array, subject: int, place: int) -> Any:
 @subkernel
 def _describe(offer: Offer, curves: _Curves, subject: int, place: int) -> None:
     """The offer on an axis where the subject stands at 0."""
-    offer.guess, offer.slip = _cell(curves.guess, subject, place), _cell(curves.slip, subject, place)
+    offer.guess = _cell(curves.guess, subject, place)
+    offer.slip = _cell(curves.slip, subject, place)
     offer.a = _cell(curves.a, subject, place)
     offer.b = -curves.logit[subject, place] / offer.a
 
@@ -163,15 +166,20 @@ def _insert(item: int, value: float, items: Array, values: Array) -> None:
     while place > 0 and values[place - 1] < value:
         place -= 1
         if place + 1 < len(items):
-            items[place + 1], values[place + 1] = items[place], values[place]
-        items[place], values[place] = item, value
+            items[place + 1] = items[place]
+            values[place + 1] = values[place]
+        items[place] = item
+        values[place] = value
 
 
 @kernel
 def _fill_shortlists(curves: _Curves, scratch: _Scratch, rows: Array, best: _Shortlists) -> None:
-    offer, rules = scratch.offers[0], scratch.rules[0]
+    offer = scratch.offers[0]
+    rules = scratch.rules[0]
     for subject, row in enumerate(rows):
-        items, worths, asked = best.items[row], best.worths[row], best.asked[row]
+        items = best.items[row]
+        worths = best.worths[row]
+        asked = best.asked[row]
         for place in range(curves.items.shape[1]):
             ceiling = _peak(_cell(curves.a, subject, place), rules.selector) * bell(
                 curves.logit[subject, place]

@@ -9,7 +9,7 @@ from numpy.random import Generator
 from ogive.models.calibration import Responses
 from ogive.models.compiled import Array
 
-from .loss import Answers
+from .loss import AnswerMatrix
 from .response import ResponseModel, check_noise
 
 CANDIDATE_SHARE = 0.8
@@ -17,18 +17,56 @@ CANDIDATE_SHARE = 0.8
 
 @dataclass(frozen=True, eq=False)
 class SimulatedSubjects:
-    """Every item is a candidate. All methods meet the same luck at the same step, so they compare closely."""
+    """Subjects who answer as a model says. Build them with `draw` or `of`.
+
+    All methods meet the same random numbers at the same step, so their results compare closely.
+
+    Attributes:
+        model: The truth about the items.
+        theta: The true abilities, subjects x dimensions.
+        seed: For their answers.
+
+    >>> import numpy as np
+    >>> from ogive.models.study import IRT, SimulatedSubjects
+    >>> model, random = IRT.random(50), np.random.default_rng(0)
+    >>> extremes = SimulatedSubjects.of(model, np.array([[-30.0], [30.0]]), random)
+    >>> extremes.answer(0, np.array([7, 7])).tolist()
+    [False, True]
+    >>> subjects = SimulatedSubjects.draw(model, 100, random).with_noise(0.25, 0.05, random)
+    >>> len(subjects.subset(np.arange(10)).log(20, random).score)
+    200
+    """
 
     model: ResponseModel
-    theta: Array  # (subjects, dimensions)
+    theta: Array
     seed: int
 
     @classmethod
     def of(cls, model: ResponseModel, theta: Array, random: Generator) -> "SimulatedSubjects":
+        """Builds subjects of given abilities.
+
+        Args:
+            model: The truth about the items.
+            theta: Subjects x dimensions.
+            random: Gives the seed of their answers.
+
+        Returns:
+            The subjects.
+        """
         return cls(model, theta, int(random.integers(2**63)))
 
     @classmethod
     def draw(cls, model: ResponseModel, count: int, random: Generator) -> "SimulatedSubjects":
+        """Draws abilities from N(0, I).
+
+        Args:
+            model: The truth about the items.
+            count: How many subjects.
+            random: For the abilities, and the seed of their answers.
+
+        Returns:
+            The subjects.
+        """
         return cls.of(model, random.normal(size=(count, model.dimensions)), random)
 
     def __len__(self) -> int:
@@ -36,22 +74,61 @@ class SimulatedSubjects:
 
     @property
     def candidates(self) -> Array:
+        """The items that a test may ask: one row for all subjects, with every item."""
         return np.arange(self.model.items)[None]
 
     def answer(self, step: int, items: Array) -> Array:
-        luck = np.random.default_rng([self.seed, step]).random(len(self))
-        return np.asarray(luck < self.model.chances(self.theta, items[:, None])[:, 0])
+        """Asks each subject one item.
 
-    def take(self, rows: Array) -> "SimulatedSubjects":
+        Args:
+            step: The place in the test, from 0, which fixes the random numbers.
+            items: An item for each subject.
+
+        Returns:
+            Whether each answer is right.
+        """
+        uniform = np.random.default_rng([self.seed, step]).random(len(self))
+        return np.asarray(uniform < self.model.chances(self.theta, items[:, None])[:, 0])
+
+    def subset(self, rows: Array) -> "SimulatedSubjects":
+        """Picks some of the subjects.
+
+        Args:
+            rows: Their numbers; at least one.
+
+        Returns:
+            Those subjects, with random numbers of their own.
+        """
         return SimulatedSubjects.of(
             self.model, self.theta[rows], np.random.default_rng([self.seed, rows[0], 1])
         )
 
     def with_noise(self, guess: float, slip: float, random: Generator) -> "SimulatedSubjects":
+        """Makes the subjects guess and slip.
+
+        Args:
+            guess: The share of wrong answers that turn right.
+            slip: The share of right answers that turn wrong.
+            random: Unused; logged subjects need it.
+
+        Returns:
+            The same subjects, with noisier answers.
+
+        Raises:
+            ValueError: A share is negative, or the two sum to 1 or more.
+        """
         return replace(self, model=self.model.with_noise(guess, slip))
 
     def log(self, length: int, random: Generator) -> Responses:
-        """Each subject's answers to `length` items drawn at random, to train on."""
+        """Asks each subject items at random, to train on.
+
+        Args:
+            length: How many items each, or all if there are fewer.
+            random: For the items and the answers.
+
+        Returns:
+            Their responses.
+        """
         length = min(length, self.model.items)
         items = np.array([random.choice(self.model.items, length, replace=False) for _ in range(len(self))])
         scores = random.random(items.shape) < self.model.chances(self.theta, items)
@@ -63,8 +140,8 @@ class SimulatedSubjects:
 class LoggedSubjects:
     """Each subject's answers, divided into candidates that a test may ask and a meta set that judges it."""
 
-    askable: Answers
-    meta: Answers
+    askable: AnswerMatrix
+    meta: AnswerMatrix
 
     @classmethod
     def of(
@@ -86,11 +163,13 @@ class LoggedSubjects:
                 f" the longest possible test has {counts.max()}"
             )
 
-        def gather(first: Array, count: Array) -> Answers:
+        def gather(first: Array, count: Array) -> AnswerMatrix:
             places = np.arange(count.max())
             is_real = places < count[:, None]
             rows = shuffled[(first[:, None] + places) * is_real]
-            return Answers.of(np.where(is_real, log.item[rows], -1).astype(np.intp), log.score[rows] >= 0.5)
+            return AnswerMatrix.of(
+                np.where(is_real, log.item[rows], -1).astype(np.intp), log.score[rows] >= 0.5
+            )
 
         return cls(
             gather(starts[kept], counts[kept]), gather((starts + counts)[kept], (sizes - counts)[kept])
@@ -106,15 +185,15 @@ class LoggedSubjects:
     def answer(self, step: int, items: Array) -> Array:
         return np.asarray(self.askable.scores[self.candidates == items[:, None]] > 0)
 
-    def take(self, rows: Array) -> "LoggedSubjects":
-        return LoggedSubjects(self.askable.take(rows), self.meta.take(rows))
+    def subset(self, rows: Array) -> "LoggedSubjects":
+        return LoggedSubjects(self.askable.subset(rows), self.meta.subset(rows))
 
     def with_noise(self, guess: float, slip: float, random: Generator) -> "LoggedSubjects":
         """Flips wrong answers at the rate `guess` and right ones at `slip`. The meta set stays as logged."""
         check_noise(guess, slip)
         items, scores, _ = self.askable
         noisy = random.random(items.shape) < np.where(scores > 0, 1 - slip, guess)
-        return LoggedSubjects(Answers.of(items, noisy), self.meta)
+        return LoggedSubjects(AnswerMatrix.of(items, noisy), self.meta)
 
 
 Subjects = SimulatedSubjects | LoggedSubjects

@@ -9,7 +9,7 @@ from ogive.models.compiled import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Log:
+class SequenceLog:
     subject: Array  # (responses,) rising from 0, without gaps
     item: Array
     share: Array  # of the item's range of scores
@@ -43,12 +43,13 @@ class Log:
         counts[np.argsort(cells, kind="stable")] = _positions(np.bincount(cells))
         return counts
 
-    def of_subjects(self, chosen: Array) -> tuple["Log", Array]:
+    def of_subjects(self, chosen: Array) -> tuple["SequenceLog", Array]:
         """These subjects, numbered anew, and the rows that they came from. One may be chosen many times."""
-        lengths, starts = self.lengths[chosen], (self.lengths.cumsum() - self.lengths)[chosen]
+        lengths = self.lengths[chosen]
+        starts = (self.lengths.cumsum() - self.lengths)[chosen]
         rows = np.repeat(starts, lengths) + _positions(lengths)
         subject = np.repeat(np.arange(len(chosen)), lengths)
-        return Log(subject, self.item[rows], self.share[rows], self.skill_of_item), rows
+        return SequenceLog(subject, self.item[rows], self.share[rows], self.skill_of_item), rows
 
     def mean_by_subject(self, values: Array) -> Array:
         return np.asarray(np.bincount(self.subject, values) / self.lengths)

@@ -15,7 +15,7 @@ from scipy.special import logit
 from ogive.models.compiled import F64, Array, Record, kernel, subkernel
 from ogive.models.item_curve import success_given
 
-from .log import Log, Trace, mean_by_row, never_certain
+from .log import Trace, TracingLog, clip_probabilities, mean_by_row
 from .rasch import likelihood
 
 
@@ -28,9 +28,14 @@ class Rates(Record):
 
 
 RATES = ("prior", "learn", "forget", "guess", "slip")
-_STARTS = ((0.4, 0.1, 0.05, 0.25, 0.1), (0.6, 0.01, 0.005, 0.45, 0.2))
+# The likelihood has several modes, so each skill is fitted from two starts: learned quickly, and hardly.
+_STARTS = (
+    Rates.of(prior=0.4, learn=0.1, forget=0.05, guess=0.25, slip=0.1),
+    Rates.of(prior=0.6, learn=0.01, forget=0.005, guess=0.45, slip=0.2),
+)
 _PRIOR_RESPONSES = 0.5  # imagined at the first start's rates, so that no rate of a rare skill is 0 or 1
-_TOLERANCE, _MOST_ITERATIONS = 1e-3, 300  # on the change in a skill's log likelihood
+_TOLERANCE = 1e-3  # on the change in a skill's log likelihood
+_MOST_ITERATIONS = 300
 
 
 class Practice(NamedTuple):
@@ -47,26 +52,28 @@ class BKT:
     forgets: ClassVar[bool] = False
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
         _, skills, practice = _sorted_practice(log)
         responses = np.bincount(skills)
-        starts, rates = np.array(list(_STARTS), Rates.dtype), Rates.zeros(len(responses) + 1)
+        starts = np.array(list(_STARTS), Rates.dtype)
+        rates = Rates.zeros(len(responses) + 1)
         starts["forget"] *= cls.forgets
         for skill, own in _by_skill(skills, practice):
-            tried, room = starts.copy(), np.empty(len(own.score))
+            tried = starts.copy()
+            room = np.empty(len(own.score))
             fits = [_baum_welch(own, each, starts[0], Rates.zeros(2), room) for each in tried]
             rates[skill] = tried[np.argmax(fits)]
         for name in RATES:
             rates[name][np.append(responses, 0) == 0] = np.average(rates[name][:-1], weights=responses)
         return cls(rates, responses)
 
-    def predict(self, log: Log) -> Trace:
+    def predict(self, log: TracingLog) -> Trace:
         rows, skills, practice = _sorted_practice(log)
         rates = self.rates[np.minimum(skills, len(self.rates) - 1)]
         known = np.empty(len(rows))
         _predict(practice, rates, known)
         expected, at_first = (
-            never_certain(mean_by_row(rows, success_given(chance, rates["guess"], rates["slip"])))
+            clip_probabilities(mean_by_row(rows, success_given(chance, rates["guess"], rates["slip"])))
             for chance in (known, rates["prior"])
         )
         return Trace(expected, logit(expected) - logit(at_first))
@@ -85,7 +92,7 @@ class ForgettingBKT(BKT):
     forgets = True
 
 
-def _sorted_practice(log: Log) -> tuple[Array, Array, Practice]:
+def _sorted_practice(log: TracingLog) -> tuple[Array, Array, Practice]:
     rows, skills = log.skill_pairs()
     runs = skills * log.subject_count + log.subject[rows]
     order = np.argsort(runs, kind="stable")
@@ -123,7 +130,8 @@ def _predict(practice: Practice, rates: Array, known: Array) -> None:
 @kernel
 def _baum_welch(practice: Practice, rates: Rates, imagined: Rates, counts: Array, filtered: Array) -> float:
     """Moves one skill's `rates` to a maximum of the likelihood, and returns its logarithm."""
-    events, chances = counts[0], counts[1]
+    events = counts[0]
+    chances = counts[1]
     log_likelihood = _forward(practice, rates, filtered)
     for _ in range(_MOST_ITERATIONS):
         _backward(practice, rates, filtered, events, chances)
@@ -132,7 +140,8 @@ def _baum_welch(practice: Practice, rates: Rates, imagined: Rates, counts: Array
         rates.forget = _rate(events.forget, chances.forget, imagined.forget)
         rates.guess = _rate(events.guess, chances.guess, imagined.guess)
         rates.slip = _rate(events.slip, chances.slip, imagined.slip)
-        before, log_likelihood = log_likelihood, _forward(practice, rates, filtered)
+        before = log_likelihood
+        log_likelihood = _forward(practice, rates, filtered)
         if abs(log_likelihood - before) < _TOLERANCE:
             break
     return log_likelihood
@@ -146,14 +155,17 @@ def _rate(events: float, chances: float, imagined: float) -> float:
 @subkernel
 def _forward(practice: Practice, rates: Rates, filtered: Array) -> float:
     """Fills in P(known | the scores up to and with each response), and returns the log likelihood."""
-    log_likelihood, product, after = 0.0, 1.0, 0.0
+    log_likelihood = 0.0
+    product = 1.0
+    after = 0.0
     for t in range(len(filtered)):
         known = rates.prior if practice.is_first[t] else _practised(rates, after)
         after, evidence = _seen(rates, known, practice.score[t])
         filtered[t] = after
         product *= evidence
         if product < 1e-200:  # a logarithm for each response would double the time
-            log_likelihood, product = log_likelihood + math.log(product), 1.0
+            log_likelihood = log_likelihood + math.log(product)
+            product = 1.0
     return log_likelihood + math.log(product)
 
 
@@ -162,7 +174,8 @@ def _backward(practice: Practice, rates: Rates, filtered: Array, events: Rates, 
     """For each rate, how often its event is expected to have happened, and how often it could have."""
     events.prior = events.learn = events.forget = events.guess = events.slip = 0.0
     chances.prior = chances.learn = chances.forget = chances.guess = chances.slip = 0.0
-    known, is_last = 0.0, True
+    known = 0.0
+    is_last = True
     for t in range(len(filtered) - 1, -1, -1):
         if is_last:
             known = filtered[t]

@@ -13,9 +13,9 @@ import numpy as np
 from ogive.models.compiled import F64, Array, Record, kernel, subkernel
 from ogive.models.likelihood import logistic
 
-from .log import Log, Rows, Trace, never_certain
+from .log import Trace, TracingLog, TracingRows, clip_probabilities
 from .rasch import intercept_range
-from .search import Range, likeliest
+from .search import Range, maximise_likelihood
 
 
 class Rating(Record):
@@ -23,7 +23,7 @@ class Rating(Record):
     responses: F64
 
 
-class Ratings(NamedTuple):
+class EloRatings(NamedTuple):
     of: Array
     step: float
     decay: float
@@ -38,20 +38,21 @@ class Elo:
     item_decay: float
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
-        step, decay = Range(0.5, 1e-3, 10.0), Range(0.05, 1e-5, 10.0)
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
+        step = Range(start=0.5, low=1e-3, high=10.0)
+        decay = Range(start=0.05, low=1e-5, high=10.0)
         ranges = {"subject_step": step, "subject_decay": decay, "item_step": step, "item_decay": decay}
         # The best decay depends on how many responses an item gets, so a sample would mislead.
-        return cls(**likeliest(cls, {"intercept": intercept_range(log), **ranges}, log))
+        return cls(**maximise_likelihood(cls, {"intercept": intercept_range(log), **ranges}, log))
 
-    def predict(self, log: Log) -> Trace:
-        subjects = Ratings(
+    def predict(self, log: TracingLog) -> Trace:
+        subjects = EloRatings(
             Rating.zeros(log.subject_count), float(self.subject_step), float(self.subject_decay)
         )
-        items = Ratings(Rating.zeros(log.item_count), float(self.item_step), float(self.item_decay))
+        items = EloRatings(Rating.zeros(log.item_count), float(self.item_step), float(self.item_decay))
         expected, ability = np.empty((2, len(log)))
         _run(log.rows, float(self.intercept), subjects, items, expected, ability)
-        return Trace(never_certain(expected), ability)
+        return Trace(clip_probabilities(expected), ability)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -65,10 +66,16 @@ class Elo:
 
 @kernel
 def _run(
-    rows: Rows, intercept: float, subjects: Ratings, items: Ratings, expected: Array, ability: Array
+    rows: TracingRows,
+    intercept: float,
+    subjects: EloRatings,
+    items: EloRatings,
+    expected: Array,
+    ability: Array,
 ) -> None:
     for row in range(len(expected)):
-        subject, item = rows.subject[row], rows.item[row]
+        subject = rows.subject[row]
+        item = rows.item[row]
         ability[row] = subjects.of[subject].value
         expected[row] = logistic(intercept + ability[row] - items.of[item].value)
         _move(subjects, subject, rows.score[row] - expected[row])
@@ -76,7 +83,7 @@ def _run(
 
 
 @subkernel
-def _move(ratings: Ratings, whose: int, surprise: float) -> None:
+def _move(ratings: EloRatings, whose: int, surprise: float) -> None:
     rating = ratings.of[whose]
     rating.value += ratings.step / (1.0 + ratings.decay * rating.responses) * surprise
     rating.responses += 1.0

@@ -5,7 +5,7 @@ from scipy.special import logit
 
 from ogive.models.compiled import Array, kernel
 
-from .log import Log, Trace, mean_by_row, previous_rows
+from .log import Trace, TracingLog, mean_by_row, previous_rows
 
 # How much of a running sum each response keeps: from the last response alone to all of them.
 _SUBJECT_MEMORY = (0.0, 0.8, 0.97, 1.0)
@@ -14,16 +14,17 @@ _ITEM_MEMORY = (0.0, 1.0)
 _IMAGINED = 3.0  # responses with no surprise, which steady the mean of a few
 
 
-def features_of(log: Log, base: Trace) -> Array:
+def features_of(log: TracingLog, base: Trace) -> Array:
     """(n, features): the base prediction, and how it has fared on earlier responses like this one."""
     sd = np.zeros(len(log)) if base.sd is None else base.sd
     own = [logit(base.expected), base.expected, base.ability, sd, np.log1p(log.rows.gap)]
     return np.stack(own + _of_subject(log, base) + _of_others(log, base), axis=1, dtype=np.float32)
 
 
-def _of_subject(log: Log, base: Trace) -> list[Array]:
+def _of_subject(log: TracingLog, base: Trace) -> list[Array]:
     """The subject's record in all, on this item and on its skills."""
-    everything, (rows, skills) = np.arange(len(log)), log.skill_pairs()
+    everything = np.arange(len(log))
+    (rows, skills) = log.skill_pairs()
     columns = _record(log, base, everything, log.subject, _SUBJECT_MEMORY)
     position = _faded(log.previous, np.ones(len(log)), 1.0)
     for own, keys, memory in (
@@ -35,13 +36,14 @@ def _of_subject(log: Log, base: Trace) -> list[Array]:
     return columns
 
 
-def _of_others(log: Log, base: Trace) -> list[Array]:
+def _of_others(log: TracingLog, base: Trace) -> list[Array]:
     """How often this item follows the subject's last one, and everybody's mean surprise on it after that item
     and after the same outcome. They tell of items that build on each other, such as the steps of a problem.
 
     Plain counts are left out: they grow along a log, so the network would read its place there from them.
     """
-    everything, is_first = np.arange(len(log)), log.previous < 0
+    everything = np.arange(len(log))
+    is_first = log.previous < 0
     last_item = np.where(is_first, log.item_count, log.item[log.previous])
     last_outcome = np.where(is_first, 2, log.score[log.previous] > 0.5)
     (asked,) = _record(log, base, everything, log.item, ())
@@ -52,9 +54,11 @@ def _of_others(log: Log, base: Trace) -> list[Array]:
     return [np.exp(followed - asked), after_item, after_outcome]
 
 
-def _record(log: Log, base: Trace, rows: Array, keys: Array, memory: tuple[float, ...]) -> list[Array]:
+def _record(log: TracingLog, base: Trace, rows: Array, keys: Array, memory: tuple[float, ...]) -> list[Array]:
     """Among the earlier rows with the same key: their number, and the fading means of score and surprise."""
-    previous, score, ones = previous_rows(keys), log.score[rows], np.ones(len(rows))
+    previous = previous_rows(keys)
+    score = log.score[rows]
+    ones = np.ones(len(rows))
     columns = [np.log1p(_faded(previous, ones, 1.0))]
     for kept in memory:
         weight = _faded(previous, ones, kept) + _IMAGINED

@@ -2,15 +2,15 @@
 
 from typing import Self
 
-from .log import Log, Trace
+from .log import Trace, TracingLog
 
 
 class ServiceFilter:
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
         return cls()
 
-    def predict(self, log: Log) -> Trace:
+    def predict(self, log: TracingLog) -> Trace:
         if log.filtered is None:
             raise ValueError(
                 "the log has not been through the filter; `ogive.streams.tracing.prepare` does that"

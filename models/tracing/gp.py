@@ -24,12 +24,14 @@ from ogive.models.compiled import Array
 from ogive.models.state_space import Process
 
 from .kalman import run_filter
-from .log import Log, Trace
+from .log import Trace, TracingLog
 from .rasch import Rasch, rasch_ranges, trace_of
-from .search import likeliest, sample_of, variance
+from .search import maximise_likelihood, sample_of, variance
 
-_ROUNDS, _ITERATIONS = 3, 8
-_MOST_SUBJECTS, _SITES_EACH = 200, 40
+_ROUNDS = 3
+_ITERATIONS = 8
+_MOST_SUBJECTS = 200
+_SITES_EACH = 40
 _FAINTEST = 1e-6  # the precision of a site that only pads a short history
 
 
@@ -66,22 +68,23 @@ class GaussianProcess(Rasch):
     length_scale: float
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
-        ranges, sample = rasch_ranges(log), sample_of(log, seed)
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
+        ranges = rasch_ranges(log)
+        sample = sample_of(log, seed)
         build = partial(cls, curve_variance=0.5, length_scale=0.3 * log.span)
-        model = build(**likeliest(build, ranges, sample))
+        model = build(**maximise_likelihood(build, ranges, sample))
         for _ in range(_ROUNDS):
             model = model._with_kernel_for(_sites_of(log, model._steps(log), seed), log.span)
         if np.isin(log.score, (0, 1)).all():
             del ranges["level_variance"]
         else:  # partial credit scatters less than its sites' noise says, so they understate both variances
             ranges["curve_variance"] = variance(0.5)
-        return replace(model, **likeliest(partial(replace, model), ranges, sample))
+        return replace(model, **maximise_likelihood(partial(replace, model), ranges, sample))
 
-    def predict(self, log: Log) -> Trace:
+    def predict(self, log: TracingLog) -> Trace:
         return trace_of(self._steps(log))
 
-    def _steps(self, log: Log) -> Array:
+    def _steps(self, log: TracingLog) -> Array:
         process = Process(decay=math.sqrt(3) / self.length_scale, curve_variance=self.curve_variance)
         return run_filter(self, process, log)
 
@@ -113,7 +116,7 @@ class GaussianProcess(Rasch):
         )
 
 
-def _sites_of(log: Log, steps: Array, seed: int) -> Sites:
+def _sites_of(log: TracingLog, steps: Array, seed: int) -> Sites:
     """The sites of a sample of subjects. Neighbours are merged, so that each has a bounded number."""
     subjects = np.random.default_rng(seed).permutation(np.unique(log.subject))[:_MOST_SUBJECTS]
     kept = 1 - steps["variance"] * steps["curvature"]

@@ -20,7 +20,7 @@ class Trace(NamedTuple):
     sd: Array | None = None
 
 
-class Rows(NamedTuple):
+class TracingRows(NamedTuple):
     """A log as kernels read it. `gap` is the clock's advance since the subject's previous response."""
 
     subject: Array
@@ -31,7 +31,7 @@ class Rows(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Log:
+class TracingLog:
     """Responses in the order in which a model meets them. Subjects, items and skills are numbered from 0."""
 
     subject: Array  # (n,)
@@ -68,9 +68,9 @@ class Log:
         return previous_rows(self.subject)
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> TracingRows:
         gap = self.clock - np.where(self.previous < 0, 0.0, self.clock[self.previous])
-        return Rows(self.subject, self.item, self.skills, self.score, gap)
+        return TracingRows(self.subject, self.item, self.skills, self.score, gap)
 
     @cached_property
     def span(self) -> float:
@@ -85,13 +85,13 @@ class Log:
         return rows, self.skills[rows, places]
 
 
-class Model(Protocol):
+class TrajectoryModel(Protocol):
     """A model is fitted on the start of a log, and then predicts each response from those before it."""
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self: ...
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self: ...
 
-    def predict(self, log: Log) -> Trace: ...
+    def predict(self, log: TracingLog) -> Trace: ...
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -107,7 +107,8 @@ def previous_rows(keys: Array) -> Array:
     >>> previous_rows(np.array([7, 3, 7, 7])).tolist()
     [-1, -1, 0, 2]
     """
-    order, previous = np.argsort(keys, kind="stable"), np.full(len(keys), -1)
+    order = np.argsort(keys, kind="stable")
+    previous = np.full(len(keys), -1)
     follows = keys[order[1:]] == keys[order[:-1]]
     previous[order[1:][follows]] = order[:-1][follows]
     return previous
@@ -118,5 +119,5 @@ def mean_by_row(rows: Array, values: Array) -> Array:
     return np.bincount(rows, values) / np.bincount(rows)
 
 
-def never_certain(chances: Array) -> Array:
+def clip_probabilities(chances: Array) -> Array:
     return np.asarray(np.clip(chances, _SUREST, 1 - _SUREST))

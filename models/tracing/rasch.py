@@ -16,7 +16,7 @@ from ogive.models.compiled import F64, Array, Record, subkernel
 from ogive.models.filter import SharedBelief, add_term
 from ogive.models.likelihood import Gaussian, Tilt, attenuation, logistic
 
-from .log import NO_SKILL, Log, Rows, Trace, never_certain
+from .log import NO_SKILL, Trace, TracingLog, TracingRows, clip_probabilities
 from .search import Range, variance
 
 
@@ -26,7 +26,7 @@ class Easiness(NamedTuple):
     skills: Array
 
 
-class Step(Record):
+class FilterStep(Record):
     """The belief before one response, and the response's `Tilt` on it."""
 
     expected: F64
@@ -51,17 +51,19 @@ class Rasch:
     def free_parameters(self) -> int:
         return len(self.parameters)
 
-    def prior_easiness(self, log: Log) -> Easiness:
-        items, skills = SharedBelief.zeros(log.item_count), SharedBelief.zeros(log.skill_count)
-        items["variance"], skills["variance"] = self.item_variance, self.skill_variance
+    def prior_easiness(self, log: TracingLog) -> Easiness:
+        items = SharedBelief.zeros(log.item_count)
+        skills = SharedBelief.zeros(log.skill_count)
+        items["variance"] = self.item_variance
+        skills["variance"] = self.skill_variance
         return Easiness(float(self.intercept), items, skills)
 
 
-def intercept_range(log: Log) -> Range:
-    return Range(float(logit((log.score.sum() + 1) / (len(log) + 2))), -10.0, 10.0)
+def intercept_range(log: TracingLog) -> Range:
+    return Range(start=float(logit((log.score.sum() + 1) / (len(log) + 2))), low=-10.0, high=10.0)
 
 
-def rasch_ranges(log: Log) -> dict[str, Range]:
+def rasch_ranges(log: TracingLog) -> dict[str, Range]:
     return {
         "intercept": intercept_range(log),
         "item_variance": variance(1.0),
@@ -71,11 +73,11 @@ def rasch_ranges(log: Log) -> dict[str, Range]:
 
 
 def trace_of(steps: Array) -> Trace:
-    return Trace(never_certain(steps["expected"]), steps["ability"], np.sqrt(steps["variance"].clip(0)))
+    return Trace(clip_probabilities(steps["expected"]), steps["ability"], np.sqrt(steps["variance"].clip(0)))
 
 
 @subkernel
-def sum_easiness(easiness: Easiness, rows: Rows, row: int, by: Tilt) -> Gaussian:
+def sum_easiness(easiness: Easiness, rows: TracingRows, row: int, by: Tilt) -> Gaussian:
     """The easiness of one response. Its terms are then moved by `by`, so a zero tilt only predicts."""
     count = 1
     while count < rows.skills.shape[1] and rows.skills[row, count] != NO_SKILL:
@@ -95,9 +97,12 @@ def observe(ability: Gaussian, easiness: Gaussian, score: float) -> tuple[float,
 
 
 @subkernel
-def note(step: Step, expected: float, ability: Gaussian, by: Tilt) -> None:
-    step.expected, step.ability, step.variance = expected, ability.mean, ability.variance
-    step.gradient, step.curvature = by.gradient, by.curvature
+def record_step(step: FilterStep, expected: float, ability: Gaussian, by: Tilt) -> None:
+    step.expected = expected
+    step.ability = ability.mean
+    step.variance = ability.variance
+    step.gradient = by.gradient
+    step.curvature = by.curvature
 
 
 @subkernel

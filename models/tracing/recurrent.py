@@ -4,7 +4,7 @@
     logit_t    = the filter's logit + head(state_{t-1}, question_t)
     state_t    = GRU(state_{t-1}, question_t, score_t)
 
-Histories are cut into stretches. In training these are shuffled, and each starts from the state that the one
+Histories are cut into segments. In training these are shuffled, and each starts from the state that the one
 before it last ended in (Kapturowski et al., 2019). Predictions run through each history in order.
 """
 
@@ -22,23 +22,26 @@ from ogive.models.compiled import Array
 from ogive.models.item_curve import logistic
 
 from .features import features_of
-from .log import Log, Trace, never_certain
+from .log import Trace, TracingLog, clip_probabilities
 
 _WIDTH = 48
 _DRAW = 4 / _WIDTH  # keeps an item's own reading of the state from being learned faster than the head
-_STRETCH = 32
-_BATCH = 64  # stretches
+_SEGMENT = 32
+_BATCH = 64  # segments
 _PREDICTED_AT_ONCE = 1024
-_EPOCHS, _MOST_UPDATES, _FEWEST_UPDATES = 4, 1200, 60
+_EPOCHS = 4
+_MOST_UPDATES = 1200
+_FEWEST_UPDATES = 60
 _CHECKS = 4
-_LEARNING_RATE, _WEIGHT_DECAY = 0.006, 0.1
-_HELD_BACK = 0.05  # the share of stretches that choose when to stop
+_LEARNING_RATE = 0.006
+_WEIGHT_DECAY = 0.1
+_HELD_BACK = 0.05  # the share of segments that choose when to stop
 _FEWEST_HELD_BACK = 32  # or a third of a small log's
 _FEWEST_RESPONSES = 50  # for an item or a skill to get an embedding
 
 
 class Inputs(NamedTuple):
-    """By response, or by stretch and place in it."""
+    """By response, or by segment and place in it."""
 
     features: Tensor
     names: Tensor  # the embeddings of the item and of its skills; 0 is none
@@ -49,7 +52,7 @@ class Inputs(NamedTuple):
         return Inputs._make(part[rows] for part in self)
 
 
-class Network(nn.Module):
+class GruNetwork(nn.Module):
     def __init__(self, features: int, names: int) -> None:
         super().__init__()
         self.names = nn.EmbeddingBag(names, 3 * _WIDTH, mode="sum", padding_idx=0)
@@ -63,7 +66,7 @@ class Network(nn.Module):
             nn.init.zeros_(weights)
 
     def forward(self, inputs: Inputs, state: Tensor) -> tuple[Tensor, Tensor]:
-        """Logits (stretches, places), and the states (stretches, width) after the last place."""
+        """Logits (segments, places), and the states (segments, width) after the last place."""
         names = self.names(inputs.names.flatten(0, 1)).unflatten(0, inputs.base.shape)
         asks, teaches, draws_on = names.chunk(3, dim=-1)
         question = torch.relu(self.question(inputs.features) + asks)
@@ -76,63 +79,66 @@ class Network(nn.Module):
         return inputs.base + correction, after[:, -1]
 
 
-class Stretches:
-    """`rows` is (stretches, places), with -1 after a history's end. A subject's stretches are consecutive."""
+class Segments:
+    """`rows` is (segments, places), with -1 after a history's end. A subject's segments are consecutive."""
 
-    def __init__(self, log: Log, device: torch.device) -> None:
-        order, lengths = np.argsort(log.subject, kind="stable"), np.bincount(log.subject)
+    def __init__(self, log: TracingLog, device: torch.device) -> None:
+        order = np.argsort(log.subject, kind="stable")
+        lengths = np.bincount(log.subject)
         position = np.arange(len(log)) - np.repeat(lengths.cumsum() - lengths, lengths)
-        is_start = position % _STRETCH == 0
-        rows = np.full((is_start.sum(), min(_STRETCH, lengths.max())), -1)
-        rows[is_start.cumsum() - 1, position % _STRETCH] = order
+        is_start = position % _SEGMENT == 0
+        rows = np.full((is_start.sum(), min(_SEGMENT, lengths.max())), -1)
+        rows[is_start.cumsum() - 1, position % _SEGMENT] = order
         self.rows = torch.tensor(rows, device=device)
-        self.depth = position[is_start] // _STRETCH  # how many of the subject's stretches came before
+        self.depth = position[is_start] // _SEGMENT  # how many of the subject's segments came before
         self._continues = torch.tensor(self.depth > 0, device=device)[:, None]
         self._ends = torch.zeros(len(rows), _WIDTH, device=device)
 
-    def run(self, network: Network, inputs: Inputs, chosen: Array) -> tuple[Tensor, Tensor]:
-        """The rows of the chosen stretches, and their logits."""
+    def run(self, network: GruNetwork, inputs: Inputs, chosen: Array) -> tuple[Tensor, Tensor]:
+        """The rows of the chosen segments, and their logits."""
         at = torch.tensor(chosen, device=self.rows.device)
         rows = self.rows[at]
         logits, ends = network(inputs.at(rows), self._ends[at - 1] * self._continues[at])
         self._ends[at] = ends.detach()
         return rows[rows >= 0], logits[rows >= 0]
 
-    def loss(self, network: Network, inputs: Inputs, chosen: Array) -> Tensor:
+    def loss(self, network: GruNetwork, inputs: Inputs, chosen: Array) -> Tensor:
         rows, logits = self.run(network, inputs, chosen)
         return nn.functional.binary_cross_entropy_with_logits(logits, inputs.score[rows])
 
 
 @dataclass(frozen=True)
 class Recurrent:
-    network: Network
+    network: GruNetwork
     centre: Array  # of each feature, and its spread
     spread: Array
     items: Array  # each item's embedding; the last serves those never seen
     skills: Array
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
         features = features_of(log, _base_of(log))
         items = _embeddings(log.item, 0)
         skills = _embeddings(log.skill_pairs()[1], items.max())
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(seed)
-            network = Network(features.shape[1], max(items.max(), skills.max()) + 1).to(device())
+            network = GruNetwork(features.shape[1], max(items.max(), skills.max()) + 1).to(device())
         model = cls(network, features.mean(axis=0), features.std(axis=0) + 0.01, items, skills)
-        _train(network, model._inputs(log, features), Stretches(log, device()), np.random.default_rng(seed))
+        _train(network, model._inputs(log, features), Segments(log, device()), np.random.default_rng(seed))
         return model
 
-    def predict(self, log: Log) -> Trace:
+    def predict(self, log: TracingLog) -> Trace:
         base = _base_of(log)
-        inputs, stretches = self._inputs(log, features_of(log, base)), Stretches(log, device())
-        logits, order = np.empty(len(log)), np.argsort(stretches.depth, kind="stable")
+        inputs = self._inputs(log, features_of(log, base))
+        segments = Segments(log, device())
+        logits = np.empty(len(log))
+        order = np.argsort(segments.depth, kind="stable")
         with torch.no_grad():
-            for wave in np.split(order, np.bincount(stretches.depth).cumsum()[:-1]):
+            for wave in np.split(order, np.bincount(segments.depth).cumsum()[:-1]):
                 for chosen in _batches(wave, _PREDICTED_AT_ONCE):
-                    rows, found = stretches.run(self.network, inputs, chosen)
+                    rows, found = segments.run(self.network, inputs, chosen)
                     logits[rows.cpu().numpy()] = found.cpu().numpy()
-        return Trace(never_certain(logistic(logits)), base.ability + logits - logit(base.expected))
+        return Trace(clip_probabilities(logistic(logits)), base.ability + logits - logit(base.expected))
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -142,7 +148,7 @@ class Recurrent:
     def free_parameters(self) -> None:
         return None
 
-    def _inputs(self, log: Log, features: Array) -> Inputs:
+    def _inputs(self, log: TracingLog, features: Array) -> Inputs:
         items = self.items[np.minimum(log.item, len(self.items) - 1)]
         skills = self.skills[np.minimum(log.skills, len(self.skills) - 1)]  # NO_SKILL is the last too
         parts = (
@@ -158,7 +164,7 @@ def device() -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
-def _base_of(log: Log) -> Trace:
+def _base_of(log: TracingLog) -> Trace:
     """Without the filter the network starts from an even chance."""
     return log.filtered or Trace(np.full(len(log), 0.5), np.zeros(len(log)))
 
@@ -168,20 +174,20 @@ def _embeddings(names: Array, taken: int) -> Array:
     return np.asarray((taken + is_common.cumsum()) * is_common)
 
 
-def _batches(stretches: Array, size: int) -> list[Array]:
-    return np.array_split(stretches, math.ceil(len(stretches) / size))
+def _batches(segments: Array, size: int) -> list[Array]:
+    return np.array_split(segments, math.ceil(len(segments) / size))
 
 
-def _train(network: Network, inputs: Inputs, stretches: Stretches, random: np.random.Generator) -> None:
-    """Leaves the network with the weights that did best on the stretches held back."""
-    shuffled = random.permutation(len(stretches.rows))
+def _train(network: GruNetwork, inputs: Inputs, segments: Segments, random: np.random.Generator) -> None:
+    """Leaves the network with the weights that did best on the segments held back."""
+    shuffled = random.permutation(len(segments.rows))
     count = max(math.ceil(_HELD_BACK * len(shuffled)), min(_FEWEST_HELD_BACK, math.ceil(len(shuffled) / 3)))
-    held_back, taught = np.split(shuffled, [min(count, _PREDICTED_AT_ONCE)])
-    if len(taught) == 0:
+    held_back, training = np.split(shuffled, [min(count, _PREDICTED_AT_ONCE)])
+    if len(training) == 0:
         return
-    per_epoch = math.ceil(len(taught) / _BATCH)
+    per_epoch = math.ceil(len(training) / _BATCH)
     updates = min(max(_EPOCHS * per_epoch, _FEWEST_UPDATES), _MOST_UPDATES)
-    epochs = (_batches(random.permutation(taught), _BATCH) for _ in range(math.ceil(updates / per_epoch)))
+    epochs = (_batches(random.permutation(training), _BATCH) for _ in range(math.ceil(updates / per_epoch)))
     batches = [batch for epoch in epochs for batch in epoch][:updates]
     optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(
@@ -190,12 +196,12 @@ def _train(network: Network, inputs: Inputs, stretches: Stretches, random: np.ra
 
     def checked() -> tuple[float, dict[str, Tensor]]:
         with torch.no_grad():
-            return stretches.loss(network, inputs, held_back).item(), copy.deepcopy(network.state_dict())
+            return segments.loss(network, inputs, held_back).item(), copy.deepcopy(network.state_dict())
 
     best = checked()
     for update, chosen in enumerate(batches, 1):
         optimizer.zero_grad()
-        stretches.loss(network, inputs, chosen).backward()
+        segments.loss(network, inputs, chosen).backward()
         optimizer.step()
         schedule.step()
         if (updates - update) % (updates // _CHECKS) == 0:

@@ -9,7 +9,7 @@ from scipy.optimize import minimize
 from ogive.models.compiled import Array
 from ogive.models.scoring import log_losses
 
-from .log import Log, Model
+from .log import TracingLog, TrajectoryModel
 
 _SAMPLE_RESPONSES = 60_000
 _FEWEST_SUBJECTS = 30
@@ -26,10 +26,10 @@ class Range(NamedTuple):
 
 
 def variance(start: float) -> Range:
-    return Range(start, 1e-4, 100.0)
+    return Range(start=start, low=1e-4, high=100.0)
 
 
-def sample_of(log: Log, seed: int) -> Log:
+def sample_of(log: TracingLog, seed: int) -> TracingLog:
     """Whole histories up to a bounded size. Where a few subjects already exceed it, theirs are thinned."""
     if len(log) <= _SAMPLE_RESPONSES:
         return log
@@ -40,7 +40,9 @@ def sample_of(log: Log, seed: int) -> Log:
     return log[np.sort(random.permutation(rows)[:_SAMPLE_RESPONSES])]
 
 
-def likeliest(build: Callable[..., Model], ranges: Mapping[str, Range], log: Log) -> dict[str, float]:
+def maximise_likelihood(
+    build: Callable[..., TrajectoryModel], ranges: Mapping[str, Range], log: TracingLog
+) -> dict[str, float]:
     """The keywords of `build` under which the log is likeliest."""
     limits = np.array(list(ranges.values()), float)
     is_positive = limits[:, 1] > 0

@@ -6,9 +6,9 @@ from typing import Self
 from ogive.models.state_space import Process
 
 from .kalman import run_filter
-from .log import Log, Trace
+from .log import Trace, TracingLog
 from .rasch import Rasch, rasch_ranges, trace_of
-from .search import Range, likeliest, sample_of
+from .search import Range, maximise_likelihood, sample_of
 
 
 @dataclass(frozen=True)
@@ -18,9 +18,9 @@ class RandomWalk(Rasch):
     wander: float  # the process variance, under the name that `ogive trace` reports it by
 
     @classmethod
-    def fit(cls, log: Log, seed: int = 0) -> Self:
-        wander = Range(0.5 / log.span, 1e-4 / log.span, 1e3 / log.span)
-        return cls(**likeliest(cls, rasch_ranges(log) | {"wander": wander}, sample_of(log, seed)))
+    def fit(cls, log: TracingLog, seed: int = 0) -> Self:
+        wander = Range(start=0.5 / log.span, low=1e-4 / log.span, high=1e3 / log.span)
+        return cls(**maximise_likelihood(cls, rasch_ranges(log) | {"wander": wander}, sample_of(log, seed)))
 
-    def predict(self, log: Log) -> Trace:
+    def predict(self, log: TracingLog) -> Trace:
         return trace_of(run_filter(self, Process(process_variance=self.wander), log))

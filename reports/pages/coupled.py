@@ -29,7 +29,7 @@ TERMS = {
 AlertsByParty = Mapping[tuple[str, str, str], list[Alert]]
 
 
-class Standings(NamedTuple):
+class StandingsTable(NamedTuple):
     groups: list[list[dict[str, Any]]]
     group_count: int
     hidden: int
@@ -44,14 +44,16 @@ def overlays(parties: pl.DataFrame, points: pl.DataFrame, alerts: AlertsByParty)
     terms = {measure: own for measure in TERMS if len(own := parties.filter(measure=measure))}
     subjects = parties.filter(role="subject")
     if len(followed := subjects.join(scored, ["role", "name"], how="semi", maintain_order="left")):
-        subjects, raw = followed, ("Raw score", "% of the maximum", followed, SUBJECT_COLOURS)
+        subjects = followed
+        raw = ("Raw score", "% of the maximum", followed, SUBJECT_COLOURS)
     else:  # tutors' students are not followed by name
         raw = "Raw score", "% of the maximum, by who helped", next(iter(terms.values())), OTHERS_COLOURS
         subjects = subjects.filter(pl.col("axis") == pl.col("axis").first())
 
     def overlay(title: str, unit: str, chosen: pl.DataFrame, colours: Sequence[str], is_raw: bool) -> Overlay:
         drawn = chosen.head(len(colours)).sort("name").to_dicts()
-        own_axis, curves = axis if is_raw else drawn[0]["axis"], []
+        own_axis = axis if is_raw else drawn[0]["axis"]
+        curves = []
         for party, colour in zip(drawn, colours, strict=False):
             own = points.filter(role=party["role"], name=party["name"], measure=party["measure"])
             raised = alerts.get((party["scale"], party["role"], party["name"]), [])
@@ -84,7 +86,7 @@ def _pooled_scores(points: pl.DataFrame) -> Any:
     return pooled.select("time", 100 * pl.col("score")).to_numpy().T
 
 
-def standings(board: Sequence[Ranked]) -> Standings | None:
+def standings(board: Sequence[Ranked]) -> StandingsTable | None:
     """Every group's leaders are listed before any group's tail."""
     if len(board) < 2:
         return None
@@ -95,4 +97,4 @@ def standings(board: Sequence[Ranked]) -> Standings | None:
         for row in sorted(board, key=lambda row: (row.rank, row.group, row.subject))[:MAX_STANDINGS]
     )
     groups = [with_bars(group).to_dicts() for group in rows.partition_by("group")]
-    return Standings(groups, len({row.group for row in board}), len(board) - len(rows))
+    return StandingsTable(groups, len({row.group for row in board}), len(board) - len(rows))

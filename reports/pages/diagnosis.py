@@ -8,7 +8,7 @@ import polars as pl
 
 from ogive.analysis.diagnose.diagnosis import Diagnosis, variance_of
 from ogive.analysis.diagnose.scale import ScaleDiagnosis
-from ogive.models.diagnostics.generalizability import Study
+from ogive.models.diagnostics.generalizability import GeneralizabilityStudy
 from ogive.reports.plotting.plots import SUBJECT_COLOURS
 
 from . import diagnosis_plots as plots
@@ -17,7 +17,10 @@ from .page import write_page
 
 _SCALES_IN_FULL = 10
 _USUAL_AIMS = 0.8, 0.95
-_ROWS, _MOST_ITEMS, _DRAWN, _AT_EACH_POLE = 10, 25, 6, 5
+_ROWS = 10
+_MOST_ITEMS = 25
+_DRAWN = 6
+_AT_EACH_POLE = 5
 
 
 def write_diagnosis(path: Path, found: Diagnosis, source: str, reliability: float) -> None:
@@ -37,7 +40,8 @@ def write_diagnosis(path: Path, found: Diagnosis, source: str, reliability: floa
 
 
 def _evidence(found: ScaleDiagnosis, reliability: float) -> dict[str, Any]:
-    flagged, precision = len(found.flagged), found.precision
+    flagged = len(found.flagged)
+    precision = found.precision
     subjects = found.subjects.with_columns(label=labels_of(found.subjects))
     misfits = subjects.filter("misfit").sort("lz") if "misfit" in subjects else subjects.clear()
     biased = pl.DataFrame() if found.dif is None else found.dif.filter("biased")
@@ -71,7 +75,8 @@ def _curves(found: ScaleDiagnosis) -> list[dict[str, Any]]:
     if found.curves is None or found.sound_slope is None:
         return []
     drawn = found.flagged.sort(pl.int_range(pl.len()).over("flags"), maintain_order=True).head(_DRAWN)
-    rows, scores = drawn.to_dicts(), found.scores
+    rows = drawn.to_dicts()
+    scores = found.scores
     for row in rows:
         item = found.names.index_of(row["item"]) or 0
         own = slice(*scores.start[item : item + 2])
@@ -84,14 +89,15 @@ def _poles(found: ScaleDiagnosis) -> list[list[str]]:
     """The items at the two ends of the second dimension."""
     if found.dimensions is None or found.dimensions.found == 1:
         return []
-    items, contrast = found.dimensions.items, found.dimensions.contrast
+    items = found.dimensions.items
+    contrast = found.dimensions.contrast
     return [
         [found.names[int(items[at])] for at in np.argsort(-side)[:_AT_EACH_POLE] if side[at] > 0]
         for side in (contrast, -contrast)
     ]
 
 
-def _decision(study: Study, wanted: float) -> dict[str, Any] | None:
+def _decision(study: GeneralizabilityStudy, wanted: float) -> dict[str, Any] | None:
     """The items needed with a few numbers of judges, or else of the next facet."""
     if "item" not in study.sizes or not study.components[0].variance:
         return None

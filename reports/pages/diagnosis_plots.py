@@ -10,14 +10,15 @@ from scipy.optimize import brentq
 
 from ogive.models.compiled import Array
 from ogive.models.diagnostics.dimensions import Dimensions
-from ogive.models.diagnostics.generalizability import Study
+from ogive.models.diagnostics.generalizability import GeneralizabilityStudy
 from ogive.models.diagnostics.precision import Precision
 from ogive.models.item_curve import logistic
 from ogive.reports.plotting.charts import axes, inline
 from ogive.reports.plotting.plots import ALERT_COLOURS, BLUE, INK, MUTED, SUBJECT_COLOURS
 
 _RED = ALERT_COLOURS["regression"]
-_HALF, _THIRD = (5.3, 2.8), (3.5, 2.1)
+_HALF = (5.3, 2.8)
+_THIRD = (3.5, 2.1)
 _MOST_DOTS = 1500
 _DOTS: dict[str, Any] = {"marker": "o", "linestyle": "", "alpha": 0.6, "markersize": 4, "markeredgewidth": 0}
 _DASHED = (0, (3, 2))
@@ -97,7 +98,7 @@ def scree_plot(dimensions: Dimensions) -> Markup:
         return inline(plot)
 
 
-def decision_plot(study: Study, wanted: float, designs: list[dict[str, float]]) -> Markup:
+def decision_plot(study: GeneralizabilityStudy, wanted: float, designs: list[dict[str, float]]) -> Markup:
     """Reliability by the number of items, with a line for each design."""
     present = study.sizes["item"]
     items = np.geomspace(max(present / 100, 1), max(present * 10, study.needed("item", wanted) or 0), 50)

@@ -27,7 +27,8 @@ def when(axis: str, position: float) -> str:
 
 
 def describe_goal(forecast: Forecast) -> str:
-    goal, axis = forecast.goal, forecast.axis
+    goal = forecast.goal
+    axis = forecast.axis
     if goal is None:
         return ""
     aim = f"an expected score of {goal.score:.0%} (ability {goal.ability:z.2f})"

@@ -11,7 +11,9 @@ from ogive.reports.plotting.plots import trajectory_plot, with_bars
 
 from .page import write_page
 
-_ROWS_SHOWN, _JUDGES_SHOWN, _DRAWN = 200, 10, 18
+_ROWS_SHOWN = 200
+_JUDGES_SHOWN = 10
+_DRAWN = 18
 
 
 def write_leaderboard(path: Path, board: Leaderboard, source: str) -> None:
@@ -38,7 +40,8 @@ def _plots(trajectories: pl.DataFrame, leaders: pl.DataFrame) -> list[tuple[str,
     plots = []
     for (group,), members in leaders.sort("group", "rank").group_by("group", maintain_order=True):
         points = trajectories.filter(pl.col("name").is_in(members["subject"].to_list()))
-        mean, reach = pl.col("mean"), Z95 * pl.col("sd")
+        mean = pl.col("mean")
+        reach = Z95 * pl.col("sd")
         limits = points.select(low=(mean - reach).min(), high=(mean + reach).max()).row(0)
         for name in members["subject"]:
             own = points.filter(name=name)

@@ -22,7 +22,7 @@ from ogive.reports.plotting.plots import (
 from ogive.schema.events import Rejection
 from ogive.schema.outputs import Alert, JudgeSummary, Ranked
 
-from .coupled import MAX_LISTED, Standings, overlays, standings
+from .coupled import MAX_LISTED, StandingsTable, overlays, standings
 from .page import write_page
 
 MAX_ALERTS = 50
@@ -40,11 +40,11 @@ _UNCOUPLED = {
     "score": pl.lit(None, pl.Float64),
 }
 
-Party = tuple[str, str, str]
+PartyKey = tuple[str, str, str]
 
 
 @dataclass(frozen=True)
-class Accuracy:
+class PredictionAccuracy:
     """How well right or wrong answers were predicted before they were seen."""
 
     auc: float | None  # None where all answers were alike
@@ -60,7 +60,7 @@ class Summary:
     duplicates: int = 0
     rejected: Mapping[str, int] = field(default_factory=dict)  # by cause
     first_rejections: Sequence[Rejection] = ()  # a few are shown, with their place
-    accuracy: Mapping[str, Accuracy] = field(default_factory=dict)  # by scale
+    accuracy: Mapping[str, PredictionAccuracy] = field(default_factory=dict)  # by scale
     responses_by_scale: Mapping[str, int] = field(default_factory=dict)  # else the sum over its subjects
     leaderboards: Mapping[str, Sequence[Ranked]] = field(default_factory=dict)  # by scale
     judges: Mapping[str, Sequence[JudgeSummary]] = field(default_factory=dict)  # by scale
@@ -80,7 +80,7 @@ class _Section(NamedTuple):
     distribution: Markup | None
     cards: list[_Card]
     overlays: list[Overlay]
-    standings: Standings | None
+    standings: StandingsTable | None
     others: list[dict[str, Any]]  # judges and tutors
     other_count: int
     judges: list[JudgeSummary]
@@ -96,17 +96,20 @@ def write_report(
     `weight`. Of alerts that share an `id`, the last counts.
     """
     ranked = sorted({alert.id: alert for alert in alerts}.values(), key=_urgency)
-    by_party: dict[Party, list[Alert]] = defaultdict(list)
+    by_party: dict[PartyKey, list[Alert]] = defaultdict(list)
     for alert in ranked:
         by_party[alert.scale, alert.role, alert.name].append(alert)
 
-    scales, sections, others = pl.DataFrame(), [], pl.DataFrame(schema=[*_PARTY, "measure"])
+    scales = pl.DataFrame()
+    sections = []
+    others = pl.DataFrame(schema=[*_PARTY, "measure"])
     if len(trajectories):
         points = trajectories.with_columns(
             **{name: value for name, value in _UNCOUPLED.items() if name not in trajectories}
         )
         parties = _parties(points, list(by_party))
-        scales, others = _scales(parties, ranked), parties.filter(pl.col("role") != "subject")
+        scales = _scales(parties, ranked)
+        others = parties.filter(pl.col("role") != "subject")
         drawn = scales["scale"].head(MAX_SCALES_DRAWN).to_list()
         plots = min(MAX_PLOTS_PER_SCALE, MAX_PLOTS // len(drawn) // 3 * 3)  # in rows of three
         sections = [_section(scale, parties, points, by_party, summary, plots) for scale in drawn]
@@ -142,7 +145,7 @@ def _urgency(alert: Alert) -> tuple[bool, int, bool, bool, float]:
     return alert.status != "firing", severity, alert.kind == "improvement", is_netted_out, -abs(alert.change)
 
 
-def _parties(points: pl.DataFrame, alerted: list[Party]) -> pl.DataFrame:
+def _parties(points: pl.DataFrame, alerted: list[PartyKey]) -> pl.DataFrame:
     """Each party's latest point: the alerted ones by urgency, and then the busiest."""
     urgency = pl.DataFrame(alerted, dict.fromkeys(_PARTY, pl.String), orient="row").with_row_index("urgency")
     reach = Z95 * pl.col("sd")
@@ -176,14 +179,16 @@ def _section(
     scale: str,
     parties: pl.DataFrame,
     points: pl.DataFrame,
-    alerts: Mapping[Party, list[Alert]],
+    alerts: Mapping[PartyKey, list[Alert]],
     summary: Summary,
     plots: int,
 ) -> _Section:
-    parties, points = parties.filter(scale=scale), points.filter(scale=scale)
+    parties = parties.filter(scale=scale)
+    points = points.filter(scale=scale)
     subjects = parties.filter(pl.col("mean").is_finite(), role="subject")
     others = parties.filter(pl.col("role") != "subject")
-    abilities, board = subjects["mean"].to_numpy(), standings(summary.leaderboards.get(scale, ()))
+    abilities = subjects["mean"].to_numpy()
+    board = standings(summary.leaderboards.get(scale, ()))
     many = len(subjects) > MAX_RANKED and not (board and board.group_count > 1)
     return _Section(
         scale=scale,
@@ -200,7 +205,7 @@ def _section(
     )
 
 
-def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[Party, list[Alert]]) -> list[_Card]:
+def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[PartyKey, list[Alert]]) -> list[_Card]:
     points = points.filter(pl.col("name").is_in(chosen["name"].to_list())).cast({pl.Categorical: pl.String})
     points = points.join(chosen, on=_PARTY, how="semi", maintain_order="left")
     reach = Z95 * pl.col("sd")

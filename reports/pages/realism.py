@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 
 from ogive.analysis.simulate.synthetic import Synthetic
 from ogive.models.compiled import Array
-from ogive.models.synthetic import Portrait
+from ogive.models.synthetic import SampleStatistics
 from ogive.reports.plotting.charts import axes, inline
 from ogive.reports.plotting.plots import BLUE, INK, OTHERS_COLOURS
 
@@ -43,7 +43,9 @@ def rows_of(made: Synthetic) -> list[Row]:
 
 
 def summary_of(made: Synthetic, kind: str) -> list[str]:
-    fitted, held_out, auc = len(made.fitted.scores), len(made.held_out.scores), made.gaps.classifier
+    fitted = len(made.fitted.scores)
+    held_out = len(made.held_out.scores)
+    auc = made.gaps.classifier
     chance_sd = np.sqrt((1 / fitted + 1 / held_out) / 12)
     verdict = "can" if auc > 0.5 + 2.5 * chance_sd else "cannot"
     return [
@@ -55,14 +57,14 @@ def summary_of(made: Synthetic, kind: str) -> list[str]:
 
 
 def write_realism(path: Path, made: Synthetic, kind: str) -> None:
-    drawings: dict[str, Callable[[Axes, Portrait, str], None]] = {
+    drawings: dict[str, Callable[[Axes, SampleStatistics, str], None]] = {
         "Share of subjects up to a score": _draw_scores,
         "Mean score along the way": _draw_curve,
         "Share of answers in streaks": _draw_streaks,
     }
     plots = {title: _overlaid(made, draw) for title, draw in drawings.items()}
     for title, name in ("Item means", "item_means"), ("Correlations between items", "correlations"):
-        plots[title] = _against_held_out(*(getattr(each, name) for each in _portraits(made)))
+        plots[title] = _against_held_out(*(getattr(each, name) for each in _statistics_of(made)))
     write_page(
         path,
         "realism.html",
@@ -74,33 +76,35 @@ def write_realism(path: Path, made: Synthetic, kind: str) -> None:
     )
 
 
-def _portraits(made: Synthetic) -> tuple[Portrait, Portrait, Portrait]:
+def _statistics_of(made: Synthetic) -> tuple[SampleStatistics, SampleStatistics, SampleStatistics]:
     return made.generated, made.fitted, made.held_out
 
 
-def _overlaid(made: Synthetic, draw: Callable[[Axes, Portrait, str], None]) -> Markup:
+def _overlaid(made: Synthetic, draw: Callable[[Axes, SampleStatistics, str], None]) -> Markup:
     with axes(3.5, 2.6) as plot:
-        for portrait, colour in reversed(list(zip(_portraits(made), _SAMPLES.values(), strict=True))):
-            draw(plot, portrait, colour)
+        for statistics, colour in reversed(list(zip(_statistics_of(made), _SAMPLES.values(), strict=True))):
+            draw(plot, statistics, colour)
         return inline(plot)
 
 
-def _draw_scores(plot: Axes, portrait: Portrait, colour: str) -> None:
+def _draw_scores(plot: Axes, statistics: SampleStatistics, colour: str) -> None:
     shares = np.linspace(0, 1, 201)
-    plot.plot(np.quantile(portrait.scores, shares), shares, color=colour, linewidth=1.4)
+    plot.plot(np.quantile(statistics.scores, shares), shares, color=colour, linewidth=1.4)
     plot.set_xlabel("a subject's mean score")
 
 
-def _draw_curve(plot: Axes, portrait: Portrait, colour: str) -> None:
-    plot.semilogx(portrait.stages + 1, portrait.curve, color=colour, linewidth=1.4, marker="o", markersize=3)
+def _draw_curve(plot: Axes, statistics: SampleStatistics, colour: str) -> None:
+    plot.semilogx(
+        statistics.stages + 1, statistics.curve, color=colour, linewidth=1.4, marker="o", markersize=3
+    )
     plot.xaxis.set_major_formatter("{x:g}")
     plot.xaxis.set_minor_formatter("")
     plot.set(xlabel="from this answer on", ylim=(0, 1))
 
 
-def _draw_streaks(plot: Axes, portrait: Portrait, colour: str) -> None:
-    longest = portrait.streaks.shape[1]
-    for sign, shares in zip((-1, 1), portrait.streaks, strict=True):
+def _draw_streaks(plot: Axes, statistics: SampleStatistics, colour: str) -> None:
+    longest = statistics.streaks.shape[1]
+    for sign, shares in zip((-1, 1), statistics.streaks, strict=True):
         plot.plot(sign * np.arange(1, longest + 1), shares, color=colour, linewidth=1.4)
     plot.set_xticks([-longest, -5, 5, longest], [f"{longest}+", "5 wrong", "5 right", f"{longest}+"])
     plot.set_xlabel("in a row")

@@ -19,20 +19,20 @@ from ogive.reports.plotting.plots import BLUE, INK
 from .page import write_page
 
 
-class Look(NamedTuple):
+class LineStyle(NamedTuple):
     label: str
     colour: str
     dashes: str = "solid"
 
 
 _ESTIMATORS = {
-    "rat": Look("RAT over the log posterior", BLUE),
-    "paper": Look("RAT in the paper's form", "#c2362b"),
-    "ml": Look("maximum likelihood", "#d98a00", "dashed"),
-    "eap": Look("posterior mean", "#3aa6c9", "dashed"),
-    "bagging": Look("Bagging", "#8a4fb3"),
-    "adaboost": Look("AdaBoost", "#7a6a55", "dashed"),
-    "live": Look("the live engine", "#1c7c4a", "dotted"),
+    "rat": LineStyle("RAT over the log posterior", BLUE),
+    "paper": LineStyle("RAT in the paper's form", "#c2362b"),
+    "ml": LineStyle("maximum likelihood", "#d98a00", "dashed"),
+    "eap": LineStyle("posterior mean", "#3aa6c9", "dashed"),
+    "bagging": LineStyle("Bagging", "#8a4fb3"),
+    "adaboost": LineStyle("AdaBoost", "#7a6a55", "dashed"),
+    "live": LineStyle("the live engine", "#1c7c4a", "dotted"),
 }
 _SELECTORS = {
     "random": "Random",
@@ -102,7 +102,8 @@ def _curves_plot(outcomes: Sequence[Outcome], selector: str, figure: str, *, is_
     """One selector's panel. All panels of a figure share their scale."""
     with axes(10.6 if is_alone else 5.2, 3.3) as plot:
         for outcome in outcomes:
-            (value, low, high), steps = interval(outcome.figures[figure]), outcome.steps
+            (value, low, high) = interval(outcome.figures[figure])
+            steps = outcome.steps
             plot.update_datalim(np.column_stack([[*steps, *steps], [*low, *high]]))
             if outcome.method.selector == selector:
                 _, colour, dashes = _ESTIMATORS[outcome.method.estimator]
@@ -118,18 +119,23 @@ def _curves_plot(outcomes: Sequence[Outcome], selector: str, figure: str, *, is_
 
 
 def _path_plot(outcome: Outcome, subject: int, truth: Array | None) -> Markup:
-    members, mean = outcome.tests.path.members[:, subject], outcome.tests.path.mean[:, subject]
-    colour, (length, size, dimensions) = _ESTIMATORS[outcome.method.estimator].colour, members.shape
-    steps, is_right = np.arange(1, length + 1), outcome.tests.answers.scores[subject] > 0
+    members = outcome.tests.path.members[:, subject]
+    mean = outcome.tests.path.mean[:, subject]
+    colour = _ESTIMATORS[outcome.method.estimator].colour
+    (length, size, dimensions) = members.shape
+    steps = np.arange(1, length + 1)
+    is_right = outcome.tests.answers.scores[subject] > 0
     with axes(3.5, 2.4) as plot:
         if dimensions == 1:
-            cloud, line = (np.repeat(steps, size), members.ravel()), (steps, mean[:, 0])
+            cloud = (np.repeat(steps, size), members.ravel())
+            line = (steps, mean[:, 0])
             _label_steps(plot)
             if truth is not None:
                 plot.axhline(truth[subject, 0], color=INK, linewidth=1, linestyle=(0, (3, 2)))
         else:
             across, up = np.sort(np.argsort(-np.abs(mean).sum(axis=0))[:2])
-            cloud, line = (members[..., across], members[..., up]), (mean[:, across], mean[:, up])
+            cloud = (members[..., across], members[..., up])
+            line = (mean[:, across], mean[:, up])
             plot.set_xlabel(f"dimension {across + 1} across, {up + 1} up")
             plot.plot(line[0][-1], line[1][-1], "s", color=colour, markersize=8, fillstyle="none")
             if truth is not None:

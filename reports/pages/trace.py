@@ -9,7 +9,7 @@ from markupsafe import Markup
 from ogive.analysis.tracing.preparation import CLOCK_UNITS, Axis
 from ogive.analysis.tracing.ranking import Tracing
 from ogive.models.compiled import Array
-from ogive.models.tracing.merit import reliability
+from ogive.models.tracing.metrics import reliability
 from ogive.reports.plotting.charts import axes, inline
 from ogive.reports.plotting.plots import BLUE, MUTED, trajectory_plot, with_bars
 
@@ -31,7 +31,8 @@ _MEANINGS = {
 
 
 def write_tracing(path: Path, found: Tracing, source: str) -> None:
-    data, names = found.data, found.ranking["model"].to_list()
+    data = found.data
+    names = found.ranking["model"].to_list()
     gaps = found.ranking.with_columns(low="log_loss_gap_low", mean="log_loss_gap", high="log_loss_gap_high")
     tested = slice(data.training, None)
     write_page(
@@ -64,7 +65,8 @@ def _calibration_plot(expected: Array, score: Array) -> Markup:
 def _example_rows(found: Tracing) -> list[Array]:
     """Subjects whose clock never moves have no trajectory, and are shown only if there are no others."""
     log = found.data.log
-    subject, clock = log.subject[found.data.training :], log.clock[found.data.training :]
+    subject = log.subject[found.data.training :]
+    clock = log.clock[found.data.training :]
     tested = np.unique(subject[clock > 0] if clock.any() else subject)
     by_length = tested[np.argsort(np.bincount(log.subject)[tested], kind="stable")]
     chosen = dict.fromkeys(by_length[int(share * len(tested))] for share in _EXAMPLES)
@@ -90,5 +92,6 @@ def _example(found: Tracing, rows: Array) -> dict[str, Any]:
         name: trajectory_plot(moments, mean, by_moment(found.traces[name].sd), axis=axis, limits=limits)
         for name, mean in means.items()
     }
-    name, score = data.table["subject"][int(rows[0])], data.log.score[rows].mean()
+    name = data.table["subject"][int(rows[0])]
+    score = data.log.score[rows].mean()
     return {"name": name, "responses": len(rows), "score": score, "plots": plots}

@@ -17,8 +17,10 @@ Ticker = Callable[[float, float], Ticks]
 POINTS_PER_INCH = 72
 MARGINS = 32.4, 32.4, 14.4, 7.2  # left, bottom, right and top, in points
 # Outlines, drawn from a mark's centre.
-DOT, DOWN = "m-2.2 0a2.2 2.2 0 1 0 4.4 0a2.2 2.2 0 1 0 -4.4 0", "m-4 -4h8l-4 8z"
-UP, DIAMOND = "m-4 4h8l-4 -8z", "m0 -5l5 5l-5 5l-5 -5z"
+DOT = "m-2.2 0a2.2 2.2 0 1 0 4.4 0a2.2 2.2 0 1 0 -4.4 0"
+DOWN = "m-4 -4h8l-4 8z"
+UP = "m-4 4h8l-4 -8z"
+DIAMOND = "m0 -5l5 5l-5 5l-5 -5z"
 
 
 def around(*values: ArrayLike, least: float = 0.0) -> Limits:
@@ -34,10 +36,12 @@ class Drawing:
     """Its size is in inches. Shapes are given in the data's units, and later ones lie on top."""
 
     def __init__(self, size: tuple[float, float], x: Limits, y: Limits) -> None:
-        self.x, self.y = x, y
+        self.x = x
+        self.y = y
         self._width, self._height = (inches * POINTS_PER_INCH for inches in size)
         left, bottom, right, top = MARGINS
-        self._across, self._up = (left, self._width - right), (self._height - bottom, top)
+        self._across = (left, self._width - right)
+        self._up = (self._height - bottom, top)
         self._shapes: list[str] = []
 
     def line(self, x: ArrayLike, y: ArrayLike, colour: str, width: float = 1, dashes: str = "none") -> None:
@@ -55,8 +59,11 @@ class Drawing:
 
     def svg(self, x_ticks: Ticker, y_ticks: Ticker, label: str) -> Markup:
         """page.css styles the axes."""
-        (left, right), (bottom, _), along = self._across, self._up, x_ticks(*self.x)
-        rules, texts = [f"M{left} {bottom:.1f}H{right:.1f}"], []
+        (left, right) = self._across
+        (bottom, _) = self._up
+        along = x_ticks(*self.x)
+        rules = [f"M{left} {bottom:.1f}H{right:.1f}"]
+        texts = []
 
         def write(x: float, y: float, anchor: str, text: str) -> None:
             texts.append(
@@ -84,7 +91,8 @@ class Drawing:
     def _points(self, x: ArrayLike, y: ArrayLike) -> list[str]:
         """What lies outside the frame moves to its edge."""
         x, y = np.broadcast_arrays(x, y)
-        across, up = np.interp(x.ravel(), self.x, self._across), np.interp(y.ravel(), self.y, self._up)
+        across = np.interp(x.ravel(), self.x, self._across)
+        up = np.interp(y.ravel(), self.y, self._up)
         return [f"{a:.1f} {b:.1f}" for a, b in zip(across, up, strict=True) if a == a and b == b]
 
     def _add(self, path: str, style: str) -> None:

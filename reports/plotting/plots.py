@@ -25,7 +25,10 @@ Floats = NDArray[np.float64]
 
 MAX_POINTS = 300
 MAX_MARKS = 10
-INK, MUTED, GRID, BLUE = "#1c2430", "#5d6878", "#e6e9ee", "#2760b8"
+INK = "#1c2430"
+MUTED = "#5d6878"
+GRID = "#e6e9ee"
+BLUE = "#2760b8"
 ALERT_COLOURS = {"regression": "#c2362b", "improvement": "#1c7c4a", "drift": "#a86400"}
 SUBJECT_COLOURS: Sequence[str] = (BLUE, "#12948a", "#8250c4", "#d0457f", "#6b8e23", "#38a5d9")
 OTHERS_COLOURS = (
@@ -84,7 +87,8 @@ def marks_of(alerts: Sequence[Alert], axis: str) -> list[Mark]:
 
 def with_bars(rows: pl.DataFrame) -> pl.DataFrame:
     """Adds `low_at`, `mean_at` and `high_at`: percentages of the range that holds every interval."""
-    start, end = pl.col("low").min(), pl.col("high").max()
+    start = pl.col("low").min()
+    end = pl.col("high").max()
     shares = ((pl.col("low", "mean", "high") - start) / (end - start) * 100).fill_nan(50).round(1)
     return rows.with_columns(shares.name.suffix("_at"))
 

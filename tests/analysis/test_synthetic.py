@@ -8,7 +8,7 @@ from scipy.stats import ks_2samp
 from typer.testing import CliRunner
 
 from ogive.cli.main import app
-from ogive.models.synthetic import Log, gaps_between, portraits
+from ogive.models.synthetic import SequenceLog, gaps_between, sample_statistics
 from ogive.streams.files import read_table
 from ogive.streams.simulate import generate
 
@@ -81,8 +81,8 @@ def test_a_changing_model_keeps_its_checkpoints():
 def test_the_statistics_equal_their_plain_forms():
     random = np.random.default_rng(3)
     tables = [(random.random((50, 4)) < chance).astype(float) for chance in (0.4, 0.6)]
-    logs = [Log(*np.divmod(np.arange(200), 4), each.ravel(), np.zeros(4, int)) for each in tables]
-    one, other = portraits(logs, logs[0])
+    logs = [SequenceLog(*np.divmod(np.arange(200), 4), each.ravel(), np.zeros(4, int)) for each in tables]
+    one, other = sample_statistics(logs, logs[0])
     assert_allclose(one.item_means, tables[0].mean(axis=0))
     assert_allclose(one.correlations, np.corrcoef(tables[0].T)[np.triu_indices(4, 1)])
     assert one.streaks[1, 3] == pytest.approx(tables[0].all(axis=1).mean())

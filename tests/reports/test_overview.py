@@ -6,7 +6,7 @@ import polars as pl
 import pytest
 
 from ogive.cli.replay import replay_into
-from ogive.reports.pages.overview import MAX_ALERTS, MAX_PLOTS, Accuracy, Summary, write_report
+from ogive.reports.pages.overview import MAX_ALERTS, MAX_PLOTS, PredictionAccuracy, Summary, write_report
 from ogive.reports.plotting.plots import ALERT_COLOURS, MAX_POINTS, Mark, _outline, place, trajectory_plot
 from ogive.schema.events import Rejection
 from ogive.schema.outputs import Alert
@@ -65,7 +65,7 @@ def test_the_report_says_what_happened_and_draws_the_alerted_then_the_busiest(re
         alerts,
         rejected={"out_of_range": 2},
         first_rejections=[Rejection("out_of_range", "score", "is too high", "log.csv:7", b"")],
-        accuracy={"default": Accuracy(0.7812, 0.5)},
+        accuracy={"default": PredictionAccuracy(0.7812, 0.5)},
     )
     for sentence in [
         "measured 30 subjects from 1,200 responses. It found 2 regressions. 1 alert is still firing.",

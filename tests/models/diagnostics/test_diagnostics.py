@@ -11,11 +11,11 @@ from scipy.special import expit, logsumexp
 from benchmarks.diagnose import flags_of
 from benchmarks.diagnose_worlds import World
 from ogive.models.diagnostics import classical, dependence, fit
-from ogive.models.diagnostics.curves import Curves, kinship_weights, precision_weights
+from ogive.models.diagnostics.curves import FittedCurves, cluster_weights, precision_weights
 from ogive.models.diagnostics.dimensions import count_dimensions
 from ogive.models.diagnostics.discoveries import q_values
 from ogive.models.diagnostics.fairness import MantelHaenszel, differences
-from ogive.models.diagnostics.faults import Suspicion, slope_log_likelihoods
+from ogive.models.diagnostics.faults import FaultPosterior, slope_log_likelihoods
 from ogive.models.diagnostics.generalizability import generalizability
 from ogive.models.diagnostics.precision import information_at, precision_of
 from ogive.models.diagnostics.scores import Scores
@@ -28,12 +28,12 @@ def sitting(subjects=300, items=30, abilities=1, easiness=0.0, missing=0.0, seed
     slope, intercept = random.uniform(1, 2, items), random.normal(easiness, 1, items)
     chance = expit(slope * theta[:, np.arange(items) % abilities] + intercept)
     answers = np.where(random.random(chance.shape) < missing, np.nan, random.random(chance.shape) < chance)
-    return answers, chance, Curves(slope, intercept, theta[:, 0].copy(), np.zeros(subjects))
+    return answers, chance, FittedCurves(slope, intercept, theta[:, 0].copy(), np.zeros(subjects))
 
 
 def fitted(answers):
     scores = Scores.from_matrix(answers)
-    return scores, Curves.fit(scores)
+    return scores, FittedCurves.fit(scores)
 
 
 def test_item_total_and_alpha_are_the_textbook_ones():
@@ -63,7 +63,7 @@ def test_scalability_counts_guttman_errors(missing):
 def test_tetrachoric_recovers_the_correlation_of_two_cut_gaussians(correlation, h, k):
     density = stats.norm.pdf(x := np.linspace(-8, h, 4001))
     both = np.trapezoid(density * stats.norm.cdf((k - correlation * x) / np.sqrt(1 - correlation**2)), x)
-    table = classical.Tables(*1e9 * np.array([[1], [stats.norm.cdf(h)], [stats.norm.cdf(k)], [both]]))
+    table = classical.PairTables(*1e9 * np.array([[1], [stats.norm.cdf(h)], [stats.norm.cdf(k)], [both]]))
     assert classical.tetrachoric(table) == pytest.approx([correlation], abs=2e-3)
 
 
@@ -131,8 +131,8 @@ def test_an_ordinary_item_among_steep_ones_is_sound():
 
 def test_flags_stop_at_the_false_discovery_rate_and_keep_equal_items_together():
     probability = np.array([0.99, np.nan, 0.9, 0.9, 0.7, 0.52])
-    suspicion = Suspicion(np.log(probability / (1 - probability)), None, None)
-    counts = [suspicion.flagged(rate).sum() for rate in (0.001, 0.06, 0.1, 0.5)]
+    posterior = FaultPosterior(np.log(probability / (1 - probability)), None, None)
+    counts = [posterior.flagged(rate).sum() for rate in (0.001, 0.06, 0.1, 0.5)]
     assert counts == [0, 1, 3, 4]
 
 
@@ -141,8 +141,8 @@ def test_a_count_is_worth_its_trials_and_a_copied_checkpoint_nothing_more():
     counts = Scores.from_matrix(np.random.default_rng(0).binomial(4, chance) / 4)
     assert np.median(precision_weights(counts, classical.item_total(counts))) == pytest.approx(4, rel=0.25)
     scores, curves = fitted(np.repeat(answers, 3, axis=0))
-    assert kinship_weights(scores, curves, np.arange(900) // 3) == pytest.approx(1 / 3)
-    assert kinship_weights(scores, curves, np.arange(900) % 300).min() > 0.9
+    assert cluster_weights(scores, curves, np.arange(900) // 3) == pytest.approx(1 / 3)
+    assert cluster_weights(scores, curves, np.arange(900) % 300).min() > 0.9
 
 
 @pytest.mark.parametrize("missing", [0.0, 0.3, 0.96], ids=["complete", "gaps", "sparse"])

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 from ogive.models.explanatory import categories, embedding, evened, numbers, predict
-from ogive.models.explanatory.regression import Estimates, regress
+from ogive.models.explanatory.regression import NoisyEstimates, regress
 
 KNOWN, ITEMS = 200, 1200
 NEW = np.arange(KNOWN, ITEMS)
@@ -22,10 +22,10 @@ def noise_blocks(random, count=10):
 def test_the_regression_is_a_gaussian_process_at_the_top_of_its_evidence():
     random = np.random.default_rng(0)
     blocks = [numbers("x", random.normal(size=90)), embedding("v", random.normal(size=(90, 5)))]
-    parts = [block.take(np.arange(90)) for block in blocks]
+    parts = [block.dense_rows(np.arange(90)) for block in blocks]
     values = parts[0][:, 0] + parts[1] @ random.normal(size=5) + random.normal(0, 0.6, 90)
     errors = random.uniform(0, 0.2, 80)
-    fit = regress(blocks, Estimates(np.arange(80), values[:80], errors), 0.3)
+    fit = regress(blocks, NoisyEstimates(np.arange(80), values[:80], errors), 0.3)
 
     def covariance(first, second, unexplained):
         kernel = 1e4 + first * parts[0] @ parts[0].T + second * parts[1] @ parts[1].T

@@ -5,12 +5,12 @@ import pytest
 from scipy.special import expit
 
 from ogive.models.bank import Bank
-from ogive.models.learning.filter import LEVEL, Dynamics, Known, Rows, follow
-from ogive.models.learning.log import PROBE, Log
+from ogive.models.learning.filter import LEVEL, KnownPart, LearningDynamics, PracticeRows, run_filter
+from ogive.models.learning.log import PROBE, PracticeLog
 
 SESSIONS, LENGTH, ITEMS, SKILLS = 3, 8, 10, 3
 ROWS = SESSIONS * LENGTH
-NOISE = Dynamics(start=1.0, rate=0.01, wander=0.03, form=0.2, jitter=0.005)
+NOISE = LearningDynamics(start=1.0, rate=0.01, process_variance=0.03, session_variance=0.2, jitter=0.005)
 OFFSETS = NOISE._replace(skill=0.3, skill_jitter=0.01, item=0.2)
 RULES = {
     "gradient": NOISE._replace(step=0.3),
@@ -26,7 +26,7 @@ def random_log(subjects, random):
     kind = np.where(random.random(ROWS) < 0.3, PROBE, 0)
     item, kind, opens, gap = (np.tile(each, subjects) for each in (item, kind, opens, gap))
     a, b = random.uniform(0.7, 1.3, ITEMS), random.normal(size=ITEMS)
-    return Log(
+    return PracticeLog(
         subject=np.arange(subjects).repeat(ROWS),
         item=item,
         score=1.0 * (random.random(len(item)) < 0.6),
@@ -40,11 +40,11 @@ def random_log(subjects, random):
 
 
 def easiness(log):
-    return Known(-log.bank.b[log.item], np.zeros(len(log)))
+    return KnownPart(-log.bank.b[log.item], np.zeros(len(log)))
 
 
 def dense_logits(log, rows, dynamics, *, forgets_correlations):
-    """One subject's filter with a full covariance over level, rate, form and every offset."""
+    """One subject's filter with a full covariance over level, rate, session effect and every offset."""
     own = [dynamics.skill] * SKILLS + [dynamics.item] * ITEMS
     mean, covariance = np.zeros(3 + len(own)), np.diag([dynamics.start, dynamics.rate, 0, *own])
     kept = np.eye(len(mean))
@@ -54,7 +54,7 @@ def dense_logits(log, rows, dynamics, *, forgets_correlations):
             move = np.eye(len(mean))
             move[0, 1], move[2, 2] = log.gap[row], 0
             mean, covariance = move @ mean, move @ covariance @ move.T
-            covariance[[0, 2], [0, 2]] += dynamics.wander * log.gap[row], dynamics.form
+            covariance[[0, 2], [0, 2]] += dynamics.process_variance * log.gap[row], dynamics.session_variance
         item, skill, loading = log.item[row], 3 + log.tag_skill[row], np.zeros(len(mean))
         loading[[0, 2, skill, 3 + SKILLS + item]] = 1
         a, reach = log.bank.a[item], covariance @ loading
@@ -68,7 +68,7 @@ def dense_logits(log, rows, dynamics, *, forgets_correlations):
 
 
 @pytest.mark.parametrize(
-    ("dynamics", "forgets"), [(NOISE, False), (OFFSETS, True)], ids=["level, rate and form", "offsets"]
+    ("dynamics", "forgets"), [(NOISE, False), (OFFSETS, True)], ids=["level, rate and session", "offsets"]
 )
 def test_without_steps_it_is_a_dense_kalman_filter(dynamics, forgets):
     log = random_log(3, np.random.default_rng(0))
@@ -76,7 +76,9 @@ def test_without_steps_it_is_a_dense_kalman_filter(dynamics, forgets):
         list(dense_logits(log, rows, dynamics, forgets_correlations=forgets))
         for rows in np.arange(len(log)).reshape(3, ROWS)
     ]
-    assert follow(Rows.of(log), dynamics, easiness(log)).logit == pytest.approx(np.ravel(slow), abs=1e-8)
+    assert run_filter(PracticeRows.of(log), dynamics, easiness(log)).logit == pytest.approx(
+        np.ravel(slow), abs=1e-8
+    )
 
 
 def particle_levels(log, dynamics, random, particles=60_000):
@@ -86,11 +88,11 @@ def particle_levels(log, dynamics, random, particles=60_000):
     for row in range(len(log)):
         if log.opens[row]:
             level += rate * log.gap[row] + random.normal(
-                0, (dynamics.wander * log.gap[row]) ** 0.5, particles
+                0, (dynamics.process_variance * log.gap[row]) ** 0.5, particles
             )
-            form, velocity = random.normal(0, dynamics.form**0.5, particles), 0.0
+            session, velocity = random.normal(0, dynamics.session_variance**0.5, particles), 0.0
         a, b = log.bank.a[log.item[row]], log.bank.b[log.item[row]]
-        chance = expit(a * (level + form - b))
+        chance = expit(a * (level + session - b))
         weight *= chance if log.score[row] else 1 - chance
         if log.teaches[row]:
             learned += a**2 * chance * (1 - chance)
@@ -107,7 +109,7 @@ def test_each_rule_ends_where_sampled_paths_do(rule):
     random = np.random.default_rng(1)
     for _ in range(4):
         log = random_log(1, random)
-        mean, variance = follow(Rows.of(log), RULES[rule], easiness(log)).terms[0, LEVEL]
+        mean, variance = run_filter(PracticeRows.of(log), RULES[rule], easiness(log)).terms[0, LEVEL]
         sampled_mean, sampled_sd = particle_levels(log, RULES[rule], random)
         assert mean == pytest.approx(sampled_mean, abs=0.1)
         assert variance**0.5 == pytest.approx(sampled_sd, rel=0.1)
@@ -117,10 +119,10 @@ def test_slopes_follow_the_derivatives_of_the_logits():
     """They leave out how a column changes the filter's gains, so they are close and not equal."""
     random = np.random.default_rng(2)
     log = random_log(20, random)
-    rows, known, dynamics = Rows.of(log), easiness(log), OFFSETS._replace(step=0.15, momentum=0.6)
+    rows, known, dynamics = PracticeRows.of(log), easiness(log), OFFSETS._replace(step=0.15, momentum=0.6)
     columns = np.column_stack([np.ones(len(log)), log.position, random.normal(size=len(log))])
-    found = follow(rows, dynamics, known, columns.astype(np.float32))
+    found = run_filter(rows, dynamics, known, columns.astype(np.float32))
     for column, slopes in zip(columns.T, found.slopes.T, strict=True):
-        nudged = follow(rows, dynamics, known._replace(mean=known.mean + 1e-6 * column))
+        nudged = run_filter(rows, dynamics, known._replace(mean=known.mean + 1e-6 * column))
         differences = (nudged.logit - found.logit) / 1e-6
         assert np.linalg.norm(slopes - differences) < 0.2 * np.linalg.norm(differences)

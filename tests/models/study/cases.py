@@ -5,7 +5,7 @@ from functools import cache
 import numpy as np
 
 from ogive.models.study import IRT, SimulatedSubjects
-from ogive.models.study.loss import Answers
+from ogive.models.study.loss import AnswerMatrix
 
 MODELS = ("irt", "noisy irt", "mirt", "ncdm")
 ITEMS = 150
@@ -32,4 +32,4 @@ def random_answers(model, subjects, length):
     random = np.random.default_rng(3)
     pupils = SimulatedSubjects.draw(model, subjects, random)
     log = pupils.log(length, random)
-    return pupils.theta, Answers.of(log.item.reshape(subjects, -1), log.score.reshape(subjects, -1))
+    return pupils.theta, AnswerMatrix.of(log.item.reshape(subjects, -1), log.score.reshape(subjects, -1))

@@ -8,7 +8,7 @@ from scipy.optimize import minimize
 
 from ogive.models.study import IRT, RAT
 from ogive.models.study.estimators import AdaBoost, Bagging, named_estimators
-from ogive.models.study.loss import Answers, divide
+from ogive.models.study.loss import AnswerMatrix, solve_information
 from ogive.models.study.rat import BOUND, general_rat_set, mode_of, rat_set
 from tests.models.study.cases import MODELS, model_named, random_answers
 
@@ -41,7 +41,7 @@ def test_every_estimator_keeps_the_contract(name, kind):
     for length in 1, 2, 50:
         items = answers.items[:4, :length]
         wrong, right = (
-            estimate(name, model, Answers.of(items, np.full(items.shape, score))) for score in (0, 1)
+            estimate(name, model, AnswerMatrix.of(items, np.full(items.shape, score))) for score in (0, 1)
         )
         assert np.abs([wrong.members, right.members]).max() < 7
         assert (right.mean.sum(axis=1) > wrong.mean.sum(axis=1)).all()
@@ -70,7 +70,7 @@ def test_the_default_set_is_held_in_the_same_way_when_lambda_is_too_large():
 def test_each_rat_estimate_minimises_equation_6(kind, prior):
     model, length, diversity = model_named(kind), 50, 0.08 if kind == "irt" else 0.02
     truth, answers = random_answers(model, subjects=10, length=length)
-    answers = answers.take(np.abs(truth).max(axis=1) < 1.5)  # where λ is below the information
+    answers = answers.subset(np.abs(truth).max(axis=1) < 1.5)  # where λ is below the information
     members = RAT(3, diversity, prior)(model, answers, None).members
     assert members.std(axis=1).mean() > 0.04
     for subject, own in enumerate(members):
@@ -123,7 +123,7 @@ def rasch(*difficulties):
 
 def test_bagging_estimates_on_resamples():
     """Of one right and one wrong answer, half the resamples hold both, and the others one of them twice."""
-    answers = Answers.of(np.tile([0, 1], (400, 1)), np.tile([1, 0], (400, 1)))
+    answers = AnswerMatrix.of(np.tile([0, 1], (400, 1)), np.tile([1, 0], (400, 1)))
     members = Bagging()(rasch(0, 0), answers, np.random.default_rng(0)).members
     values, counts = np.unique(members.round(2), return_counts=True)
     assert values.tolist() == [-BOUND, 0, BOUND]
@@ -132,7 +132,7 @@ def test_bagging_estimates_on_resamples():
 
 def test_adaboost_gives_the_missed_answers_half_the_weight():
     """Three right of four give logit(3/4) and the vote log 3. Reweighed, right and wrong are level."""
-    answers = Answers.of(np.array([[0, 1, 2, 3]]), np.array([[1, 1, 1, 0]]))
+    answers = AnswerMatrix.of(np.array([[0, 1, 2, 3]]), np.array([[1, 1, 1, 0]]))
     members, weights = AdaBoost(2)(rasch(0, 0, 0, 0), answers, None)
     assert members.ravel() == pytest.approx([np.log(3), 0], abs=0.01)
     assert weights.ravel() == pytest.approx([1, 0], abs=1e-6)
@@ -142,7 +142,7 @@ def test_adaboost_gives_the_missed_answers_half_the_weight():
 def test_dividing_by_the_information_is_a_plain_solve(answers, dimensions):
     random = np.random.default_rng(0)
     root, vectors = random.normal(size=(5, answers, dimensions)), random.normal(size=(5, dimensions))
-    found = divide(vectors, root, 0.3)[..., None]
+    found = solve_information(vectors, root, 0.3)[..., None]
     assert (root.mT @ root @ found + 0.3 * found)[..., 0] == pytest.approx(vectors)
 
 

@@ -8,8 +8,8 @@ import pytest
 
 from ogive.models.study import IRT, RAT, SELECTORS, SimulatedSubjects, posterior_mean, run_tests
 from ogive.models.study.bobcat import train_bobcat
-from ogive.models.study.loss import Answers
-from ogive.models.study.situation import Situation
+from ogive.models.study.loss import AnswerMatrix
+from ogive.models.study.selection import SelectionState
 from ogive.models.study.subjects import LoggedSubjects
 from tests.models.study.cases import ITEMS, MODELS, model_named, random_answers, training_log
 
@@ -22,22 +22,22 @@ def selector_named(name, kind):
     return SELECTORS.get(name) or train_bobcat(model, training_log(model, 100), 3, updates=3)
 
 
-def situation_of(model, length=4):
+def selection_of(model, length=4):
     theta, answers = random_answers(model, subjects=40, length=length)
-    return Situation(model, 1.5 * theta, answers, np.arange(model.items)[None])
+    return SelectionState(model, 1.5 * theta, answers, np.arange(model.items)[None])
 
 
-def slopes_of(situation, step=1e-2):
+def slopes_of(selection, step=1e-2):
     """Chances, subjects x items, and their gradients in θ by central differences."""
-    model, theta, _, items = situation
+    model, theta, _, items = selection
     nudges = step * np.eye(model.dimensions)
     rises = [model.chances(theta + nudge, items) - model.chances(theta - nudge, items) for nudge in nudges]
     return model.chances(theta, items), np.stack(rises, axis=-1) / (2 * step)
 
 
-def assert_best(name, situation, values, tolerance=2e-3):
-    chosen = SELECTORS[name](situation, None)
-    best = np.where(situation.is_open(), values, -np.inf).max(axis=1)
+def assert_best(name, selection, values, tolerance=2e-3):
+    chosen = SELECTORS[name](selection, None)
+    best = np.where(selection.is_open(), values, -np.inf).max(axis=1)
     assert values[np.arange(len(chosen)), chosen] == pytest.approx(best, rel=tolerance)
 
 
@@ -48,7 +48,7 @@ def test_every_selector_keeps_the_contract(name, kind):
     candidates = np.full((12, 9), -1)
     for row, own in enumerate(candidates):
         own[: 6 + row % 4] = random.choice(ITEMS, 6 + row % 4, replace=False)
-    askable = Answers.of(candidates, random.integers(2, size=candidates.shape))
+    askable = AnswerMatrix.of(candidates, random.integers(2, size=candidates.shape))
     logged, simulated = LoggedSubjects(askable, askable), SimulatedSubjects.draw(model, 5, random)
 
     def asked(subjects):
@@ -76,47 +76,47 @@ def test_a_whole_bank_can_be_asked(name):
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_fisher_maximises_the_determinant_of_the_information(kind):
-    situation = situation_of(model_named(kind))
-    chances, slopes = slopes_of(situation)
+    selection = selection_of(model_named(kind))
+    chances, slopes = slopes_of(selection)
     information = np.einsum("sjd,sje->sjde", slopes, slopes) / (chances * (1 - chances))[..., None, None]
-    so_far = np.einsum("sj,sjde->sde", ~situation.is_open(), information) + np.eye(slopes.shape[-1])
+    so_far = np.einsum("sj,sjde->sde", ~selection.is_open(), information) + np.eye(slopes.shape[-1])
     gains = np.linalg.det(so_far[:, None] + information) / np.linalg.det(so_far)[:, None] - 1
-    assert_best("fisher", situation, gains)
+    assert_best("fisher", selection, gains)
 
 
 @pytest.mark.parametrize("kind", ["irt", "noisy irt", "mirt"])
 def test_kl_maximises_the_index_along_each_items_own_direction(kind):
-    situation = situation_of(model_named(kind), length=9)
-    model, theta, _, items = situation
+    selection = selection_of(model_named(kind), length=9)
+    model, theta, _, items = selection
     here, index = model.chances(theta, items), 0
     for shift in np.linspace(-1, 1, 41)[1::2]:
         logits = model.tangent(theta, items).logit + shift * np.linalg.norm(model.slopes, axis=1)
         there = model.guess + (1 - model.guess - model.slip) / (1 + np.exp(-logits))
         index += here * np.log(here / there) + (1 - here) * np.log((1 - here) / (1 - there))
-    assert_best("kl", situation, index, tolerance=0.01)
+    assert_best("kl", selection, index, tolerance=0.01)
 
 
 @pytest.mark.parametrize("kind", MODELS)
 def test_maat_adds_most_coverage_among_the_ten_of_most_expected_change(kind):
-    situation = situation_of(model_named(kind))
-    chances, slopes = slopes_of(situation)
-    norms, q_matrix = np.linalg.norm(slopes, axis=-1), situation.model.q_matrix
-    changes = (chances * norms / chances + (1 - chances) * norms / (1 - chances)) * situation.is_open()
+    selection = selection_of(model_named(kind))
+    chances, slopes = slopes_of(selection)
+    norms, q_matrix = np.linalg.norm(slopes, axis=-1), selection.model.q_matrix
+    changes = (chances * norms / chances + (1 - chances) * norms / (1 - chances)) * selection.is_open()
     for own, asked, chosen in zip(
-        changes, situation.answers.items, SELECTORS["maat"](situation, None), strict=True
+        changes, selection.answers.items, SELECTORS["maat"](selection, None), strict=True
     ):
         counts = q_matrix[asked].sum(axis=0) + q_matrix
         coverage, tenth = (counts / (counts + 1)).sum(axis=1), np.sort(own)[-10]
         assert own[chosen] > 0.998 * tenth
         assert coverage[chosen] > coverage[own > 1.002 * tenth].max() - 1e-9
     if not q_matrix.size:
-        assert_best("maat", situation, changes)
+        assert_best("maat", selection, changes)
 
 
 def test_random_is_uniform_over_the_open_items():
-    answers = Answers.of(np.full((3000, 1), 2), np.ones((3000, 1)))
-    situation = Situation(IRT.random(5), np.zeros((3000, 1)), answers, np.array([[4, 2, 0, 1, -1]]))
-    shares = np.bincount(SELECTORS["random"](situation, np.random.default_rng(0))) / 3000
+    answers = AnswerMatrix.of(np.full((3000, 1), 2), np.ones((3000, 1)))
+    selection = SelectionState(IRT.random(5), np.zeros((3000, 1)), answers, np.array([[4, 2, 0, 1, -1]]))
+    shares = np.bincount(SELECTORS["random"](selection, np.random.default_rng(0))) / 3000
     assert shares == pytest.approx([1 / 3, 1 / 3, 0, 0, 1 / 3], abs=0.03)
 
 

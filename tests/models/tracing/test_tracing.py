@@ -10,7 +10,7 @@ from scipy.stats import norm
 
 from benchmarks import tracing_worlds as worlds
 from ogive.models.scoring import log_losses
-from ogive.models.tracing import NO_SKILL, Log, merit
+from ogive.models.tracing import NO_SKILL, TracingLog, metrics
 from ogive.models.tracing.bkt import BKT, ForgettingBKT, Rates
 from ogive.models.tracing.changepoint import Changepoint
 from ogive.models.tracing.elo import Elo
@@ -29,7 +29,9 @@ SCORES = np.array([0, 1, 0, 0.25, 1, 1, 0, 1, 1, 0.5, 1, 0])
 def history(score, clock=None, skills=None):
     zeros = np.zeros(len(score), int)
     clock = np.arange(len(score), dtype=float) if clock is None else clock
-    return Log(zeros, zeros, zeros[:, None] if skills is None else skills, np.array(score, float), clock)
+    return TracingLog(
+        zeros, zeros, zeros[:, None] if skills is None else skills, np.array(score, float), clock
+    )
 
 
 def drawn(world, *shape, **options):
@@ -91,8 +93,8 @@ def test_the_evidence_of_a_steady_subject_is_the_integral_over_ability():
         expit(grid + 0.3) ** 6 * expit(-grid - 0.3) ** 2 * norm.pdf(grid, 0, 0.8**0.5), grid
     )
     expected = RandomWalk(**KNOWN_ITEMS, wander=0.0).predict(history(scores)).expected
-    assert merit.log_evidence(expected, scores, 0) == pytest.approx(np.log(integral), abs=0.05)
-    assert merit.log_evidence(expected, scores, 2) == pytest.approx(np.log(integral / 8), abs=0.05)
+    assert metrics.log_evidence(expected, scores, 0) == pytest.approx(np.log(integral), abs=0.05)
+    assert metrics.log_evidence(expected, scores, 2) == pytest.approx(np.log(integral / 8), abs=0.05)
 
 
 def test_elo_moves_subject_and_item_by_shrinking_steps():
@@ -174,7 +176,7 @@ def test_measures_equal_their_definitions():
     random = np.random.default_rng(0)
     expected, score = random.integers(1, 100, 300) / 100 + 1e-4, random.choice([0, 0.5, 1], 300)
     clusters, weights = np.arange(300) % 3, np.array([[1.0, 1, 1], [2, 0, 1]])
-    found = merit.measured(expected, score, clusters, weights)
+    found = metrics.measured(expected, score, clusters, weights)
     for draw, counts in enumerate(weights.astype(int)):
         p, y = (values.repeat(counts[clusters]) for values in (expected, score))
         pairs, bins = np.outer(y, 1 - y), (p * 10).astype(int)
@@ -189,14 +191,14 @@ def test_measures_equal_their_definitions():
 def test_paired_intervals_cover_although_a_subjects_responses_go_together():
     """Predicting 0.4 and predicting 0.6 are equally good, but each subject leans one way."""
     random, subject, covered = np.random.default_rng(0), np.arange(40).repeat(50), 0
-    clusters = merit.clusters_of(subject)
-    weights = merit.resamples(clusters, 0)[:101]
+    clusters = metrics.clusters_of(subject)
+    weights = metrics.resamples(clusters, 0)[:101]
     for _ in range(100):
         score = 1.0 * (random.random(2000) < random.uniform(0.1, 0.9, 40)[subject])
         first, second = (
-            merit.measured(np.full(2000, p), score, clusters, weights)["log_loss"] for p in (0.4, 0.6)
+            metrics.measured(np.full(2000, p), score, clusters, weights)["log_loss"] for p in (0.4, 0.6)
         )
-        low, high = merit.interval(first - second)
+        low, high = metrics.interval(first - second)
         covered += low < 0 < high
     assert 85 <= covered < 100
 

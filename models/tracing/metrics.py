@@ -15,7 +15,8 @@ from ogive.models.scoring import CALIBRATION_BINS, area_under_roc, bin_of, calib
 MEASURES = ("log_loss", "auc", "calibration_error")
 
 _AUC_BINS = 2000  # predictions in one bin count as ties
-_FEWEST_CLUSTERS, _MOST_CLUSTERS = 20, 200
+_FEWEST_CLUSTERS = 20
+_MOST_CLUSTERS = 200
 _RESAMPLES = 1000
 
 
@@ -56,7 +57,8 @@ def measured(expected: Array, score: Array, clusters: Array, weights: Array) -> 
         cells = clusters * bins + bin_of(expected, bins)
         return np.asarray(weights @ np.bincount(cells, values, weights.shape[1] * bins).reshape(-1, bins))
 
-    right, wrong = totals(score, _AUC_BINS), totals(1 - score, _AUC_BINS)
+    right = totals(score, _AUC_BINS)
+    wrong = totals(1 - score, _AUC_BINS)
     responses = (right + wrong).sum(axis=1)
     return {
         "log_loss": totals(log_losses(expected, score), 1)[:, 0] / responses,
@@ -68,8 +70,8 @@ def measured(expected: Array, score: Array, clusters: Array, weights: Array) -> 
 def interval(draws: Array) -> tuple[float, float]:
     """95%, around the first draw and as wide as the others say."""
     others = draws[1:][np.isfinite(draws[1:])]
-    reach = Z95 * others.std() if len(others) else np.nan
-    return float(draws[0] - reach), float(draws[0] + reach)
+    half_width = Z95 * others.std() if len(others) else np.nan
+    return float(draws[0] - half_width), float(draws[0] + half_width)
 
 
 def ranked(losses: dict[str, Array], evidence: dict[str, float]) -> list[str]:

@@ -8,19 +8,19 @@ from numpy.random import Generator
 
 from ogive.models.compiled import Array
 
-from .loss import Answers
+from .loss import AnswerMatrix
 from .response import ResponseModel
 
 _BLOCK_CELLS = 2**20
 _CELLS_PER_CANDIDATE = 8  # beside its gradient
 
 
-class Situation(NamedTuple):
+class SelectionState(NamedTuple):
     """Subjects in the middle of a test. Each has a candidate left."""
 
     model: ResponseModel
     theta: Array  # (subjects, dimensions)
-    answers: Answers
+    answers: AnswerMatrix
     candidates: Array  # (subjects or 1, most candidates), with the answered ones; rows end in -1 as padding
 
     def is_open(self) -> Array:
@@ -30,7 +30,7 @@ class Situation(NamedTuple):
             is_open &= self.candidates != asked[:, None]
         return is_open
 
-    def blocks(self, rows: Array) -> Iterator[tuple[Array, "Situation"]]:
+    def blocks(self, rows: Array) -> Iterator[tuple[Array, "SelectionState"]]:
         """These subjects in groups whose candidates fit the cache. Those with about as many go together."""
         counts = np.broadcast_to((self.candidates >= 0).sum(axis=1), len(self.theta))
         waiting = rows[np.argsort(-counts[rows], kind="stable")]
@@ -39,9 +39,9 @@ class Situation(NamedTuple):
             size = _BLOCK_CELLS // (width * (self.model.dimensions + _CELLS_PER_CANDIDATE))
             rows, waiting = np.split(waiting, [max(size, 1)])
             candidates = self.candidates if len(self.candidates) == 1 else self.candidates[rows, :width]
-            yield rows, Situation(self.model, self.theta[rows], self.answers.take(rows), candidates)
+            yield rows, SelectionState(self.model, self.theta[rows], self.answers.subset(rows), candidates)
 
-    def choose(self, value: Callable[["Situation"], Array]) -> Array:
+    def choose(self, value: Callable[["SelectionState"], Array]) -> Array:
         """Each subject's open candidate of highest `value`, which is called on one block at a time."""
         items = np.empty(len(self.theta), np.intp)
         for rows, block in self.blocks(np.arange(len(items))):
@@ -49,7 +49,7 @@ class Situation(NamedTuple):
         return items
 
 
-Selector = Callable[[Situation, Generator], Array]
+Selector = Callable[[SelectionState, Generator], Array]
 
 
 def best_of(items: Array, values: Array) -> Array:
