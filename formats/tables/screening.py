@@ -112,6 +112,8 @@ def _fits(cells: pl.Expr, dtype: Any, kind: inspect.Type) -> pl.Expr:
             return pl.any_horizontal(_fits(cells, dtype, each) for each in kind.types)
         case inspect.FloatType() if dtype == pl.Float64:
             return cells.is_between(-math.inf if kind.ge is None else kind.ge, kind.le or math.inf)
+        case inspect.IntType() if dtype == pl.Float64:
+            return cells.is_between(kind.ge, kind.le) & (cells == cells.floor())
         case inspect.StrType() if dtype == pl.String:
             return cells.str.len_bytes().is_between(1, kind.max_length or MAX_NAME_LENGTH)
         case inspect.LiteralType() if dtype == pl.String:
