@@ -52,7 +52,7 @@ class Judging:
         self.abilities = np.repeat(random.normal(0, 0.8, (self.models, 1)), self.outputs, axis=1)
         self.severities = np.repeat(severities - severities.mean(), self.outputs, axis=1)
         self.slopes, self.length_biases = np.ones(self.judges), np.zeros(self.judges)
-        self.tastes = np.zeros((self.judges, self.models))
+        self.interactions = np.zeros((self.judges, self.models))
         self.authors = random.integers(self.models, size=self.outputs)
         self.prompts = random.integers(max(self.items, 1), size=self.outputs)
         difficulties = random.normal(size=self.items)[self.prompts] if self.items else 0
@@ -73,7 +73,7 @@ class Judging:
         """These judges' grades of these outputs. A time is the number of the output being made then."""
         authors = self.authors[outputs]
         logits = self.slopes[judges] * (self.abilities[authors, outputs] + self.luck[outputs])
-        logits += self.tastes[judges, authors] + self.length_biases[judges] * self.log_lengths[outputs]
+        logits += self.interactions[judges, authors] + self.length_biases[judges] * self.log_lengths[outputs]
         logits -= self.severities[judges, times]
         if self.graded:
             scores = np.digitize(self.random.normal(logits, 0.5), [-1.5, -0.5, 0.5, 1.5]) / 4

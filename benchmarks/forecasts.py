@@ -15,10 +15,10 @@ from ogive.streams import Engine, Response
 
 COURSES: dict[str, tuple[dict, bool]] = {
     "a random walk": ({}, True),
-    "a slow walk": ({"wander": 0.003}, True),
-    "a fast walk, in hours": ({"wander": 0.2, "gap": DAY / 8}, True),
-    "constant ability": ({"wander": 0.0}, True),
-    "steady growth": ({"wander": 0.0, "growth": 0.1, "growth_sd": 0.08}, True),
+    "a slow walk": ({"process_variance": 0.003}, True),
+    "a fast walk, in hours": ({"process_variance": 0.2, "gap": DAY / 8}, True),
+    "constant ability": ({"process_variance": 0.0}, True),
+    "steady growth": ({"process_variance": 0.0, "growth": 0.1, "growth_sd": 0.08}, True),
     "growth and a walk, over years": ({"growth": 0.15, "growth_sd": 0.05, "gap": 200 * DAY}, True),
     "forgetting, with skills": ({"growth": -0.08, "skills": 6}, True),
     "a random walk, no bank": ({}, False),

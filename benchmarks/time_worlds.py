@@ -32,13 +32,13 @@ def course(
     later: int = 4,
     length: int = 12,
     gap: float = 7 * DAY,
-    wander: float = 0.03,
+    process_variance: float = 0.03,
     growth: float = 0.0,
     growth_sd: float = 0.0,
     flattening: float = 0.0,
     skills: int = 0,
 ) -> Course:
-    """`wander` is the variance that ability gains over a usual `gap`, and `growth` its mean rise.
+    """`process_variance` is the variance that ability gains over a usual `gap`, and `growth` its mean rise.
 
     That rise shrinks by a factor of exp(-flattening) with each sitting.
     """
@@ -47,7 +47,7 @@ def course(
     gaps = random.uniform(0.3, 1.7, shape)
     pace = np.exp(-flattening * np.arange(sittings + later))
     moves = gaps * pace * random.normal(growth, growth_sd, (subjects, 1))
-    moves += random.normal(0, np.sqrt(wander * gaps))
+    moves += random.normal(0, np.sqrt(process_variance * gaps))
     moves[:, 0] = random.normal(-growth * pace[:sittings].sum() / 2, 1, subjects)
     times, truth = START + gap * gaps.cumsum(axis=1), moves.cumsum(axis=1)
     responses = []

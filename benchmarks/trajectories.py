@@ -23,12 +23,14 @@ class Design(NamedTuple):
 
 
 DESIGNS = {
-    "constant": Design({"wander": 0.0}, has_bank=True),
+    "constant": Design({"process_variance": 0.0}, has_bank=True),
     "a walk": Design({}, has_bank=True),
     "growth": Design({"growth": 0.15}, has_bank=True),
     "growth, no times": Design({"growth": 0.15}, has_bank=True, has_times=False),
-    "growth that flattens": Design({"growth": 0.8, "flattening": 0.5, "wander": 0.003}, has_bank=True),
-    "a fast walk, no bank": Design({"wander": 0.15}),
+    "growth that flattens": Design(
+        {"growth": 0.8, "flattening": 0.5, "process_variance": 0.003}, has_bank=True
+    ),
+    "a fast walk, no bank": Design({"process_variance": 0.15}),
     "growth, no bank": Design({"growth": 0.15}),
     "growth, no bank, skills": Design({"growth": 0.15, "skills": 5}),
     "growth, no bank, no times": Design({"growth": 0.15}, has_times=False),

@@ -12,7 +12,17 @@ from .dict_column import Convert, DictColumn
 from .events import Response
 
 DEFAULTS = {field.name: field.default for field in msgspec.structs.fields(Response)}
-_NUMBERS = ("score", "time", "min_score", "max_score", "step", "length", "opponent_length", "seconds", "revision")
+_NUMBERS = (
+    "score",
+    "time",
+    "min_score",
+    "max_score",
+    "step",
+    "length",
+    "opponent_length",
+    "seconds",
+    "revision",
+)
 
 
 class ResponseColumns(Sequence[Response]):

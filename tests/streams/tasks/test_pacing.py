@@ -76,7 +76,7 @@ def test_a_scale_that_is_stored_during_a_solve_does_not_pass_for_solved():
     engine.respond_many(Response("ada", score, judge="gpt") for score in (0, 1))
     scale = engine.processor("default").scale
     worker = Mock(
-        settings=settings, **{"exchange.ask": AsyncMock(side_effect=lambda sent, **_: [Mock()] * len(sent))}
+        settings=settings, **{"router.ask": AsyncMock(side_effect=lambda sent, **_: [Mock()] * len(sent))}
     )
     solver = JointSolveTask(worker, Mock(owned={"default": scale}, changes=Counter()))
 
