@@ -23,7 +23,7 @@ class Rule(Struct, frozen=True, forbid_unknown_fields=True):
     value: Scalar | None = None  # where the path has none
     values: dict[str, Scalar] = {}  # translations
     split: str | None = None  # what separates the names in a list
-    unit: Literal["s", "ms", "us", "ns"] = "s"  # of a time that is a number
+    unit: Literal["s", "ms", "us", "ns"] = "s"  # of `seconds`, or of a time that is a number
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -103,8 +103,8 @@ def _rule(name: str, given: object) -> Rule:
         raise ValueError(f"`{name}` is not valid: {error}") from None
     if not all(rule.paths) or not (rule.paths or rule.value is not None):
         raise ValueError(f"`{name}` needs a `path` or a `value`")
-    if rule.unit != "s" and name != "time":
-        raise ValueError(f"`{name}` cannot have a `unit`; only `time` can")
+    if rule.unit != "s" and name not in ("time", "seconds"):
+        raise ValueError(f"`{name}` cannot have a `unit`; only `time` and `seconds` can")
     if rule.split is not None and not (rule.split and name in LIST_FIELDS):
         raise ValueError(
             f"`{name}` cannot have this `split`, which is a separator for {', '.join(LIST_FIELDS)}"

@@ -27,6 +27,29 @@ def voiding(number, target):
     return statement(number, verb={"id": VERBS + "voided"}, object=reference, result=None)
 
 
+def edx_submission(number, block="problem", parts=0):
+    """What Open edX tells of one graded block: `evaluated` for a problem and its parts, and `attempted`."""
+    activities = "http://adlnet.gov/expapi/activities/"
+    block_id = f"https://lms.example/xblock/block-v1:A+B+C+type@{block}+block@b{parts}"
+    points = {"score": {"min": 0, "max": 2, "raw": 1, "scaled": 0.5}, "success": False}
+    interaction = {"type": activities + "cmi.interaction", "interactionType": "choice"}
+    evaluated = {"id": "https://w3id.org/xapi/acrossx/verbs/evaluated"}
+    whole = {
+        "objectType": "GroupActivity" if parts else "Activity",
+        "id": block_id,
+        "definition": interaction,
+    }
+    question = {"id": block_id, "definition": {"type": activities + "question"}}
+    told = [statement(number, verb={"id": VERBS + "attempted"}, object=question, result=points)]
+    if block == "problem":
+        told.append(statement(number + 1, verb=evaluated, object=whole, result=points))
+    for part in range(parts):
+        activity = {"id": f"{block_id}_{part}", "definition": interaction}
+        context = {"contextActivities": {"parent": [whole]}}
+        told.append(statement(number + 2 + part, verb=evaluated, object=activity, context=context))
+    return told
+
+
 def grade(number, **fields):
     item = {"id": ITEM, "type": "AssessmentItem"}
     return {

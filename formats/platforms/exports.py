@@ -16,6 +16,7 @@ _ATTEMPT = "Attempt At Step"
 _OUTCOMES = ("Correct First Attempt", "First Attempt", "Outcome")
 _POINTS: dict[str, str | bool | int | float] = {"correct": 1, "incorrect": 0, "hint": 0, "1": 1, "0": 0}
 _STEP_TIMES = ("First Transaction Time", "Step Start Time", "Step End Time")
+_DURATIONS = ("Step Duration (sec)", "Duration (sec)")
 _SKILL_MODEL = re.compile(r"kc\((?!singlekc\)|uniquestep\)).*\)")  # DataShop adds these two to every data set
 
 # The columns by which the header of an export is found.
@@ -46,6 +47,10 @@ def _assistments(names: Sequence[str]) -> Export:
         rules["skill"] = Rule("skill_id", split="_")
     if _among(names, "start_time"):
         rules["time"] = Rule("start_time")
+    if _among(names, "ms_first_response"):
+        rules["seconds"] = Rule("ms_first_response", unit="ms")
+    if _among(names, "answer_id"):  # it is filled for multiple choice alone
+        rules["choice"] = Rule("answer_id")
     return Export(rules, order=log if log == "order_id" else None)
 
 
@@ -59,6 +64,8 @@ def _datashop(names: Sequence[str]) -> Export:
     elif times := _among(names, *_STEP_TIMES):
         rules["time"] = Rule(times[0])
         rules["id"] = Rule((_STUDENT, *item, *_among(names, "Problem View"), times[0]))
+    if durations := _among(names, *_DURATIONS):
+        rules["seconds"] = Rule(durations[0])
     conditions: dict[Reason, Condition] = {}
     if _among(names, _ATTEMPT):
         conditions["not_an_answer"] = Condition(_ATTEMPT, ("",), is_wanted=False)

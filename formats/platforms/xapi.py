@@ -1,19 +1,38 @@
 """xAPI statements, versions 1.0 and 2.0. Only the parts that measurement needs are read and checked."""
 
+import json
+import re
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
+from uuid import UUID, uuid5
 
 from msgspec import Struct, field
 
-from ogive.formats.text.cells import fitted
+from ogive.formats.text.cells import as_choice, fitted
+from ogive.schema.events import InvalidResponseError
 
 from .outcomes import Outcome, Skipped, shaped
+from .repeats import Report
 
 # Verbs and types of activity are IRIs of many vocabularies, which agree in their last part.
 _ANSWERING = ("answered", "responded")
 _QUESTIONS = ("cmi.interaction", "interaction", "question")
 _COLLECTIONS = ("assessment", "school-assignment", "quiz", "attempt", "lesson", "module", "course")
 _VOIDED = "http://adlnet.gov/expapi/verbs/voided"
+_WITH_OPTIONS = ("choice", "true-false", "likert")  # in other interactions the response is typed text
+_KEYS_OF_EXPORTS = ("statement", "_source", "event")  # Learning Locker's, and those of Ralph's backends
+_OTHER_THAN_A_PROBLEM = re.compile(r"\+type@(?!problem\+)")  # in the id of an Open edX block
+_DURATION = re.compile(r"P(?:(\d+)D)?T(?:(\d+)H)?(?:(\d+)M)?(?:(\d+(?:\.\d+)?)S)?")
+_SECONDS_IN = (86_400, 3600, 60, 1)
+_MOST_SECONDS = 1e9
+_ID_NAMESPACE = UUID("6f676976-6500-4000-8000-000078617069")
+
+
+class Answer(NamedTuple):
+    """A statement that holds the score of one item."""
+
+    fields: dict[str, Any]  # of a response
+    report: Report
 
 
 class _Account(Struct, rename="camel"):
@@ -66,17 +85,19 @@ class _Score(Struct):
     min: float | None = None
     max: float | None = None
 
-    def __post_init__(self) -> None:
+    @property
+    def fault(self) -> str | None:
         if self.scaled is not None and not -1 <= self.scaled <= 1:
-            raise ValueError("`scaled` is outside -1 to 1")
+            return "`scaled` is outside -1 to 1"
         ordered = [number for number in (self.min, self.raw, self.max) if number is not None]
-        if ordered != sorted(ordered):
-            raise ValueError("`raw` must lie from `min` to `max`")
+        return None if ordered == sorted(ordered) else "`raw` must lie from `min` to `max`"
 
 
 class _Result(Struct):
     score: _Score | None = None
     success: bool | None = None
+    response: Any = None
+    duration: Any = None
 
 
 class _Statement(Struct):
@@ -87,39 +108,115 @@ class _Statement(Struct):
     result: _Result | None = None
     timestamp: str | None = None
     stored: str | None = None
+    context: Any = None
 
 
 def is_statement(keys: Collection[str]) -> bool:
     return "actor" in keys and "verb" in keys
 
 
-def read(record: object) -> Outcome:
+def statement_in(record: dict[str, Any]) -> dict[str, Any] | None:
+    """The statement that a record store has exported under a key of its own."""
+    for key in _KEYS_OF_EXPORTS if may_wrap_statements(record) else ():
+        if isinstance(inner := record.get(key), dict) and is_statement(inner):
+            return inner
+    return None
+
+
+def may_wrap_statements(keys: Collection[str]) -> bool:
+    """A key `event` alone is too common to slow the reading down for."""
+    is_of_clickhouse = "event" in keys and "event_id" in keys
+    return is_of_clickhouse or any(key in keys for key in ("statements", "statement", "_source"))
+
+
+def derived_id(statement: dict[str, Any]) -> str | None:
+    """An id that is the same whenever the statement is sent. Moodle gives its statements none.
+
+    Without a time stamp there is none, since a retry could not be told from a second answer.
+    """
+    if not statement.get("timestamp"):
+        return None
+    parts = [statement.get(key) for key in ("actor", "result", "timestamp")]
+    parts += [_member(statement, key, "id") for key in ("verb", "object")]
+    return str(uuid5(_ID_NAMESPACE, json.dumps(parts, sort_keys=True)))
+
+
+def read(record: dict[str, Any]) -> Answer | Skipped:
     """
     >>> read({
     ...     "actor": {"mbox": "mailto:ada@example.org"},
     ...     "verb": {"id": "http://adlnet.gov/expapi/verbs/answered"},
     ...     "object": {"id": "urn:q1"},
     ...     "result": {"score": {"raw": 3, "max": 4}},
-    ... })
+    ... }).fields
     {'subject': 'ada@example.org', 'item': 'urn:q1', 'score': 3.0, 'min_score': 0.0, 'max_score': 4.0}
     """
     statement = shaped(record, _Statement, "xAPI statement")
     if statement.verb.id == _VOIDED:
         return Skipped("voiding", statement.object.id.lower())
-    score = _score(statement.result or _Result())
+    result = statement.result or _Result()
+    score = _score(result)
     if not _is_of_one_item(statement):
         is_total = score != Skipped("ungraded") and statement.object.kind == "Activity"
         return Skipped("total" if is_total else "not_an_answer")
+    # Only now, since Moodle's totals can exceed their maximum, and one of them must not refuse a batch.
+    if result.score and result.score.fault:
+        raise InvalidResponseError("invalid_field", None, f"not a valid xAPI statement: {result.score.fault}")
     if isinstance(score, Skipped):
         return score if statement.result or _is_answer(statement) else Skipped("not_an_answer")
     if not (subject := statement.actor.identifier):
         return Skipped("unidentified")
     fields: dict[str, Any] = {"subject": fitted(subject), "item": fitted(statement.object.id), **score}
-    if statement.id:
-        fields["id"] = statement.id.lower()
-    if time := statement.timestamp or statement.stored:
-        fields["time"] = time
-    return fields
+    definition = statement.object.definition or _Definition()
+    optional = {
+        "id": statement.id.lower() if statement.id else derived_id(record),
+        "time": statement.timestamp or statement.stored,
+        "seconds": _seconds(result.duration),
+        "choice": as_choice(result.response) if definition.interaction_type in _WITH_OPTIONS else None,
+    }
+    fields |= {name: value for name, value in optional.items() if value is not None}
+    report = Report(
+        id=fields.get("id"),
+        subject=fields["subject"],
+        item=fields["item"],
+        verb=_last_part(statement.verb.id),
+        timestamp=statement.timestamp,
+        score=fields["score"],
+        parents=_parents(statement.context),
+        is_echo=_is_echo(statement),
+    )
+    return Answer(fields, report)
+
+
+def _is_echo(statement: _Statement) -> bool:
+    """Open edX tells of a graded problem as `evaluated`, and again as an `attempted` question."""
+    kind = _last_part((statement.object.definition or _Definition()).type)
+    is_attempted_question = kind == "question" and _last_part(statement.verb.id) == "attempted"
+    return is_attempted_question and not _OTHER_THAN_A_PROBLEM.search(statement.object.id)
+
+
+def _parents(context: object) -> tuple[str, ...]:
+    parents = _member(context, "contextActivities", "parent")
+    names = [_member(parent, "id") for parent in (parents if isinstance(parents, list) else [parents])]
+    return tuple(fitted(name) for name in names if isinstance(name, str))
+
+
+def _member(value: Any, *keys: str) -> Any:
+    """For the parts that need not be valid. PHP writes an empty object as `[]`."""
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _seconds(duration: object) -> float | None:
+    """
+    >>> _seconds("PT1M2.5S"), _seconds("soon")
+    (62.5, None)
+    """
+    if not (isinstance(duration, str) and (found := _DURATION.fullmatch(duration))):
+        return None
+    seconds = sum(float(count or 0) * unit for count, unit in zip(found.groups(), _SECONDS_IN, strict=True))
+    return seconds if seconds <= _MOST_SECONDS else None
 
 
 def _is_answer(statement: _Statement) -> bool:

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 
 from ogive.formats.platforms.outcomes import Reason
+from ogive.formats.platforms.repeats import Report
 from ogive.formats.text.cells import SPACES, TOTALS, TOTALS_ROW, clean, join_names
 from ogive.formats.text.delimited import Header, read_blocks, read_header, split_records
 from ogive.formats.text.json_documents import read_elements
@@ -45,6 +46,7 @@ class Batch:
     skipped: Counter[Reason] = field(default_factory=Counter)
     voided: Set[str] = frozenset()  # ids, of rows anywhere in the file
     is_unordered: bool = False
+    reports: dict[int, Report] = field(default_factory=dict)  # of xAPI statements, by row
 
 
 # Picks the columns to keep: their positions in the header, under the names that they get.
@@ -204,7 +206,14 @@ def json_batch(records: Records, choose: Choice, mapping: Mapping, progress: flo
     if unreadable:
         cells = cells.filter(~pl.col(ROW).is_in(list(unreadable)))
     return Batch(
-        Header(list(found)), cells, progress, unreadable, records.skipped, records.voided, records.has_events
+        Header(list(found)),
+        cells,
+        progress,
+        unreadable,
+        records.skipped,
+        records.voided,
+        records.has_events,
+        records.reports,
     )
 
 

@@ -26,6 +26,7 @@ from .batches import ORDER, Batch, map_distinct, part_of
 MOST_FURTHER = 8  # with more, a file is a dump of everything, and none is kept unasked
 _ESSENTIAL = ("subject", "item", "score", "time")
 _PER_SECOND = {"ms": 1e3, "us": 1e6, "ns": 1e9}
+_MOST_SECONDS = 1e9
 _SEPARATOR = "\x1f"  # between the cells of one list
 
 
@@ -96,6 +97,9 @@ class Layout:
             skipped[reason] += len(accepted) - len(cells)
         fields = [_field(name, rule, cells) for name, rule in self.rules.items() if rule != Rule()]
         cells = cells.select(pl.exclude("^.*@.*$", *self.rules)).with_columns(fields)
+        if self.is_export and "seconds" in cells:  # exports write "." and negative numbers for unknown ones
+            is_known = pl.col("seconds").cast(pl.Float64, strict=False).is_between(0, _MOST_SECONDS)
+            cells = cells.with_columns(pl.when(is_known).then("seconds"))
         return replace(batch, cells=cells, skipped=skipped, is_unordered=batch.is_unordered or self.is_export)
 
 

@@ -60,6 +60,10 @@ def _convert(
     values: Sequence[bytes], ids: Sequence[str], times: Sequence[float], mapping: Mapping
 ) -> Converted:
     layout, records = Layout(mapping), open_records(values, 0, mapping)
+    # Which messages share a fetch is chance, so each statement is judged alone.
+    for row in [row for row, report in records.reports.items() if report.is_echo]:
+        del records.originals[row], records.translated[row]
+        records.skipped["repeat"] += 1
     batch = layout.apply(json_batch(records, layout.usual_columns, mapping, 1.0))
     typed, bad = ResponseReader("", {"mapping": mapping}, TimeReader("", None)).convert(batch)
 

@@ -6,10 +6,11 @@ from dataclasses import replace
 
 import polars as pl
 
+from ogive.formats.platforms.repeats import Report, find_repeats
 from ogive.formats.text.cells import fitted, join_names, split_names
 from ogive.models.bank import MAX_SKILLS
 
-from .batches import ORDER, Batch, compacted, map_distinct
+from .batches import ORDER, ROW, Batch, compacted, map_distinct
 from .times import TimeReader
 
 BATCH_ROWS = 20_000
@@ -20,10 +21,12 @@ def in_order(batches: Iterator[Batch], times: TimeReader) -> Iterator[Batch]:
     """From the first unordered batch on, holds the cells to the file's end. Bad rows pass at once."""
     held: list[pl.DataFrame] = []
     voided: set[str] = set()
+    reports: dict[int, Report] = {}
     for batch in batches:
         if held or batch.is_unordered:
             held.append(compacted(batch.cells))
             voided |= batch.voided
+            reports |= batch.reports
             header = batch.header
             yield replace(batch, cells=batch.cells.clear(), progress=0.0)
         else:
@@ -36,6 +39,10 @@ def in_order(batches: Iterator[Batch], times: TimeReader) -> Iterator[Batch]:
         is_voided = cells["id"].is_in(voided).fill_null(False)
         yield Batch(header, cells.clear(), 0.0, skipped=Counter({"voided": int(is_voided.sum())}))
         cells = cells.filter(~is_voided)
+    if repeats := find_repeats({row: report for row, report in reports.items() if report.id not in voided}):
+        yield Batch(header, cells.clear(), 0.0, skipped=Counter(repeats.values()))
+        cells = cells.filter(~pl.col(ROW).is_in(list(repeats)))
+    reports.clear()
     cells = _once_each(cells)
     if ORDER in cells:
         rank, cells = cells[ORDER].cast(pl.Float64, strict=False), cells.drop(ORDER)

@@ -11,10 +11,12 @@ import msgspec
 
 from ogive.formats.platforms import caliper, xapi
 from ogive.formats.platforms.outcomes import Outcome, Reason, Skipped
+from ogive.formats.platforms.repeats import Report
 from ogive.schema.events import InvalidResponseError
 from ogive.schema.mapping import Mapping, as_text
 
 Record = dict[str, Any]
+Reader = Callable[[Record], Outcome | xapi.Answer]
 
 _OWN_KEYS = frozenset(("subject", "score", "correct"))  # no protocol has them at the top
 _decode = msgspec.json.Decoder(Record | list[Record]).decode
@@ -36,6 +38,7 @@ class Records:
     unreadable: dict[int, Unreadable] = field(default_factory=dict)
     skipped: Counter[Reason] = field(default_factory=Counter)
     voided: set[str] = field(default_factory=set)
+    reports: dict[int, Report] = field(default_factory=dict)  # of xAPI statements, by row
     has_events: bool = False
     shape: tuple[str, ...] | None = None  # the keys, if all are known to have the same
 
@@ -61,7 +64,7 @@ def open_records(texts: Sequence[str | bytes], first: int, mapping: Mapping) -> 
 
 
 def _is_of_a_protocol(keys: Collection[str]) -> bool:
-    is_wrapper = "statements" in keys or "statement" in keys or caliper.is_envelope(keys)
+    is_wrapper = xapi.may_wrap_statements(keys) or caliper.is_envelope(keys)
     return is_wrapper or xapi.is_statement(keys) or caliper.is_event(keys)
 
 
@@ -84,15 +87,15 @@ def _opened(values: dict[int, Any], by_text: Records, mapping: Mapping) -> Recor
     return records
 
 
-def _members(value: Record | list[Record]) -> Iterator[tuple[Record, Callable[[Record], Outcome] | None]]:
+def _members(value: Record | list[Record]) -> Iterator[tuple[Record, Reader | None]]:
     """Each record, with the reader of its protocol if it has one."""
     for record in value if isinstance(value, list) else [value]:
-        statements, statement = record.get("statements"), record.get("statement")
+        statements = record.get("statements")
         if not _OWN_KEYS.isdisjoint(record):
             yield record, None
         elif _is_array(statements) and record.keys() <= {"statements", "more"}:
             yield from ((each, xapi.read) for each in record["statements"])
-        elif isinstance(statement, dict) and xapi.is_statement(statement):  # as record stores export them
+        elif statement := xapi.statement_in(record):
             yield statement, xapi.read
         elif caliper.is_envelope(record) and _is_array(record["data"]):
             read = partial(caliper.read, described=caliper.described_in(record["data"]))
@@ -107,7 +110,7 @@ def _is_array(value: object) -> bool:
     return isinstance(value, list) and all(isinstance(each, dict) for each in value)
 
 
-def _translate(records: Records, row: int, read: Callable[[Record], Outcome]) -> None:
+def _translate(records: Records, row: int, read: Reader) -> None:
     records.has_events = True
     try:
         outcome = read(records.originals[row])
@@ -118,6 +121,9 @@ def _translate(records: Records, row: int, read: Callable[[Record], Outcome]) ->
         del records.originals[row]
         records.skipped[outcome.reason] += 1
         records.voided.update(filter(None, [outcome.voids]))
+    elif isinstance(outcome, xapi.Answer):
+        records.translated[row] = outcome.fields
+        records.reports[row] = outcome.report
     else:
         records.translated[row] = outcome
 

@@ -92,6 +92,13 @@ def join_names(names: list[str]) -> str:
     return joined if split_names(joined) == names else msgspec.json.encode(names).decode()
 
 
+def as_choice(answer: object) -> str | None:
+    """An answer as the option that was chosen. One that is longer than a name is an essay, and none."""
+    if not isinstance(answer, str) or len(answer) > MAX_NAME_LENGTH:
+        return None
+    return fitted(on_one_line(answer).strip()) or None
+
+
 def digest(*values: object) -> str:
     return xxh3_64_hexdigest(json.dumps(values, sort_keys=True).encode())
 

@@ -13,7 +13,8 @@ from aiohttp import web
 from msgspec import Meta, Struct
 
 from ogive.formats.platforms import caliper, xapi
-from ogive.formats.platforms.outcomes import Outcome, Skipped, shaped
+from ogive.formats.platforms.outcomes import Outcome, Reason, Skipped, shaped
+from ogive.formats.platforms.repeats import Report, find_repeats
 from ogive.schema.events import (
     MAX_REQUEST_BYTES,
     MAX_RESPONSES_PER_REQUEST,
@@ -42,7 +43,7 @@ class ScaleOfEvents(Struct, forbid_unknown_fields=True):
 
 
 class OfStatement(ScaleOfEvents, rename="camel"):
-    statement_id: Annotated[str, Meta(pattern=_UUID)]
+    statement_id: Annotated[str, Meta(pattern=_UUID)] | None = None  # Ralph forwards a PUT without it
 
 
 class XapiAbout(Struct):
@@ -54,20 +55,28 @@ class CaliperAbout(Struct, rename="camel"):
     max_payload_size: int
 
 
+class _EnvelopeOutline(Struct):
+    data: list[msgspec.Raw] = []
+
+
+_decode_outline = msgspec.json.Decoder(list[msgspec.Raw] | _EnvelopeOutline).decode
+
+
 class ProtocolRoutes:
     def __init__(self, worker: Worker) -> None:
-        self._worker, self._skipped = worker, skip_counter_of(worker)
+        self._worker = worker
+        self._skipped = skip_counter_of(worker)
 
     @_xapi_route(
         "POST", f"{_XAPI}/statements", query=ScaleOfEvents, body=_JSON, result=list[str], right="send"
     )
     async def post_statements(self, request: web.Request, query: ScaleOfEvents) -> web.Response:
         """Takes one xAPI statement or an array, and replies with their ids once they are durable."""
-        version, body = _version_of(request), await _statements_in(request)
+        version = _version_of(request)
+        body = await _statements_in(request)
         statements = body if isinstance(body, list) else [body]
         ids = [_give_id(statement, index) for index, statement in enumerate(statements)]
-        if len(set(map(str.lower, ids))) < len(ids):
-            raise ValueError("two statements of the batch have one `id`")
+        _refuse_clashing_ids(statements)
         await self._take(request, query.scale, "xapi", statements, xapi.read)
         reply = json_reply(ids)
         reply.headers[_VERSION_HEADER] = version
@@ -76,8 +85,10 @@ class ProtocolRoutes:
     @_xapi_route("PUT", f"{_XAPI}/statements", query=OfStatement, body=_JSON, status=204, right="send")
     async def put_statement(self, request: web.Request, query: OfStatement) -> web.Response:
         """Takes one xAPI statement under the given id."""
-        version, statement = _version_of(request), await _statements_in(request)
-        if _give_id(statement, 0, query.statement_id).lower() != query.statement_id.lower():
+        version = _version_of(request)
+        statement = await _statements_in(request)
+        name = _give_id(statement, 0, query.statement_id)
+        if query.statement_id and name.lower() != query.statement_id.lower():
             raise ValueError("the statement's `id` differs from `statementId`")
         await self._take(request, query.scale, "xapi", [statement], xapi.read)
         return web.Response(status=204, headers={_VERSION_HEADER: version})
@@ -110,34 +121,41 @@ class ProtocolRoutes:
         scale: str,
         source: str,
         events: Sequence[Any],
-        read: Callable[[Any], Outcome],
+        read: Callable[[Any], Outcome | xapi.Answer],
     ) -> None:
         """All of the events, or none."""
-        if len(events) > MAX_RESPONSES_PER_REQUEST:
-            problem = f"a request may hold {MAX_RESPONSES_PER_REQUEST:,} events"
-            raise InvalidResponseError("too_large", None, problem)
-        answers, passed = [], []
+        responses: dict[int, bytes] = {}
+        reports: dict[int, Report] = {}
+        passed: list[Skipped] = []
         for index, event in enumerate(events):
             try:
-                if isinstance(outcome := read(event), Skipped):
+                outcome = read(event)
+                if isinstance(outcome, Skipped):
                     passed.append(outcome)
-                else:
-                    raw = msgspec.json.encode(outcome | {"scale": scale})
-                    answers.append((parse_response(raw).id, raw))
+                    continue
+                if isinstance(outcome, xapi.Answer):
+                    reports[index] = outcome.report
+                    outcome = outcome.fields
+                responses[index] = msgspec.json.encode(outcome | {"scale": scale})
+                parse_response(responses[index])
             except InvalidResponseError as fault:
                 self._worker.metrics.rejected[fault.cause,] += 1
                 raise _refusal(index, fault) from None
         voided = {each.voids for each in passed}
-        raws = [raw for name, raw in answers if name not in voided]
+        standing = {index: report for index, report in reports.items() if report.id not in voided}
+        dropped: dict[int, Reason] = dict.fromkeys(reports.keys() - standing.keys(), "voided")
+        dropped |= {index: "repeat" for index, report in standing.items() if report.is_echo}
+        dropped |= find_repeats(standing)
+        raws = [raw for index, raw in responses.items() if index not in dropped]
         await submit(self._worker, request, raws, is_array=False)
-        skipped = Counter(each.reason for each in passed)
-        skipped["voided"] = len(answers) - len(raws)
+        skipped = Counter(each.reason for each in passed) + Counter(dropped.values())
         self._skipped.add(source, skipped)
 
 
 def _version_of(request: web.Request) -> str:
     """The version in which to reply."""
-    found = re.fullmatch(r"(\d\.\d)(\.\d+)?", request.headers.get(_VERSION_HEADER, ""))
+    stated = request.headers.get(_VERSION_HEADER) or "1.0"  # Ralph forwards statements without the header
+    found = re.fullmatch(r"(\d\.\d)(\.\d+)?", stated)
     if not found or found[1] not in _VERSIONS:
         raise ValueError(f"the header {_VERSION_HEADER} must name version 1.0.x or 2.0.x")
     return _VERSIONS[found[1]]
@@ -158,6 +176,16 @@ async def _statements_in(request: web.Request) -> Any:
 
 
 def _decoded(body: bytes) -> Any:
+    """Counts the events first, which takes far less time and memory than decoding millions of them."""
+    try:
+        outline = _decode_outline(body)
+    except msgspec.ValidationError:
+        outline = []
+    except (ValueError, RecursionError) as error:
+        raise explain_malformed(body, error) from None
+    if len(outline if isinstance(outline, list) else outline.data) > MAX_RESPONSES_PER_REQUEST:
+        problem = f"a request may hold {MAX_RESPONSES_PER_REQUEST:,} events"
+        raise InvalidResponseError("too_large", None, problem)
     try:
         return msgspec.json.decode(body)
     except (ValueError, RecursionError) as error:
@@ -167,10 +195,21 @@ def _decoded(body: bytes) -> Any:
 def _give_id(statement: Any, index: int, default: str | None = None) -> str:
     if not isinstance(statement, dict):
         raise _refusal(index, InvalidResponseError("not_json", None, "a statement must be a JSON object"))
-    name = statement.setdefault("id", default or str(uuid4()))
+    if statement.get("id") is None:
+        statement["id"] = default or xapi.derived_id(statement) or str(uuid4())
+    name = statement["id"]
     if not (isinstance(name, str) and re.fullmatch(_UUID, name)):
         raise _refusal(index, InvalidResponseError("invalid_field", "id", "must be a UUID"))
     return name
+
+
+def _refuse_clashing_ids(statements: list[dict[str, Any]]) -> None:
+    """A statement that is sent twice is harmless, and counts once."""
+    first_with_id: dict[str, dict[str, Any]] = {}
+    for statement in statements:
+        first = first_with_id.setdefault(statement["id"].lower(), statement)
+        if any(first.get(key) != statement.get(key) for key in ("actor", "verb", "object", "result")):
+            raise ValueError("two different statements of the batch have one `id`")
 
 
 def _refusal(index: int, fault: InvalidResponseError) -> RefusalError:

@@ -9,7 +9,7 @@ from ogive.formats.tables import messages
 from ogive.schema.mapping import Mapping
 from ogive.schema.settings import load_settings
 from ogive.streams.files import read_bank, read_table
-from tests.platforms import LEARNER, envelope, grade, statement
+from tests.platforms import LEARNER, edx_submission, envelope, grade, statement
 
 TOML = """
 [mapping]
@@ -94,7 +94,7 @@ def test_the_whole_file_settles_the_order_of_a_mapped_date(tmp_path):
         ({"score": {"paht": "a"}}, "`score` is not valid: .*`paht`"),
         ({"score": {"values": {"a": 1}}}, "`score` needs a `path` or a `value`"),
         ({"max_score": 10}, "`max_score` is not valid"),
-        ({"step": {"path": "a", "unit": "ms"}}, "only `time` can"),
+        ({"step": {"path": "a", "unit": "ms"}}, "only `time` and"),
         ({"item": {"path": "a", "split": ","}}, "`item` cannot have this `split`"),
         ({"where": "type"}, "`where` needs paths"),
         ({"unless": {"a": {"b": []}}}, "`unless.a.b` needs paths"),
@@ -175,7 +175,13 @@ def test_a_response_with_fields_of_a_protocol_is_still_a_response():
 
 
 def test_a_message_may_hold_several_events():
-    sent = [envelope(grade(1), grade(2)), [statement(3, id=None), statement(4, id=None)], b"x"]
+    sent = [envelope(grade(1), grade(2)), [statement(3, id=None, timestamp=None)] * 2, b"x"]
     responses, faults, _ = convert(sent, Mapping())
     assert [each["subject"] for each in responses] == [LEARNER] * 2 + ["ada@example.org"] * 2
     assert ([each["id"] for each in responses[2:]], list(faults)) == (["m1:0", "m1:1"], [2])
+
+
+def test_open_edx_counts_once_in_fetches_of_any_size():
+    told = edx_submission(1)
+    for fetches in [told], [[each] for each in told]:
+        assert sum(len(convert(fetch, Mapping())[0]) for fetch in fetches) == 1

@@ -94,7 +94,9 @@ def test_an_ordinary_start_does_not_raise_the_limit(tmp_path):
 
 def test_a_repetitive_real_log_is_within_the_limit(tmp_path):
     context = {"extensions": {"urn:about": "the course of the spring term " * 30}}
-    text = "".join(json.dumps(statement(1, id=f"{n}", context=context)) + "\n" for n in range(8000))
+    text = "".join(
+        json.dumps(statement(1, id=f"{n}", timestamp=None, context=context)) + "\n" for n in range(8000)
+    )
     (path := tmp_path / "log.jsonl.gz").write_bytes(gzip.compress(text.encode()))
     assert len(text) > max(2**23, 100 * path.stat().st_size)
     assert len(read_table(path)) == 8000

@@ -7,7 +7,7 @@ import pytest
 from ogive.formats.tables import batches
 from ogive.formats.text import source
 from ogive.streams.files import read_responses, read_table
-from tests.platforms import ITEM, LEARNER, VERBS, envelope, grade, statement, uuid, voiding
+from tests.platforms import ITEM, LEARNER, VERBS, edx_submission, envelope, grade, statement, uuid, voiding
 
 
 @pytest.fixture
@@ -46,8 +46,10 @@ class TestXapi:
             lambda statements: json.dumps({"statements": statements[::-1], "more": ""}, indent=1),
             lambda statements: lines({"statements": [each]} for each in statements),
             lambda statements: lines({"_id": 1, "statement": each} for each in statements),
+            lambda statements: lines({"_index": "s", "_source": each} for each in statements),
+            lambda statements: lines({"event_id": 1, "event": each} for each in statements),
         ],
-        ids=["array", "lines", "result", "pages", "store"],
+        ids=["array", "lines", "result", "pages", "store", "Elasticsearch", "ClickHouse"],
     )
     def test_every_packing_gives_the_answers_in_order_of_time(self, save, pack):
         path = save(pack([statement(1), statement(2, result={"success": False})]))
@@ -130,6 +132,46 @@ class TestXapi:
         with pytest.raises(ValueError, match=f"export.json:2: .*{message}"):
             read_table(path)
 
+    @pytest.mark.parametrize("block", [1, 10_000])
+    def test_open_edx_tells_of_an_answer_twice_and_it_counts_once(self, save, monkeypatch, caplog, block):
+        monkeypatch.setattr(source, "BLOCK_CHARACTERS", block)
+        twice = [*edx_submission(1), *edx_submission(3)]
+        path = save(lines([*twice, *edx_submission(10, parts=2), *edx_submission(20, "drag-and-drop-v2")]))
+        assert rows(path, "id") == [(uuid(number),) for number in (2, 4, 12, 13, 20)]
+        assert "second statements of one answer: 2" in caplog.text
+
+    def test_attempts_count_where_nothing_else_tells_of_them(self, save):
+        assert len(rows(save([edx_submission(1)[0], edx_submission(3)[0]]), "id")) == 2
+
+    def test_an_item_may_be_passed_once_and_failed_once(self, save):
+        item = {"id": "urn:q", "definition": {"interactionType": "choice"}}
+        verbs = enumerate(["failed", "completed", "passed", "completed"])
+        path = save([statement(n, verb={"id": VERBS + verb}, object=item) for n, verb in verbs])
+        assert rows(path, "id") == [(uuid(0),), (uuid(2),)]
+
+    def test_a_statement_without_an_id_gets_the_same_one_each_time(self, save):
+        first, second = (statement(n, id=None, object={"id": "urn:q"}) for n in (1, 2))
+        ids = rows(save([first, second, first]), "id")
+        assert len(set(ids)) == len(ids) == 2
+        assert rows(save([second | {"stored": "2026-03-01T00:00:00Z"}]), "id") == ids[1:]
+        assert len(rows(save([statement(1, id=None, timestamp=None)] * 2), "score")) == 2
+
+    def test_a_store_may_give_a_retry_another_id_and_a_voided_statement_may_be_issued_again(self, save):
+        copies = [statement(1, id=uuid(number)) for number in (1, 2, 3)]
+        assert rows(save([*copies, voiding(9, 1)]), "id") == [(uuid(2),)]
+
+    def test_the_option_and_the_duration_are_kept_and_typed_text_is_not(self, save):
+        result = {"success": True, "response": "b[,]c", "duration": "PT1M2.5S"}
+        activities = [{"id": kind, "definition": {"interactionType": kind}} for kind in ("choice", "fill-in")]
+        path = save([statement(n, object=each, result=result) for n, each in enumerate(activities)])
+        assert rows(path, "choice", "seconds") == [("b[,]c", 62.5), (None, 62.5)]
+
+    def test_what_measurement_does_not_need_is_not_checked(self, save):
+        quiz = {"id": "urn:quiz", "definition": {"type": "urn:types/assessment"}}
+        total = statement(2, object=quiz, result={"score": {"raw": 12, "max": 10, "scaled": 1.4}})
+        answer = statement(1, result={"success": True, "response": 3.5, "duration": 7}, context=[])
+        assert rows(save([answer, total]), "id") == [(uuid(1),)]
+
     def test_long_iris_stay_distinct(self, save):
         path = save([statement(n, object={"id": f"urn:{'x' * 300}{n}"}) for n in (1, 2)])
         assert len(set(rows(path, "item"))) == 2
@@ -200,6 +242,15 @@ class TestAssistments:
             ("101", "8", "p1", 1, None),
             ("102", "7", "p2", 1, ["1", "12"]),
             ("200", "9", "p9", 1, ["5"]),
+        ]
+
+    def test_the_option_and_the_time_taken_are_kept_where_known(self, save):
+        text = (
+            "order_id,user_id,problem_id,correct,ms_first_response,answer_id\n1,7,p,1,2500,31\n2,7,p,0,-4,\n"
+        )
+        assert rows(save(text, "export.csv"), "id", "seconds", "choice") == [
+            ("1", 2.5, "31"),
+            ("2", None, None),
         ]
 
     def test_a_typed_answer_need_not_be_utf8(self, save):

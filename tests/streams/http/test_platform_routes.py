@@ -5,7 +5,7 @@ from uuid import UUID
 
 import pytest
 
-from tests.platforms import CALIPER, LEARNER, envelope, grade, statement, uuid, voiding
+from tests.platforms import CALIPER, LEARNER, edx_submission, envelope, grade, statement, uuid, voiding
 from tests.streams.harness import Service
 
 VERSION = "X-Experience-API-Version"
@@ -40,7 +40,7 @@ def test_posted_statements_count_once_and_each_gets_an_id(worker):
             "1.0.3",
         )
     reply = worker.request("POST", path, statement(5, id=None), JSON | {VERSION: "2.0"})
-    assert ([UUID(each).version for each in reply.json()], reply.headers[VERSION]) == ([4], "2.0.0")
+    assert ([UUID(each).version for each in reply.json()], reply.headers[VERSION]) == ([5], "2.0.0")
     assert worker.client.subject(ADA, "posted").responses == 2
     assert skipped(worker, "xapi") == {"ungraded": 2, "voided": 2, "voiding": 2}
 
@@ -51,8 +51,35 @@ def test_a_statement_is_put_under_its_id(worker):
         worker.request("PUT", path, statement(1, id=name), XAPI).status for name in (None, uuid(1), uuid(2))
     ]
     assert statuses == [204, 204, 400]
-    assert worker.request("PUT", path.partition("?")[0], statement(1), XAPI).status == 400
     assert worker.client.subject(ADA, "put").responses == 1
+
+
+def test_ralph_forwards_with_no_version_header_and_no_statement_id(worker):
+    path = "/v1/scales/forwarded/xapi/statements"
+    assert worker.request("PUT", path, statement(1), JSON).status == 204
+    assert worker.request("POST", path, [statement(1), statement(2)], JSON).status == 200
+    assert worker.client.subject(ADA, "forwarded").responses == 2
+
+
+def test_moodle_retries_statements_that_have_no_id(worker):
+    batch = [statement(number, id=None) for number in (1, 2, 2)]
+    first, second = (
+        worker.request("POST", "/v1/scales/retried/xapi/statements", batch, XAPI) for _ in range(2)
+    )
+    assert first.json() == second.json()
+    assert worker.client.subject(ADA, "retried").responses == 2
+
+
+@pytest.mark.parametrize("size", [1, 100])
+def test_open_edx_counts_once_in_requests_of_any_size(worker, size):
+    told = [*edx_submission(1), *edx_submission(10, parts=2), *edx_submission(20, "drag-and-drop-v2")]
+    for start in range(0, len(told), size):
+        worker.request("POST", f"/v1/scales/edx{size}/xapi/statements", told[start : start + size], XAPI)
+    assert worker.client.subject(ADA, f"edx{size}").responses == 4
+
+
+def test_too_many_statements_are_refused_before_they_are_read(worker):
+    assert worker.request("POST", "/v1/scales/many/xapi/statements", [7] * 10_001, XAPI).status == 413
 
 
 def test_attachments_are_dropped(worker):
@@ -64,10 +91,9 @@ def test_attachments_are_dropped(worker):
 
 
 REFUSED = {
-    "must name version": ([], JSON),
     "1.0.x or 2.0.x": ([], JSON | {VERSION: "1.1.0"}),
     "are sent as": ([], XAPI | {"Content-Type": "text/plain"}),
-    "have one `id`": ([statement(1)], XAPI),
+    "have one `id`": ([statement(2, id=uuid(1))], XAPI),
     "event 1: `id` must be a UUID": ([statement(2, id="2")], XAPI),
     "event 1: a statement must be": ([7], XAPI),
     "event 2: not a valid xAPI statement": ([statement(2, result=None), statement(3, actor=None)], XAPI),
