@@ -1,13 +1,14 @@
 """The additive filter: a response's logit is a sum of Gaussian terms, all updated by one rule.
 
-    logit = a (level + form + skill terms + intercept + skill easiness) + item easiness + item terms
+    logit = a (level + transient + skill terms + intercept + skill easiness) + item easiness + item terms
 
-    skill terms = the mean, over the item's skills, of offset + form + practice
+    skill terms = the mean, over the item's skills, of offset + transient + practice
     item terms  = offset + practice, for this subject on this very item
     practice    = gain log(1 + attempts) - forgetting × lapse since the last attempt
 
-Offsets and forms enter through loadings that the scale learns, so they fade where they predict nothing.
-A form also carries its derivatives in its two rates of fading, through which the scale learns those.
+A transient effect is a good or bad spell, which fades with time and with responses. Offsets and transient
+effects enter through loadings that the scale learns, so they vanish where they predict nothing. A transient
+effect also carries its derivatives in its two rates of fading, through which the scale learns those.
 """
 
 import math
@@ -21,7 +22,8 @@ from .likelihood import Gaussian, Tilt
 PRACTICE_LIMIT = 50
 # A calibrated item already says how it depends on ability, so the subject's local terms start smaller.
 SUPPLIED_LOADING = 0.4
-_MINUTE, _YEAR = 60.0, 365 * 86_400.0
+_MINUTE = 60.0
+_YEAR = 365 * 86_400.0
 _LOG_YEAR = math.log1p(_YEAR / _MINUTE)
 
 
@@ -71,14 +73,40 @@ class ItemTerms(Record):
     responses: F64
 
 
-SCALE_PRIOR = (
-    *((0.0, 1.0), (0.0, 0.02), (0.0, 0.05)),  # the intercept and the gains
-    *((0.5, 0.25), (1.0, 0.1), (0.5, 0.15), (0.0, 0.1)),  # the loadings
-    *((0.0, 0.1), (0.0, 0.3), (0.0, 0.5), (0.0, 2.0)),  # forgetting and fading
-    0.0,
+def normal(mean: float, variance: float) -> SharedBelief:
+    return SharedBelief.of(mean=mean, variance=variance)
+
+
+SCALE_PRIOR = ScaleTerms.of(
+    intercept=normal(0.0, 1.0),  # a scale's items may all be a logit easier or harder than its subjects
+    # No gain is assumed. Each is per unit of log(1 + attempts), so a small one already adds up.
+    skill_gain=normal(0.0, 0.02),
+    item_gain=normal(0.0, 0.05),
+    # Transient effects start at half strength, and can be learned away. Skill offsets start in full.
+    transient_loading=normal(0.5, 0.25),
+    skill_offset_loading=normal(1.0, 0.1),
+    skill_transient_loading=normal(0.5, 0.15),
+    item_memory=normal(0.0, 0.1),  # an item's offset is taken to carry over unchanged
+    # Logits lost in a year. None is assumed, and one item is more easily forgotten than a skill.
+    skill_forgetting=normal(0.0, 0.1),
+    item_forgetting=normal(0.0, 0.3),
+    # Logarithms of factors on the rates in `Dynamics`. Scales differ far more in their pace by the clock.
+    fading_by_responses=normal(0.0, 0.5),
+    fading_by_time=normal(0.0, 2.0),
+    responses=0.0,
 )
-SKILL_PRIOR = ((0.0, 0.3), (0.0, 0.01), 0.0)
-ITEM_PRIOR = ((0.0, 1.0), (1.0, 0.06), 0.0)
+SKILL_PRIOR = SkillTerms.of(
+    easiness=normal(0.0, 0.3),  # skills differ less than single items do
+    gain=normal(0.0, 0.01),  # and are learned at about the scale's rate
+    responses=0.0,
+)
+ITEM_PRIOR = ItemTerms.of(
+    easiness=normal(0.0, 1.0),  # items spread as widely as subjects
+    slope=normal(1.0, 0.06),  # near the Rasch model's, since a slope takes hundreds of answers to learn
+    responses=0.0,
+)
+# Of a response that names no item. Nothing can be learned of it.
+ONE_OFF_TERMS = ItemTerms.of(easiness=normal(0.0, 0.0), slope=normal(1.0, 0.0), responses=0.0)
 
 
 class SubjectTerms(Record):
@@ -141,7 +169,8 @@ def add_term(
     total: Gaussian, term: Belief | TransientEffect | SharedBelief, weight: float, by: Tilt
 ) -> Gaussian:
     """Adds weight × term to a sum, then moves the term by its share of the sum's tilt."""
-    mean, spread = term.mean, weight * term.variance
+    mean = term.mean
+    spread = weight * term.variance
     term.mean += spread * by.gradient
     term.variance -= spread * spread * by.curvature
     return Gaussian(total.mean + weight * mean, total.variance + weight * spread)
@@ -149,7 +178,7 @@ def add_term(
 
 @subkernel
 def add_uncertainty(total: Gaussian, factor: SharedBelief, other: float, by: Tilt) -> Gaussian:
-    """For a product whose mean the sum already holds, adds the doubt about one factor."""
+    """For a product whose mean the sum already holds, adds the variance that comes of one factor."""
     return Gaussian(total.mean, add_term(total, factor, other, by).variance)
 
 
@@ -174,7 +203,8 @@ def _add_transient(
     total = add_uncertainty(total, scale.fading_by_responses, loaded * transient.by_responses, by)
     total = add_uncertainty(total, scale.fading_by_time, loaded * transient.by_time, by)
     kept = 1.0 - loaded * loaded * transient.variance * by.curvature
-    transient.by_responses, transient.by_time = kept * transient.by_responses, kept * transient.by_time
+    transient.by_responses = kept * transient.by_responses
+    transient.by_time = kept * transient.by_time
     return _add_loaded(total, loading, transient, weight, by)
 
 
@@ -204,7 +234,9 @@ def _add_practice(
 @subkernel
 def item_practice(terms: Terms) -> tuple[float, float]:
     own = terms.own_item
-    return (math.log1p(own.attempts), lapse_of(terms.age - own.age)) if own.attempts > 0 else (0.0, 0.0)
+    if own.attempts == 0:
+        return 0.0, 0.0
+    return math.log1p(own.attempts), lapse_of(terms.age - own.age)
 
 
 @subkernel
@@ -213,7 +245,9 @@ def _add_item_practice(total: Gaussian, terms: Terms, by: Tilt) -> Gaussian:
 
     Attempts pile up with time, so they would otherwise take the credit for all growth.
     """
-    scale, subject, (practice, lapse) = terms.scale, terms.subject, item_practice(terms)
+    scale = terms.scale
+    subject = terms.subject
+    practice, lapse = item_practice(terms)
     mean = total.mean + scale.item_gain.mean * practice - scale.item_forgetting.mean * lapse
     total = add_uncertainty(
         Gaussian(mean, total.variance), scale.item_gain, practice - subject.usual_practice, by
@@ -235,13 +269,17 @@ def is_pooled(item: Item) -> bool:
 
 @subkernel
 def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
-    """The logit, the subject's own part of the bracket (level, forms and skill offsets), and its practice.
+    """The logit, the subject's own part of the bracket, and its practice.
 
+    The own part is the level, transient effects and skill offsets.
     Each term is then moved by `by`, so a zero tilt only predicts.
     """
-    slope, scale = terms.item_terms.slope.mean, terms.scale
+    slope = terms.item_terms.slope.mean
+    scale = terms.scale
     inner = Tilt(0.0, slope * by.gradient, slope * slope * by.curvature)
-    skill_count, local, pooled = len(terms.skill_rows), local_loading(terms.item), is_pooled(terms.item)
+    skill_count = len(terms.skill_rows)
+    local = local_loading(terms.item)
+    pooled = is_pooled(terms.item)
 
     own_part = add_term(Gaussian(0.0, 0.0), terms.subject.level, 1.0, inner)
     if terms.has_transient:
@@ -254,7 +292,8 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
         rest = add_term(rest, terms.subject.advantage, 1.0, inner)
     practice = 0.0
     for k in range(skill_count):
-        skill, own = terms.skills[terms.skill_rows[k]], terms.own_skills[terms.own_skill_rows[k]]
+        skill = terms.skills[terms.skill_rows[k]]
+        own = terms.own_skills[terms.own_skill_rows[k]]
         own_part = _add_own_skill(own_part, scale, own, local / skill_count, inner)
         practised = _add_practice(rest, scale, skill, own, terms.age, 1.0 / skill_count, inner)
         practice += practised.mean - rest.mean
@@ -264,7 +303,8 @@ def sum_terms(terms: Terms, by: Tilt) -> tuple[Gaussian, Gaussian, float]:
     logit = Gaussian(slope * bracket, slope * slope * (own_part.variance + rest.variance))
     logit = add_uncertainty(logit, terms.item_terms.slope, 0.0 if terms.is_joint else bracket, by)
     logit = add_term(logit, terms.item_terms.easiness, 1.0, by)
-    logit, own_item = Gaussian(logit.mean + terms.item.shift, logit.variance), terms.own_item
+    logit = Gaussian(logit.mean + terms.item.shift, logit.variance)
+    own_item = terms.own_item
     if own_item.attempts > 0 or terms.subject.usual_practice > 0.0:
         logit = _add_item_practice(logit, terms, by)
     with_offset = add_term(logit, own_item.offset, 1.0, by)

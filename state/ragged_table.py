@@ -40,24 +40,29 @@ class RaggedTable(NamedTuple):
     def with_room(self, rows: int, subjects: int) -> "RaggedTable":
         """This table, with at least `rows` free rows and spans for `subjects`."""
         all_rows = grown(self.rows, int(self.used[0]) + rows)
-        buckets, dirty = grown(self.buckets, 2 * len(all_rows)), grown(self.dirty, len(all_rows) // PAGE_ROWS)
+        buckets = grown(self.buckets, 2 * len(all_rows))
+        dirty = grown(self.dirty, len(all_rows) // PAGE_ROWS)
         return RaggedTable(all_rows, buckets, dirty, grown(self.spans, subjects), self.used)
 
     def repacked(self) -> "RaggedTable":
         """A copy without the rows that subjects have moved out of, and with room for any subject to move."""
         spans = self.spans.view(np.uint8).copy().view(Span.dtype)
         pages = spans["capacity"].astype(np.int64) // PAGE_ROWS
-        starts, held = np.cumsum(pages) - pages, int(pages.sum())
+        starts = np.cumsum(pages) - pages
+        held = int(pages.sum())
         kept = np.repeat(spans["start"] // PAGE_ROWS - starts, pages) + np.arange(held)
-        spans["start"], room = starts * PAGE_ROWS, max(held, 2 * int(pages.max()), 1)
+        spans["start"] = starts * PAGE_ROWS
+        room = max(held, 2 * int(pages.max()), 1)
 
         def moved(array: Array, per_page: int) -> Array:
-            new, width = np.zeros((held + room) * per_page, array.dtype), per_page * array.itemsize
+            new = np.zeros((held + room) * per_page, array.dtype)
+            width = per_page * array.itemsize
             source, target = (each.view(np.uint8).reshape(-1, width) for each in (array, new))
             source.take(kept, axis=0, out=target[:held], mode="clip")  # other modes copy twice
             return new
 
-        rows, buckets = moved(self.rows, PAGE_ROWS), moved(self.buckets, 2 * PAGE_ROWS)
+        rows = moved(self.rows, PAGE_ROWS)
+        buckets = moved(self.buckets, 2 * PAGE_ROWS)
         return RaggedTable(rows, buckets, moved(self.dirty, 1), spans, np.array([held * PAGE_ROWS]))
 
     @property
@@ -77,10 +82,8 @@ def grown(array: Array, length: int) -> Array:
 @subkernel
 def index_of(table: RaggedTable, slot: int) -> HashIndex:
     """All the rows set aside for a subject, used or not, and their index."""
-    start, end = (
-        table.spans[slot].start,
-        table.spans[slot].start + table.spans[slot].capacity,
-    )
+    start = table.spans[slot].start
+    end = start + table.spans[slot].capacity
     return HashIndex(table.rows[start:end], table.buckets[2 * start : 2 * end])
 
 
@@ -102,14 +105,16 @@ def rows_wanted(table: RaggedTable, slot: int, more: int) -> int:
 @subkernel
 def move(table: RaggedTable, slot: int, capacity: int) -> bool:
     """Gives a subject `capacity` fresh rows and copies its own there. False if the table is full."""
-    span, start = table.spans[slot], table.used[0]
+    span = table.spans[slot]
+    start = table.used[0]
     if start + capacity > len(table.rows):
         return False
     for row in range(span.size):
         table.rows[start + row] = table.rows[span.start + row]
     for page in range(span.capacity // PAGE_ROWS):
         table.dirty[start // PAGE_ROWS + page] = table.dirty[span.start // PAGE_ROWS + page]
-    span.start, span.capacity = start, capacity
+    span.start = start
+    span.capacity = capacity
     table.used[0] += capacity
     return True
 
@@ -137,7 +142,8 @@ def reserve(table: RaggedTable, slot: int, more: int) -> bool:
 
 @subkernel
 def drop_older_half(table: RaggedTable, slot: int) -> None:
-    span, rows = table.spans[slot], index_of(table, slot).rows
+    span = table.spans[slot]
+    rows = index_of(table, slot).rows
     span.size //= 2
     for row in range(span.size):
         rows[row] = rows[span.size + row]
@@ -158,7 +164,8 @@ def reserve_within(table: RaggedTable, slot: int, limit: int) -> bool:
 
 @subkernel
 def touch(table: RaggedTable, slot: int, row: int) -> None:
-    span, page = table.spans[slot], row // PAGE_ROWS
+    span = table.spans[slot]
+    page = row // PAGE_ROWS
     table.dirty[span.start // PAGE_ROWS + page] = True
     span.first_dirty_page = min(span.first_dirty_page, page)
 
@@ -172,7 +179,8 @@ def touch_from(table: RaggedTable, slot: int, row: int) -> None:
 @subkernel
 def append(table: RaggedTable, slot: int, key: int) -> int:
     """Adds a row with this key, into room that was reserved. Returns its number."""
-    span, index = table.spans[slot], index_of(table, slot)
+    span = table.spans[slot]
+    index = index_of(table, slot)
     row = int(span.size)
     span.size += 1
     index.rows[row].key = key
@@ -193,4 +201,5 @@ def row_with_key(table: RaggedTable, slot: int, key: int) -> int:
 
 @subkernel
 def mark_stored(span: Span) -> None:
-    span.stored_pages, span.first_dirty_page = span.size // PAGE_ROWS, _NONE_DIRTY
+    span.stored_pages = span.size // PAGE_ROWS
+    span.first_dirty_page = _NONE_DIRTY

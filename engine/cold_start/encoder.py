@@ -18,10 +18,8 @@ _BATCH = 32
 def encode(texts: Sequence[str], name: str, *, may_download: bool) -> Array:
     """The mean of each text's token vectors, at unit length."""
     options = {"local_files_only": not may_download, "trust_remote_code": False}
-    tokenizer, model = (
-        AutoTokenizer.from_pretrained(name, **options),
-        AutoModel.from_pretrained(name, **options),
-    )
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    model = AutoModel.from_pretrained(name, **options)
     order = np.argsort([len(text) for text in texts], kind="stable")  # so that a batch needs little padding
     means = []
     with torch.inference_mode():

@@ -58,21 +58,26 @@ def _with_learned(known: KnownItems, scale: Scale, rows: Array, is_learned: Arra
 
     Answers say too little of a slope for that, so learned slopes count as they are, with the prior's spread.
     """
-    (_, prior_variance), (_, slope_variance), _ = ITEM_PRIOR
-    terms, was_predicted = scale.items.terms[rows], scale.fixed["predicted"][rows]
-    a, easiness = terms["slope"]["mean"], terms["easiness"]
+    prior_variance = float(ITEM_PRIOR.easiness.variance)
+    slope_variance = float(ITEM_PRIOR.slope.variance)
+    terms = scale.items.terms[rows]
+    was_predicted = scale.fixed["predicted"][rows]
+    a = terms["slope"]["mean"]
+    easiness = terms["easiness"]
     is_settled = np.where(
         was_predicted, terms["responses"] >= _OUTGROWN, easiness["variance"] < _SETTLED * prior_variance
     )
     usable = is_learned & is_settled & (a >= FLATTEST)
     if not usable.any():
         return known
-    a, easiness = a[usable], easiness[usable]
+    a = a[usable]
+    easiness = easiness[usable]
     kept = np.where(was_predicted[usable], 1.0, 1 - easiness["variance"] / prior_variance)
     merged = KnownItems(
         known.a.copy(), known.b.copy(), known.a_se.copy(), known.b_se.copy(), slope_variance**0.5
     )
-    merged.a[usable], merged.a_se[usable] = a, 0.0
+    merged.a[usable] = a
+    merged.a_se[usable] = 0.0
     merged.b[usable] = -easiness["mean"] / kept / a - scale.pooled_easiness(rows[usable])
     merged.b_se[usable] = np.sqrt(easiness["variance"] / kept) / a
     return merged

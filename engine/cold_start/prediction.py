@@ -13,7 +13,8 @@ from ogive.models.compiled import Array
 from ogive.models.explanatory import Block, ParameterPrediction, evened, kept_of_slopes, predict
 from ogive.models.filter import ITEM_PRIOR
 
-(_, _PLAIN_B_VARIANCE), (_, _PLAIN_A_VARIANCE), _ = ITEM_PRIOR
+_PLAIN_B_VARIANCE = float(ITEM_PRIOR.easiness.variance)
+_PLAIN_A_VARIANCE = float(ITEM_PRIOR.slope.variance)
 FLATTEST = 0.1  # a flatter or reversed item has no difficulty to learn from
 _LARGEST_ERROR = 100.0
 _DECIMALS = 4
@@ -94,7 +95,8 @@ def predicted(
     groups: Array | None = None,
 ) -> PredictedBank:
     """A slope that the bank states for a new item is kept. Rounding makes machines agree."""
-    rows, b_se = np.flatnonzero(wanted), known.b_se.copy()
+    rows = np.flatnonzero(wanted)
+    b_se = known.b_se.copy()
     b_se[known.mask] = evened(known.a[known.mask], known.b[known.mask], b_se[known.mask])
     difficulty = predict(blocks, known.b, b_se, rows, plain_variance=_PLAIN_B_VARIANCE, groups=groups)
     kept = kept_of_slopes(known.a_se[known.mask])

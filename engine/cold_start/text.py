@@ -44,10 +44,8 @@ class TextModel(NamedTuple):
             )
         if find_spec("transformers") is None:
             raise NoTextModelError("it needs the extra `text`: pip install 'ogive[text]'")
-        vectors, places = (
-            _encoded(self.name, self.may_download, distinct),
-            {text: place for place, text in enumerate(distinct)},
-        )
+        vectors = _encoded(self.name, self.may_download, distinct)
+        places = {text: place for place, text in enumerate(distinct)}
         padded = np.vstack([vectors, np.full_like(vectors[:1], np.nan)])
         return padded[[places[text[:_MAX_CHARACTERS]] if text else -1 for text in texts]]
 

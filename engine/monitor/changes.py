@@ -1,4 +1,4 @@
-"""Reviews a watch that has sounded: who changed, by how much, and whether it is news."""
+"""Reviews a detector that has fired: who changed, by how much, and whether it is news."""
 
 import math
 from dataclasses import replace
@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ogive.engine.step.response_update import EVAL_SECONDS, TYPICAL_INFORMATION
+from ogive.engine.step.response_update import EVAL_SECONDS
 from ogive.models.adaptive.rat import reopen_window
 from ogive.models.dynamics.detector import (
     CALM,
@@ -18,7 +18,7 @@ from ogive.models.dynamics.detector import (
     DetectedChange,
     change_in,
 )
-from ogive.models.dynamics.mix import points_between, seldom_repeats
+from ogive.models.dynamics.mix import TYPICAL_INFORMATION, points_between, seldom_repeats
 from ogive.models.dynamics.sites import place_of_break
 from ogive.models.likelihood import Z95, logistic
 from ogive.schema.outputs import Alert
@@ -146,7 +146,7 @@ def review_confirmation(context: AlarmContext, detector: Any) -> list[Finding]:
 
 
 def shift_baseline(context: AlarmContext, key: int, size: float, sd: float) -> None:
-    """Takes the new level as the baseline. The watches that saw the same responses start again."""
+    """Takes the new level as the baseline. The detectors that saw the same responses start again."""
     baseline = baseline_of(context, key)
     baseline["mean"] += size
     baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
@@ -158,7 +158,7 @@ def shift_baseline(context: AlarmContext, key: int, size: float, sd: float) -> N
 
 
 def _one_sided(found: DetectedChange) -> tuple[float, float, float]:
-    """The direction is no longer in doubt, so the interval is a log-normal's."""
+    """The direction is now certain, so the interval is a log-normal's."""
     factor = math.exp(Z95 * math.sqrt(math.log1p((found.sd / found.size) ** 2)))
     low, high = sorted((found.size / factor, found.size * factor))
     return found.size, low, high

@@ -72,7 +72,7 @@ def credible(context: AlarmContext, findings: list[Finding]) -> list[Finding]:
         if not isinstance(finding, Change) or finding.logits[0] < 0 or finding.basis == "contamination":
             return False
         if contrast["state"] != CLEAN:
-            return finding.basis == "rerun"  # the watches allow for its advantage
+            return finding.basis == "rerun"  # the detectors allow for its advantage
         return log_odds_of_contamination(contrast) > _SUSPECT_LOG_ODDS
 
     return [finding for finding in findings if not is_tainted(finding)]

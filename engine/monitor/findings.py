@@ -17,7 +17,7 @@ from ogive.state.subject.subjects import Subjects, names_of
 
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY
-UNKNOWN_SHARE = 0.5  # the share of their prior doubt beyond which items count as unknown
+UNKNOWN_SHARE = 0.5  # the share of their prior variance beyond which items count as unknown
 TRAFFIC_MAY_HAVE_CHANGED = (
     "Too few of its items were known from before to tell, so the traffic may have changed instead."
 )

@@ -3,11 +3,12 @@
 from typing import Any
 
 from ogive.models.dynamics.item_change import ALERTED
+from ogive.models.dynamics.item_review import MISCALIBRATED, RANDOM, REVERSED
 from ogive.models.likelihood import Z95
 from ogive.schema.events import iso_time
 from ogive.schema.outputs import Alert, Claim, Verdict
 from ogive.state.format import key_of
-from ogive.state.scale.item_drift import MISCALIBRATED, MOST_WITHHELD, RANDOM, REVERSED
+from ogive.state.scale.item_drift import MOST_WITHHELD
 from ogive.state.scale.scale import Scale
 
 _LEAK = 1.5  # logits

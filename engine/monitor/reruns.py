@@ -64,14 +64,14 @@ def _is_release(context: AlarmContext) -> bool:
 
 
 def _was_monitored(context: AlarmContext) -> bool:
-    """Whether the run was traffic from a pool of prompts, which the watches followed as it came."""
+    """Whether the run was traffic from a pool of prompts, which the detectors followed as it came."""
     head, versions = context.head, context.subjects.rows(context.slot, VERSIONS)
     detectors = context.subjects.rows(context.slot, DETECTORS)
     if not head["run"]["returns"] or repeats_itself(context.repeats) or not math.isnan(head["step"]):
         return False
-    sounded = (detectors["episode"]["sequence"][detectors["key"] != ERRORS] >= head["run"]["start"]).any()
+    has_fired = (detectors["episode"]["sequence"][detectors["key"] != ERRORS] >= head["run"]["start"]).any()
     age = head["run"]["start_time"] - versions["first_time"][versions["key"] == head["version"]]
-    return bool(sounded or (age > EVAL_SECONDS).all())
+    return bool(has_fired or (age > EVAL_SECONDS).all())
 
 
 def _pairs(context: AlarmContext) -> _Pairs | None:
@@ -212,7 +212,7 @@ def _change(context: AlarmContext, pairs: _Pairs, key: int, level: float, remark
         logits_between(head["mix"], found.before, found.before + move, found.items)
         for move in interval(found.change, found.se)
     )
-    # On the scale of the watches' odds, which sound at one over the false-alarm rate.
+    # On the scale of the detectors' odds, which fire at one over the false-alarm rate.
     log_odds = math.log(level / context.settings.false_alarm_rate) - math.log(max(found.p_value, 1e-300))
     pages, episode = context.pages(100 * found.change, log_odds), _start_level(context, key)
     if found.change < 0:

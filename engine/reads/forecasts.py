@@ -31,9 +31,13 @@ def history_behind(posterior: Posterior, axis: int) -> History:
     """For a subject that the joint solve follows: where it began, and where it is now."""
     if not len(posterior.points):
         return History(Site.zeros(0), axis)
-    sites, (last, mean, sd) = Site.zeros(2), posterior.points[-1].item()
-    sites["position"], sites["responses"] = (posterior.points["position"][0], last), 1
-    sites[-1]["jump"], sites[-1]["precision"], sites[-1]["shift"] = 1e4, sd**-2, mean * sd**-2
+    sites = Site.zeros(2)
+    last, mean, sd = posterior.points[-1].item()
+    sites["position"] = (posterior.points["position"][0], last)
+    sites["responses"] = 1
+    sites[-1]["jump"] = 1e4
+    sites[-1]["precision"] = sd**-2
+    sites[-1]["shift"] = mean * sd**-2
     return History(sites, axis)
 
 
@@ -89,10 +93,13 @@ def _add_shares(shares: Array, items: Array, noise: Noise, logits: Array, varian
 
 def score_curve(scale: Scale) -> Array:
     """The expected share at each of `ABILITIES`: over the bank, or else the items as they are asked."""
-    fixed, terms, fitted = scale.fixed[: len(scale.items)], scale.items.terms, scale.fitted[0]
+    fixed = scale.fixed[: len(scale.items)]
+    terms = scale.items.terms
+    fitted = scale.fitted[0]
     counts = np.cumsum(fixed["listed"] if fixed["listed"].any() else terms["responses"][: len(fixed)])
     rows = np.searchsorted(counts, (np.arange(_ITEMS_AVERAGED) + 0.5) / _ITEMS_AVERAGED * counts[-1])
-    shares, supplied = np.zeros(len(ABILITIES)), fixed["supplied"][rows]
+    shares = np.zeros(len(ABILITIES))
+    supplied = fixed["supplied"][rows]
     logits = terms["slope"]["mean"][rows, None] * (ABILITIES + scale.pooled_easiness(rows)[:, None])
     logits += (terms["easiness"]["mean"][rows] + fixed["shift"][rows])[:, None]
     offsets = fitted["dynamics"]["item_offset_variance"] * (~supplied & (rows != ONE_OFF))
@@ -139,7 +146,8 @@ def _goal(
         return None
     if not math.isfinite(ability):
         raise ValueError("`goal` must be a number")
-    share, arrivals = float(np.interp(ability, ABILITIES, curve)), future.arrivals(ability, horizon)
+    share = float(np.interp(ability, ABILITIES, curve))
+    arrivals = future.arrivals(ability, horizon)
     times = np.quantile(arrivals, (0.5, *_TAILS), method="lower").tolist()
     return Goal(
         round(ability, 4),

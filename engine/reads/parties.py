@@ -50,7 +50,8 @@ def judges_in(joint_model: JointModelState) -> list[JudgeSummary]:
 
 
 def _judge_summary(joint_model: JointModelState, party: Party, name: JudgeName) -> JudgeSummary:
-    terms, sign = _terms(joint_model, party), -1 if name.on_pairs else 1
+    terms = _terms(joint_model, party)
+    sign = -1 if name.on_pairs else 1
     return JudgeSummary(
         name=name.judge,
         version=name.version or None,

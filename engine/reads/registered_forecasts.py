@@ -36,7 +36,8 @@ class ForecastOutcome(NamedTuple):
 
 def register(subjects: Subjects, slot: int, history: History, scale: Scale, due: float | None) -> Any:
     """A forecast that stands is not made again. With no `due`, it looks ahead by a quarter of the history."""
-    rows, future = subjects.edit(slot, FORECASTS), future_of(history, scale)
+    rows = subjects.edit(slot, FORECASTS)
+    future = future_of(history, scale)
     key = AUTOMATIC if due is None else key_of(repr(due))
     if due is None:
         due = future.now + (future.now - history.sites["position"][0]) / 4
@@ -51,8 +52,11 @@ def register(subjects: Subjects, slot: int, history: History, scale: Scale, due:
     else:
         raise ValueError(f"a subject may have {MAX_FORECASTS} forecasts that wait for their time")
     spread = future.at(np.array([due]))
-    stored_forecast["made"], stored_forecast["due"], stored_forecast["measured"] = future.now, due, math.nan
-    stored_forecast["mean"], stored_forecast["sd"] = spread.mean[0], spread.sd[0]
+    stored_forecast["made"] = future.now
+    stored_forecast["due"] = due
+    stored_forecast["measured"] = math.nan
+    stored_forecast["mean"] = spread.mean[0]
+    stored_forecast["sd"] = spread.sd[0]
     scale.population["forecasts"] += 1
     return stored_forecast
 
@@ -62,7 +66,8 @@ def outcome_of(
 ) -> ForecastOutcome | None:
     """From the first sitting at or after `due`. None until that has enough responses, or is over."""
     sites = history.sites
-    earlier, later = sites[sites["position"] <= made], sites[sites["position"] >= due]
+    earlier = sites[sites["position"] <= made]
+    later = sites[sites["position"] >= due]
     if not len(later) or not len(earlier):
         return None
     sitting = later[later["position"] <= later["position"][0] + session_gap * (history.axis != STEP)]
@@ -79,10 +84,12 @@ def outcome_of(
 
 def settle(subjects: Subjects, slot: int, history: History, scale: Scale, session_gap: float) -> bool:
     """Scores the forecasts whose time has come. Returns whether there were any."""
-    rows, is_news = subjects.rows(slot, FORECASTS), False
+    rows = subjects.rows(slot, FORECASTS)
+    is_news = False
     for row in np.flatnonzero(np.isnan(rows["measured"])).tolist():
         if outcome := outcome_of(history, scale, rows["made"][row], rows["due"][row], session_gap):
-            stored_forecast, is_news = subjects.edit(slot, FORECASTS)[row], True
+            stored_forecast = subjects.edit(slot, FORECASTS)[row]
+            is_news = True
             stored_forecast["measured"] = outcome.measured
             stored_forecast["error_sd"] = math.sqrt(stored_forecast["sd"] ** 2 + outcome.added_variance)
             is_covered, log_score = judged(
@@ -96,9 +103,8 @@ def settle(subjects: Subjects, slot: int, history: History, scale: Scale, sessio
 
 def judged(error: float, sd: float) -> tuple[bool, float]:
     """Whether the interval held, and the log of the predictive density."""
-    return bool(abs(error) <= _MARGIN * sd), -0.5 * float(error / sd) ** 2 - math.log(
-        sd * math.sqrt(math.tau)
-    )
+    log_density = -0.5 * float(error / sd) ** 2 - math.log(sd * math.sqrt(math.tau))
+    return bool(abs(error) <= _MARGIN * sd), log_density
 
 
 def view_of(stored_forecast: Any) -> RegisteredForecast:
@@ -106,7 +112,8 @@ def view_of(stored_forecast: Any) -> RegisteredForecast:
     found = RegisteredForecast(made, due, round(mean, 4), round(sd, 4))
     if not math.isnan(measured):
         found.covered, log_score = judged(measured - mean, error_sd)
-        found.measured, found.log_score = round(measured, 4), round(log_score, 3)
+        found.measured = round(measured, 4)
+        found.log_score = round(log_score, 3)
     return found
 
 
@@ -137,27 +144,21 @@ class Rehearsal(NamedTuple):
 
 def rehearse(name: str, histories: Iterable[History], processor: ScaleProcessor) -> Rehearsal | None:
     """None if no subject has sittings that far apart."""
-    scale, found = processor.scale, []
+    scale = processor.scale
+    found = []
     for sites, axis in islice(histories, 0 if scale.joint_model.is_joint else _REHEARSED):
         positions = sites["position"]
         gap = {ORDER: _FEWEST_RESPONSES, TIME: 60 * processor.settings.session_gap_minutes, STEP: 0}[axis]
         if len(sites) < 3 or gap >= (positions[-1] - positions[0]) / 4:
             continue
-        made, due = (
-            positions[-1] - (positions[-1] - positions[0]) / 4,
-            positions[positions >= positions[-1] - gap][0],
-        )
+        made = positions[-1] - (positions[-1] - positions[0]) / 4
+        due = positions[positions >= positions[-1] - gap][0]
         if outcome := outcome_of(History(sites, axis), scale, made, due, gap):
             future = future_of(History(sites[positions <= made], axis), scale)
             spread = future.at(np.array([future.now, due]))
             carried, error = outcome.measured - spread.mean
-            found.append(
-                (
-                    judged(error, math.sqrt(spread.sd[1] ** 2 + outcome.added_variance))[0],
-                    error**2,
-                    carried**2,
-                )
-            )
+            is_covered, _ = judged(error, math.sqrt(spread.sd[1] ** 2 + outcome.added_variance))
+            found.append((is_covered, error**2, carried**2))
     if not found:
         return None
     coverage, error, carried = np.mean(found, axis=0).tolist()

@@ -43,18 +43,21 @@ def at_joint_level(decision: Decision, joint: Posterior | None) -> Decision:
 
 
 def _moved(decision: Decision, theta: float, se: float) -> Decision:
-    theta, se = round(theta, 5), round(se, 5)
+    theta = round(theta, 5)
+    se = round(se, 5)
     estimates = [round(each + theta - decision.theta, 5) for each in decision.estimates]
     return replace(decision, theta=theta, se=se, estimates=estimates)
 
 
 def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) -> SubjectSummary:
     """Raises `KeyError` if the subject has a skill that this copy of the scale has not heard of."""
-    head, terms = subjects.records.heads[slot], scale.own.terms[0]
+    head = subjects.records.heads[slot]
+    terms = scale.own.terms[0]
     taught = float(terms["skill_gain"]["mean"] * head["practice"])
     level = Gaussian(decision.theta - taught - float(head["skill_mean"]), decision.se**2)
     local = scale.local_loading
-    skills, repeats = {}, subjects.records.heads["repeats"].view(np.recarray)[slot]
+    skills = {}
+    repeats = subjects.records.heads["repeats"].view(np.recarray)[slot]
     runs = run_history(subjects, slot, scale)
     in_last_run = latest_skills(subjects, slot, scale, runs) if runs else {}
     for own in subjects.rows(slot, SKILLS).copy():
@@ -68,12 +71,11 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     for version in subjects.rows(slot, VERSIONS):
         is_current = version["key"] == head["version"]
         mean, variance = (head["terms"] if is_current else version)["level"].item()
-        theta, se = (
-            mean + taught + float((head if is_current else version)["skill_mean"]),
-            math.sqrt(variance + blur(repeats, variance)),
-        )
+        theta = mean + taught + float((head if is_current else version)["skill_mean"])
+        se = math.sqrt(variance + blur(repeats, variance))
         if (site := latest_runs.get(int(version["key"]))) is not None:
-            theta, se = float(site["shift"] / site["precision"]), float(site["precision"]) ** -0.5
+            theta = float(site["shift"] / site["precision"])
+            se = float(site["precision"]) ** -0.5
         versions[version["name"].decode(errors="ignore")] = VersionEstimate(
             round(theta, 5), round(se, 5), int(version["responses"])
         )
@@ -105,7 +107,8 @@ def results_of(subjects: Subjects, slot: int, scale: Scale, version: str) -> lis
         np.bincount(item_of, values).tolist()
         for values in (own["samples"], own["errors"], own["score"] * own["samples"])
     )
-    items, skills = scale.items.names_by_key, scale.skills.names_by_key
+    items = scale.items.names_by_key
+    skills = scale.skills.names_by_key
     return [
         ItemResult(
             items.get(key, f"{key:016x}"), skills.get(skill), total / n if n else None, int(n), int(failed)

@@ -42,14 +42,18 @@ def estimate(head: Head, practice: float, rules: Rules, outcome: StepOutcome, es
 def estimate_skills(
     observation: Observation, level: Gaussian, skill_set: int, records: Records, shared: Shared, found: Array
 ) -> None:
-    skills, own_skills = shared.skill_sets[skill_set], index_of(records.skills, int(observation.slot))
-    local, age = local_loading(shared.items[observation.item]), records.heads[observation.slot].age
+    skills = shared.skill_sets[skill_set]
+    own_skills = index_of(records.skills, int(observation.slot))
+    local = local_loading(shared.items[observation.item])
+    age = records.heads[observation.slot].age
     for k in range(skills.size):
-        own, ability = find(own_skills, shared.skill_keys[skills.rows[k]]), level
+        own = find(own_skills, shared.skill_keys[skills.rows[k]])
+        ability = level
         if own >= 0:
             skill = shared.skill_terms[skills.rows[k]]
             ability = skill_ability(level, shared.scale_terms[0], skill, own_skills.rows[own], age, local)
-        found[k, 0], found[k, 1] = _rounded(ability.mean, 1e5), _rounded(math.sqrt(ability.variance), 1e5)
+        found[k, 0] = _rounded(ability.mean, 1e5)
+        found[k, 1] = _rounded(math.sqrt(ability.variance), 1e5)
 
 
 @subkernel
@@ -64,13 +68,22 @@ def choose(
     workspace: KernelWorkspace = arrays.workspace[0]
     slot = int(observation.slot)
     head: Head = records.heads[slot]
-    length, session = (0, head.sessions + 1) if is_new_test else (head.session_length, head.sessions)
+    length = 0 if is_new_test else head.session_length
+    session = head.sessions + 1 if is_new_test else head.sessions
     outcome.reason = stop_reason(workspace.rules, int(length), outcome.theta, outcome.se)
     if outcome.reason != GO_ON:
         return
-    items, skills = index_of(records.items, slot), index_of(records.skills, slot)
+    items = index_of(records.items, slot)
+    skills = index_of(records.skills, slot)
     taker = Taker(
-        head.key, outcome.theta, head.sequence, int(session), int(length), items, skills, records.closed[slot]
+        key=head.key,
+        theta=outcome.theta,
+        sequence=head.sequence,
+        session=int(session),
+        length=int(length),
+        items=items,
+        skills=skills,
+        closed=records.closed[slot],
     )
     tests = wide(arrays.population[0].tests)
     search = Search(
@@ -86,5 +99,7 @@ def keep_standing(head: Head, outcome: StepOutcome, bank_version: int, populatio
     standing = head.standing
     if head.sequence > 1:
         count_subject(population, standing.theta, -1)
-    standing.theta, standing.next_item, standing.bank_version = outcome.theta, outcome.next_item, bank_version
+    standing.theta = outcome.theta
+    standing.next_item = outcome.next_item
+    standing.bank_version = bank_version
     count_subject(population, standing.theta, 1)

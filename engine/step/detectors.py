@@ -1,9 +1,10 @@
-"""Feeds a subject's watches, and says when one needs a review."""
+"""Feeds a subject's change detectors, and says when one needs a review."""
 
 import math
 from typing import Annotated, NamedTuple
 
 from ogive.models.compiled import F64, I32, Array, Record, subkernel, wide
+from ogive.models.dynamics.baseline import learn_error_rate, set_error_rate
 from ogive.models.dynamics.detector import (
     CALM,
     REGRESSED,
@@ -16,26 +17,27 @@ from ogive.models.dynamics.detector import (
 from ogive.models.dynamics.versions import Version, difference, log_odds_of
 from ogive.models.filter import Belief, Terms
 from ogive.models.hash_index import find
-from ogive.models.likelihood import Gaussian, Tilt, Trial, logistic, updated
+from ogive.models.likelihood import Gaussian, Trial
 from ogive.state.ragged_table import RaggedTable, append, index_of, touch
 from ogive.state.subject.head import ERRORS, WHOLE, Head
 
+# The reasons for a review.
 NOTHING, CHANGED, RECOVERED, CONFIRMED, RUN_ENDED, VERSION_ARRIVED, CANARY_DIFFERS, CANARY_ENDED = range(8)
 CONTAMINATED, DECONTAMINATED = range(8, 10)
 
-FIRST_RESPONSES = 24  # before these a baseline is too vague to depart from, and no watch is kept
-RECOVERED_SHARE = 0.65
+FIRST_RESPONSES = 24  # before these a baseline is too vague to depart from, and no detector is kept
+RECOVERED_SHARE = 0.65  # of a fall, which must be made good for it to be over
 # Shares of the false-alarm rate. The subject as a whole has all that is left.
-SKILLS_SHARE, ERRORS_SHARE = 0.25, 0.1
+SKILLS_SHARE = 0.25
+ERRORS_SHARE = 0.1
 _LOG_ONSETS = 8.0  # the number of moments at which a regression could have begun
-_ERROR_MEMORY = 1e5  # responses; with more, one would be lost in the rounding of the rate
 
 
 class ReviewRequest(Record):
     """Why the kernel stopped for a review, and what it needs at hand."""
 
     reason: I32
-    row: I32  # of the watch or the version
+    row: I32  # of the detector or the version
     ratios: Annotated[Array, F64, SHIFTS]
     subjects: F64  # on the scale
 
@@ -51,14 +53,15 @@ class DetectorContext(NamedTuple):
 @subkernel
 def request_review(review: ReviewRequest, reason: int, row: int) -> None:
     if review.reason == NOTHING:
-        review.reason, review.row = reason, row
+        review.reason = reason
+        review.row = row
 
 
 @subkernel
 def _follow_episode(detection: DetectorContext, detector: ChangeDetector, row: int, baseline: Belief) -> None:
     """An open regression ends when the baseline is back, and pages once it stands out on its scale."""
     episode = detector.episode
-    if episode.state == CALM or episode.score_before == episode.score_before:
+    if episode.state == CALM or not math.isnan(episode.score_before):
         return
     depth = episode.before.mean - baseline.mean
     if depth + 2.0 * math.sqrt(baseline.variance) < (1.0 - RECOVERED_SHARE) * abs(episode.change):
@@ -76,36 +79,10 @@ def _update_detector(detection: DetectorContext, key: int, share: float, baselin
         row = append(detection.detectors, detection.slot, key)
     touch(detection.detectors, detection.slot, row)
     detector: ChangeDetector = index_of(detection.detectors, detection.slot).rows[row]
-    if (
-        observe(detector, detection.review.ratios, detection.head.sequence)
-        * share
-        * detection.false_alarm_rate
-        >= 1.0
-    ):
+    odds = observe(detector, detection.review.ratios, detection.head.sequence)
+    if odds * share * detection.false_alarm_rate >= 1.0:
         request_review(detection.review, CHANGED, row)
     _follow_episode(detection, detector, row, baseline)
-
-
-@subkernel
-def _move(belief: Belief, weight: float, by: Tilt) -> None:
-    share = Tilt(0.0, weight * by.gradient, weight * weight * by.curvature)
-    belief.mean, belief.variance = updated(Gaussian(wide(belief.mean), wide(belief.variance)), share)
-
-
-@subkernel
-def baseline_of(head: Head, terms: Terms) -> Gaussian:
-    mean, variance, skills = wide(head.baseline.mean), wide(head.baseline.variance), len(terms.own_skill_rows)
-    for row in terms.own_skill_rows:
-        mean += terms.own_skills[row].baseline.mean / skills
-        variance += terms.own_skills[row].baseline.variance / skills**2
-    return Gaussian(mean, variance)
-
-
-@subkernel
-def learn_baseline(head: Head, terms: Terms, by: Tilt) -> None:
-    _move(head.baseline, 1.0, by)
-    for row in terms.own_skill_rows:
-        _move(terms.own_skills[row].baseline, 1.0 / len(terms.own_skill_rows), by)
 
 
 @subkernel
@@ -117,9 +94,12 @@ def monitor_ability(
     if head.sequence - head.errors <= FIRST_RESPONSES:
         return
     find_ratios(detection.review.ratios, trial, baseline, weight, False)
-    _update_detector(
-        detection, WHOLE, 1.0 - ERRORS_SHARE * (head.errors > 0) - SKILLS_SHARE * (skills > 1), head.baseline
-    )
+    share = 1.0
+    if head.errors > 0:
+        share -= ERRORS_SHARE
+    if skills > 1:
+        share -= SKILLS_SHARE
+    _update_detector(detection, WHOLE, share, head.baseline)
     for row in terms.own_skill_rows:
         own = terms.own_skills[row]
         if skills > 1 and own.responses > FIRST_RESPONSES:
@@ -127,27 +107,20 @@ def monitor_ability(
 
 
 @subkernel
-def _set_rate(belief: Belief, rate: float, responses: float) -> None:
-    rate = min(max(rate, 0.5 / _ERROR_MEMORY), 1.0 - 0.5 / _ERROR_MEMORY)
-    belief.mean, belief.variance = math.log((1.0 - rate) / rate), 1.0 / (responses * rate * (1.0 - rate))
-
-
-@subkernel
 def monitor_errors(detection: DetectorContext, is_error: bool) -> None:
-    """The same watch, over the log odds that a response is no error. It starts with the first error."""
-    head, belief = detection.head, detection.head.error_baseline
+    """The same detector, on the log odds that a response is no error. It starts with the first error."""
+    head = detection.head
+    belief = head.error_baseline
     if head.errors == 0:
         return
     if belief.variance == 0.0:
-        _set_rate(belief, 0.5 / head.sequence, wide(head.sequence))
+        set_error_rate(belief, 0.5 / head.sequence, wide(head.sequence))
     if head.sequence > FIRST_RESPONSES:
-        trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, 0.0 if is_error else 1.0, 1.0 if is_error else 0.0)
+        fails = 1.0 if is_error else 0.0
+        trial = Trial(slope=1.0, intercept=0.0, gap=0.0, guess=0.0, slip=0.0, passes=1.0 - fails, fails=fails)
         find_ratios(detection.review.ratios, trial, Gaussian(wide(belief.mean), 0.0), 1.0, False)
         _update_detector(detection, ERRORS, ERRORS_SHARE, belief)
-    # The beta update. Moment matching would let each rare error move the rate by a factor e.
-    rate = logistic(-wide(belief.mean))
-    responses = min(1.0 / (belief.variance * rate * (1.0 - rate)), _ERROR_MEMORY)
-    _set_rate(belief, (responses * rate + is_error) / (responses + 1.0), responses + 1.0)
+    learn_error_rate(belief, is_error)
 
 
 @subkernel

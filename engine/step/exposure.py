@@ -20,10 +20,11 @@ from ogive.state.subject.head import Head
 from .detectors import CONTAMINATED, DECONTAMINATED, DetectorContext, request_review
 from .time_update import level_of
 
-_EXPOSED_SHARE, _FEWEST_EXPOSURES = 0.1, 5.0  # of the scale's subjects, and in responses
-_KNOWN_VARIANCE = 0.5
-_HARMLESS_ADVANTAGE = 0.3
-_RELEASE_VARIANCE = 0.5
+_EXPOSED_SHARE = 0.1  # of the scale's subjects, who must have answered an item for it to count as exposed
+_FEWEST_EXPOSURES = 5.0  # responses, for the same
+_KNOWN_VARIANCE = 0.5  # of an item's easiness; with more, a good score may only mean an easy item
+_HARMLESS_ADVANTAGE = 0.3  # logits
+_RELEASE_VARIANCE = 0.5  # added to a known advantage, which a new release may have lost
 
 
 @subkernel
@@ -37,7 +38,9 @@ def kind_of(head: Head, own: OwnItem, item: ItemTerms, is_kept: bool, subjects: 
     if is_kept and head.run.longest > 0:
         return FRESH if is_known else UNCLEAR
     many = max(_EXPOSED_SHARE * subjects, _FEWEST_EXPOSURES)
-    return UNCLEAR if not is_known else EXPOSED if item.responses >= many else FRESH
+    if not is_known:
+        return UNCLEAR
+    return EXPOSED if item.responses >= many else FRESH
 
 
 @subkernel
@@ -49,7 +52,8 @@ def start_release(head: Head) -> None:
 
 @subkernel
 def monitor_exposure(detection: DetectorContext, kind: int, on_level: Trial, process_variance: float) -> None:
-    contrast, advantage = detection.head.contrast, detection.head.terms.advantage
+    contrast = detection.head.contrast
+    advantage = detection.head.terms.advantage
     add_contrast_trial(contrast, kind, on_level, process_variance)
     if contrast.state == CLEAN and kind != UNCLEAR:
         odds = log_odds_of_contamination(contrast)

@@ -79,7 +79,7 @@ def _other_judges(name: str) -> str:
 
 
 def _note_clumping(streak: Streak, items: Array, readings: Array) -> None:
-    """In a file sorted by item, a subject's knack for the item at hand must not pass for a change."""
+    """In a file sorted by item, a subject's own offset on the item at hand must not pass for a change."""
     repeats = items == np.append(streak.item, items[:-1])
     in_streak = (repeats | np.append(repeats[1:], True)) & (items != ONE_OFF)
     streak.item = items[-1] if len(items) else streak.item
@@ -154,7 +154,7 @@ def _contexts(joint_model: JointModelState, responses: Sequence[Response]) -> Ar
 
 
 def _positions(joint_model: JointModelState, batch: ObservationBatch) -> Array:
-    """Where the responses lie on the panel's one axis, which the first of them decides."""
+    """Where the responses lie on the joint model's one axis, which the first of them decides."""
     observations = batch.observations
     times = np.where(np.isnan(observations["time"]), batch.arrivals, observations["time"])
     if joint_model.responses == 0:
@@ -168,7 +168,7 @@ def _positions(joint_model: JointModelState, batch: ObservationBatch) -> Array:
 
 
 class FacetBatch:
-    """One batch's company, and afterwards the evidence that it left."""
+    """One batch's judges, tutors and opponents, and afterwards the evidence that it left."""
 
     def __init__(
         self, joint_model: JointModelState, responses: Sequence[Response], batch: ObservationBatch
@@ -193,7 +193,7 @@ class FacetBatch:
         ]
 
     def finish(self) -> JointEvidence:
-        """Adds the batch's readings to the panel."""
+        """Adds the batch's readings to the joint model."""
         joint_model, (contexts, readings, *_) = self._joint_model, self.facets
         for field, table in (
             ("subject", joint_model.contenders),

@@ -23,13 +23,13 @@ from ogive.models.dynamics.prior import DAY
 from ogive.models.filter import Terms, local_loading
 from ogive.models.hash_index import find
 from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ogive.models.measurement import Measurement, update_terms
 from ogive.state.ragged_table import RaggedTable, append, index_of, touch, touch_from
 from ogive.state.scale.joint_model import NOBODY
 from ogive.state.subject.head import Head, Output
 from ogive.state.subject.subjects import Records
 
 from .facets import Facets, ResponseFacets
-from .filter_update import Measurement, update_terms
 from .records import Observation
 from .workspace import KernelWorkspace, ScaleArrays
 
@@ -137,7 +137,7 @@ def _transform_of(observed: FacetObservation, is_share: bool) -> RaterTransform:
 def _link(reading: Cell, observed: FacetObservation, value: float, information: float, error: float) -> float:
     """Takes out of a reading what it shares with earlier grades of its output. Returns the value left.
 
-    One earlier grade stands for them all, so that the solve knows whose severity and taste came with it.
+    One earlier grade stands for them all, so that the solve knows which judge's biases came with it.
     """
     output, context, agreement = observed.output, observed.context, observed.agreement
     earlier, left = int(output.grades), value
@@ -169,7 +169,7 @@ def _leave_reading(
 ) -> None:
     """One Newton step from where the filter stood gives the value that `models.coupled.cells` describes.
 
-    One of the crowd has no level in the joint solve, so its reading is taken net of the filter's.
+    A pooled subject has no level in the joint solve, so its reading is taken net of the filter's.
     """
     others, context, level = observed.others, observed.context, measured.prior.mean
     found, slope = tilt(measured.on_level, Gaussian(level, 0.0)), others.judge.slope.mean
@@ -194,7 +194,7 @@ def _leave_reading(
 
 @subkernel
 def _part_of_skill_means(head: Head, terms: Terms) -> tuple[float, float]:
-    """What this response's skills add to the subject's mean offset and mean form over all its responses."""
+    """What this response's skills add to the subject's mean offset and mean transient effect."""
     offset, transient = 0.0, 0.0
     for row in terms.own_skill_rows:
         own = terms.own_skills[row]
@@ -220,7 +220,7 @@ def _centre_skills(
 
 
 @subkernel
-def _part(
+def _update_parties(
     head: Head,
     observed: FacetObservation,
     terms: Terms,
@@ -289,11 +289,12 @@ def measure_with_facets(
     transform = _transform_of(observed, score_type != COUNT and terms.item.cut_count == 0)
     unknown_share = terms.item_terms.easiness.variance / 2.0
     before = _part_of_skill_means(head, terms)
-    measured = update_terms(head, terms, observation, score_type, arrays.fitted[0].noise, transform)
+    noise = arrays.fitted[0].noise
+    measured = update_terms(terms, observation.points, observation.out_of, score_type, noise, transform)
     if context.subject != NOBODY and len(terms.skill_rows) > 0:
         _centre_skills(head, terms, before, records.skills, int(observation.slot))
     share = observation.points / observation.out_of
-    _part(
+    _update_parties(
         head,
         observed,
         terms,

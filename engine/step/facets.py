@@ -6,7 +6,7 @@ from ogive.models.compiled import F64, I32, I64, Array, Flag, Record
 
 
 class ResponseFacets(Record):
-    subject: I32  # rows of the rosters; NOBODY where absent, or where the roster is full
+    subject: I32  # rows of the parameter tables; NOBODY where absent, or where the table is full
     opponent: I32
     judge: I32
     tutor: I32

@@ -20,7 +20,10 @@ _EMPTY = arrange(Offer.zeros(0), np.zeros(0, bool), [], 1, 0)
 
 class ItemIndexCache:
     def __init__(self, scale: Scale, rules: Any, skill_shares: dict[str, float], *, is_needed: bool) -> None:
-        self._scale, self._rules, self._skill_shares, self._is_needed = scale, rules, skill_shares, is_needed
+        self._scale = scale
+        self._rules = rules
+        self._skill_shares = skill_shares
+        self._is_needed = is_needed
         self._catalog = _EMPTY
         self._items = 0  # rows of the scale that the catalog has looked at
         self._has_bank = False
@@ -36,7 +39,8 @@ class ItemIndexCache:
 
     def _arrange(self) -> None:
         scale = self._scale
-        self._items, self._has_bank = len(scale.items), scale.bank_version > 0
+        self._items = len(scale.items)
+        self._has_bank = scale.bank_version > 0
         rows = (
             np.flatnonzero(scale.fixed["listed"]) if self._has_bank else np.arange(ONE_OFF + 1, self._items)
         )
@@ -55,19 +59,23 @@ class ItemIndexCache:
         items = len(self._scale.items)
         if items == self._items or self._has_bank:
             return True
-        ends, offers = self._catalog.strata["end"], self._catalog.offers
-        start, end = ends[-1], ends[-1] + items - self._items
+        ends = self._catalog.strata["end"]
+        offers = self._catalog.offers
+        start = ends[-1]
+        end = ends[-1] + items - self._items
         if end > len(offers):
             return False
         self._describe(offers[start:end], np.arange(self._items, items))
-        ends[-1], self._items = end, items
+        ends[-1] = end
+        self._items = items
         return True
 
     def _describe(self, offers: Array, rows: Array) -> None:
         describe_all(offers, rows, self._scale.shared, self._scale.fitted["noise"][0], self._rules)
 
     def _areas(self, rows: Array) -> list[Area]:
-        scale, total = self._scale, sum(self._skill_shares.values())
+        scale = self._scale
+        total = sum(self._skill_shares.values())
         skill_sets = scale.fixed["skill_set"][rows]
         return [
             Area(

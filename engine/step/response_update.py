@@ -6,15 +6,23 @@ from ogive.models.adaptive.catalog import Shared
 from ogive.models.adaptive.rat import open_window
 from ogive.models.compiled import Array, subkernel, wide
 from ogive.models.coupled.terms import RaterTransform
+from ogive.models.dynamics.baseline import baseline_of, learn_baseline
 from ogive.models.dynamics.contamination import EXPOSED
 from ogive.models.dynamics.item_change import Reading, logit_of
-from ogive.models.dynamics.mix import repeats_itself, seldom_repeats, usual, worth_of_count, worth_of_share
+from ogive.models.dynamics.mix import (
+    repeats_itself,
+    seldom_repeats,
+    worth_of_count,
+    worth_of_share,
+    worth_under_transients,
+)
 from ogive.models.dynamics.prior import Dynamics
 from ogive.models.dynamics.sites import look_back
 from ogive.models.dynamics.versions import Version
-from ogive.models.filter import Terms, local_loading
+from ogive.models.filter import Terms
 from ogive.models.hash_index import find
 from ogive.models.likelihood import COUNT, Gaussian, Tilt, tilt
+from ogive.models.measurement import update_terms
 from ogive.state.ragged_table import RaggedTable, index_of, touch, touch_from
 from ogive.state.scale.fitted import Fitted
 from ogive.state.subject.head import Head
@@ -24,8 +32,6 @@ from .detectors import (
     CANARY_ENDED,
     RUN_ENDED,
     DetectorContext,
-    baseline_of,
-    learn_baseline,
     monitor_ability,
     monitor_canary,
     monitor_errors,
@@ -40,7 +46,6 @@ from .filter_update import (
     leave_site,
     own_item_of,
     own_skill_row,
-    update_terms,
 )
 from .records import Observation, StepOutcome
 from .run_counts import (
@@ -59,17 +64,18 @@ from .time_update import TimeUpdate, advance, changes_step, level_of, switch_ver
 from .workspace import KernelWorkspace, ScaleArrays
 
 EVAL_SECONDS = 6 * 3600.0  # a version younger than this may be in an eval run, whose order means nothing
-_KNOWN_VARIANCE, _MONITORED_VARIANCE = 0.15, 0.1
-TYPICAL_INFORMATION = 0.2
-_SETTLING_VARIANCE, _SETTLING_RESPONSES, _UNKNOWN_SHARE = 1.5, 300, 0.8
-_RECALIBRATION_VARIANCE = 0.5
-_WILDEST_TRANSIENT = 9.0  # a squared loading
+_KNOWN_VARIANCE = 0.15  # of an item's easiness, below which it says enough about a subject's change
+_MONITORED_VARIANCE = 0.1  # and below which a change in the item itself is looked for
+_UNKNOWN_SHARE = 0.8  # of their prior variance: items with more left are not being learned at all
+_SETTLING_VARIANCE = 1.5  # of the scale's stretch while its items are learned
+_SETTLING_RESPONSES = 300  # the fewest of a subject's responses over which that is spread
+_RECALIBRATION_VARIANCE = 0.5  # added to a baseline when the scale gets a new bank
 _ONE_OFF_VARIANCE = 1.5  # of a nameless item's easiness, which all the tries within a count share
 
 
 @subkernel
 def practice_of(head: Head, shared: Shared) -> float:
-    """What is reported on top of the level: what practice has taught, and the lean of the skills."""
+    """What is reported on top of the level: what practice has taught, and the mean of the skills."""
     return wide(shared.scale_terms[0].skill_gain.mean * head.practice + head.skill_mean)
 
 
@@ -82,11 +88,8 @@ def _is_monitored(head: Head, terms: Terms, time_update: TimeUpdate, in_eval_run
         return True
     if in_eval_run:
         return terms.item.supplied and not is_pair(head, terms.own_item)
-    if (
-        (head.version != 0 or gives_long_runs(head))
-        and is_pair(head, terms.own_item)
-        and not head.run.returns
-    ):
+    is_like_a_model = head.version != 0 or gives_long_runs(head)
+    if is_like_a_model and is_pair(head, terms.own_item) and not head.run.returns:
         return False  # so far this is one pass over old items, and not traffic that draws from a pool
     return not time_update.is_simultaneous or terms.item_terms.easiness.variance < _KNOWN_VARIANCE
 
@@ -102,25 +105,6 @@ def _in_eval_run(head: Head, terms: Terms, version: Version, time: float) -> boo
 
 
 @subkernel
-def _weight_for_transient(head: Head, terms: Terms, dynamics: Dynamics, skill_elapsed: float) -> float:
-    """A form of variance v that lasts T responses inflates the variance of their sum by 1 + 2 I T v."""
-    scale, scatter, responses, swing = terms.scale, head.scatter, wide(head.sequence - head.errors), 0.0
-    # A wild form may stand in for items still being learned. Otherwise it comes of many real changes.
-    is_learned = terms.item.key != 0 and terms.item_terms.easiness.variance > _KNOWN_VARIANCE
-    wildest = math.inf if is_learned else _WILDEST_TRANSIENT
-    scatter.transient = usual(scatter.transient, min(scale.transient_loading.mean**2, wildest), responses)
-    scatter.skill_transient = usual(
-        scatter.skill_transient, min(scale.skill_transient_loading.mean**2, wildest), responses
-    )
-    if terms.has_transient:
-        swing = scatter.transient * dynamics.transient_variance * dynamics.transient_responses
-    if skill_elapsed > 0.0:
-        lasts = min(1.0 / skill_elapsed, dynamics.transient_responses)
-        swing += scatter.skill_transient * dynamics.skill_transient_variance * lasts
-    return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
-
-
-@subkernel
 def _let_scale_settle(head: Head, subjects: float) -> None:
     """While items are learned from several subjects the scale stretches, and baselines must follow."""
     if head.mix.unknown_share < _UNKNOWN_SHARE:
@@ -132,8 +116,9 @@ def _let_scale_settle(head: Head, subjects: float) -> None:
 def _count_for_version(
     detection: DetectorContext, versions: RaggedTable, row: int, residual: Tilt, worth: float
 ) -> bool:
-    """Returns whether the version is a canary, whose responses the subject's own watches pass over."""
-    table, sequence = index_of(versions, detection.slot), detection.head.sequence
+    """Returns whether the version is a canary, whose responses the subject's own detectors pass over."""
+    table = index_of(versions, detection.slot)
+    sequence = detection.head.sequence
     version: Version = table.rows[row]
     version.residuals.gradient += worth * residual.gradient
     version.residuals.curvature += worth * residual.curvature
@@ -155,7 +140,8 @@ def _note_version(head: Head, versions: RaggedTable, slot: int, key: int) -> int
         return -1
     row = find(index_of(versions, slot), key)
     version: Version = index_of(versions, slot).rows[row]
-    version.responses, version.stint_responses = version.responses + 1, version.stint_responses + 1
+    version.responses += 1
+    version.stint_responses += 1
     version.last_sequence = head.sequence
     touch(versions, slot, row)
     return row
@@ -190,7 +176,7 @@ def _speaks_of_item(head: Head, terms: Terms, time_update: TimeUpdate, score_typ
 
 
 @subkernel
-def _travel(head: Head, sites: RaggedTable, slot: int, time: float, dynamics: Dynamics) -> float:
+def _set_level_at(head: Head, sites: RaggedTable, slot: int, time: float, dynamics: Dynamics) -> float:
     """Sets the level to what the sites say of a time. Returns what practice had added by then."""
     then = look_back(index_of(sites, slot).rows[: sites.spans[slot].size], time, dynamics)
     head.terms.level.mean, head.terms.level.variance = then.level
@@ -208,17 +194,24 @@ def apply_response(
 ) -> None:
     workspace: KernelWorkspace = arrays.workspace[0]
     fitted: Fitted = arrays.fitted[0]
-    slot, shared, rules, dynamics = int(observation.slot), arrays.shared, workspace.rules, fitted.dynamics
+    slot = int(observation.slot)
+    shared = arrays.shared
+    rules = workspace.rules
+    dynamics = fitted.dynamics
     head: Head = records.heads[slot]
     detection = DetectorContext(head, records.detectors, slot, rules.false_alarm_rate, workspace.review)
-    item, skills = shared.items[observation.item], shared.skill_sets[outcome.skill_set]
+    item = shared.items[observation.item]
+    skills = shared.skill_sets[outcome.skill_set]
 
     # Time passes.
-    axis, sessions, sites = head.axis, head.sessions, index_of(records.sites, slot).rows
+    axis = head.axis
+    sessions = head.sessions
+    sites = index_of(records.sites, slot).rows
     is_new_release = changes_step(head, observation) or _starts_version(head, observation, records)
     switched = switch_version(head, records.versions, slot, observation.version)
     switched |= adopt_shared_level(head, arrays.facets, int(workspace.row))
-    sites, scale = sites[: records.sites.spans[slot].size], shared.scale_terms[0]
+    sites = sites[: records.sites.spans[slot].size]
+    scale = shared.scale_terms[0]
     if is_new_release:
         start_release(head)
     time_update = advance(head, observation, time, sites, dynamics, scale, rules)
@@ -231,7 +224,8 @@ def apply_response(
     head.sequence += 1
     version_row = _note_version(head, records.versions, slot, observation.version)
     own_item = own_item_of(records.items, slot, item.key, workspace.one_off, dynamics)
-    is_error, is_kept = observation.points != observation.points, keeps_results(head, observation, own_item)
+    is_error = math.isnan(observation.points)
+    is_kept = keeps_results(head, observation, own_item)
     count_in_run(head, own_item, is_kept, time)
     first_skill = shared.skill_keys[skills.rows[0]] if skills.size else 0
     if is_kept:
@@ -254,65 +248,68 @@ def apply_response(
     score_type = int(observation.score_type or item.score_type or rules.score_type)
     item_terms = shared.item_terms[observation.item]
     exposure = kind_of(head, own_item, item_terms, is_kept, workspace.review.subjects)
+    # A bank's curve is that of a first try, so it already allows for the subject's offset and transients.
+    needs_item_offset = own_item.responses > 0 or not item.supplied or score_type == COUNT
+    needs_transient = skills.size > 0 or not item.supplied
+    # Newcomers set the scale's zero. If later sittings moved it too, it would hide a class's growth.
+    sets_zero = head.sessions <= 1 or is_release(observation)
     terms = Terms(
-        head.terms,
-        scale,
-        item,
-        item_terms,
-        own_item,
-        head.age,
-        exposure == EXPOSED,
-        # A bank's curve is that of a first try, so it already allows for the subject's offset and form.
-        (own_item.responses > 0 or not item.supplied or score_type == COUNT) and not observation.is_joint,
-        (skills.size > 0 or not item.supplied) and not is_release(observation) and not time_update.looks_back,
-        observation.is_joint,
-        # Newcomers set the scale's zero. If later sittings moved it too, it would hide a class's growth.
-        not observation.is_joint and (head.sessions <= 1 or is_release(observation)),
-        shared.skill_terms,
-        skills.rows[: skills.size],
-        index_of(records.skills, slot).rows,
-        workspace.own_skill_rows[: skills.size],
+        subject=head.terms,
+        scale=scale,
+        item=item,
+        item_terms=item_terms,
+        own_item=own_item,
+        age=head.age,
+        is_exposed=exposure == EXPOSED,
+        has_item_offset=needs_item_offset and not observation.is_joint,
+        has_transient=needs_transient and not is_release(observation) and not time_update.looks_back,
+        is_joint=observation.is_joint,
+        moves_intercept=sets_zero and not observation.is_joint,
+        skills=shared.skill_terms,
+        skill_rows=skills.rows[: skills.size],
+        own_skills=index_of(records.skills, slot).rows,
+        own_skill_rows=workspace.own_skill_rows[: skills.size],
     )
     if item.key == 0 and score_type == COUNT:
         own_item.offset.variance = _ONE_OFF_VARIANCE
     in_eval_run = is_release(observation)
-    if version_row >= 0 and head.step != head.step:
+    if version_row >= 0 and math.isnan(head.step):
         in_eval_run = _in_eval_run(head, terms, index_of(records.versions, slot).rows[version_row], time)
     is_monitored = _is_monitored(head, terms, time_update, in_eval_run)
     easiness = Gaussian(terms.item_terms.easiness.mean, terms.item_terms.easiness.variance)
     unlearned = 0.0
     if time_update.looks_back:
-        unlearned = practice_of(head, shared) - _travel(head, records.sites, slot, time, dynamics)
+        unlearned = practice_of(head, shared) - _set_level_at(head, records.sites, slot, time, dynamics)
         head.terms.level.mean -= unlearned
     if len(arrays.facets.contexts) > 0:
         measured = measure_with_facets(head, terms, observation, score_type, records, arrays)
     else:
+        no_rater = RaterTransform(slope=1.0, offset=Gaussian(0.0, 0.0), weight=1.0)
         measured = update_terms(
-            head, terms, observation, score_type, fitted.noise, RaterTransform(1.0, Gaussian(0.0, 0.0), 1.0)
+            terms, observation.points, observation.out_of, score_type, fitted.noise, no_rater
         )
     outcome.expected = measured.expected
     if _speaks_of_item(head, terms, time_update, score_type):
         reading: Reading = readings[workspace.readings]
-        reading.item, reading.skill, reading.time = item.key, first_skill, time
-        reading.logit, reading.level_variance = (
-            logit_of(measured.expected) - item.shift,
-            measured.prior.variance,
-        )
-        reading.share, workspace.readings = observation.points / observation.out_of, workspace.readings + 1
+        reading.item = item.key
+        reading.skill = first_skill
+        reading.time = time
+        reading.logit = logit_of(measured.expected) - item.shift
+        reading.level_variance = measured.prior.variance
+        reading.share = observation.points / observation.out_of
+        workspace.readings += 1
     follow_mix(head, terms, observation.points / observation.out_of, easiness, measured, fitted.noise)
     count_response(head, terms, observation)
     own_item.last_sequence = head.sequence & 0xFFFFFFFF
     if not time_update.looks_back:
         unlearned = -wide(head.taught)  # a trajectory has no trend, so sites keep lessons as practice
-    workspace.site.position, workspace.site.practice = (
-        time_update.position,
-        practice_of(head, shared) - unlearned,
-    )
+    workspace.site.position = time_update.position
+    workspace.site.practice = practice_of(head, shared) - unlearned
     leave_site(head, records.sites, slot, workspace.site, measured, dynamics, unlearned)
     if not time_update.looks_back:
         extend_window(head, measured, time_update.starts_afresh or switched, rules)
     else:
-        _travel(head, records.sites, slot, head.time, dynamics)
+        _set_level_at(head, records.sites, slot, head.time, dynamics)
         head.terms.level.mean += head.taught
         if not rules.exact_rat:
             open_window(head.window, level_of(head), False)
@@ -325,19 +322,23 @@ def apply_response(
     if not time_update.is_late and not observation.is_joint:
         monitor_exposure(detection, exposure, measured.on_level, time_update.process_variance)
     _let_scale_settle(head, workspace.review.subjects)
-    baseline = baseline_of(head, terms)
+    baseline = baseline_of(head.baseline, terms)
     residual = tilt(measured.on_ability, baseline)
-    worth, scored = 1.0, wide(head.sequence - head.errors)
+    worth = 1.0
+    scored = wide(head.sequence - head.errors)
     if score_type == COUNT or observation.is_joint:
         worth = worth_of_count(head.scatter, residual, scored)
     elif item.cut_count == 0:
         worth = worth_of_share(head.scatter, measured.on_ability, baseline, residual, scored)
     if version_row >= 0 and _count_for_version(detection, records.versions, version_row, residual, worth):
         return
-    weight = worth * _weight_for_transient(head, terms, dynamics, skill_elapsed)
+    is_learned = item.key != 0 and item_terms.easiness.variance > _KNOWN_VARIANCE
+    weight = worth * worth_under_transients(head.scatter, terms, dynamics, skill_elapsed, scored, is_learned)
     if is_monitored and not observation.is_joint:
         monitor_ability(
             detection, terms, measured.on_ability, baseline, weight, int(records.skills.spans[slot].size)
         )
     if not time_update.is_late:
-        learn_baseline(head, terms, Tilt(0.0, weight * residual.gradient, weight * residual.curvature))
+        learn_baseline(
+            head.baseline, terms, Tilt(0.0, weight * residual.gradient, weight * residual.curvature)
+        )

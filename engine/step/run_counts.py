@@ -23,7 +23,7 @@ _BENCHMARK_ITEMS = 200  # in one sitting
 @subkernel
 def is_release(observation: Observation) -> bool:
     """Whether the response is a model's, which learns nothing from being evaluated."""
-    return observation.version != 0 or observation.step == observation.step or observation.is_joint
+    return observation.version != 0 or not math.isnan(observation.step) or observation.is_joint
 
 
 @subkernel
@@ -54,8 +54,13 @@ def withdrawn_canary(versions: HashIndex, count: int, sequence: int) -> int:
 @kernel
 def start_run(head: Head) -> None:
     run = head.run
-    run.number, run.start, run.start_time = run.number + 1, head.sequence + 1, math.nan
-    run.longest, run.items, run.pairs, run.returns = max(run.longest, run.items), 0, 0, 0
+    run.number += 1
+    run.start = head.sequence + 1
+    run.start_time = math.nan
+    run.longest = max(run.longest, run.items)
+    run.items = 0
+    run.pairs = 0
+    run.returns = 0
 
 
 @subkernel
@@ -96,16 +101,18 @@ def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
 @subkernel
 def count_in_run(head: Head, own: OwnItem, is_kept: bool, time: float) -> None:
     run = head.run
-    if run.start_time != run.start_time:
+    if math.isnan(run.start_time):
         run.start_time = time
     if own.key == 0:
         return
     if own.responses == 0 or is_pair(head, own):
         run.items += 1
         run.pairs += is_kept and own.responses > 0
-        run.turns, run.has_returned = min(run.turns + run.has_returned, POOL_TURNS), False
+        run.turns = min(run.turns + run.has_returned, POOL_TURNS)
+        run.has_returned = False
     elif is_kept and responses_since(head, own) > _SAMPLES_APART:
-        run.returns, run.has_returned = run.returns + 1, True
+        run.returns += 1
+        run.has_returned = True
 
 
 @subkernel
@@ -118,9 +125,12 @@ def keep_result(
         row = append(results, slot, key)
     touch(results, slot, row)
     result: Result = index_of(results, slot).rows[row]
-    result.item, result.skill, result.run = item, skill, head.run.number
-    result.version, result.step = observation.version, observation.step
-    if observation.points != observation.points:
+    result.item = item
+    result.skill = skill
+    result.run = head.run.number
+    result.version = observation.version
+    result.step = observation.step
+    if math.isnan(observation.points):
         result.errors = min(result.errors + 1, 0xFFFF)
     else:
         result.samples = min(result.samples + 1, 0xFFFF)

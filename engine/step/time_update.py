@@ -26,7 +26,7 @@ from ogive.state.subject.head import Head
 from .records import Observation
 from .run_counts import is_release
 
-FADING_PER_RELEASE = 2.0  # a model's forms last as long as its version or step does
+FADING_PER_RELEASE = 2.0  # a model's transient effects last as long as its version or step does
 _SECONDS_PER_RESPONSE = 15.0  # added to a subject's age, so that a log with no times forgets too
 
 
@@ -34,7 +34,7 @@ class TimeUpdate(NamedTuple):
     position: float  # of the response, on the subject's axis
     starts_afresh: bool  # earlier responses no longer speak of the same ability
     is_late: bool
-    looks_back: bool  # it is measured against the level at its own time, and changes no session or form
+    looks_back: bool  # it is measured against the level at its own time, and moves no clock
     process_variance: float
     is_simultaneous: bool  # it states the same time as the one before
 
@@ -76,10 +76,29 @@ def switch_version(head: Head, versions: RaggedTable, slot: int, key: int) -> bo
     table = index_of(versions, slot)
     last = find(table, head.version) if head.version != 0 else -1
     if last >= 0:
-        table.rows[last].level, table.rows[last].skill_mean = head.terms.level, head.skill_mean
+        table.rows[last].level = head.terms.level
+        table.rows[last].skill_mean = head.skill_mean
         touch(versions, slot, last)
-    head.terms.level, head.version = table.rows[find(table, key)].level, key
+    head.terms.level = table.rows[find(table, key)].level
+    head.version = key
     return True
+
+
+@subkernel
+def _axis_of(step: float, time: float) -> int:
+    if not math.isnan(step):
+        return STEP
+    return ORDER if math.isnan(time) else TIME
+
+
+@subkernel
+def _position_of(head: Head, time: float) -> float:
+    """Of the response that is being taken, on the subject's axis."""
+    if head.axis == ORDER:
+        return wide(head.sequence + 1)
+    if head.axis == STEP:
+        return head.last_step
+    return head.time if math.isnan(time) else time
 
 
 @subkernel
@@ -92,7 +111,7 @@ def _switch_axis(head: Head, axis: int, position: float, sites: Array) -> None:
 
 @subkernel
 def _fade_transients(head: Head, waited: float, dynamics: Dynamics, scale: ScaleTerms) -> None:
-    """The general form never lasts longer than usual, or it would hide a real change from the level."""
+    """The general transient effect never lasts longer than usual, or it would hide a real change."""
     by_time = rate_of(scale.fading_by_time, dynamics.transient_seconds)
     by_responses = rate_of(scale.fading_by_responses, dynamics.transient_responses)
     head.transient_clock += waited * by_time + by_responses
@@ -113,38 +132,57 @@ def advance(
 ) -> TimeUpdate:
     """Brings a subject's beliefs up to the moment of a response. A comparison with NaN is false."""
     step = observation.step
-    axis = STEP if step == step else TIME if time == time else ORDER
+    axis = _axis_of(step, time)
     if axis > head.axis:
         _switch_axis(head, axis, step if axis == STEP else time, sites)
 
     if head.axis == TIME and head.time - time > rules.session_gap and not is_release(observation):
-        return TimeUpdate(time, False, True, True, 0.0, False)
+        return TimeUpdate(
+            position=time,
+            starts_afresh=False,
+            is_late=True,
+            looks_back=True,
+            process_variance=0.0,
+            is_simultaneous=False,
+        )
 
     new_session = opens_session(head, observation, time, rules)
     if new_session:
-        head.sessions, head.session_length, head.session_key = head.sessions + 1, 0, observation.session
+        head.sessions += 1
+        head.session_length = 0
+        head.session_key = observation.session
 
-    waited, new_step = (time - head.time if time > head.time else 0.0), changes_step(head, observation)
+    waited = time - head.time if time > head.time else 0.0
+    new_step = changes_step(head, observation)
     is_late = step < head.step or (head.axis == TIME and head.time - time > rules.session_gap)
     is_simultaneous = observation.time == head.time
-    axis, responses = TIME if head.axis == TIME else ORDER, wide(head.sequence)
+    axis = TIME if head.axis == TIME else ORDER
+    responses = wide(head.sequence)
     trend, process_variance = move_between(dynamics, axis, 0.0, waited, max(responses - 1.0, 0.0), responses)
     if is_release(observation):
-        process_variance += process_variance_along(dynamics, STEP, head.last_step, step) if new_step else 0.0
+        if new_step:
+            process_variance += process_variance_along(dynamics, STEP, head.last_step, step)
         head.transient_clock += FADING_PER_RELEASE * new_step
         fade(head.terms.transient, dynamics.transient_variance, FADING_PER_RELEASE * new_step, 0.0)
     else:
         head.terms.level.mean += trend
-        head.window.centre += 0.0 if rules.exact_rat else trend
+        if not rules.exact_rat:
+            head.window.centre += trend
         head.age += waited + _SECONDS_PER_RESPONSE
         _fade_transients(head, waited, dynamics, scale)
     head.terms.level.variance += process_variance
 
-    if time == time and not time < head.time:
+    if not math.isnan(time) and not time < head.time:
         head.time = time
-    if step == step:
-        head.step, head.last_step = (head.step if step < head.step else step), step
-    position = wide(head.sequence + 1)
-    if head.axis != ORDER:
-        position = head.last_step if head.axis == STEP else time if time == time else head.time
-    return TimeUpdate(position, new_session or new_step, is_late, False, process_variance, is_simultaneous)
+    if not math.isnan(step):
+        head.last_step = step
+        if not step < head.step:
+            head.step = step
+    return TimeUpdate(
+        position=_position_of(head, time),
+        starts_afresh=new_session or new_step,
+        is_late=is_late,
+        looks_back=False,
+        process_variance=process_variance,
+        is_simultaneous=is_simultaneous,
+    )

@@ -71,10 +71,13 @@ class Area(NamedTuple):
 
 @subkernel
 def describe(offer: Offer, row: int, shared: Shared, noise: Noise, rules: Rules) -> None:
-    """Fills in an item's offer. Doubt about the item flattens its curve, since its answers say less."""
-    item, terms = shared.items[row], shared.item_terms[row]
+    """Fills in an item's offer. An uncertain item has a flatter curve, since its answers say less."""
+    item = shared.items[row]
+    terms = shared.item_terms[row]
     slope = terms.slope.mean if abs(terms.slope.mean) > _FLATTEST else _FLATTEST
-    offer.key, offer.row, offer.graded = item.key, row, item.cut_count > 0
+    offer.key = item.key
+    offer.row = row
+    offer.graded = item.cut_count > 0
     offer.a = slope * attenuation(terms.easiness.variance)
     offer.b = -(terms.easiness.mean + item.shift) / slope - pooled_easiness(shared, row)
     offer.guess, offer.slip = rates_of(item, noise)
@@ -114,12 +117,15 @@ def arrange(offers: Array, is_new: Array, areas: Sequence[Area], stages: int, ro
     order: list[Array] = [np.empty(0, np.intp)]
     strata: list[tuple[int, int, float, float]] = []
     pools: list[tuple[int, int, int, float]] = []
-    peaks, steepness, end = offers["peak"], offers["steepness"], 0
+    peaks = offers["peak"]
+    steepness = offers["steepness"]
+    end = 0
     for area, places in members:
         first = len(strata)
         for stratum in _strata(offers, places):
             order.append(stratum)
-            start, end = end, end + len(stratum)
+            start = end
+            end = end + len(stratum)
             strata.append((start, end, peaks[stratum].max(), steepness[stratum].min()))
         pools.append((first, len(strata), area.skill_key, area.share))
     pools.append((len(strata), len(strata) + 1, 0, 0.0))
@@ -140,7 +146,10 @@ def _stages(offers: Array, places: Array, stages: int) -> list[Array]:
 
 
 def _strata(offers: Array, places: Array) -> Iterator[Array]:
-    rest, size = places[(-offers["peak"][places]).argsort(kind="stable")], _FIRST_STRATUM
+    rest = places[(-offers["peak"][places]).argsort(kind="stable")]
+    size = _FIRST_STRATUM
     while len(rest):
-        stratum, rest, size = rest[:size], rest[size:], 2 * size
+        stratum = rest[:size]
+        rest = rest[size:]
+        size = 2 * size
         yield stratum[offers["location"][stratum].argsort(kind="stable")]

@@ -40,7 +40,8 @@ def matches_difficulty(rules: Rules) -> bool:
 @subkernel
 def _graded_information(item: Item, a: float, logit: float) -> float:
     """Σ P'ₖ² / Pₖ over the levels of Samejima's graded model."""
-    total, above = 0.0, 1.0
+    total = 0.0
+    above = 1.0
     for level in range(item.cut_count + 1):
         beyond = logistic(logit - item.cuts[level]) if level < item.cut_count else 0.0
         total += (above - beyond) * (1.0 - above - beyond) ** 2
@@ -78,12 +79,15 @@ def locate(offer: Offer, item: Item, rules: Rules) -> None:
     """Sets the offer's location, peak and steepness from its curve."""
     offer.location = offer.b + _best_logit(offer, rules) / offer.a
     if matches_difficulty(rules):
-        offer.peak, offer.steepness = 1.0, 1.0
+        offer.peak = 1.0
+        offer.steepness = 1.0
     elif offer.graded:
         most = offer.a * offer.a / 3.0
-        offer.peak, offer.steepness = (math.sqrt(most) if rules.selector == MAAT else most), 0.0
+        offer.peak = math.sqrt(most) if rules.selector == MAAT else most
+        offer.steepness = 0.0
     else:
-        offer.peak, offer.steepness = worth(offer, item, rules, offer.location), abs(offer.a)
+        offer.peak = worth(offer, item, rules, offer.location)
+        offer.steepness = abs(offer.a)
 
 
 @subkernel
@@ -99,7 +103,9 @@ def _level_chance(offer: Offer, item: Item, level: int, theta: float) -> float:
 @subkernel
 def kullback_leibler(offer: Offer, item: Item, theta: float, length: int) -> float:
     """Chang and Ying's index: KL(P(θ̂) ‖ P(θ)) averaged over θ̂ ± 3/√t, by the midpoint rule."""
-    nodes, reach, total = 8, 3.0 / math.sqrt(max(length, 1)), 0.0
+    nodes = 8
+    reach = 3.0 / math.sqrt(max(length, 1))
+    total = 0.0
     for level in range(max(item.cut_count, 1) + 1):
         here = _level_chance(offer, item, level, theta) + TINY
         for node in range(nodes):

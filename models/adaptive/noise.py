@@ -15,10 +15,26 @@ from ogive.models.compiled import F32, Array, Record, allocating_kernel
 from ogive.models.likelihood import logistic_of_odds, success_given
 
 GUESS, SLIP, MEAN, SD, STRETCH, SHIFT = range(6)
-_NOISELESS = np.array([0.0, 0.0, 0.0, 1.0, 1.0, 0.0])
-_LOWEST = np.array([0.0, 0.0, -6.0, 0.2, 0.3, -6.0])
-_HIGHEST = np.array([0.6, 0.3, 6.0, 4.0, 3.0, 6.0])
-_NODES, _SPACING = 33, 0.25
+
+
+class _Range(NamedTuple):
+    noiseless: float
+    lowest: float
+    highest: float
+
+
+_RANGES = {
+    GUESS: _Range(noiseless=0.0, lowest=0.0, highest=0.6),  # allows for items with two options
+    SLIP: _Range(noiseless=0.0, lowest=0.0, highest=0.3),  # so that the curve still rises
+    # These four only keep the search finite.
+    MEAN: _Range(noiseless=0.0, lowest=-6.0, highest=6.0),
+    SD: _Range(noiseless=1.0, lowest=0.2, highest=4.0),
+    STRETCH: _Range(noiseless=1.0, lowest=0.3, highest=3.0),
+    SHIFT: _Range(noiseless=0.0, lowest=-6.0, highest=6.0),
+}
+_NOISELESS, _LOWEST, _HIGHEST = np.column_stack(list(_RANGES.values()))
+_NODES = 33
+_SPACING = 0.25
 _FEWEST_TESTS = 50
 _EVIDENCE_NEEDED = 1.64  # standard errors of held-out gain
 
@@ -51,21 +67,28 @@ class NoiseFit(NamedTuple):
 def _scores(tests: CompletedTests, parameters: Array) -> tuple[Array, Array]:
     """Each test's log likelihood, and its gradient in the parameters."""
     guess, slip, mean, sd, stretch, shift = parameters
-    span, nodes = 1.0 - guess - slip, (np.arange(_NODES) - _NODES // 2) * _SPACING
+    span = 1.0 - guess - slip
+    nodes = (np.arange(_NODES) - _NODES // 2) * _SPACING
     prior = np.exp(-0.5 * nodes * nodes)
     prior /= prior.sum()
-    logs, scores = np.zeros(len(tests.starts)), np.zeros((len(tests.starts), len(parameters)))
-    weights, known = np.empty(_NODES), np.empty(_NODES)
+    logs = np.zeros(len(tests.starts))
+    scores = np.zeros((len(tests.starts), len(parameters)))
+    weights = np.empty(_NODES)
+    known = np.empty(_NODES)
     by_guess, by_slip, by_shift, by_theta, by_easiness = np.empty((5, _NODES))
     for test in range(len(logs)):
         weights[:] = prior
         by_guess[:] = by_slip[:] = by_shift[:] = by_theta[:] = by_easiness[:] = 0.0
         for answer in tests.answers[tests.starts[test] : tests.ends[test]]:
             lowest = stretch * (answer.a * (mean + sd * nodes[0]) + answer.easiness) + shift
-            odds, ratio = math.exp(-max(lowest, -300.0)), math.exp(-stretch * answer.a * sd * _SPACING)
+            odds = math.exp(-max(lowest, -300.0))
+            ratio = math.exp(-stretch * answer.a * sd * _SPACING)
             for node in range(_NODES):
-                known[node], odds = odds, odds * ratio
-            sign, a, easiness = 2.0 * answer.share - 1.0, answer.a, answer.easiness
+                known[node] = odds
+                odds = odds * ratio
+            sign = 2.0 * answer.share - 1.0
+            a = answer.a
+            easiness = answer.easiness
             for node in range(_NODES):
                 knows = logistic_of_odds(known[node])
                 chance = 1.0 - answer.share + sign * success_given(knows, guess, slip) + 1e-9
@@ -80,7 +103,8 @@ def _scores(tests: CompletedTests, parameters: Array) -> tuple[Array, Array]:
         total = weights.sum() + 1e-300
         logs[test] = math.log(total)
         for node in range(_NODES):
-            weight, theta = weights[node] / total, mean + sd * nodes[node]
+            weight = weights[node] / total
+            theta = mean + sd * nodes[node]
             scores[test, GUESS] += weight * by_guess[node]
             scores[test, SLIP] += weight * by_slip[node]
             scores[test, MEAN] += weight * stretch * by_theta[node]
@@ -92,7 +116,8 @@ def _scores(tests: CompletedTests, parameters: Array) -> tuple[Array, Array]:
 
 def _fit(tests: CompletedTests, start: Array, free: list[int]) -> tuple[Array, float]:
     """Climbs by Newton steps on the outer product of the tests' scores (Berndt, Hall, Hall and Hausman)."""
-    best, (logs, scores) = start, _scores(tests, start)
+    best = start
+    logs, scores = _scores(tests, start)
     for _ in range(40):
         gradient = scores.sum(axis=0)
         is_pinned = ((best <= _LOWEST) & (gradient < 0)) | ((best >= _HIGHEST) & (gradient > 0))
@@ -107,7 +132,9 @@ def _fit(tests: CompletedTests, start: Array, free: list[int]) -> tuple[Array, f
             tried = np.clip(best + length * step, _LOWEST, _HIGHEST)
             tried_logs, tried_scores = _scores(tests, tried)
             if tried_logs.sum() > logs.sum():
-                best, logs, scores = tried, tried_logs, tried_scores
+                best = tried
+                logs = tried_logs
+                scores = tried_scores
                 break
         else:
             break
@@ -135,7 +162,8 @@ def fit_noise(tests: CompletedTests, guess: float, slip: float, *, items_are_fix
 
     gains = []
     for which in range(2):
-        seen, held_out = tests.half(which), tests.half(1 - which)
+        seen = tests.half(which)
+        held_out = tests.half(1 - which)
         refitted = _fit(seen, new, [GUESS, SLIP, *nuisance])[0], _fit(seen, old, nuisance)[0]
         gains.append(_scores(held_out, refitted[0])[0] - _scores(held_out, refitted[1])[0])
     gain = np.concatenate(gains)

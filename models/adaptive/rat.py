@@ -62,7 +62,8 @@ def _add_side(
 ) -> None:
     """Adds the slope of weight log(floor + span σ(slope θ + intercept))."""
     first = slope * (window.centre - _MIDDLE * window.spacing) + intercept
-    odds_against, ratio = math.exp(-min(max(first, -300.0), 300.0)), math.exp(-slope * window.spacing)
+    odds_against = math.exp(-min(max(first, -300.0), 300.0))
+    ratio = math.exp(-slope * window.spacing)
     for node in range(NODES):
         window.slopes[node] += weight * slope * log_slope(logistic_of_odds(odds_against), floor, span)
         odds_against *= ratio
@@ -81,24 +82,30 @@ def add_trial(window: Window, trial: Trial) -> None:
 @subkernel
 def _summit(window: Window) -> tuple[int, float]:
     """The node of the highest posterior, and twice its log density above the first node's, per spacing."""
-    best, height, highest = 0, 0.0, 0.0
+    best = 0
+    height = 0.0
+    highest = 0.0
     for node in range(1, NODES):
         height += window.slopes[node - 1] + window.slopes[node]
         if height > highest:
-            best, highest = node, height
+            best = node
+            highest = height
     return best, highest
 
 
 @subkernel
 def _squared_error(window: Window, highest: float, estimate: float) -> float:
     """The posterior mean of (θ - estimate)², with `estimate` counted in nodes."""
-    height, mass, total = 0.0, 0.0, 0.0
+    height = 0.0
+    mass = 0.0
+    total = 0.0
     for node in range(NODES):
         height += window.slopes[node - 1] + window.slopes[node] if node else 0.0
         log_density = (height - highest) * window.spacing / 2.0
         if log_density > -9.0:
             density = math.exp(log_density)
-            mass, total = mass + density, total + density * (node - estimate) ** 2
+            mass = mass + density
+            total = total + density * (node - estimate) ** 2
     return total / mass * window.spacing**2
 
 
@@ -113,7 +120,8 @@ def _climb(window: Window, start: float, push: float, anchor: float) -> float:
             if node == NODES - 2:
                 return NODES - 1.0
             node += 1
-            left, right = right, window.slopes[node + 1] + push * (node + 1 - anchor)
+            left = right
+            right = window.slopes[node + 1] + push * (node + 1 - anchor)
     else:
         while left <= 0.0:
             if node == 0:
@@ -135,12 +143,15 @@ def solve(window: Window, diversity: float, estimates: Array, variance: float) -
         return variance
     top, highest = _summit(window)
     mode = _climb(window, wide(top), 0.0, 0.0)
-    push, reach = diversity * window.responses * window.spacing, float(NODES)
+    push = diversity * window.responses * window.spacing
+    reach = float(NODES)
     if window.prior_precision > 0.0:
         node = min(int(mode), NODES - 2)
         curvature = max(window.slopes[node] - window.slopes[node + 1], 1e-9)
-        push, reach = min(push, curvature / 2.0), _REACH / math.sqrt(curvature * window.spacing)
-    anchor, total = _MIDDLE, 0.0
+        push = min(push, curvature / 2.0)
+        reach = _REACH / math.sqrt(curvature * window.spacing)
+    anchor = _MIDDLE
+    total = 0.0
     for number in range(len(estimates)):
         found = min(max(_climb(window, mode, push, anchor), mode - reach), mode + reach)
         estimates[number] = window.centre + (found - _MIDDLE) * window.spacing

@@ -77,9 +77,8 @@ def _is_open(offer: Offer, taker: Taker, search: Search, choices: int) -> bool:
     if seen >= 0:
         if rules.target_success == 0.0:
             return False
-        if (taker.sequence - taker.items.rows[seen].last_sequence) & 0xFFFF < min(
-            _PRACTICE_SPACING, choices // 2
-        ):
+        responses_since = (taker.sequence - taker.items.rows[seen].last_sequence) & 0xFFFF
+        if responses_since < min(_PRACTICE_SPACING, choices // 2):
             return False
     if rules.exposure_cap == 0.0:
         return True
@@ -112,11 +111,17 @@ def _past(closed: ClosedRange, place: int, direction: int) -> int:
 @subkernel
 def _walk(number: int, place: int, direction: int, taker: Taker, search: Search) -> None:
     """Weighs a stratum's offers from `place` outwards, until none further out can enter the shortlist."""
-    stratum, offers, shortlist = search.catalog.strata[number], search.catalog.offers, search.shortlist
-    ranges, first = taker.closed.ranges, 2 * (number % _STRATA)
+    stratum = search.catalog.strata[number]
+    offers = search.catalog.offers
+    shortlist = search.shortlist
+    ranges = taker.closed.ranges
+    first = 2 * (number % _STRATA)
     own, other = (ranges[first], ranges[first + 1]) if direction > 0 else (ranges[first + 1], ranges[first])
     choices = search.catalog.strata[-1].end
-    looks, origin, gap_start, skipped = 0, place, place, 0
+    looks = 0
+    origin = place
+    gap_start = place
+    skipped = 0
     while looks < _LOOKS:
         place = _past(other, _past(own, place, direction), direction)
         if looks == 0:
@@ -131,7 +136,8 @@ def _walk(number: int, place: int, direction: int, taker: Taker, search: Search)
             _consider(
                 shortlist, offer, worth(offer, search.shared.items[offer.row], search.rules, taker.theta)
             )
-            looks, gap_start = looks + 1, place
+            looks += 1
+            gap_start = place
     own.start = origin if direction > 0 else origin - skipped + 1
     own.end = own.start + skipped
 
@@ -140,7 +146,10 @@ def _walk(number: int, place: int, direction: int, taker: Taker, search: Search)
 def _first_at_or_above(offers: Array, start: int, end: int, theta: float) -> int:
     while start < end:
         middle = (start + end) // 2
-        start, end = (middle + 1, end) if offers[middle].location < theta else (start, middle)
+        if offers[middle].location < theta:
+            start = middle + 1
+        else:
+            end = middle
     return start
 
 
@@ -182,27 +191,31 @@ def _asked_this_session(taker: Taker, skill_key: int) -> int:
 @subkernel
 def _neediest_area(taker: Taker, pools: Array, stages: int, tried: int) -> int:
     """The content area furthest behind its share, among those whose bit is not set in `tried`."""
-    neediest, largest = 0, -1e300
+    neediest = 0
+    largest = -1e300
     for area in range((len(pools) + NEW_ITEMS) // stages):
         pool = pools[area * stages]
-        lack = (
-            pool.share * (taker.length + 1) - _asked_this_session(taker, pool.skill_key)
-            if pool.share
-            else -1e9
-        )
+        lack = -1e9  # the items in no area come last
+        if pool.share:
+            lack = pool.share * (taker.length + 1) - _asked_this_session(taker, pool.skill_key)
         if not tried >> area & 1 and lack > largest:
-            neediest, largest = area, lack
+            neediest = area
+            largest = lack
     return neediest
 
 
 @subkernel
 def _search_catalog(taker: Taker, search: Search) -> None:
-    rules, pools, shortlist = search.rules, search.catalog.pools, search.shortlist
-    at_random, stages = rules.selector == RANDOM, max(rules.stages, 1)
+    rules = search.rules
+    pools = search.catalog.pools
+    shortlist = search.shortlist
+    at_random = rules.selector == RANDOM
+    stages = max(rules.stages, 1)
     period = rules.new_item_period
     if period > 0 and (taker.sequence + scramble(taker.key, 0) % period) % period == 0:
         _search_pool(NEW_ITEMS, True, taker, search)
-    stage, tried = min(taker.length * stages // max(rules.max_items, 1), stages - 1), 0
+    stage = min(taker.length * stages // max(rules.max_items, 1), stages - 1)
+    tried = 0
     for _ in range((len(pools) + NEW_ITEMS) // stages):
         area = _neediest_area(taker, pools, stages, tried)
         tried |= 1 << area
@@ -216,7 +229,8 @@ def _search_catalog(taker: Taker, search: Search) -> None:
 
 @subkernel
 def _search_candidates(candidates: Array, taker: Taker, search: Search) -> None:
-    offer, rules = search.shortlist.spare, search.rules
+    offer = search.shortlist.spare
+    rules = search.rules
     for row in candidates:
         describe(offer, int(row), search.shared, search.noise, rules)
         may_be_served = offer.key != 0 and not search.shared.items[row].withheld
@@ -229,7 +243,8 @@ def _search_candidates(candidates: Array, taker: Taker, search: Search) -> None:
 @subkernel
 def _coverage_gain(offer: Offer, taker: Taker, shared: Shared) -> float:
     """MAAT's diversity: how much the item adds to Σ n / (n + 1) over the skills' counts in this test."""
-    skills, gain = shared.skill_sets[shared.items[offer.row].skill_set], 0.0
+    skills = shared.skill_sets[shared.items[offer.row].skill_set]
+    gain = 0.0
     for skill in skills.rows[: skills.size]:
         asked = _asked_this_session(taker, shared.skill_keys[skill])
         gain += 1.0 / ((asked + 1) * (asked + 2))
@@ -239,7 +254,8 @@ def _coverage_gain(offer: Offer, taker: Taker, shared: Shared) -> float:
 @subkernel
 def _winner(taker: Taker, search: Search) -> int:
     """The second stage of the selectors that have one. Ties go to the first stage's order."""
-    best, highest = 0, -1.0
+    best = 0
+    highest = -1.0
     for place in range(search.shortlist.size if search.shortlist.size > 1 else 0):
         offer = search.shortlist.choices[place].offer
         if search.rules.selector == MAAT:
@@ -247,21 +263,26 @@ def _winner(taker: Taker, search: Search) -> int:
         else:
             value = kullback_leibler(offer, search.shared.items[offer.row], taker.theta, taker.length)
         if value > highest:
-            best, highest = place, value
+            best = place
+            highest = value
     return int(search.shortlist.choices[best].offer.key)
 
 
 @subkernel
 def _prepare(taker: Taker, search: Search) -> None:
-    rules, shortlist = search.rules, search.shortlist
-    shortlist.size, shortlist.bar, shortlist.limit = 0, -1.0, 1
+    rules = search.rules
+    shortlist = search.shortlist
+    shortlist.size = 0
+    shortlist.bar = -1.0
+    shortlist.limit = 1
     if not matches_difficulty(rules) and rules.selector in (KULLBACK_LEIBLER, MAAT):
         shortlist.limit = _MAAT_SHORTLIST if rules.selector == MAAT else _KL_SHORTLIST
     items_reopen = rules.target_success > 0.0 or rules.exposure_cap > 0.0
     if items_reopen or taker.closed.edition != search.catalog.edition:
         taker.closed.edition = search.catalog.edition
         for closed in taker.closed.ranges:
-            closed.start, closed.end = 0, 0
+            closed.start = 0
+            closed.end = 0
 
 
 @subkernel

@@ -29,7 +29,7 @@ class Cell(Record):
     judge: I64
     tutor: I64
     link: I64
-    cohort: I64  # for the crowd, that of the subject's latest tutor
+    cohort: I64  # for a pooled subject, that of the subject's latest tutor
     start: F64  # of the bin
     link_start: F64  # of the bin in which the output was made and first graded
     weight: F64

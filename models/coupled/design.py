@@ -33,7 +33,7 @@ class Cast:
 @dataclass(frozen=True)
 class JointDesign:
     roles: Array  # (parties,)
-    keys: Array  # a crowd's is its cohort's, and a taste's is its judge's
+    keys: Array  # a pool's is its cohort's, and an interaction's is its judge's
     starts: Array  # (bins,)
     times: Array
     counts: Array  # responses

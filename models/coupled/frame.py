@@ -10,17 +10,25 @@ from scipy import linalg, sparse
 from ogive.models.compiled import Array
 
 from .design import Cast, JointDesign
-from .verdicts import INTERACTION, JUDGE, SUBJECT, UNNAMED
+from .verdicts import INTERACTION, JUDGE, SUBJECT, TUTOR, UNNAMED
 
-_LEVEL_VARIANCES = np.array([2.0, 0.5, 1.0, 0.25, 0.05])  # by role; that of tastes is then learned
+_LEVEL_VARIANCE_OF_ROLE = {
+    SUBJECT: 2.0,  # wider than the filter's, so that the ends of a leaderboard are hardly shrunk
+    JUDGE: 0.5,  # as in `terms`, as is the next
+    TUTOR: 1.0,
+    UNNAMED: 0.25,  # the filters of pooled subjects lag by half a logit or so
+    INTERACTION: 0.05,  # only a start, since it is then learned
+}
+_LEVEL_VARIANCES = np.array([_LEVEL_VARIANCE_OF_ROLE[role] for role in sorted(_LEVEL_VARIANCE_OF_ROLE)])
 _PINNED = 1e6
-_LAG_COLUMNS = 256  # for all crowds together
+_LAG_COLUMNS = 256  # for all pools together
 _LAG_SWELL = 0.1  # the variance of a smooth part of the lag
 _LAG_SWELL_LENGTH = 0.3  # as a share of the history
-_LAG_JITTERS = 0.06, 0.002  # in each bin: where anyone may turn up, and among one tutor's students
+_OPEN_JITTER = 0.06  # the lag's own variance in each bin, where anyone may turn up
+_COHORT_JITTER = 0.002  # and among one tutor's students
 _LEAST_INTERACTION_VARIANCE = 1e-4
 _RAMPS = (0.0, 0.05, 0.1, 0.2, 0.4, 0.8)  # as shares of all responses so far
-_RAMP_PRIOR = (0.6, 0.08, 0.08, 0.08, 0.08, 0.08)
+_RAMP_PRIOR = (0.6, 0.08, 0.08, 0.08, 0.08, 0.08)  # most changes are sudden
 _SETTLING_RESPONSES = 4000.0
 _FIRST_RESPONSES = 200.0  # no change begins while the items and the judges' habits are still unknown
 
@@ -42,20 +50,20 @@ class JointSystem:
 
     @cached_property
     def _stretches(self) -> Array:
-        """For each bin, the stretch in which a crowd has one lag."""
-        bins, crowds = self.design.shape[1], max(int((self.design.roles == UNNAMED).sum()), 1)
-        return np.arange(bins) * min(bins, max(_LAG_COLUMNS // crowds, 2)) // bins
+        """For each bin, the stretch in which a pool has one lag."""
+        bins, pools = self.design.shape[1], max(int((self.design.roles == UNNAMED).sum()), 1)
+        return np.arange(bins) * min(bins, max(_LAG_COLUMNS // pools, 2)) // bins
 
     @cached_property
     def levels(self) -> sparse.csr_array:
-        """A column for each party, and then one for each crowd's lag in each stretch."""
+        """A column for each party, and then one for each pool's lag in each stretch."""
         parties, bins = self.design.shape
-        crowds, stretches = np.flatnonzero(self.design.roles == UNNAMED), self._stretches[-1] + 1
-        rows = np.append(np.arange(parties * bins), crowds[:, None] * bins + np.arange(bins))
-        lags = parties + np.arange(len(crowds))[:, None] * stretches + self._stretches
+        pools, stretches = np.flatnonzero(self.design.roles == UNNAMED), self._stretches[-1] + 1
+        rows = np.append(np.arange(parties * bins), pools[:, None] * bins + np.arange(bins))
+        lags = parties + np.arange(len(pools))[:, None] * stretches + self._stretches
         columns = np.append(np.repeat(np.arange(parties), bins), lags)
         return sparse.csr_array(
-            (np.ones(len(rows)), (rows, columns)), (parties * bins, parties + len(crowds) * stretches)
+            (np.ones(len(rows)), (rows, columns)), (parties * bins, parties + len(pools) * stretches)
         )
 
     @cached_property
@@ -76,10 +84,10 @@ class JointSystem:
         return np.asarray(graders & self._judges_among(cast.founders) & is_all_judged)
 
     def _lag_precision(self, pool: int) -> Array:
-        """A Matérn curve along the crowd's own responses, plus jitter."""
+        """A Matérn curve along the pool's own responses, plus jitter."""
         counts = np.bincount(self._stretches, self.design.responses[pool])
         shares = (np.cumsum(counts) - counts / 2) / counts.sum()
-        jitter = _LAG_JITTERS[int(self.design.keys[pool] != 0)]
+        jitter = _OPEN_JITTER if self.design.keys[pool] == 0 else _COHORT_JITTER
         gaps = np.sqrt(3) * abs(shares[:, None] - shares) / _LAG_SWELL_LENGTH
         return np.asarray(linalg.inv(_LAG_SWELL * (1 + gaps) * np.exp(-gaps) + jitter * np.eye(len(counts))))
 

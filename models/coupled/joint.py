@@ -52,7 +52,7 @@ def _trusted(dispersion: float, responses: float) -> float:
 
 
 def _moves(frame: JointSystem, changes: list[JointChange]) -> tuple[sparse.csr_array, Array]:
-    """The changes as columns, with their prior variances. A judge that changes may change its tastes too."""
+    """The changes as columns, with their prior variances. A judge's interactions may change with it."""
     design = frame.design
     moves = [(change.members, change.shape, _CHANGE_VARIANCE) for change in changes]
     for change in changes:

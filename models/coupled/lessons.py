@@ -13,7 +13,7 @@ from ogive.models.compiled import Array
 from .terms import TUTOR_PRIOR
 from .verdicts import Party
 
-_PACE_VARIANCE = TUTOR_PRIOR[1][1]
+_PACE_VARIANCE = float(TUTOR_PRIOR.pace.variance)
 _AIDED_SHARE = 0.9
 _UNSEEN_DRIFT = 0.1  # the standard deviation of a change in help that is too small to find
 

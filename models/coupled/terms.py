@@ -10,7 +10,7 @@ In a pair, a judge's severity is its bias against whoever is named first.
 from typing import NamedTuple
 
 from ogive.models.compiled import F64, Record, subkernel
-from ogive.models.filter import SharedBelief, add_term, add_uncertainty
+from ogive.models.filter import SharedBelief, add_term, add_uncertainty, normal
 from ogive.models.likelihood import Gaussian, Tilt
 
 LESSONS = 100.0  # a tutor's pace is in logits per so many aided responses
@@ -45,21 +45,30 @@ class ContenderTerms(Record):
     responses: F64
 
 
-_NO_MEAN = (0.0, 1e3)
-JUDGE_PRIOR = (
-    (0.0, 0.5),
-    (1.0, 0.06),
-    (0.0, 0.25),
-    (0.0, 0.25),
-    _NO_MEAN,
-    _NO_MEAN,
-    (0.2, 0.2),
-    (0.2, 0.2),
-    _NO_MEAN,
-    0.0,
+_NO_MEAN = normal(0.0, 1e3)  # a running mean that its first value replaces
+_COIN_VARIANCE = normal(0.2, 0.2)  # as if from five right or wrong answers
+JUDGE_PRIOR = JudgeTerms.of(
+    severity=normal(0.0, 0.5),  # judges differ, but less than subjects do
+    slope=normal(1.0, 0.06),  # as for an item
+    # No bias is assumed, and one of half a logit is no surprise.
+    length_bias=normal(0.0, 0.25),
+    self_preference=normal(0.0, 0.25),
+    pivot=_NO_MEAN,
+    usual_log_length=_NO_MEAN,
+    # These two start equal, so a grade counts as one answer until it has shown itself more precise.
+    squared_miss=_COIN_VARIANCE,
+    coin_variance=_COIN_VARIANCE,
+    item_variance=_NO_MEAN,
+    responses=0.0,
 )
-TUTOR_PRIOR = ((0.0, 1.0), (0.0, 0.25), (0.0, 0.0), _NO_MEAN, 0.0)
-CONTENDER_PRIOR = ((0.0, 1.0), 0.0)
+TUTOR_PRIOR = TutorTerms.of(
+    help=normal(0.0, 1.0),  # may be as large as the differences between students
+    pace=normal(0.0, 0.25),  # a lasting gain must be shown
+    correction=normal(0.0, 0.0),  # the filter must not move it
+    usual_leverage=_NO_MEAN,
+    responses=0.0,
+)
+CONTENDER_PRIOR = ContenderTerms.of(level=normal(0.0, 1.0), responses=0.0)  # as for any subject
 _MOST_WEIGHT = 16.0
 _PIVOT_RESPONSES = 40
 _LEAST_SLOPE = 0.2

@@ -6,7 +6,8 @@ import numpy as np
 
 from ogive.models.compiled import F32, F64, Array, Record
 
-# The last two are never reported: how far the filters of a crowd lag, and one judge's taste for one subject.
+# The last two are never reported. UNNAMED is how far the filters of a pool of subjects lag, and INTERACTION
+# is one judge's bias for one subject.
 SUBJECT, JUDGE, TUTOR, UNNAMED, INTERACTION = range(5)
 
 

@@ -10,7 +10,8 @@ UNCLEAR, EXPOSED, FRESH = range(3)
 CLEAN, FLAGGED = range(2)
 
 # The gap between the two levels, in logits: as misfit leaves it, and as contamination does.
-_INNOCENT, _GUILTY = Gaussian(0.0, 0.15**2), Gaussian(1.2, 0.7**2)
+_INNOCENT = Gaussian(mean=0.0, variance=0.15**2)
+_GUILTY = Gaussian(mean=1.2, variance=0.7**2)
 _FORGETTING = 2e-4  # variance a response, so that a long clean history does not hide a new gap
 _INTERLEAVED = 8
 _VAGUEST = 0.4  # with more variance, one of the two kinds has hardly been seen
@@ -32,7 +33,9 @@ def start_contrast(contrast: Contrast, level: Gaussian) -> None:
     contrast.exposed.mean = contrast.fresh.mean = level.mean
     contrast.exposed.variance = contrast.fresh.variance = 1.0
     contrast.before = level.mean if level.variance < 0.9 else math.nan
-    contrast.switches, contrast.last_kind, contrast.responses = 0, UNCLEAR, 0
+    contrast.switches = 0
+    contrast.last_kind = UNCLEAR
+    contrast.responses = 0
 
 
 @subkernel
@@ -46,14 +49,16 @@ def add_contrast_trial(contrast: Contrast, kind: int, trial: Trial, process_vari
     belief = Gaussian(wide(own.mean), own.variance + _FORGETTING)
     own.mean, own.variance = updated(belief, tilt(trial, belief))
     if kind != contrast.last_kind:
-        contrast.switches, contrast.last_kind = min(contrast.switches + 1, 2 * _INTERLEAVED), kind
+        contrast.switches = min(contrast.switches + 1, 2 * _INTERLEAVED)
+        contrast.last_kind = kind
     elif contrast.responses % 16 == 0 and contrast.switches > 0:
         contrast.switches -= 1
 
 
 @kernel
 def gap_of(contrast: Contrast) -> Gaussian:
-    exposed, fresh = contrast.exposed, contrast.fresh
+    exposed = contrast.exposed
+    fresh = contrast.fresh
     return Gaussian(wide(exposed.mean - fresh.mean), wide(exposed.variance + fresh.variance))
 
 

@@ -1,7 +1,7 @@
 """Detects a change in ability from the likelihood of each response, so the mix of items does not matter.
 
-A Shiryaev-Roberts mixture. For each shift δ, up and down, a watch keeps the odds that ability has moved by
-δ from a baseline that is itself still being learned:
+A Shiryaev-Roberts mixture. For each shift δ, up and down, a detector keeps the odds that ability has moved
+by δ from a baseline that is itself still being learned:
 
     odds ← (odds + hazard) × P(response | baseline + δ) / P(response | baseline)
 
@@ -20,7 +20,7 @@ from ogive.models.filter import Belief
 from ogive.models.likelihood import Gaussian, Trial, attenuation, logistic_of_odds, tilt
 
 SIZES = (0.25, 0.5, 1.0, 2.0, 4.0)  # each twice the last, so one exponential serves all
-WEIGHTS = (0.1, 0.38, 0.38, 0.11, 0.03)
+WEIGHTS = (0.1, 0.38, 0.38, 0.11, 0.03)  # their prior: most changes are of half a logit to one
 DOWN, UP = range(2)
 SHIFTS = 2 * len(SIZES)  # direction × len(SIZES) + size
 _SETTLING_RESPONSES = 550.0  # n₀: the first 2,000 responses count as one tenfold growth
@@ -30,7 +30,7 @@ CALM, REGRESSED, SETTLED = range(3)  # the last is a regression too, whose sever
 
 
 class Episode(Record):
-    """The latest change that a watch found."""
+    """The latest change that a detector found."""
 
     state: U8
     sequence: I64
@@ -96,7 +96,8 @@ def find_ratios(ratios: Array, trial: Trial, baseline: Gaussian, weight: float, 
             ratios[shift] = math.exp(min(weight * (tilt(trial, moved).log_evidence - unchanged), 30.0))
         return
     kappa = attenuation(trial.slope**2 * baseline.variance)
-    z, stride = kappa * (trial.slope * baseline.mean + trial.intercept), kappa * trial.slope * SIZES[0]
+    z = kappa * (trial.slope * baseline.mean + trial.intercept)
+    stride = kappa * trial.slope * SIZES[0]
     span = 1.0 - trial.guess - trial.slip
     for shift in range(SHIFTS):
         ratios[shift] = 1.0
@@ -131,14 +132,17 @@ def observe(detector: ChangeDetector, ratios: Array, sequence: int) -> float:
     """Takes one response's ratios, and returns the odds of the likelier direction."""
     hazard = hazard_of(detector)
     rising = hazard * (1.0 if detector.episode.state == CALM else _RECOVERY_HAZARD)
-    passed, down, up = wide(sequence - detector.last_sequence), 0.0, 0.0
+    passed = wide(sequence - detector.last_sequence)
+    down = 0.0
+    up = 0.0
     for shift in range(len(SIZES)):
         other = len(SIZES) + shift
         _suspect(detector, shift, hazard, passed)
         _suspect(detector, other, rising, passed)
         detector.odds[shift] *= ratios[shift]
         detector.odds[other] *= ratios[other]
-        down, up = down + detector.odds[shift], up + detector.odds[other]
+        down = down + detector.odds[shift]
+        up = up + detector.odds[other]
     detector.responses += 1
     detector.last_sequence = sequence
     return max(down, up)
@@ -148,7 +152,8 @@ def change_in(odds: Array, ages: Array, direction: int) -> DetectedChange:
     """The posterior over the shifts of one direction. Each stands for the sizes around it."""
     own = slice(direction * len(SIZES), (direction + 1) * len(SIZES))
     total = float(odds[own].sum(dtype=np.float64)) + 1e-300
-    weights, sizes = odds[own] / total, np.array(SIZES)
+    weights = odds[own] / total
+    sizes = np.array(SIZES)
     size = float(weights @ sizes)
     variance = weights @ ((sizes - size) ** 2 + (0.2 * sizes) ** 2)
     return DetectedChange(

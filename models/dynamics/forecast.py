@@ -1,4 +1,4 @@
-"""One subject's future: a mixture over the scale's plausible laws, weighted by how well each fits it."""
+"""One subject's future: a mixture over draws of the trend parameters, weighted by how well each fits it."""
 
 from typing import Any, NamedTuple
 
@@ -17,22 +17,23 @@ from .trend import (
     first_passages,
     follow,
     move_all,
+    observations_of,
     place_on,
     position_at,
     slowed,
-    stops_of,
 )
 from .trend_posterior import plausible_params
 
 COVERAGE = 0.9
 _KNOWN_UNITS = 3.0
 _LONGEST_TRAINING = 10  # times the steps so far
-_PATHS, _STEPS = 400, 60
+_PATHS = 400
+_STEPS = 60
 _NORMALS = np.random.default_rng(0).standard_normal((_PATHS, _STEPS + 1, 2))
 
 
 class Spread(NamedTuple):
-    """Gaussians of shape (laws, positions), with a weight for each law."""
+    """Gaussians of shape (draws, positions), with a weight for each draw."""
 
     weights: Array
     means: Array
@@ -49,10 +50,12 @@ class Spread(NamedTuple):
     def quantile(self, level: float) -> Array:
         """Newton's method on the probit scale, where a mixture is nearly straight."""
         ndtr, ndtri = scipy.special.ndtr, scipy.special.ndtri  # loaded on first use, so never by a replay
-        sds, found = np.sqrt(self.variances), self.mean + ndtri(level) * self.sd
+        sds = np.sqrt(self.variances)
+        found = self.mean + ndtri(level) * self.sd
         for _ in range(4):
             z = (found - self.means) / sds
-            probit, density = ndtri(self.weights @ ndtr(z)), self.weights @ (np.exp(-z * z / 2) / sds)
+            probit = ndtri(self.weights @ ndtr(z))
+            density = self.weights @ (np.exp(-z * z / 2) / sds)
             found = found + np.clip(
                 (ndtri(level) - probit) * np.exp(-probit * probit / 2) / density, -self.sd / 2, self.sd / 2
             )
@@ -78,19 +81,20 @@ class Future:
     """
 
     def __init__(self, history: History, trend_posterior: Any) -> None:
-        self.axis, self.now = history.axis, float(history.sites["position"][-1])
+        self.axis = history.axis
+        self.now = float(history.sites["position"][-1])
         self._param_sets, self._unit = plausible_params(trend_posterior, history)
         self._warm_up = float(trend_posterior["warm_up"]) or WARM_UP_STEPS
         self._here = float(place_on(self.axis, np.array(self.now), self._warm_up))
-        stops = stops_of([history], self._unit, self._warm_up)
-        log_densities, self._states = follow(self._param_sets, stops)
+        observations = observations_of([history], self._unit, self._warm_up)
+        log_densities, self._states = follow(self._param_sets, observations)
         log_weights = log_densities.sum(axis=1)
         weights = np.exp(log_weights - log_weights.max())
         self._weights = weights / weights.sum()
         self.unshown = _unshown_practice(history.sites)
         self._states[:, TrendState._fields.index("level")] += self.unshown
         self._states[:, TrendState._fields.index("level_variance")] += history.sites["blur"][-1]
-        self._span = max(float(stops["du"].sum()), 1e-9)
+        self._span = max(float(observations["du"].sum()), 1e-9)
         self._responses = float(history.sites["responses"].sum())
 
     @property
@@ -113,15 +117,13 @@ class Future:
         return Spread(self._weights, ahead.level, ahead.level_variance)  # type: ignore[arg-type]
 
     def covariance(self, positions: Array) -> Array:
-        """Of ability at rising positions, under the likeliest law."""
+        """Of ability at rising positions, under the likeliest draw."""
         best = int(self._weights.argmax())
         du = _credible(self._distance(positions))
         ahead = self._moved(self._states, du, self._practice(du))
         variance, with_slope = np.array([ahead.level_variance, ahead.covariance])[:, best]
-        persistence, earlier = (
-            self._param_sets["persistence"][best],
-            np.minimum.outer(*2 * [np.arange(len(du))]),
-        )
+        persistence = self._param_sets["persistence"][best]
+        earlier = np.minimum.outer(*2 * [np.arange(len(du))])
         du = slowed(self._param_sets["slowing"][best], np.array(self._span), du)
         reach = -persistence * np.expm1(-np.abs(np.subtract.outer(du, du)) / persistence)
         return np.asarray(variance[earlier] + reach * with_slope[earlier])
@@ -130,7 +132,8 @@ class Future:
         """Where each of many simulated paths first reaches the goal; infinity if not by `until`."""
         params = np.searchsorted(np.cumsum(self._weights), (np.arange(_PATHS) + 0.5) / _PATHS)
         du = self._distance(np.array(until)) * np.linspace(0, 1, _STEPS + 1) ** 2
-        u, steps = self._span + _credible(du), np.empty(_PATHS, np.int64)
+        u = self._span + _credible(du)
+        steps = np.empty(_PATHS, np.int64)
         first_passages(
             self._param_sets[params], self._states[params], u, self._practice(du), goal, _NORMALS, steps
         )
@@ -149,7 +152,7 @@ class Future:
         )
 
     def _moved(self, states: Array, du: Array, dr: Array) -> TrendState:
-        """Each field has shape (laws, moves)."""
+        """Each field has shape (draws, moves)."""
         ahead = np.empty((len(states), len(du), len(TrendState._fields)))
         move_all(self._param_sets, states, np.full(len(du), self._span), du, dr, ahead)
         return TrendState(*np.moveaxis(ahead, -1, 0))

@@ -51,7 +51,8 @@ def smooth(clock: Matrix, share: Matrix, precision: Matrix, shift: Matrix) -> tu
         process = LevelProcess(clocks, targets, noise)
         log_evidence = process.likelihood(process.forward(clocks)).log_prob(targets)
         posterior = process.eval()(clocks)
-        means, variances = posterior.mean, posterior.variance
+        means = posterior.mean
+        variances = posterior.variance
     weights = torch.softmax(log_evidence + torch.tensor(EXTRA_VARIANCE.probabilities).log()[:, None], dim=0)
     mean = (weights[..., None] * means).sum(0)
     variance = (weights[..., None] * (variances + (means - mean) ** 2)).sum(0)

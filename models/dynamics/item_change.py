@@ -20,16 +20,28 @@ from .detector import SHIFTS, find_ratios
 
 SOUND, ALERTED, ADJUSTED = range(3)  # the last has changed, and is served with its shift allowed for
 CHANGES = SHIFTS + 2
-# Harder by each of the detector's sizes, easier by each, random, and reversed.
-USUAL_CHANGES = np.array([0.0, 0.02, 0.1, 0.07, 0.03, 0.0, 0.03, 0.2, 0.2, 0.1, 0.17, 0.08])
-MISFIT_VARIANCE, SLOPE_VARIANCE, SHARED_VARIANCE = 0.15, 0.1, 0.1
-_SHARED_PROCESS_VARIANCE, _SHAPE_PROCESS_VARIANCE = 1e-4, 3e-6  # variance a reading
-_SETTLING_READINGS = 150.0
-_HANDICAP, _UNCERTAIN_SLOPE_SD = 0.03, 0.2  # a fault's loss a reading, in full from this spread of the leans
-_SUSPECT_ODDS, _HIGHEST_ODDS = 50.0, 1e25
-_MEMORY = 200.0
+# The prior over changes. Items get easier more often than harder, since answers leak. The sizes are those of
+# `detector.SIZES`, of which the smallest is not worth finding.
+_HARDER = (0.0, 0.02, 0.1, 0.07, 0.03)
+_EASIER = (0.0, 0.03, 0.2, 0.2, 0.1)
+_RANDOM = 0.17
+_REVERSED = 0.08
+USUAL_CHANGES = np.array([*_HARDER, *_EASIER, _RANDOM, _REVERSED])
+
+MISFIT_VARIANCE = 0.15  # of a sound item's offset, until the scale's items show it to be less
+SLOPE_VARIANCE = 0.1  # and of its slope's misfit
+SHARED_VARIANCE = 0.1  # of each term that many items share
+_SHARED_PROCESS_VARIANCE = 1e-4  # a reading, so that a new cohort is followed quickly
+_SHAPE_PROCESS_VARIANCE = 3e-6  # a reading; how hard and easy items differ changes slowly
+_SETTLING_READINGS = 150.0  # the hazard is constant up to here, as in `detector`
+_HANDICAP = 0.03  # the share of its odds that a fault loses at each reading
+_UNCERTAIN_SLOPE_SD = 0.2  # the spread of the slopes' misfits from which that holds in full
+_SUSPECT_ODDS = 50.0  # from which an item's readings teach nothing
+_HIGHEST_ODDS = 1e25  # beyond which they are scaled down, to stay within 32 bits
+_MEMORY = 200.0  # readings, of an item's moving averages
 _SPREADS = np.linspace(0.15, 1.0, 18)  # of the misfits, as shares of the widest
-_ODD_SHARE, _ODD_VARIANCE = 0.15, 4.0  # of the items that misfit by far more than the others
+_ODD_SHARE = 0.15  # of the items, which misfit by far more than the others
+_ODD_VARIANCE = 4.0  # of their offsets
 
 
 class Reading(Record):
@@ -40,7 +52,7 @@ class Reading(Record):
     time: F64
     logit: F32  # of the expected share, without the item's known shift
     share: F32
-    level_variance: F32  # the variance of the subject's level
+    level_variance: F32  # of the subject
 
 
 class CommonEffects(Record):
@@ -49,7 +61,7 @@ class CommonEffects(Record):
     level: Belief
     when_hard: Belief
     when_easy: Belief
-    when_unknown: Belief  # per unit of doubt
+    when_unknown: Belief  # per unit of the level's variance
     offset_variance: F32  # among the items
     slope_variance: F32
     changes: Annotated[Array, F32, CHANGES]  # how likely each is, given those found lately
@@ -96,7 +108,8 @@ class _Terms(NamedTuple):
 
 @subkernel
 def _shared_part(terms: _Terms, by: Tilt) -> Gaussian:
-    common, logit = terms.common, wide(terms.reading.logit)
+    common = terms.common
+    logit = wide(terms.reading.logit)
     total = add_term(Gaussian(logit, 0.0), common.level, 1.0, by)
     total = add_term(total, common.when_hard, max(-logit, 0.0), by)
     total = add_term(total, common.when_easy, max(logit, 0.0), by)
@@ -113,14 +126,15 @@ def _own_part(total: Gaussian, terms: _Terms, by: Tilt) -> Gaussian:
 
 @subkernel
 def handicap(slope_variance: float) -> float:
-    """Where slopes are in doubt, a weak item fits a fault about as well as it fits its own curve."""
+    """Where slopes are uncertain, a weak item fits a fault about as well as it fits its own curve."""
     return 1.0 - _HANDICAP * min(math.sqrt(slope_variance) / _UNCERTAIN_SLOPE_SD, 1.0)
 
 
 @subkernel
 def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) -> None:
     """odds ← (odds + hazard) × P(score | change) / P(score | none). Hazards sum to 1 per tenfold growth."""
-    item, common = terms.item, terms.common
+    item = terms.item
+    common = terms.common
     find_ratios(ratios, trial, logit, 1.0, True)
     chance = min(max(logistic(logit.mean), 1e-4), 1.0 - 1e-4)
     for fault, other in enumerate((min(max(wide(item.usual_share), 0.02), 0.98), 1.0 - chance)):
@@ -128,7 +142,8 @@ def _weigh_changes(terms: _Terms, trial: Trial, logit: Gaussian, ratios: Array) 
         ratios[SHIFTS + fault] = ratio * handicap(common.slope_variance)
     hazard = 1.0 / (max(item.readings, _SETTLING_READINGS) * math.log(10.0))
     damping = 1e-6 if item.odds > _HIGHEST_ODDS else 1.0
-    item.readings, item.odds = item.readings + 1, 0.0
+    item.readings += 1
+    item.odds = 0.0
     for change in range(CHANGES):
         before = item.changes[change] * damping
         item.ages[change] = item.ages[change] * before / (before + hazard) + 1.0
@@ -152,9 +167,12 @@ def add_reading(
         belief.variance = min(belief.variance + _SHAPE_PROCESS_VARIANCE, SHARED_VARIANCE)
     common.unpooled += 1
 
-    terms, still, share = _Terms(reading, item, skill, common), Tilt(0.0, 0.0, 0.0), wide(reading.share)
+    terms = _Terms(reading, item, skill, common)
+    still = Tilt(0.0, 0.0, 0.0)
+    share = wide(reading.share)
     shared = _shared_part(terms, still)
-    logit, trial = _own_part(shared, terms, still), Trial(1.0, 0.0, 0.0, 0.0, 0.0, share, 1.0 - share)
+    logit = _own_part(shared, terms, still)
+    trial = Trial(1.0, 0.0, 0.0, 0.0, 0.0, share, 1.0 - share)
     if item.readings == 0:
         item.usual_share = logistic(logit.mean)
     _weigh_changes(terms, trial, logit, ratios)
@@ -169,7 +187,7 @@ def add_reading(
 
 
 class Misfits(NamedTuple):
-    """What the readings alone say of each item's offset x, or lean: exp(pull x - precision x² / 2)."""
+    """What the readings alone say of each item's offset or slope misfit x: exp(pull x - precision x² / 2)."""
 
     pull: Array
     precision: Array

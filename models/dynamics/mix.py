@@ -4,11 +4,15 @@ import math
 from typing import Any
 
 from ogive.models.compiled import F32, Record, subkernel
-from ogive.models.filter import Belief
+from ogive.models.filter import Belief, Terms, local_loading
 from ogive.models.likelihood import TINY, Gaussian, Tilt, Trial, attenuation, logistic
 
-_RECENT_RESPONSES = 100.0
-_MOST_WORTH = 16.0
+from .prior import Dynamics
+
+TYPICAL_INFORMATION = 0.2  # of one right or wrong answer, about the level
+_RECENT_RESPONSES = 100.0  # the memory of the moving averages
+_MOST_WORTH = 16.0  # right or wrong answers that one share may count for
+_WILDEST_TRANSIENT = 9.0  # a squared loading
 _CAUTION = 0.85  # the worth of a share is an estimate, and too high a one raises false alarms
 _PRIOR_SURPRISE = 1.0  # of about five right or wrong answers
 
@@ -28,7 +32,7 @@ class Mix(Record):
 class Scatter(Record):
     """How far the subject's scores stray from its level while nothing changes."""
 
-    transient: F32  # the squared loading of its form
+    transient: F32  # the squared loading of its transient effect
     skill_transient: F32
     surprise: F32  # the mean squared gradient of its scores' likelihood
     information: F32  # and what the likelihood takes that to be
@@ -80,14 +84,56 @@ def worth_of_share(
     scatter: Scatter, trial: Trial, baseline: Gaussian, residual: Tilt, responses: float
 ) -> float:
     """How many right or wrong answers a share f is worth, since their variance is Var f + E f (1 - f)."""
-    surprise, slope = residual.gradient**2, trial.slope * attenuation(trial.slope**2 * baseline.variance)
+    surprise = residual.gradient**2
+    slope = trial.slope * attenuation(trial.slope**2 * baseline.variance)
     spared = (slope * (1.0 - trial.guess - trial.slip)) ** 2 * trial.passes * trial.fails
     scatter.surprise += (surprise - scatter.surprise) / responses
     scatter.information += (surprise + spared - scatter.information) / responses
     gain = (scatter.information - scatter.surprise) / (scatter.surprise + _PRIOR_SURPRISE / responses)
     gain = min(_CAUTION * max(gain, 0.0), _MOST_WORTH - 1.0)
-    # All those answers share the doubt about the baseline.
+    # All those answers share the uncertainty of the baseline.
     return (1.0 + gain) / (1.0 + gain * baseline.variance * max(residual.curvature, 0.0))
+
+
+@subkernel
+def worth_under_transients(
+    scatter: Scatter,
+    terms: Terms,
+    dynamics: Dynamics,
+    skill_elapsed: float,
+    responses: float,
+    is_learned: bool,
+) -> float:
+    """The share of an independent observation that a response is worth.
+
+    A transient effect of variance v that lasts T responses, each of information I, inflates the variance of
+    their sum by 1 + 2 I T v. `is_learned` says that the item's easiness is still uncertain.
+    """
+    # A large effect may stand in for items still being learned. Otherwise it comes of many real changes.
+    wildest = math.inf if is_learned else _WILDEST_TRANSIENT
+    general = min(terms.scale.transient_loading.mean**2, wildest)
+    by_skill = min(terms.scale.skill_transient_loading.mean**2, wildest)
+    scatter.transient = usual(scatter.transient, general, responses)
+    scatter.skill_transient = usual(scatter.skill_transient, by_skill, responses)
+    swing = 0.0
+    if terms.has_transient:
+        swing = scatter.transient * dynamics.transient_variance * dynamics.transient_responses
+    if skill_elapsed > 0.0:
+        lasts = min(1.0 / skill_elapsed, dynamics.transient_responses)
+        swing += scatter.skill_transient * dynamics.skill_transient_variance * lasts
+    return 1.0 / (1.0 + 2.0 * TYPICAL_INFORMATION * local_loading(terms.item) ** 2 * swing)
+
+
+@subkernel
+def count_first_answer(repeats: Repeats, precision: float) -> None:
+    repeats.information += precision
+
+
+@subkernel
+def count_repeat(repeats: Repeats, difference: float, variance: float) -> None:
+    """`difference` is from the item's first score, and `variance` is that of one fresh score."""
+    repeats.squares += difference**2
+    repeats.chance_squares += 2.0 * variance + 1e-6
 
 
 @subkernel
@@ -124,9 +170,8 @@ def _flattened(mix: Any) -> tuple[float, float]:
 def points_between(mix: Any, before: float, change: float) -> float:
     """The change in expected score, out of 100, on the recent items."""
     slope, span = _flattened(mix)
-    logit = slope * before + attenuation(float(mix["intercept"]["variance"])) * float(
-        mix["intercept"]["mean"]
-    )
+    intercept_mean, intercept_variance = mix["intercept"].item()
+    logit = slope * before + attenuation(intercept_variance) * intercept_mean
     return 100 * span * (logistic(max(logit + slope * change, -30)) - logistic(max(logit, -30)))
 
 

@@ -7,7 +7,9 @@ from ogive.models.compiled import F64, Array, Record, subkernel
 from ogive.models.filter import SharedBelief, TransientEffect
 from ogive.models.likelihood import Gaussian
 
-ORDER, TIME, STEP = 0, 1, 2
+ORDER = 0
+TIME = 1
+STEP = 2
 AXES: tuple[Literal["order", "time", "step"], ...] = ("order", "time", "step")
 
 DAY = 86_400.0
@@ -26,7 +28,7 @@ class Dynamics(Record):
     skill_offset_variance: F64
     skill_transient_variance: F64
     item_offset_variance: F64
-    transient_responses: F64  # a form fades by a factor e over this many responses
+    transient_responses: F64  # a transient effect fades by a factor e over this many responses
     transient_seconds: F64  # and over this much time
     drift_per_day: F64  # in logits: the trend that a scale's subjects share
     drift_seconds: F64  # the most that one gap counts for
@@ -43,11 +45,29 @@ class TrendPosterior(Record):
     root: Annotated[Array, F64, PARAM_COUNT, PARAM_COUNT]  # of the covariance
 
 
-DEFAULT_DYNAMICS = (1.0, 0.01, 0.002, 1.0, 0.25, 0.06, 0.15, 0.5, 0.5, 25.0, 7 * DAY, 0.0, 0.0, 0.0, 0.0)
+DEFAULT_DYNAMICS = Dynamics.of(
+    level_variance=1.0,  # sets the unit of the scale
+    process_variance_per_log_response=0.01,  # slight, so that one test measures one ability
+    process_variance_per_day=0.002,  # a quarter of a logit in a month
+    process_variance_per_training=1.0,  # a model trained from scratch is a new subject
+    process_variance_per_version=0.25,  # a release may move by half a logit
+    transient_variance=0.06,  # a good or bad spell is worth a quarter of a logit
+    # The narrower a term, the more it varies: a skill more than the level, and a spell on a skill more still.
+    skill_offset_variance=0.15,
+    skill_transient_variance=0.5,
+    item_offset_variance=0.5,
+    transient_responses=25.0,  # about one sitting
+    transient_seconds=7 * DAY,
+    # No growth is assumed until the scale's subjects show it.
+    drift_per_day=0.0,
+    drift_seconds=0.0,
+    drift_per_response=0.0,
+    drift_responses=0.0,
+)
 
-# The level wanders with the logarithm of experience, so the error of a long test keeps shrinking.
+# The level's variance grows with the logarithm of experience, so the error of a long test keeps shrinking.
 EARLY_RESPONSES = 20.0
-_MOST_FADING = 4.0
+_MOST_FADING = 4.0  # the bound on the logarithm of a learned factor on a rate of fading
 
 
 @subkernel
@@ -66,9 +86,8 @@ def move_between(
 ) -> Gaussian:
     """The change in the level from one position to a later one, with the counts of responses at both."""
     experience = math.log((after + EARLY_RESPONSES) / (before + EARLY_RESPONSES))
-    process_variance = dynamics.process_variance_per_log_response * experience + process_variance_along(
-        dynamics, axis, start, end
-    )
+    process_variance = dynamics.process_variance_per_log_response * experience
+    process_variance += process_variance_along(dynamics, axis, start, end)
     days = min(end - start, dynamics.drift_seconds) / DAY if axis == TIME else 0.0
     responses = max(min(after, dynamics.drift_responses) - before, 0.0) if axis != STEP else 0.0
     return Gaussian(dynamics.drift_per_day * days + dynamics.drift_per_response * responses, process_variance)

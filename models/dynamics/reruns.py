@@ -47,7 +47,9 @@ def paired_change(earlier: Earlier, scores: Vector) -> PairedChange:
     >>> paired_change(Earlier.of_one_run(old), new).z  # (4 - 12) / √(4 + 12)
     -2.0
     """
-    moves, runs, items = scores - earlier.mean, earlier.runs, len(scores)
+    moves = scores - earlier.mean
+    runs = earlier.runs
+    items = len(scores)
     total = float(moves.sum())
     exchangeable = float((earlier.squares * (runs + 1) / runs**2 + moves**2 / runs).sum())
     # A new model may flip far more answers than reruns of the old did. The flips against the trend show it.

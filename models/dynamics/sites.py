@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from ogive.models.compiled import F32, F64, Array, Record, kernel, subkernel, wide
-from ogive.models.likelihood import Gaussian
+from ogive.models.likelihood import Gaussian, Tilt
 
 from .prior import ORDER, TIME, Dynamics, move_between, process_variance_along
 
@@ -22,13 +22,27 @@ class Site(Record):
     jump: F32  # variance of a known break just before it: a new version, or a detected change
     practice: F32  # what practice had added to the level
     blur: F32  # variance that repeated answers could not really remove
-    lift: F32  # with `shift`, it speaks of the whole ability: the level, forms, skills and practice
+    lift: F32  # with `shift`, it covers the whole ability: transient effects, skills and practice too
+
+
+class NaturalParams(NamedTuple):
+    precision: float
+    shift: float  # precision × mean
+
+
+@subkernel
+def site_of(prior: Gaussian, found: Tilt) -> NaturalParams:
+    """What one response said about the level: the posterior divided by the prior."""
+    kept = 1.0 - prior.variance * found.curvature
+    return NaturalParams(found.curvature / kept, (found.gradient + prior.mean * found.curvature) / kept)
 
 
 @subkernel
 def _absorb(site: Site, other: Site) -> None:
     if other.position >= site.position:
-        site.position, site.practice, site.blur = other.position, other.practice, other.blur
+        site.position = other.position
+        site.practice = other.practice
+        site.blur = other.blur
     site.responses += other.responses
     site.precision += other.precision
     site.shift += other.shift
@@ -42,25 +56,25 @@ def _belongs(new: Site, site: Site, responses: float, axis: int, dynamics: Dynam
     if axis != ORDER and new.position == site.position:
         return True
     has_room = site.responses < max(_FEWEST_RESPONSES, responses / MAX_SITES)
-    return (
-        has_room
-        and process_variance_along(dynamics, axis, site.position, new.position) < _NEGLIGIBLE_PROCESS_VARIANCE
-    )
+    if not has_room:
+        return False
+    return process_variance_along(dynamics, axis, site.position, new.position) < _NEGLIGIBLE_PROCESS_VARIANCE
 
 
 @subkernel
 def _most_alike(sites: Array, responses: float, axis: int, dynamics: Dynamics) -> int:
     """The first of the two neighbours that lose least by being merged."""
-    best, least = 0, 1e300
+    best = 0
+    least = 1e300
     for place in range(len(sites) - 1):
-        left, right = sites[place], sites[place + 1]
+        left = sites[place]
+        right = sites[place + 1]
         share = (left.responses + right.responses) / responses
-        cost = (
-            share * (share + process_variance_along(dynamics, axis, left.position, right.position))
-            + right.jump
-        )
+        process_variance = process_variance_along(dynamics, axis, left.position, right.position)
+        cost = share * (share + process_variance) + right.jump
         if cost < least:
-            best, least = place, cost
+            best = place
+            least = cost
     return best
 
 
@@ -100,30 +114,45 @@ class Hindsight(NamedTuple):
 @subkernel
 def look_back(sites: Array, time: float, dynamics: Dynamics) -> Hindsight:
     """What the sites on both sides say of a time: a Kalman filter from each end."""
-    mean, variance, practice = 0.0, dynamics.level_variance, 0.0
-    start, middle, responses, place = time, 0.0, 0.0, 0
+    mean = 0.0
+    variance = dynamics.level_variance
+    practice = 0.0
+    start = time
+    middle = 0.0
+    responses = 0.0
+    place = 0
     while place < len(sites) and sites[place].position <= time:
-        site, before = sites[place], middle
-        middle, responses = responses + site.responses / 2.0, responses + site.responses
+        site = sites[place]
+        before = middle
+        middle = responses + site.responses / 2.0
+        responses += site.responses
         move = move_between(dynamics, TIME, min(start, site.position), site.position, before, middle)
-        mean, variance = mean + move.mean, variance + move.variance + site.jump
+        mean = mean + move.mean
+        variance = variance + move.variance + site.jump
         narrowing = 1.0 + variance * max(site.precision, 0.0)
-        mean, variance = (mean + variance * site.shift) / narrowing, variance / narrowing
-        practice, start, place = wide(site.practice), site.position, place + 1
+        mean = (mean + variance * site.shift) / narrowing
+        variance = variance / narrowing
+        practice = wide(site.practice)
+        start = site.position
+        place += 1
     move = move_between(dynamics, TIME, start, time, middle, responses)
-    mean, variance = mean + move.mean, variance + move.variance
+    mean = mean + move.mean
+    variance = variance + move.variance
 
     for site in sites[place:]:
         responses += site.responses
-    precision, shift = 0.0, 0.0
+    precision = 0.0
+    shift = 0.0
     for later in range(len(sites) - 1, place - 1, -1):
-        site, start = sites[later], sites[later - 1].position if later > place else time
+        site = sites[later]
+        start = sites[later - 1].position if later > place else time
         responses -= site.responses
         before = responses - (sites[later - 1].responses / 2.0 if later > place else 0.0)
         move = move_between(dynamics, TIME, start, site.position, before, responses + site.responses / 2.0)
         precision += max(site.precision, 0.0)
         kept = 1.0 / (1.0 + precision * (move.variance + site.jump))
-        precision, shift = kept * precision, kept * (shift + site.shift - precision * move.mean)
+        shift = kept * (shift + site.shift - precision * move.mean)
+        precision *= kept
     narrowing = 1.0 + variance * precision
     return Hindsight(Gaussian((mean + variance * shift) / narrowing, variance / narrowing), practice)
 

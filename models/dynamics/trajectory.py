@@ -41,27 +41,33 @@ def _set_priors(
 ) -> None:
     """For each site: the prior's mean and variance, and the share of the history that lies before it."""
     for subject, size in enumerate(sizes):
-        own, total = sites[subject], 0.0
+        own = sites[subject]
+        total = 0.0
         for site in own[:size]:
             total += site.responses
-        mean, variance, middle, responses = 0.0, dynamics.level_variance, 0.0, 0.0
+        mean = 0.0
+        variance = dynamics.level_variance
+        middle = 0.0
+        responses = 0.0
         for place, site in enumerate(own):
-            before, start = middle, own[place - 1].position if 0 < place < size else site.position
-            middle, responses = responses + site.responses / 2.0, responses + site.responses
+            before = middle
+            start = own[place - 1].position if 0 < place < size else site.position
+            middle = responses + site.responses / 2.0
+            responses = responses + site.responses
             move = move_between(dynamics, axes[subject], start, site.position, before, middle)
-            mean, variance = mean + move.mean, variance + move.variance + site.jump
-            trend[subject, place], clock[subject, place], share[subject, place] = (
-                mean,
-                variance,
-                middle / total,
-            )
+            mean = mean + move.mean
+            variance = variance + move.variance + site.jump
+            trend[subject, place] = mean
+            clock[subject, place] = variance
+            share[subject, place] = middle / total
 
 
 def _groups(sizes: Array) -> Iterator[tuple[int, Array]]:
     """Subjects of about one size, few enough at a time to bound the memory of their covariances."""
     widths = np.array(_WIDTHS)[np.searchsorted(_WIDTHS, sizes)]
     for width in np.unique(widths[sizes > 0]).tolist():
-        members, most = np.flatnonzero((widths == width) & (sizes > 0)), _CELLS_PER_CALL // width**2
+        members = np.flatnonzero((widths == width) & (sizes > 0))
+        most = _CELLS_PER_CALL // width**2
         yield from ((width, members[start : start + most]) for start in range(0, len(members), most))
 
 
@@ -82,8 +88,10 @@ def posteriors_in_a_row(
 
     sizes = np.array([len(history.sites) for history in histories], np.int64)
     axes = np.array([history.axis for history in histories], np.int64)
-    starts, paces = np.cumsum(sizes) - sizes, np.zeros(len(sizes))
-    points, is_kept = SmoothedPoint.zeros(sizes.sum()), np.zeros(sizes.sum(), bool)
+    starts = np.cumsum(sizes) - sizes
+    paces = np.zeros(len(sizes))
+    points = SmoothedPoint.zeros(sizes.sum())
+    is_kept = np.zeros(sizes.sum(), bool)
     for width, members in _groups(sizes):
         length = width * Site.dtype.itemsize
         padded = b"".join([histories[m].sites.tobytes().ljust(length, b"\0") for m in members.tolist()])
@@ -99,7 +107,8 @@ def posteriors_in_a_row(
         is_last_there = is_real.copy()
         is_last_there[:, :-1] &= ~is_real[:, 1:] | (np.diff(sites["position"]) != 0)
         places = (starts[members, None] + np.arange(width))[is_last_there]
-        is_kept[places], points["position"][places] = True, sites["position"][is_last_there]
+        is_kept[places] = True
+        points["position"][places] = sites["position"][is_last_there]
         points["mean"][places] = (trend + mean + sites["practice"])[is_last_there]
         points["sd"][places] = np.sqrt(variance + sites["blur"])[is_last_there]
     before = np.append(0, np.cumsum(is_kept))

@@ -2,12 +2,12 @@
 
 With u a subject's place on its axis and r the logarithm of its responses so far,
 
-    dθ = slope du + gain dr + noise of variance (wander du + practice_wander dr)
+    dθ = slope du + gain dr + noise of variance (process_variance du + practice_process_variance dr)
     d slope = -slope du / persistence + noise that keeps its variance at `slope_variance`
 
-A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each stop is off
-by a noise of variance `nugget`. Learning curves flatten, so the trend's clock runs slower by
-exp(-slowing u). The wander's does not: a curve that has flattened may yet move again.
+A subject starts at θ ~ N(start, start_variance) and slope ~ N(drift, slope_variance), and each observation is
+off by a noise of variance `nugget`. Learning curves flatten, so the trend's clock runs slower by
+exp(-slowing u). The random walk's does not: a curve that has flattened may yet move again.
 """
 
 import math
@@ -22,7 +22,8 @@ from .prior import EARLY_RESPONSES, ORDER, STEP, TIME
 from .trajectory import History
 
 WARM_UP_STEPS = 1000.0
-_LONGEST_PAUSE, _SHORT_SHARE = 3600.0, 0.005  # within a sitting: in seconds, and of the unit
+_LONGEST_PAUSE = 3600.0  # seconds, within a sitting
+_SHORT_SHARE = 0.005  # the same, as a share of the unit
 
 
 class TrendParams(Record):
@@ -72,7 +73,7 @@ def experience_of(axis: int, responses: Array) -> Array:
     return np.asarray(np.log(responses + EARLY_RESPONSES) * (axis != STEP))
 
 
-def stops_of(
+def observations_of(
     histories: list[History],
     unit: float,
     warm_up: float = WARM_UP_STEPS,
@@ -82,14 +83,17 @@ def stops_of(
 ) -> Array:
     """The sites of subjects on one axis, end to end, as evidence on ability.
 
-    A good or bad day holds for a whole sitting, so a sitting that is short against the unit is one stop.
+    A good or bad day holds for a whole sitting, so one that is short against the unit is one observation.
     """
-    axis, sizes = histories[0].axis, np.array([len(history.sites) for history in histories])
+    axis = histories[0].axis
+    sizes = np.array([len(history.sites) for history in histories])
     sites = np.frombuffer(b"".join(each.sites.tobytes() for each in histories), histories[0].sites.dtype)
-    is_first, places = np.zeros(len(sites), bool), place_on(axis, sites["position"], warm_up)
+    is_first = np.zeros(len(sites), bool)
+    places = place_on(axis, sites["position"], warm_up)
     is_first[np.cumsum(sizes) - sizes] = True
     if by_order:
-        axis, places = ORDER, np.cumsum(sites["responses"], dtype=np.float64)
+        axis = ORDER
+        places = np.cumsum(sites["responses"], dtype=np.float64)
     pause = min(_LONGEST_PAUSE, unit * _SHORT_SHARE) if axis == TIME else -np.inf
     opens = np.flatnonzero(is_first | (sites["jump"] > 0) | (np.diff(places, prepend=0.0) > pause))
     places = places[np.append(opens[1:], len(sites)) - 1] / unit
@@ -98,17 +102,21 @@ def stops_of(
         for name in ("responses", "precision", "shift", "lift")
     )
 
-    stops = TrendObservation.zeros(len(opens))
-    stops["is_first"], stops["jump"] = is_first[opens], sites["jump"][opens]
-    first = np.flatnonzero(stops["is_first"])[np.cumsum(stops["is_first"]) - 1]
+    observations = TrendObservation.zeros(len(opens))
+    observations["is_first"] = is_first[opens]
+    observations["jump"] = sites["jump"][opens]
+    first = np.flatnonzero(observations["is_first"])[np.cumsum(observations["is_first"]) - 1]
     before = np.cumsum(counts) - counts
     experience = experience_of(axis, before - before[first] + counts / 2)
-    stops["u"] = places - places[first]
-    stops["du"][1:], stops["dr"][1:] = np.diff([places, experience]) * ~stops["is_first"][1:]
-    stops["precision"], stops["shift"] = np.maximum(precision, 0.0), shift + lift
+    observations["u"] = places - places[first]
+    observations["du"][1:], observations["dr"][1:] = (
+        np.diff([places, experience]) * ~observations["is_first"][1:]
+    )
+    observations["precision"] = np.maximum(precision, 0.0)
+    observations["shift"] = shift + lift
     if less_practice:
-        stops["shift"] -= np.add.reduceat(sites["precision"] * sites["practice"], opens)
-    return stops
+        observations["shift"] -= np.add.reduceat(sites["precision"] * sites["practice"], opens)
+    return observations
 
 
 @subkernel
@@ -128,7 +136,8 @@ def moved(state: TrendState, params: TrendParams, start: float, du: float, dr: f
         )
     x = slowed(params.slowing, start, du) / params.persistence
     lost = -math.expm1(-x)
-    kept, reach = 1.0 - lost, params.persistence * lost
+    kept = 1.0 - lost
+    reach = params.persistence * lost
     bend = 2.0 * x**3 / 3.0 if x < 1e-3 else 2.0 * (x - lost) - lost * lost  # the second would cancel
     noise = (
         params.slope_variance * params.persistence**2 * bend
@@ -146,17 +155,20 @@ def moved(state: TrendState, params: TrendParams, start: float, du: float, dr: f
 
 
 @subkernel
-def _after(state: TrendState, params: TrendParams, stop: TrendObservation) -> tuple[TrendState, float]:
+def _after(state: TrendState, params: TrendParams, observation: TrendObservation) -> tuple[TrendState, float]:
     """One Kalman step, and the log of the site's predictive density, up to a constant."""
-    if stop.is_first:
+    if observation.is_first:
         state = TrendState(params.start, params.drift, params.start_variance, 0.0, params.slope_variance)
     level, slope, variance, covariance, slope_variance = moved(
-        state, params, stop.u - stop.du, stop.du, stop.dr
+        state, params, observation.u - observation.du, observation.du, observation.dr
     )
-    variance += stop.jump
-    spread, precision, shift = variance + params.nugget, stop.precision, stop.shift
+    variance += observation.jump
+    spread = variance + params.nugget
+    precision = observation.precision
+    shift = observation.shift
     narrowing = 1.0 + spread * precision
-    gradient, curvature = (shift - precision * level) / narrowing, precision / narrowing
+    gradient = (shift - precision * level) / narrowing
+    curvature = precision / narrowing
     fit = (spread * shift * shift + level * (2.0 * shift - precision * level)) / narrowing
     after = TrendState(
         level + variance * gradient,
@@ -169,19 +181,19 @@ def _after(state: TrendState, params: TrendParams, stop: TrendObservation) -> tu
 
 
 @kernel
-def follow_stops(param_sets: Array, stops: Array, log_densities: Array, ends: Array) -> None:
-    """Fills in `log_densities` (laws, stops) and `ends` (laws, 5), the state after the last stop."""
+def follow_observations(param_sets: Array, observations: Array, log_densities: Array, ends: Array) -> None:
+    """Fills in `log_densities` (draws, observations) and `ends` (draws, 5), the last state."""
     for number in range(len(param_sets)):
         state = TrendState(0.0, 0.0, 0.0, 0.0, 0.0)
-        for row in range(len(stops)):
-            state, log_densities[number, row] = _after(state, param_sets[number], stops[row])
+        for row in range(len(observations)):
+            state, log_densities[number, row] = _after(state, param_sets[number], observations[row])
         for field in range(5):
             ends[number, field] = state[field]
 
 
 @kernel
 def move_all(param_sets: Array, states: Array, starts: Array, du: Array, dr: Array, ahead: Array) -> None:
-    """Fills in `ahead` (laws, places, 5): each law's state after each move."""
+    """Fills in `ahead` (draws, places, 5): each draw's state after each move."""
     for number in range(len(param_sets)):
         own = states[number]
         for place in range(len(du)):
@@ -214,23 +226,23 @@ def _drawn(state: TrendState, normals: Array) -> TrendState:
 def first_passages(
     param_sets: Array, states: Array, u: Array, r: Array, goal: float, normals: Array, steps: Array
 ) -> None:
-    """For a path under each law, fills in the first place of `u` at which it is at the goal, or `len(u)`.
+    """For a path under each draw, fills in the first place of `u` at which it is at the goal, or `len(u)`.
 
     `normals` holds standard normal draws, of shape (paths, places, 2).
     """
     for path in range(len(param_sets)):
-        own, step = states[path], 0
+        own = states[path]
+        step = 0
         state = _drawn(TrendState(own[0], own[1], own[2], own[3], own[4]), normals[path, 0])
         while state.level < goal and step + 1 < len(u):
             state = moved(state, param_sets[path], u[step], u[step + 1] - u[step], r[step + 1] - r[step])
-            state, step = _drawn(state, normals[path, step + 1]), step + 1
+            state = _drawn(state, normals[path, step + 1])
+            step += 1
         steps[path] = step + (state.level < goal)
 
 
-def follow(param_sets: Array, stops: Array) -> tuple[Array, Array]:
-    log_densities, ends = (
-        np.empty((len(param_sets), len(stops))),
-        np.empty((len(param_sets), len(TrendState._fields))),
-    )
-    follow_stops(param_sets, stops, log_densities, ends)
+def follow(param_sets: Array, observations: Array) -> tuple[Array, Array]:
+    log_densities = np.empty((len(param_sets), len(observations)))
+    ends = np.empty((len(param_sets), len(TrendState._fields)))
+    follow_observations(param_sets, observations, log_densities, ends)
     return log_densities, ends

@@ -55,8 +55,10 @@ def is_beside(version: Version, predecessor: Version, sequence: int) -> bool:
 @subkernel
 def difference(version: Version, predecessor: Version) -> Gaussian:
     """Its ability less its predecessor's, over the time they shared. A change in the traffic cancels."""
-    own, start = version.residuals, version.predecessor_at_start
-    mine, theirs = max(own.curvature, 1e-6), max(predecessor.residuals.curvature - start.curvature, 1e-6)
+    own = version.residuals
+    start = version.predecessor_at_start
+    mine = max(own.curvature, 1e-6)
+    theirs = max(predecessor.residuals.curvature - start.curvature, 1e-6)
     gap = own.gradient / mine - (predecessor.residuals.gradient - start.gradient) / theirs
     return Gaussian(gap, 1.0 / mine + 1.0 / theirs)
 

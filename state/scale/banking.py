@@ -23,9 +23,12 @@ def load_bank(scale: Scale, bank: Bank) -> None:
     """
     scale.add_items([name for name in bank.items if name not in scale.items.rows], ())
     rows = np.array([scale.items.rows[name] for name in bank.items], np.int64)
-    fixed, terms, supplied = scale.fixed[rows], scale.items.terms[rows], bank.is_calibrated
+    fixed = scale.fixed[rows]
+    terms = scale.items.terms[rows]
+    supplied = bank.is_calibrated
     starts_afresh = ~supplied & (fixed["supplied"] | (terms["responses"] == 0))
-    terms["easiness"][starts_afresh], terms["slope"][starts_afresh], _ = ITEM_PRIOR
+    terms["easiness"][starts_afresh] = ITEM_PRIOR.easiness
+    terms["slope"][starts_afresh] = ITEM_PRIOR.slope
     slope = np.nan_to_num(bank.a, nan=1.0)
     terms["slope"]["mean"][supplied | starts_afresh] = slope[supplied | starts_afresh]
     takes_prior = starts_afresh & bank.is_predicted
@@ -35,17 +38,21 @@ def load_bank(scale: Scale, bank: Bank) -> None:
     terms["easiness"]["mean"][supplied] = -(slope * bank.b)[supplied]
     terms["easiness"]["variance"][supplied] = terms["slope"]["variance"][supplied] = 0.0
 
-    fixed["listed"], fixed["supplied"] = True, supplied
+    fixed["listed"] = True
+    fixed["supplied"] = supplied
     fixed["predicted"] = bank.is_predicted | (fixed["predicted"] & ~supplied & ~starts_afresh)
     fixed["skill_set"] = [scale.skill_set(skills) for skills in bank.skills]
-    fixed["guess"], fixed["slip"] = bank.guess, bank.slip
+    fixed["guess"] = bank.guess
+    fixed["slip"] = bank.slip
     fixed["score_type"] = [SCORE_TYPES[kind] for kind in bank.score_types]
     fixed["cut_count"] = np.isfinite(bank.thresholds).sum(axis=1)
     cuts = slope[:, None] * (bank.thresholds - bank.b[:, None])
     fixed["cuts"][:, : cuts.shape[1]] = np.nan_to_num(np.sort(cuts, axis=1))
 
-    scale.fixed["listed"], scale.kept_items = False, 0
-    scale.fixed[rows], scale.items.terms[rows] = fixed, terms
+    scale.fixed["listed"] = False
+    scale.kept_items = 0
+    scale.fixed[rows] = fixed
+    scale.items.terms[rows] = terms
     _start_from_priors(scale, rows[takes_prior], bank, takes_prior)
     scale.item_monitor.follow_bank(scale)
     scale.fitted["bank_version"] += 1
@@ -59,11 +66,14 @@ def _start_from_priors(scale: Scale, rows: Array, bank: Bank, chosen: Array) -> 
     An intercept that no answer has moved starts where answers would take it. Learning an item's slope then
     turns its curve about the items' difficulty, as it does for an item without a prior, and not about zero.
     """
-    intercept, (_, plain_variance) = scale.own.terms["intercept"], SCALE_PRIOR[0]
-    if len(rows) and intercept["variance"][0] == plain_variance and not scale.joint_model.is_used:
+    intercept = scale.own.terms["intercept"]
+    is_unmoved = intercept["variance"][0] == SCALE_PRIOR.intercept.variance
+    if len(rows) and is_unmoved and not scale.joint_model.is_used:
         intercept["mean"] = -bank.b[chosen].mean()
-    easiness, slope = scale.items.terms["easiness"], scale.items.terms["slope"]
-    a, a_sd = slope["mean"][rows], bank.a_sd[chosen]
+    easiness = scale.items.terms["easiness"]
+    slope = scale.items.terms["slope"]
+    a = slope["mean"][rows]
+    a_sd = bank.a_sd[chosen]
     easiness["mean"][rows] = -a * (bank.b[chosen] + scale.pooled_easiness(rows))
     easiness["variance"][rows] = np.maximum(np.square(a * bank.b_sd[chosen]), _LEAST_VARIANCE)
     variance = np.where(np.isnan(a_sd), slope["variance"][rows], np.square(a_sd))
@@ -77,7 +87,8 @@ def as_bank(scale: Scale) -> tuple[Bank, dict[str, Any]]:
     """
     known = scale.fixed[: len(scale.items)]
     rows = np.flatnonzero(known["listed"] | (~known["supplied"] & (known["key"] != 0)))
-    fixed, terms = scale.fixed[rows], scale.items.terms[rows]
+    fixed = scale.fixed[rows]
+    terms = scale.items.terms[rows]
     slope = terms["slope"]["mean"]
     a = np.where(fixed["supplied"], slope, np.copysign(np.maximum(abs(slope), _FLATTEST_EXPORTED), slope))
     divisor = np.where(a == 0, 1.0, a)
@@ -88,7 +99,8 @@ def as_bank(scale: Scale) -> tuple[Bank, dict[str, Any]]:
         name: _stated_or_learned(fixed, name, scale.fitted["noise"][name][0]) for name in ("guess", "slip")
     }
     kinds = list(SCORE_TYPES)
-    a_se, b_se = np.sqrt(terms["slope"]["variance"]), np.sqrt(terms["easiness"]["variance"]) / abs(divisor)
+    a_se = np.sqrt(terms["slope"]["variance"])
+    b_se = np.sqrt(terms["easiness"]["variance"]) / abs(divisor)
     bank = Bank.of(
         [scale.items.names[row] for row in rows],
         a=a,

@@ -23,9 +23,12 @@ from ogive.state.format import key_of
 
 from .parameter_table import ParameterTable, TermEvidence
 
-NOBODY = 0  # the row of each roster that stands for an absent party
-MAX_JUDGES, MAX_TUTORS = 2000, 200
-MAX_GRADED_CONTENDERS, MAX_CONTENDERS = 200, 1000  # the second with pairs; other subjects form the crowd
+NOBODY = 0  # the row of each table that stands for an absent party
+MAX_JUDGES = 2000
+MAX_TUTORS = 200
+# Subjects that the joint solve follows by name, without pairs and with them. The others are pooled.
+MAX_GRADED_CONTENDERS = 200
+MAX_CONTENDERS = 1000
 _MAX_SAMPLES = 256
 _PRIOR_AGREEMENT = 0.4
 _FOUNDING_RESPONSES = 200
@@ -88,17 +91,18 @@ class Streak:
 
 class JointModelState:
     def __init__(self) -> None:
-        self.axis, self.latest, self.responses, self.solved_at = 0, -np.inf, 0, 0
+        self.axis = 0
+        self.latest = -np.inf
+        self.responses = 0
+        self.solved_at = 0
         self.agreement = _PRIOR_AGREEMENT  # the correlation between the errors of two grades of one output
         self.founders = 0  # the judges in rows below this one set the scale's zero and unit
         self.streak = Streak()
         self.samples: list[GradedOutput] = []
         self.parties: list[Party] = []
         self.contenders = ParameterTable(ContenderTerms, CONTENDER_PRIOR)
-        self.judges, self.tutors = (
-            ParameterTable(JudgeTerms, JUDGE_PRIOR),
-            ParameterTable(TutorTerms, TUTOR_PRIOR),
-        )
+        self.judges = ParameterTable(JudgeTerms, JUDGE_PRIOR)
+        self.tutors = ParameterTable(TutorTerms, TUTOR_PRIOR)
         for table in self.tables.values():
             table.extend([""], [0])
         self._progress: dict[int, Progress] = {}  # of each tutor at the last solve; not stored
@@ -123,10 +127,8 @@ class JointModelState:
             self.founders = len(self.judges)
         if len(readings):
             self._cells.append(readings.tobytes())
-            self.responses, self.latest = (
-                self.responses + len(readings),
-                max(self.latest, float(readings["start"].max())),
-            )
+            self.responses += len(readings)
+            self.latest = max(self.latest, float(readings["start"].max()))
         self.samples += samples
         if len(self.samples) > _MAX_SAMPLES:
             # Keeping the lowest hashes keeps old and new outputs alike.
@@ -153,7 +155,9 @@ class JointModelState:
     def erase(self, subject: str) -> None:
         self.samples = [sample for sample in self.samples if sample.subject != subject]
         if subject in self.contenders.rows:
-            key, cells, old = key_of(subject), self.cells(), self.contenders
+            key = key_of(subject)
+            cells = self.cells()
+            old = self.contenders
             self._cells = [cells[(cells["subject"] != key) & (cells["opponent"] != key)].tobytes()]
             self.parties = [party for party in self.parties if (party.role, party.key) != (SUBJECT, key)]
             kept = [row for row, name in enumerate(old.names) if name != subject]
@@ -185,38 +189,34 @@ class JointModelState:
 
     def stored(self) -> StoredJointModel:
         tables = [(table.names, table.terms[: len(table)].tobytes()) for table in self.tables.values()]
-        cells, counts = self.cells().tobytes(), (self.responses, self.solved_at, self.founders)
+        cells = self.cells().tobytes()  # this may change `_finest`
         return StoredJointModel(
-            self.axis,
-            self.latest,
-            self._finest,
-            *counts,
-            self.agreement,
-            tables,
-            cells,
-            self.samples,
-            self.parties,
+            axis=self.axis,
+            latest=self.latest,
+            finest=self._finest,
+            responses=self.responses,
+            solved_at=self.solved_at,
+            founders=self.founders,
+            agreement=self.agreement,
+            tables=tables,
+            cells=cells,
+            samples=self.samples,
+            parties=self.parties,
         )
 
     @classmethod
     def restored(cls, stored: StoredJointModel) -> "JointModelState":
         joint_model = cls()
-        joint_model.axis, joint_model.latest, joint_model._finest, joint_model._cells = (
-            stored.axis,
-            stored.latest,
-            stored.finest,
-            [stored.cells],
-        )
-        joint_model.responses, joint_model.solved_at, joint_model.agreement = (
-            stored.responses,
-            stored.solved_at,
-            stored.agreement,
-        )
-        joint_model.founders, joint_model.samples, joint_model.parties = (
-            stored.founders,
-            stored.samples,
-            stored.parties,
-        )
+        joint_model.axis = stored.axis
+        joint_model.latest = stored.latest
+        joint_model._finest = stored.finest
+        joint_model._cells = [stored.cells]
+        joint_model.responses = stored.responses
+        joint_model.solved_at = stored.solved_at
+        joint_model.agreement = stored.agreement
+        joint_model.founders = stored.founders
+        joint_model.samples = stored.samples
+        joint_model.parties = stored.parties
         for table, (names, terms) in zip(joint_model.tables.values(), stored.tables, strict=True):
             table.extend(names[NOBODY + 1 :])
             table.terms.view(np.uint8)[: len(terms)] = np.frombuffer(terms, np.uint8)

@@ -1,8 +1,6 @@
 """Named rows of shared terms, and the evidence by which workers pool what they learn of them."""
 
 from collections.abc import Sequence
-from functools import cache
-from typing import Any
 
 import numpy as np
 from msgspec import Struct
@@ -27,11 +25,11 @@ class TermEvidence(Struct, array_like=True):
 class ParameterTable:
     """Rows whose record is Gaussian beliefs followed by a count, all in doubles."""
 
-    def __init__(self, record: type[Record], prior: tuple[Any, ...]) -> None:
+    def __init__(self, record: type[Record], prior: Record) -> None:
         self.names: list[str] = []
         self.rows: dict[str | None, int] = {}
         self.names_by_key: dict[int, str] = {}
-        self._prior = _as_numbers(record.dtype, prior)
+        self._prior = np.frombuffer(np.asarray(prior).tobytes())
         self._hold(np.zeros(1, np.int64), record.zeros(1))
         self._moves = record is ContenderTerms
 
@@ -39,7 +37,8 @@ class ParameterTable:
         return len(self.names)
 
     def _hold(self, keys: Array, terms: Array) -> None:
-        self.keys, self.terms = keys, terms
+        self.keys = keys
+        self.terms = terms
         self.numbers = np.ndarray((len(terms), len(self._prior)), np.float64, terms)  # the same, as a matrix
 
     def rows_of(self, keys: Array) -> Array:
@@ -53,7 +52,8 @@ class ParameterTable:
         """Adds new names, at the prior."""
         if not names:
             return
-        first, end = len(self.names), len(self.names) + len(names)
+        first = len(self.names)
+        end = len(self.names) + len(names)
         keys = [key_of(name) for name in names] if keys is None else keys
         self.names += names
         self.rows.update(zip(names, range(first, end), strict=True))
@@ -71,21 +71,17 @@ class ParameterTable:
         return TermEvidence([names[row] for row in rows.tolist()], before.tobytes(), starts)
 
     def absorb(self, evidence: TermEvidence) -> None:
-        """Adds evidence to the rows that it names. Names that the roster lacks are passed over."""
+        """Adds evidence to the rows that it names. Names that the table lacks are passed over."""
         if not evidence.names:
             return
         rows = np.array([self.rows.get(name, -1) for name in evidence.names], np.int64)
         gains = np.frombuffer(evidence.gains).reshape(len(rows), -1)
         if evidence.starts:
-            starts, known = np.frombuffer(evidence.starts).reshape(gains.shape), rows >= 0
+            starts = np.frombuffer(evidence.starts).reshape(gains.shape)
+            known = rows >= 0
             _add_moves(self.numbers, rows[known], starts[known], gains[known])
         else:
             _add_gains(self.numbers, rows, gains)
-
-
-@cache
-def _as_numbers(dtype: np.dtype[np.void], terms: tuple[Any, ...]) -> Array:
-    return np.array([terms], dtype).view(np.float64)
 
 
 def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None:
@@ -94,7 +90,9 @@ def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None
     So the worker's move is taken as a Kalman step that closed a share of the gap to its data, and that step
     is made again from the present belief. Where blurring hid the share, the count of responses suggests it.
     """
-    (mean, variance, _), (shift, precision, count), now = starts.T, gains.T, numbers[rows, 1]
+    mean, variance, _ = starts.T
+    shift, precision, count = gains.T
+    now = numbers[rows, 1]
     after = 1 / (1 / variance + precision)
     move = (mean / variance + shift) * after - mean
     share = 1 - np.minimum(after / variance, np.exp(-_USUAL_INFORMATION * count * after))
@@ -108,7 +106,8 @@ def _add_moves(numbers: Array, rows: Array, starts: Array, gains: Array) -> None
 @kernel
 def _turn_into_gains(before: Array, numbers: Array, rows: Array) -> None:
     for place, row in enumerate(rows):
-        old, new = before[place], numbers[row]
+        old = before[place]
+        new = numbers[row]
         for mean in range(0, len(old) - 1, 2):
             variance = mean + 1
             is_fixed = old[variance] == 0.0
@@ -122,7 +121,8 @@ def _add_gains(numbers: Array, rows: Array, gains: Array) -> None:
     for place, row in enumerate(rows):
         if row < 0:
             continue
-        term, gain = numbers[row], gains[place]
+        term = numbers[row]
+        gain = gains[place]
         for mean in range(0, len(term) - 1, 2):
             variance = mean + 1
             if term[variance] > 0.0:

@@ -13,6 +13,7 @@ from ogive.models.dynamics.item_change import Reading
 from ogive.models.dynamics.prior import DEFAULT_DYNAMICS
 from ogive.models.filter import (
     ITEM_PRIOR,
+    ONE_OFF_TERMS,
     SCALE_PRIOR,
     SKILL_PRIOR,
     SUPPLIED_LOADING,
@@ -95,7 +96,7 @@ class Scale:
         self.items = ParameterTable(ItemTerms, ITEM_PRIOR)
         self.fixed = Item.zeros(1)
         self.items.extend([""], [0])
-        self.items.terms[ONE_OFF] = ((0.0, 0.0), (1.0, 0.0), 0.0)
+        self.items.terms[ONE_OFF] = ONE_OFF_TERMS
         self.items.rows[None] = ONE_OFF
         del self.items.names_by_key[0]
 

@@ -135,7 +135,7 @@ def test_judges_that_use_the_scale_differently_are_not_blamed_when_every_model_f
 
 
 @pytest.mark.parametrize("order", ["judge", "subject", "item"])
-def test_a_sorted_file_of_judges_with_tastes_raises_nothing(order):
+def test_a_sorted_file_of_judges_with_interactions_raises_nothing(order):
     world = small(10, models=8, items=25 if order == "item" else 300)
     world.slopes[:], world.interactions[:] = (
         (1.3, 0.5, 1.0),

@@ -185,7 +185,7 @@ def from_pool(random, abilities, versions, pool=1000):
     return [Response("m", score, f"q{item}", version=version) for score, item, version in rows]
 
 
-def test_traffic_from_a_pool_is_watched_under_its_first_version():
+def test_traffic_from_a_pool_is_monitored_under_its_first_version():
     responses = from_pool(np.random.default_rng(0), np.repeat([1.0, -1.0], 1000), ["a"] * 2000, pool=2000)
     (alert,) = alerts_of(responses)
     assert (alert.kind, alert.basis, 1000 < alert.sequence < 1400) == ("regression", "stream", True)

@@ -112,7 +112,7 @@ def test_any_clock_gives_a_trajectory_and_a_forecast(gap):
     assert all(point.low < 1 < point.high < 5 for point in (found.now, *found.points))
 
 
-def test_the_filter_learns_how_fast_its_subjects_wander():
+def test_the_filter_learns_the_process_variance_of_its_subjects():
     slow, fast = (
         measured(course(12, process_variance=process_variance))
         .processor("default")
@@ -250,7 +250,7 @@ def test_one_clock_far_ahead_does_not_make_the_rest_late():
     assert [alert.kind for alert in engine.alerts] == ["regression"] and last.theta < -0.5
 
 
-def test_a_fast_wander_is_found_in_histories_of_hours():
+def test_a_large_process_variance_is_found_in_histories_of_hours():
     engine = measured(course(14, process_variance=0.2, gap=DAY / 8))
     assert (
         0.8 < engine.processor("default").scale.fitted["dynamics"]["process_variance_per_day"][0] < 2.4

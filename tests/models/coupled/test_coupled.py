@@ -82,7 +82,7 @@ def test_slopes_apply_to_all_readings_so_far():
 
 
 @pytest.mark.parametrize(("interactions", "low", "high"), [(0.0, 0, 0.01), (0.5, 0.1, 0.6)])
-def test_the_spread_of_tastes_is_learned(interactions, low, high):
+def test_the_spread_of_interactions_is_learned(interactions, low, high):
     assert low < frame_of(readings(3, interactions=interactions)).interaction_variance < high
 
 

@@ -8,7 +8,7 @@ from ogive.models.dynamics.forecast import Future
 from ogive.models.dynamics.prior import DAY, ORDER, STEP, TIME
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History
-from ogive.models.dynamics.trend import TrendParams, experience_of, follow, stops_of
+from ogive.models.dynamics.trend import TrendParams, experience_of, follow, observations_of
 from ogive.models.dynamics.trend_posterior import fit_trend_posterior
 
 
@@ -27,7 +27,7 @@ def test_the_recursion_equals_the_dense_gaussian(persistence):
         "slowing": 0.4,
     }
     param_sets = np.array([tuple(values[name] for name in TrendParams.dtype.names)], TrendParams.dtype)
-    (log_densities,), (end,) = follow(param_sets, stops_of([History(sites, ORDER)], 1.0))
+    (log_densities,), (end,) = follow(param_sets, observations_of([History(sites, ORDER)], 1.0))
 
     elapsed = sites["position"] - sites["position"][0]
     u = (1 - np.exp(-0.4 * elapsed)) / 0.4
@@ -59,10 +59,10 @@ def test_a_short_sitting_is_one_stop_and_speaks_of_the_whole_ability():
     sites = Site.zeros(5)
     sites["position"] = 0, 120, 240, 50 * DAY, 50 * DAY + 120
     sites["responses"], sites["precision"], sites["shift"], sites["lift"] = 5, 1, 0.5, 0.25
-    stops = stops_of(2 * [History(sites, TIME)], 50 * DAY)
-    assert stops[["is_first", "precision", "shift"]].tolist() == 2 * [(True, 3, 2.25), (False, 2, 1.5)]
-    assert stops["du"] == pytest.approx([0, 1, 0, 1], abs=1e-4)
-    assert len(stops_of([History(sites, TIME)], 3600)) == 5
+    observations = observations_of(2 * [History(sites, TIME)], 50 * DAY)
+    assert observations[["is_first", "precision", "shift"]].tolist() == 2 * [(True, 3, 2.25), (False, 2, 1.5)]
+    assert observations["du"] == pytest.approx([0, 1, 0, 1], abs=1e-4)
+    assert len(observations_of([History(sites, TIME)], 3600)) == 5
 
 
 @pytest.mark.parametrize("shape", [np.log, lambda steps: steps / 5000], ids=["logarithm", "line"])
