@@ -96,7 +96,7 @@ def _copies(data: Path, bench: Bench) -> dict[str, str]:
 
 
 def reads(bench: Bench, failures: list[str], *, quick: bool) -> None:
-    """Reads of an embedded store with four scales: the median wall ms (and the first read's). Then backups."""
+    """Reads of an embedded store with four scales, in wall ms: the median (the first). Then its backups."""
     columns: dict[int, dict[str, str]] = {}
     for size in [1000] if quick else [1000, 10_000, 100_000]:
         column, data = columns.setdefault(size, {}), bench.new_folder()

@@ -9,6 +9,7 @@ from ogive.analysis.whole_tables import Source, completed, on_one_scale, some_of
 from ogive.formats.tables.eval_rows import OnRun
 from ogive.formats.tables.whole_files import read_table
 from ogive.models.diagnostics.faults import FALSE_DISCOVERY_RATE
+from ogive.models.diagnostics.generalizability import Component
 from ogive.schema.column_names import Overrides
 
 from .scale import ScaleDiagnosis, diagnose_scale
@@ -71,12 +72,17 @@ class Diagnosis:
         return joined.select(pl.exclude("scale"), "scale")
 
 
+def _source_name(component: Component) -> str:
+    name = " × ".join(component.facets)
+    return f"{name}, residual" if component.residual else name
+
+
 def variance_of(scale: ScaleDiagnosis) -> pl.DataFrame | None:
     if scale.study is None:
         return None
     rows = [
         (
-            " × ".join(each.facets) + ", residual" * each.residual,
+            _source_name(each),
             each.variance,
             each.estimate,
             each.variance * each.relative,

@@ -102,7 +102,10 @@ def _tags(table: pl.DataFrame) -> dict[str, pl.Series]:
         members, taken = plain[at] if at < len(plain) else ([], rows)
         plain[at : at + 1] = [([*members, label], taken | rows)]
     for members, _ in plain:
-        facets["/".join(sorted(members)[:3]) + "/..." * (len(members) > 3)] = members
+        name = "/".join(sorted(members)[:3])
+        if len(members) > 3:
+            name += "/..."
+        facets[name] = members
     return {
         name: tags.list.filter(pl.element().is_in(members)).list.first() for name, members in facets.items()
     }

@@ -96,7 +96,7 @@ def diagnose_scale(
     if repeated := len(share) - len(scores.score):
         notes.append(f"rows that repeat a subject and item: {repeated:,}; items are judged by the means")
     item_total = classical.item_total(scores)
-    (tetrachoric, scalability) = classical.agreement(scores)
+    tetrachoric, scalability = classical.agreement(scores)
     items = pl.DataFrame({"item": names, "flags": pl.Series([None] * len(names), dtype=pl.String)})
     items = items.with_columns(
         fault_probability=np.nan,

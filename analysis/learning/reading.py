@@ -22,6 +22,8 @@ from ogive.models.learning.log import PROBE, PracticeLog
 
 Unit = Literal["day", "step", "break"]
 
+_UNIT_OF_AXIS: dict[str | None, Unit] = {"time": "day", "step": "step", None: "break"}
+
 MAX_KINDS = 6
 MAX_SKILLS_IN_ALL = 3_000
 UNNAMED = "(unnamed)"
@@ -99,11 +101,12 @@ def _in_sessions(table: pl.DataFrame, long_gap: float, notes: list[str]) -> tupl
         label = pl.col("session")
         is_other = label.ne_missing(label.forward_fill().shift().over("subject"))
         opens = pl.when(label.is_null()).then(opens).otherwise(is_other | (opens & (axis == "step")))
-    length = waited / DAY if axis == "time" else waited if axis else pl.lit(1.0)
+    unit = _UNIT_OF_AXIS[axis]
+    length = {"day": waited / DAY, "step": waited, "break": pl.lit(1.0)}[unit]
     table = table.with_columns(
         opens=is_first | opens, gap=pl.when(opens & ~is_first).then(length).otherwise(0.0)
     )
-    return table, "day" if axis == "time" else "step" if axis else "break"
+    return table, unit
 
 
 def _kinds(table: pl.DataFrame, notes: list[str]) -> tuple[list[str], Array]:

@@ -47,7 +47,7 @@ def findings(
     if "gain" not in found:
         said.append("No response had feedback, so there is no practice to measure.")
     elif (gain := found["gain"]).is_measured:
-        verb = "raised" if gain.low > 0 else "lowered" if gain.high < 0 else "did not clearly change"
+        verb = _verb_for(gain)
         where = " in the skill practised" if "skill_gain" in found else ""
         said.append(
             f"Practice {verb} ability{where}: {_figure(gain)} per response with feedback, on average."
@@ -86,6 +86,14 @@ def findings(
             " do not rely on the ranking of rules."
         )
     return said
+
+
+def _verb_for(gain: EffectEstimate) -> str:
+    if gain.low > 0:
+        return "raised"
+    if gain.high < 0:
+        return "lowered"
+    return "did not clearly change"
 
 
 def _figure(found: EffectEstimate) -> str:

@@ -1,6 +1,6 @@
 """Sets a calibration up, runs it and collects the result."""
 
-from typing import get_args
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -94,16 +94,18 @@ def calibrate(
         expected = problem.expect(point, observed=True)
     items = estimates_of(layout, point)
     errors = None
-    exact = is_affordable(problem)
+    error_method: Literal["exact", "by item"] | None = None
     anchored = layout.anchored[cuts.first[:-1]]
     if anchors is not None:
         restore_anchors(items, anchors, anchored)
     if standard_errors:
+        exact = is_affordable(problem)
+        error_method = "exact" if exact else "by item"
         errors = errors_of(layout, point, covariance_band(problem, point, expected, exact))
     return Calibration(
         items=items,
         errors=errors,
-        error_method=None if errors is None else "exact" if exact else "by item",
+        error_method=error_method,
         flags=flags_of(layout, items, errors, prior),
         anchored=anchored,
         theta=posteriors.mean,
@@ -147,7 +149,9 @@ def _identification_of(
     if anchors is None:
         if responses.subject.min() == responses.subject.max():
             raise ValueError("one subject cannot set a scale: add more subjects, or anchors")
-        return "rasch" if model == "rasch" else "standard" if by_skill or count == 1 else "uncorrelated"
+        if model == "rasch":
+            return "rasch"
+        return "standard" if by_skill or count == 1 else "uncorrelated"
     if len(anchors) != responses.items:
         raise ValueError(f"`anchors` must have an entry for each of the {responses.items:,} items")
     fixed = np.isfinite(anchors.a * anchors.b)

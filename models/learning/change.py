@@ -73,7 +73,7 @@ def changes(comparison: RuleComparison, group: Array) -> PrePostChanges | None:
     )
     own_group = group[subjects]
     terms = problem.run_filter(fit.point).terms
-    (start, mean) = fit.point.coefficients
+    start, mean = fit.point.coefficients
     level = terms[:, LEVEL, 0]
     own = terms[:, RATE, 0]
     # The spread of changes is uncertain, and may come out at nothing. Intervals allow a standard error more.

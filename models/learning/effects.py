@@ -31,8 +31,8 @@ class EffectEstimate(NamedTuple):
 
     @classmethod
     def around(cls, value: float, variance: float) -> "EffectEstimate":
-        reach = Z95 * float(np.sqrt(variance))
-        return cls(float(value), float(value - reach), float(value + reach))
+        half_width = Z95 * float(np.sqrt(variance))
+        return cls(float(value), float(value - half_width), float(value + half_width))
 
     @property
     def is_measured(self) -> bool:
@@ -52,16 +52,16 @@ def estimate(fit: LearningFit, labels: Array, weights: Array) -> EffectEstimate:
     values = np.append(fit.point.coefficients, [getattr(fit.point.dynamics, name) for name in free])
     weights = np.pad(weights, (0, len(values) - len(weights)))
     contrast = weights * fit.problem.sd
-    reach = fit.covariance @ contrast
-    variance = contrast @ reach
-    from_prior = reach @ reach
+    with_effect = fit.covariance @ contrast
+    variance = contrast @ with_effect
+    from_prior = with_effect @ with_effect
     if from_prior <= _MOST_FROM_PRIOR * variance:
         # Subjects differ in more ways than the model has, which their own scatter shows.
         return EffectEstimate.around(
-            weights @ values, max(variance, reach @ fit.scatter @ reach + from_prior)
+            weights @ values, max(variance, with_effect @ fit.scatter @ with_effect + from_prior)
         )
     names = np.append(labels, [f"dynamics:{name}" for name in free])
-    unseen = fit.covariance @ reach
+    unseen = fit.covariance @ with_effect
     sizes = {str(name): np.linalg.norm(unseen[names == name]) for name in dict.fromkeys(names)}
     least = _RIVAL_SHARE * max(sizes.values())
     own = set(names[weights != 0])

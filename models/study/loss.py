@@ -75,7 +75,7 @@ def expand(model: ResponseModel, theta: Array, answers: AnswerMatrix) -> Expansi
 def solve_information(vectors: Array, root: Array, ridge: Array | float) -> Array:
     """(rootᵀ root + ridge I)⁻¹ vector for each subject, by Woodbury's identity where that is smaller."""
     ridge = np.reshape(ridge, (-1, 1, 1))
-    (_, answers, dimensions) = root.shape
+    _, answers, dimensions = root.shape
     column = vectors[..., None]
     if dimensions <= answers:
         return np.asarray(np.linalg.solve(root.mT @ root + ridge * np.eye(dimensions), column)[..., 0])

@@ -175,7 +175,7 @@ class _Chain:
 
     def _move_term(self, at: int, information: Array, gradient: Array) -> Array:
         """Draws the effects, then stretches them all at once, or their variance would only creep."""
-        (_, cell, weight) = self._terms[at]
+        _, cell, weight = self._terms[at]
         old = self.effects[at]
         variance = self.variances[at]
         precision = np.bincount(cell, information * np.square(weight))

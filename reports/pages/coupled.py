@@ -63,7 +63,8 @@ def overlays(parties: pl.DataFrame, points: pl.DataFrame, alerts: AlertsByParty)
             else:
                 time, mean, sd = own.select("time", "mean", "sd").to_numpy().T
                 curves.append(Curve(time, mean, sd, colour, marks_of(raised, own_axis)))
-        unit += f"; {len(drawn)} of {len(chosen):,}" * (len(drawn) < len(chosen))
+        if len(drawn) < len(chosen):
+            unit += f"; {len(drawn)} of {len(chosen):,}"
         legend = [(party["name"], curve.colour) for party, curve in zip(drawn, curves, strict=True)]
         times = scored["time"] if own_axis == axis else pl.Series(curves[0].time)
         span = times.sort().gather([0, -1]).to_numpy()
@@ -78,11 +79,11 @@ def overlays(parties: pl.DataFrame, points: pl.DataFrame, alerts: AlertsByParty)
 
 
 def _pooled_scores(points: pl.DataFrame) -> Any:
-    """Times and percentages. Recent points hold few responses, so they are pooled into like stretches."""
+    """Times and percentages. Recent points hold few responses, so all are pooled in bins of equal weight."""
     weight = pl.col("weight")
-    stretch = ((weight.cum_sum() - weight / 2) / weight.sum() * _SCORE_POINTS).floor().alias("stretch")
+    number = ((weight.cum_sum() - weight / 2) / weight.sum() * _SCORE_POINTS).floor().alias("bin")
     means = (pl.col("time", "score") * weight).sum() / weight.sum()
-    pooled = points.group_by(stretch, maintain_order=True).agg(means)
+    pooled = points.group_by(number, maintain_order=True).agg(means)
     return pooled.select("time", 100 * pl.col("score")).to_numpy().T
 
 

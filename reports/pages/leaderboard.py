@@ -41,8 +41,8 @@ def _plots(trajectories: pl.DataFrame, leaders: pl.DataFrame) -> list[tuple[str,
     for (group,), members in leaders.sort("group", "rank").group_by("group", maintain_order=True):
         points = trajectories.filter(pl.col("name").is_in(members["subject"].to_list()))
         mean = pl.col("mean")
-        reach = Z95 * pl.col("sd")
-        limits = points.select(low=(mean - reach).min(), high=(mean + reach).max()).row(0)
+        half_width = Z95 * pl.col("sd")
+        limits = points.select(low=(mean - half_width).min(), high=(mean + half_width).max()).row(0)
         for name in members["subject"]:
             own = points.filter(name=name)
             columns = (own[column].to_numpy() for column in ("time", "mean", "sd"))

@@ -148,12 +148,12 @@ def _urgency(alert: Alert) -> tuple[bool, int, bool, bool, float]:
 def _parties(points: pl.DataFrame, alerted: list[PartyKey]) -> pl.DataFrame:
     """Each party's latest point: the alerted ones by urgency, and then the busiest."""
     urgency = pl.DataFrame(alerted, dict.fromkeys(_PARTY, pl.String), orient="row").with_row_index("urgency")
-    reach = Z95 * pl.col("sd")
+    half_width = Z95 * pl.col("sd")
     return (
         points.group_by(*_PARTY, "measure")
         .agg(pl.col("axis", "mean", "sd", "responses", "version").last())
         .cast({pl.Categorical: pl.String})
-        .with_columns(low=pl.col("mean") - reach, high=pl.col("mean") + reach)
+        .with_columns(low=pl.col("mean") - half_width, high=pl.col("mean") + half_width)
         .join(urgency, on=_PARTY, how="left")
         .sort("urgency", -pl.col("responses").cast(pl.Int64), *_PARTY, "measure", nulls_last=True)
     )
@@ -208,8 +208,10 @@ def _section(
 def _cards(chosen: pl.DataFrame, points: pl.DataFrame, alerts: Mapping[PartyKey, list[Alert]]) -> list[_Card]:
     points = points.filter(pl.col("name").is_in(chosen["name"].to_list())).cast({pl.Categorical: pl.String})
     points = points.join(chosen, on=_PARTY, how="semi", maintain_order="left")
-    reach = Z95 * pl.col("sd")
-    low, high = points.select(low=(pl.col("mean") - reach).min(), high=(pl.col("mean") + reach).max()).row(0)
+    half_width = Z95 * pl.col("sd")
+    low, high = points.select(
+        low=(pl.col("mean") - half_width).min(), high=(pl.col("mean") + half_width).max()
+    ).row(0)
     margin = 0.05 * (high - low) + 0.01
     limits = (low - margin, high + margin) if np.isfinite(margin) else None
     curves = points.partition_by(_PARTY, as_dict=True)

@@ -64,7 +64,7 @@ def write_simulation(path: Path, study: Study, outcomes: Sequence[Outcome], summ
         length=study.length,
         dimensions=study.model.dimensions,
         is_simulated=study.true_theta is not None,
-        looks=_ESTIMATORS,
+        styles=_ESTIMATORS,
         selectors=_SELECTORS,
         figures=_FIGURES,
         legend=[outcome.method.estimator for outcome in first],
@@ -102,7 +102,7 @@ def _curves_plot(outcomes: Sequence[Outcome], selector: str, figure: str, *, is_
     """One selector's panel. All panels of a figure share their scale."""
     with axes(10.6 if is_alone else 5.2, 3.3) as plot:
         for outcome in outcomes:
-            (value, low, high) = interval(outcome.figures[figure])
+            value, low, high = interval(outcome.figures[figure])
             steps = outcome.steps
             plot.update_datalim(np.column_stack([[*steps, *steps], [*low, *high]]))
             if outcome.method.selector == selector:
@@ -122,7 +122,7 @@ def _path_plot(outcome: Outcome, subject: int, truth: Array | None) -> Markup:
     members = outcome.tests.path.members[:, subject]
     mean = outcome.tests.path.mean[:, subject]
     colour = _ESTIMATORS[outcome.method.estimator].colour
-    (length, size, dimensions) = members.shape
+    length, size, dimensions = members.shape
     steps = np.arange(1, length + 1)
     is_right = outcome.tests.answers.scores[subject] > 0
     with axes(3.5, 2.4) as plot:

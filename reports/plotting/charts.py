@@ -1,4 +1,4 @@
-"""Matplotlib's axes in the style of the pages, for figures that `pages.plots` does not have.
+"""Matplotlib's axes in the style of the pages, for figures that `plots` does not have.
 
 No user's text enters a figure.
 """

@@ -28,8 +28,8 @@ def around(*values: ArrayLike, least: float = 0.0) -> Limits:
     every = np.concatenate([np.ravel(each) for each in values])
     finite = every[np.isfinite(every)]
     low, high = (float(finite.min()), float(finite.max())) if len(finite) else (0.0, 0.0)
-    reach = max(0.55 * (high - low), least / 2) or 1.0
-    return (low + high) / 2 - reach, (low + high) / 2 + reach
+    half_width = max(0.55 * (high - low), least / 2) or 1.0
+    return (low + high) / 2 - half_width, (low + high) / 2 + half_width
 
 
 class Drawing:
@@ -59,8 +59,8 @@ class Drawing:
 
     def svg(self, x_ticks: Ticker, y_ticks: Ticker, label: str) -> Markup:
         """page.css styles the axes."""
-        (left, right) = self._across
-        (bottom, _) = self._up
+        left, right = self._across
+        bottom, _ = self._up
         along = x_ticks(*self.x)
         rules = [f"M{left} {bottom:.1f}H{right:.1f}"]
         texts = []

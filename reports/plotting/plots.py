@@ -65,8 +65,8 @@ class Curve(NamedTuple):
     @property
     def bounds(self) -> tuple[Floats, Floats]:
         """The lower and the upper edge of the 95% band."""
-        reach = 0.0 if self.sd is None else Z95 * self.sd
-        return self.mean - reach, self.mean + reach
+        half_width = 0.0 if self.sd is None else Z95 * self.sd
+        return self.mean - half_width, self.mean + half_width
 
 
 def place(alert: Alert, axis: str) -> Mark | None:
@@ -183,12 +183,12 @@ def _draw(drawing: Drawing, curve: Curve) -> None:
 
 
 def _outline(values: Floats) -> NDArray[np.intp]:
-    """At most `MAX_POINTS` positions: both ends, and each stretch's extremes, so that no dip is lost."""
+    """At most `MAX_POINTS` positions: both ends, and each segment's extremes, so that no dip is lost."""
     positions = np.arange(len(values))
     if len(values) <= MAX_POINTS:
         return positions
-    stretches = np.array_split(positions, MAX_POINTS // 2 - 1)
-    extremes = [part[pick(values[part])] for part in stretches for pick in (np.argmin, np.argmax)]
+    segments = np.array_split(positions, MAX_POINTS // 2 - 1)
+    extremes = [part[pick(values[part])] for part in segments for pick in (np.argmin, np.argmax)]
     return np.unique([0, *extremes, len(values) - 1])
 
 
