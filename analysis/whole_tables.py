@@ -19,6 +19,7 @@ _SITTING = ("subject", "version", "step")  # each combination has an ability of 
 _DEFAULTS = {"min_score": 0.0, "max_score": 1.0, "scale": "default"}
 POINTS = pl.col("max_score") - pl.col("min_score")
 SHARE = (pl.col("score") - pl.col("min_score")) / POINTS
+IS_LOWER_BETTER = pl.col("lower_is_better").cast(pl.String) == "true"  # null where a row does not say
 _UNUSABLE = {
     "a repeated `id`": pl.col("id").is_not_null() & ~pl.col("id").is_first_distinct(),
     "an `error`": pl.col("error").is_not_null(),
@@ -69,7 +70,24 @@ def on_one_scale(table: pl.DataFrame, scale: str | None) -> pl.DataFrame:
 
 def turned(table: pl.DataFrame) -> pl.DataFrame:
     """For a scale on which lower is better."""
-    return table.with_columns(score=pl.col("min_score") + pl.col("max_score") - pl.col("score"))
+    return oriented(table, on_scale=True)
+
+
+def oriented(table: pl.DataFrame, on_scale: bool = False) -> pl.DataFrame:
+    """Turns the scores for which lower is better, by their own `lower_is_better` or else by `on_scale`.
+
+    A turned row then says that higher is better, so it is never turned twice.
+    """
+    if "lower_is_better" not in table:
+        if not on_scale:
+            return table
+        table = table.with_columns(lower_is_better=None)
+    is_turned = IS_LOWER_BETTER.fill_null(on_scale)
+    mirrored = pl.col("min_score") + pl.col("max_score") - pl.col("score")
+    return table.with_columns(
+        score=pl.when(is_turned).then(mirrored).otherwise("score"),
+        lower_is_better=pl.when(is_turned).then(False).otherwise(IS_LOWER_BETTER),
+    )
 
 
 def as_clock(column: pl.Series) -> pl.Series:
@@ -88,7 +106,11 @@ def some_of(names: Sequence[str], most: int = 10) -> str:
 
 
 def without_faults(table: pl.DataFrame, faults: Mapping[str, pl.Expr], notes: list[str]) -> pl.DataFrame:
-    """Leaves out repeats, errors and the rows with these `faults`, and notes how many for each reason."""
+    """Leaves out repeats, errors and the rows with these `faults`, and notes how many for each reason.
+
+    In the rows that remain, a score that says `lower_is_better` has been turned.
+    """
+    table = oriented(table)
     for reason, fault in {**_UNUSABLE, **faults}.items():
         applies = all(name in table for name in fault.meta.root_names())
         if applies and (count := table.select(fault.sum()).item()):

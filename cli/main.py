@@ -7,6 +7,7 @@ from collections.abc import Callable
 import typer
 
 from .backup import backup, restore
+from .best import best
 from .calibrate import calibrate
 from .compare import compare
 from .demo import demo
@@ -42,7 +43,7 @@ def main() -> None:
 COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Measure": [demo, serve, send, replay],
     "Learning over time": [forecast, schedule, learning, trace],
-    "Models and judges": [compare, leaderboard, subset, estimate],
+    "Models and judges": [compare, best, leaderboard, subset, estimate],
     "Tests and banks": [calibrate, diagnose, predict_items, simulate],
     "Stored data": [backup, restore],
 }

@@ -12,7 +12,7 @@ from ogive.formats.text.writing import write_csv
 from ogive.models.compiled import Array
 from ogive.models.scoring import PredictionScore
 from ogive.schema.events import Rejection
-from ogive.schema.response_columns import ResponseColumns, by_scale
+from ogive.schema.response_columns import ResponseColumns, by_scale, where_lower_is_better
 from ogive.schema.settings import MAX_SCALES, Settings
 from ogive.state.scale.joint_model import NOBODY
 
@@ -118,8 +118,8 @@ class Replay:
             self._partly_credited.add(step.name)
         self._scores[step.name].add(outcomes["expected"][is_scored], points > 0)
         expected = outcomes["expected"] * out_of
-        if self.engine.processors[step.name].settings.lower_is_better:
-            expected = out_of - expected
+        on_scale = self.engine.processors[step.name].settings.lower_is_better
+        expected = np.where(where_lower_is_better(step.responses, on_scale), out_of - expected, expected)
         return np.array([expected, outcomes["theta"], outcomes["se"]])
 
 

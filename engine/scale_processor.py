@@ -17,6 +17,7 @@ from ogive.models.dynamics.prior import DAY, TIME
 from ogive.models.likelihood import SCORE_TYPES
 from ogive.schema.events import Response
 from ogive.schema.outputs import Decision, SkillEstimate
+from ogive.schema.response_columns import where_lower_is_better
 from ogive.schema.settings import ScaleSettings, Settings
 from ogive.state.scale.scale import Baseline, Scale, ScaleEvidence
 from ogive.state.subject.packing import DETECTORS
@@ -119,8 +120,9 @@ class ScaleProcessor:
     ) -> Step:
         """Measures responses in order, changing their subjects' records and the scale's shared terms."""
         batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
-        if self.settings.lower_is_better:
-            batch.observations["points"] = batch.observations["out_of"] - batch.observations["points"]
+        if (is_turned := where_lower_is_better(responses, self.settings.lower_is_better)) is not False:
+            points = batch.observations["points"]
+            np.subtract(batch.observations["out_of"], points, out=points, where=is_turned)
         joint_model, facet_batch = self.scale.joint_model, None
         if joint_model.is_used or has_facets(responses):
             facet_batch = FacetBatch(joint_model, responses, batch)

@@ -26,7 +26,7 @@ LIST_FIELDS = ("skill", "tags", "candidates")
 TEXT_FIELDS = (
     *("subject", "item", "scale", "id", "score_type", "error", "version", "session", "feedback", "group"),
     *("judge", "judge_version", "output", "opponent", "tutor", "family", "judge_family", "split"),
-    *("cluster", "link", "choice", "mode", "parent", "void"),
+    *("cluster", "link", "choice", "mode", "parent", "void", "lower_is_better"),
 )
 RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIST_FIELDS, "time"), ()) | {
     "subject": ("subject_id", "user_id", "student_id", "learner_id", "user", "student", "learner", "model"),

@@ -83,6 +83,7 @@ class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False)
     parent: Name | None = None
     revision: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     void: bool = False
+    lower_is_better: bool | None = None  # in place of the scale's setting
 
     def __post_init__(self) -> None:
         if self.void:

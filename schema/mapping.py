@@ -51,6 +51,7 @@ class Mapping:
 
     rules: dict[str, Rule] = field(default_factory=dict)
     conditions: tuple[Condition, ...] = ()
+    keeps_unscored: bool = False  # an empty or NaN score is then an unscored sample, and no bad row
 
     def __bool__(self) -> bool:
         return bool(self.rules or self.conditions)

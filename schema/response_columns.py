@@ -98,6 +98,16 @@ def has_any(responses: Sequence[Response], field: str) -> bool:
     return any(map(attrgetter(field), responses))
 
 
+def where_lower_is_better(responses: Sequence[Response], on_scale: bool) -> NDArray[np.bool_] | bool:
+    """Which scores must be turned. A response's own direction wins over that of its scale."""
+    if isinstance(responses, ResponseColumns) and "lower_is_better" not in responses.columns:
+        return on_scale
+    stated = values_of(responses, "lower_is_better")
+    if stated.count(None) == len(stated):
+        return on_scale
+    return np.array([on_scale if own is None else own for own in stated])
+
+
 def by_scale(responses: Sequence[Response]) -> list[tuple[str, Sequence[int], Sequence[Response]]]:
     """Each scale's name, and the rows and responses that belong to it."""
     names = values_of(responses, "scale")

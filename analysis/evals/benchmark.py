@@ -8,6 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
+from ogive.analysis.whole_tables import SHARE
 from ogive.formats.banks.reading import parse_bank, read_bank
 from ogive.formats.text.source import StrPath
 from ogive.models.bank import Bank
@@ -16,7 +17,7 @@ from ogive.models.evals.ability import Curves
 from ogive.models.evals.prediction import Predictor
 from ogive.schema.column_names import Overrides
 
-from .runs import RUN_FIELDS, Paths, Results, listed
+from .results import RUN_FIELDS, Paths, Results, listed
 from .service import Service
 
 if TYPE_CHECKING:
@@ -78,8 +79,13 @@ class Benchmark:
         results = Results.read(paths, overrides).where(scale=scale)
         if len(scales := results.rows["scale"].unique(maintain_order=True)) > 1:
             raise ValueError(f"{results.place} holds the scales {listed(scales)}: choose one with --scale")
-        scores = results.scores().with_columns(
-            row=pl.struct(RUN_FIELDS).rank("dense") - 1, column=pl.col("item").rank("dense") - 1
+        scored = results.rows.filter(pl.col("error").is_null(), pl.col("item").is_not_null())
+        scores = (
+            scored.group_by(*RUN_FIELDS, "item")
+            .agg(SHARE.mean().alias("score"))
+            .with_columns(
+                row=pl.struct(RUN_FIELDS).rank("dense") - 1, column=pl.col("item").rank("dense") - 1
+            )
         )
         items, runs = scores["item"].unique().sort().to_list(), scores["row"].n_unique()
         if runs * len(items) > MOST_CELLS:

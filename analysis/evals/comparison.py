@@ -9,14 +9,17 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from ogive.formats.banks.reading import read_bank
+from ogive.formats.eval_logs.settings import differing
 from ogive.formats.text.source import StrPath
+from ogive.formats.text.wording import counted
 from ogive.models.bank import Bank
 from ogive.models.dynamics.reruns import Vector
 from ogive.models.evals import gate
 from ogive.models.evals.ability import Curves
 
 from .judge_summary import Judges
-from .runs import Run, listed, read_run
+from .results import listed
+from .runs import Run, by_unnamed_judge, cluster_numbers, read_run, shown_names
 
 if TYPE_CHECKING:
     from .judges import Judging
@@ -62,6 +65,20 @@ class Coverage(Struct):
 
 
 class Comparison(Struct):
+    """What `compare` found. It has the fields of the command's JSON output.
+
+    Attributes:
+        verdict: `incomplete` and `ambiguous` mean that the runs cannot vouch for a pass.
+        overall: The change on all items. `parts` has those on each skill and tag.
+        worse: The items whose score fell. Items of an eval log go by the tool's own ids here.
+        clusters: How many independent groups the items form, if they are clustered.
+
+    >>> from pathlib import Path
+    >>> _ = Path("run.csv").write_text("subject,item,score\\nm,q1,1\\nm,q2,0")
+    >>> compare("run.csv", "run.csv").passed
+    True
+    """
+
     verdict: Verdict
     method: Literal["paired", "bank"]
     margin: float
@@ -76,6 +93,7 @@ class Comparison(Struct):
     incomplete: list[str]  # why the runs cannot vouch for a pass
     notes: list[str]
     judges: Judges | None = None  # where the runs have more than one
+    clusters: int | None = None
 
     @property
     def passed(self) -> bool:
@@ -92,7 +110,22 @@ def compare(
     lower_is_better: bool | None = None,
     allow_incomplete: bool = False,
 ) -> Comparison:
-    """Compares two runs. `margin` is in points. Without `lower_is_better`, the logs give the direction.
+    """Tests whether a new run is worse than an old one, overall or in a skill or tag.
+
+    Args:
+        old: The baseline: a `Run`, or a file or folder that holds one run.
+        new: The run to judge.
+        bank: Item parameters, used if each run has items that the other lacks.
+        margin: Drops of up to this many points in 100 do not matter.
+        false_alarm_rate: The chance that an unchanged model fails, all tests together.
+        lower_is_better: The scores' direction. By default the responses give it, and else higher is better.
+        allow_incomplete: Let an incomplete run pass on what it has.
+
+    Returns:
+        The verdict, with the changes and the items behind it.
+
+    Raises:
+        ValueError: A file cannot be read or holds several runs, or the runs have nothing to compare.
 
     >>> from pathlib import Path
     >>> for name, right in ("old.csv", 80), ("new.csv", 70):
@@ -104,25 +137,23 @@ def compare(
     """
     if not 0 <= margin < 100:
         raise ValueError(f"the margin is {margin:g}, and must be at least 0 and below 100 points")
-    if not 1e-9 <= false_alarm_rate < 0.5:
-        raise ValueError(f"the false-alarm rate is {false_alarm_rate:g}, and must be from 1e-9 to below 0.5")
+    check_rate(false_alarm_rate)
     old, new = (run if isinstance(run, Run) else read_run(run) for run in (old, new))
     bank = bank if bank is None or isinstance(bank, Bank) else read_bank(bank)
     _require_one_metric(old, new)
-    lower = _logs_say_lower_is_better(old, new) if lower_is_better is None else lower_is_better
-    if lower and (old.oriented or new.oriented):
-        raise ValueError(
-            "a service turns its scores itself: set `lower_is_better` on its scale, and not here"
-        )
+    notes = [*old.notes, *new.notes, *_remarks(old, new)]
+    (old, new), lower = in_one_direction([old, new], lower_is_better, notes)
     table = old.items.join(
         new.items, "item", how="full", coalesce=True, suffix="_new", maintain_order="left_right"
     )
-    before, after = _coverage(old, table, ""), _coverage(new, table, "_new")
+    names = shown_names(old, new)
+    before, after = _coverage(old, table, "", names), _coverage(new, table, "_new", names)
     bank = bank if before.missing and after.missing else None
-    notes = [*old.notes, *new.notes, *_remarks(old, new)]
-    measure = _paired if bank is None else _linked(bank, table["item"], notes)
-    if judging := _judging(old, new, table["item"], lower, notes):
-        table, measure = judging.with_own_scores(table), _net_of_judges(judging, measure, bank is None)
+    clusters = cluster_numbers(table["item"], old.clusters, new.clusters)
+    measure = _paired(clusters) if bank is None else _linked(bank, table["item"], clusters, notes)
+    if judging := _judging(old, new, table["item"], clusters, lower, notes):
+        table = judging.with_own_scores(table)
+        measure = _net_of_judges(judging, measure, bank is None)
     parts = _parts(table)
 
     def changes(old_scores: pl.Expr, new_scores: pl.Expr) -> list[Change]:
@@ -138,6 +169,11 @@ def compare(
         found = [replace(change, verdict=None, smallest_drop=None) for change in found]
     regressed = any(change.verdict == "regression" for change in found)
     incomplete = _shortfalls(old, new, after.missing if bank is None else [])
+    cluster_count = None if clusters is None else len(np.unique(clusters))
+    if cluster_count and 0.5**cluster_count > false_alarm_rate:
+        incomplete.append(
+            f"the items form only {counted(cluster_count, 'cluster')}, too few to show any drop"
+        )
     if judging and judges and judges.old != judges.new and judging.has_same_outputs:
         incomplete.append("the runs have the same `output` ids, so only their judges were compared")
     if not (regressed or is_ambiguous) and (after.errored or after.unscored):
@@ -149,36 +185,77 @@ def compare(
                 f" failure, the change is {hidden.change:+.1f} points"
             )
     sign = -1 if lower else 1
-    verdict: Verdict = "incomplete" if incomplete and not allow_incomplete else "pass"
+    verdict: Verdict = "pass"
+    if is_ambiguous:
+        verdict = "ambiguous"
+    elif regressed:
+        verdict = "regression"
+    elif incomplete and not allow_incomplete:
+        verdict = "incomplete"
     return Comparison(
-        "ambiguous" if is_ambiguous else "regression" if regressed else verdict,
+        verdict,
         "paired" if bank is None else "bank",
         margin,
         false_alarm_rate,
         lower,
         overall=found[0],
         parts=sorted(found[1:], key=lambda part: (part.verdict != "regression", sign * part.change)),
-        worse=_flips(table, -sign),
-        better=_flips(table, sign),
+        worse=_flips(table, -sign, names),
+        better=_flips(table, sign, names),
         old=before,
         new=after,
         incomplete=incomplete,
         notes=notes,
         judges=judges,
+        clusters=cluster_count,
     )
+
+
+def check_rate(rate: float) -> None:
+    if not 1e-9 <= rate < 0.5:
+        raise ValueError(f"the false-alarm rate is {rate:g}, and must be from 1e-9 to below 0.5")
+
+
+def in_one_direction(runs: list[Run], stated: bool | None, notes: list[str]) -> tuple[list[Run], bool]:
+    """The runs with all their scores pointing one way, and whether lower is then better.
+
+    `stated` overrides a log that says lower is better. A log-likelihood is better when higher, whichever
+    way its perplexity is said to point.
+    """
+    if stated and any(run.oriented for run in runs):
+        raise ValueError(
+            "a service turns its scores itself: set `lower_is_better` on its scale, and not here"
+        )
+    if not any(run.items["lower_is_better"].count() for run in runs):
+        return runs, bool(stated)
+    items = pl.concat(run.items.select("item", "lower_is_better") for run in runs)
+    own = pl.col("lower_is_better")
+    is_lower = own.fill_null(False) if stated is None else own.fill_null(True) & stated
+    items = items.group_by("item").agg(own.max())
+    lower = items.filter(is_lower)["item"]
+    if len(lower) in (0, len(items)) and not any(run.oriented for run in runs):
+        return runs, len(lower) > 0
+    notes.append(
+        f"lower is better on {len(lower):,} of the items, whose scores are shown as 100 less their own"
+    )
+    return [run if run.oriented else run.turned(lower) for run in runs], False
 
 
 # From both runs' scores on all items, the evidence on some rows; None if those hold nothing to compare.
 Measure = Callable[[Vector, Vector], gate.Evidence | None]
 
 
-def _paired(scores: Vector, rows: Vector) -> gate.Evidence | None:
-    old, new = scores[:, rows]
-    both = ~np.isnan(old + new)
-    return gate.paired(old[both], new[both]) if both.any() else None
+def _paired(clusters: Vector | None) -> Measure:
+    def measure(scores: Vector, rows: Vector) -> gate.Evidence | None:
+        rows = rows[~np.isnan(scores[:, rows]).any(axis=0)]
+        if not len(rows):
+            return None
+        return gate.paired(scores[0, rows], scores[1, rows], None if clusters is None else clusters[rows])
+
+    return measure
 
 
-def _linked(bank: Bank, items: pl.Series, notes: list[str]) -> Measure:
+def _linked(bank: Bank, items: pl.Series, clusters: Vector | None, notes: list[str]) -> Measure:
     place = {item: at for at, item in enumerate(bank.items) if np.isfinite(bank.b[at])}
     places = np.array([place.get(item, -1) for item in items])
     if unknown := items.filter(places < 0).to_list():
@@ -191,13 +268,22 @@ def _linked(bank: Bank, items: pl.Series, notes: list[str]) -> Measure:
         rows = rows[places[rows] >= 0]
         if np.isnan(scores[:, rows]).all(axis=1).any():
             return None
-        return gate.linked(curves.of_items(places[rows]), *scores[:, rows])
+        return gate.linked(
+            curves.of_items(places[rows]),
+            scores[0, rows],
+            scores[1, rows],
+            None if clusters is None else clusters[rows],
+        )
 
     return measure
 
 
-def _judging(old: Run, new: Run, items: pl.Series, lower: bool, notes: list[str]) -> "Judging | None":
+def _judging(
+    old: Run, new: Run, items: pl.Series, clusters: Vector | None, lower: bool, notes: list[str]
+) -> "Judging | None":
     """None where there is no change of judge to allow for."""
+    if old.logs and new.logs and old.grades.is_empty() != new.grades.is_empty():
+        old, new = (by_unnamed_judge(run) if run.grades.is_empty() else run for run in (old, new))
     before, after = (set(run.grades["judge"].unique()) for run in (old, new))
     if bool(before) != bool(after):
         notes.append(f"only {'OLD' if before else 'NEW'} names its judges, so they are taken to be the same")
@@ -205,7 +291,7 @@ def _judging(old: Run, new: Run, items: pl.Series, lower: bool, notes: list[str]
         return None
     from .judges import Judging  # SciPy is slow to import
 
-    return Judging(old, new, items, lower)
+    return Judging(old, new, items, clusters, lower)
 
 
 def _net_of_judges(judging: "Judging", raw: Measure, is_paired: bool) -> Measure:
@@ -274,21 +360,27 @@ def _with_failures(side: str, lower_is_better: bool) -> pl.Expr:
     return pl.col(f"score{side}").fill_null(0) * (1 - lost) + lost * float(lower_is_better)
 
 
-def _flips(table: pl.DataFrame, direction: int) -> list[Flip]:
+def _flips(table: pl.DataFrame, direction: int, names: dict[str, str]) -> list[Flip]:
     move = direction * (pl.col("score_new") - pl.col("score"))
     moved = table.filter(move > 1e-12).sort(move, descending=True, maintain_order=True)
     return [
-        Flip(item, _points(old), _points(new))
+        Flip(names.get(item, item), _points(old), _points(new))
         for item, old, new in moved["item", "score", "score_new"].rows()
     ]
 
 
-def _coverage(run: Run, table: pl.DataFrame, side: str) -> Coverage:
-    errored, unscored = (
-        run.items.filter(pl.col(fault) > 0)["item"].to_list() for fault in ("errored", "unscored")
+def _coverage(run: Run, table: pl.DataFrame, side: str, names: dict[str, str]) -> Coverage:
+    def shown(rows: pl.DataFrame) -> list[str]:
+        return [names.get(item, item) for item in rows["item"]]
+
+    return Coverage(
+        run.name,
+        len(run.items),
+        int(run.items["samples"].sum()),
+        errored=shown(run.items.filter(pl.col("errored") > 0)),
+        unscored=shown(run.items.filter(pl.col("unscored") > 0)),
+        missing=shown(table.filter(pl.col(f"samples{side}").is_null())),
     )
-    missing = table.filter(pl.col(f"samples{side}").is_null())["item"].to_list()
-    return Coverage(run.name, len(run.items), int(run.items["samples"].sum()), errored, unscored, missing)
 
 
 def _shortfalls(old: Run, new: Run, missing: list[str]) -> list[str]:
@@ -308,11 +400,19 @@ def _shortfalls(old: Run, new: Run, missing: list[str]) -> list[str]:
 
 
 def _remarks(old: Run, new: Run) -> list[str]:
-    """What the logs say of their metrics. Their remarks on single runs are told otherwise."""
+    """What the logs say of their metrics and settings. Their remarks on single runs are told otherwise."""
     remarks = (
         line for log in (*old.logs, *new.logs) for line in log.remarks() if line.startswith(f"{log.tool}: ")
     )
-    return list(dict.fromkeys(remarks))
+    earlier = {log.task: log.settings for log in old.logs}
+    changes = (
+        f"{name} is {earlier[log.task].get(name, 'unset')} in OLD"
+        f" and {log.settings.get(name, 'unset')} in NEW"
+        for log in new.logs
+        if log.task in earlier
+        for name in differing([earlier[log.task], log.settings])
+    )
+    return list(dict.fromkeys([*remarks, *changes]))
 
 
 def _require_one_metric(old: Run, new: Run) -> None:
@@ -323,15 +423,6 @@ def _require_one_metric(old: Run, new: Run) -> None:
             raise ValueError(f"{problem}; choose one that both have with --metric")
 
 
-def _logs_say_lower_is_better(old: Run, new: Run) -> bool:
-    tasks = {log.lower_is_better: log.task for log in (*old.logs, *new.logs) if log.metric}
-    if len(tasks) > 1:
-        raise ValueError(
-            f"lower is better on {tasks[True]!r} and higher on {tasks[False]!r}; compare them apart"
-        )
-    return True in tasks
-
-
 def _nothing_to_compare(old: Run, new: Run, bank: Bank | None) -> str:
     for run in old, new:
         if not run.items["score"].count():
@@ -339,4 +430,6 @@ def _nothing_to_compare(old: Run, new: Run, bank: Bank | None) -> str:
     if bank is not None:
         return f"the bank must give a difficulty for a scored item of both {old.name} and {new.name}"
     examples = f"one has {old.items['item'][0]!r}, the other {new.items['item'][0]!r}"
+    if old.logs and new.logs:
+        examples += "; a log's question is known by its content, whatever its number"
     return f"{old.name} and {new.name} share no scored item ({examples}); link them with --bank"

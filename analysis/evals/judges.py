@@ -31,7 +31,9 @@ def _weighted(own: pl.DataFrame, other: pl.DataFrame, side: str) -> pl.DataFrame
 class Judging:
     """Two runs' grades, numbered by the rows of `items`, with higher as better."""
 
-    def __init__(self, old: Run, new: Run, items: pl.Series, lower_is_better: bool) -> None:
+    def __init__(
+        self, old: Run, new: Run, items: pl.Series, clusters: Vector | None, lower_is_better: bool
+    ) -> None:
         before, after = _keyed(old.grades, pl.lit("old")), _keyed(new.grades, pl.lit("new"))
         others = _keyed(new.other_grades, pl.col("run"))
         self._before = _weighted(before, after, "old")
@@ -43,6 +45,9 @@ class Judging:
         )
         every_item = pl.concat([items, table["item"]]).unique(maintain_order=True)
         self._items, self._sign = len(every_item), -1 if lower_is_better else 1
+        self._clusters = clusters
+        if clusters is not None:  # items that only third runs have are clusters of their own
+            self._clusters = np.append(clusters, np.arange(len(items), len(every_item)))
         output, judge = (
             table[name].rank("dense").cast(pl.Int64).to_numpy() - 1 for name in ("output", "judge")
         )
@@ -74,10 +79,12 @@ class Judging:
         shift = self._overall.shift(*masks)
         if len(rows) < scores.shape[1]:
             own = Leniencies(self._grades, np.isin(self._grades.item, rows)).shift(*masks)
-            shift = own if own.is_known else shift._replace(doubt=shift.doubt + shift.size**2)
+            shift = (
+                own if own.is_known else shift._replace(extra_variance=shift.extra_variance + shift.size**2)
+            )
         moves = np.full(self._items, np.nan)
         moves[rows] = scores[1, rows] - scores[0, rows]
-        return net_of(shift, raw, moves if is_paired else None)
+        return net_of(shift, raw, moves if is_paired else None, self._clusters)
 
     def summary(self, scores: Vector, is_paired: bool) -> Judges:
         shift = self._overall.shift(*self._masks(scores, np.arange(scores.shape[1]), is_paired))

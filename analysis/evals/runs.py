@@ -1,48 +1,59 @@
 """One subject's results by item, from files or from a running service."""
 
-import os
-import textwrap
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from ogive.analysis.whole_tables import SHARE
+from ogive.analysis.whole_tables import IS_LOWER_BETTER, SHARE
 from ogive.formats.eval_logs import RunInfo
-from ogive.formats.tables.whole_files import read_table
 from ogive.formats.text.source import StrPath
+from ogive.models.dynamics.reruns import Vector
+from ogive.models.evals.clusters import components
 from ogive.schema.column_names import Overrides
 
+from .results import CLUSTER_FIELDS, NAMES, RUN_FIELDS, Paths, Results, listed, named_by
 from .service import Service
 
-Paths = StrPath | Iterable[StrPath]
-
-RUN_FIELDS = ("scale", "subject", "version", "step")  # rows that agree in these are one run
-_NAMES = pl.List(pl.String)
 _COLUMNS: dict[str, Any] = {
     "item": pl.String,
     "score": pl.Float64,
     "samples": pl.Int64,
     "errored": pl.Int64,
     "unscored": pl.Int64,
-    "skill": _NAMES,
-    "tag": _NAMES,
+    "lower_is_better": pl.Boolean,
+    "skill": NAMES,
+    "tag": NAMES,
 }
 _GRADES: dict[str, Any] = dict.fromkeys(("run", "item", "output", "judge"), pl.String)
 _GRADES |= {"sample": pl.Int64, "score": pl.Float64}
+_CLUSTERS = dict.fromkeys(("item", "cluster"), pl.String)
 _ERROR = pl.col("error")
+UNNAMED_JUDGE = "(unnamed)"
 _JUDGE = pl.concat_str(
-    pl.col("judge").fill_null("(unnamed)"), "judge_version", separator=" @ ", ignore_nulls=True
+    pl.col("judge").fill_null(UNNAMED_JUDGE), "judge_version", separator=" @ ", ignore_nulls=True
 )
 
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """`items` has a row for each item.
+    """One subject's results on one scale. `read_run`, `find_runs` and `service_run` make these.
 
-    Its `score` is the mean share of the scored samples, or null. Of its `samples`, some may be `errored` or
-    `unscored`. `skill` and `tag` are lists. `grades` has a row for each output and judge, if any is named.
+    Attributes:
+        items: A row for each item. `score` is the mean share of its scored samples, or null. Of its
+            `samples`, some may be `errored` or `unscored`. `skill` and `tag` are lists, and
+            `lower_is_better` is null where the responses do not say.
+        logs: What the run's eval logs say of it.
+        oriented: A service has already turned the scores so that higher is better.
+        grades: A row for each output and judge. `other_grades` has those of third runs.
+        clusters: A row for each item and each cluster that it shares with another item.
+
+    >>> from pathlib import Path
+    >>> _ = Path("run.csv").write_text("subject,item,score\\nm,q1,1\\nm,q1,0")
+    >>> read_run("run.csv").items.select("item", "score", "samples").rows()
+    [('q1', 0.5, 2)]
     """
 
     name: str
@@ -50,157 +61,218 @@ class Run:
     items: pl.DataFrame
     logs: Sequence[RunInfo] = ()
     notes: list[str] = field(default_factory=list)
-    oriented: bool = False  # a service has already turned the scores so that higher is better
+    oriented: bool = False
     grades: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_GRADES))
-    other_grades: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_GRADES))  # of third runs
-
-
-@dataclass(frozen=True, eq=False)
-class Results:
-    """The responses of any number of runs, with what their logs say of them."""
-
-    place: str
-    rows: pl.DataFrame
-    logs: Sequence[RunInfo]
+    other_grades: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_GRADES))
+    clusters: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=_CLUSTERS))
 
     @classmethod
-    def read(cls, paths: Paths, overrides: Overrides | None = None, subject: str | None = None) -> "Results":
-        """`subject` names the subject of a table that has no such column."""
-        files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-        logs: list[RunInfo] = []
-        try:
-            rows = read_table(files, overrides, logs.append)
-        except ValueError as error:
-            lacks_subjects = "`subject`" in str(error) and "column" in str(error)
-            if subject is None or len(files) > 1 or not lacks_subjects:
-                raise
-            rows = read_table(files, {**(overrides or {}), "subject": subject})
-        optional: dict[str, Any] = {"version": pl.String, "step": pl.Float64, "skill": _NAMES, "tags": _NAMES}
-        optional |= dict.fromkeys(("error", "group", "id", "judge", "judge_version", "output"), pl.String)
-        rows = rows.with_columns(
-            pl.lit(None, kind).alias(name) for name, kind in optional.items() if name not in rows
-        )
-        first = pl.col("id").is_null() | pl.struct("id", *RUN_FIELDS).is_first_distinct()
-        return cls(", ".join(map(str, files)), rows.filter(first) if rows["id"].count() else rows, logs)
-
-    def where(self, **wanted: str | float | None) -> "Results":
-        """Keeps the rows and logs with these values. None keeps all."""
-        rows, logs = self.rows, self.logs
-        for name, value in wanted.items():
-            if value is None:
-                continue
-            if value not in (present := rows[name].drop_nulls().unique(maintain_order=True).to_list()):
-                others = f"it has {listed(present)}" if present else "it names none"
-                raise ValueError(f"{self.place} has no {name} {listed([value])}; {others}")
-            rows = rows.filter(pl.col(name) == value)
-            logs = [log for log in logs if getattr(log, name, value) == value]
-        return Results(self.place, rows, logs)
-
-    def one_run(self, name: str) -> Run:
-        for column in RUN_FIELDS:
-            if len(values := self.rows[column].unique(maintain_order=True)) > 1:
-                problem = f"{self.place} holds {len(values):,} {column}s ({listed(values)})"
-                raise ValueError(f"{problem}: choose one with --{column}")
-        itemless = self.rows["item"].null_count()
-        if itemless == len(self.rows):
-            raise ValueError(f"{self.place} has no response with an `item`, and runs are compared by item")
+    def of(cls, results: Results, name: str, others: Results | None = None) -> "Run":
+        """Raises `ValueError` unless `results` are one run. Grades in `others` may link its judges."""
+        results.require_one_run()
+        itemless = results.rows["item"].null_count()
+        if itemless == len(results.rows):
+            raise ValueError(f"{results.place} has no response with an `item`, and runs are compared by item")
         notes = [f"{name}: responses left out for having no item: {itemless:,}"] if itemless else []
-        return Run(name, self.rows["scale"][0], self._by_item(), self.logs, notes, grades=self.grades())
+        rows = results.rows.drop_nulls("item")
+        run = cls(name, rows["scale"][0], _by_item(rows), results.logs, notes, clusters=_clusters(rows))
+        run = replace(run, grades=_grades(rows))
+        return replace(run, other_grades=_grades(others.rows.drop_nulls("item"))) if others else run
 
-    def scores(self) -> pl.DataFrame:
-        """The `RUN_FIELDS`, `item` and mean `score` of each item that a run has a score for."""
-        scored = self.rows.filter(_ERROR.is_null(), pl.col("item").is_not_null())
-        return scored.group_by(*RUN_FIELDS, "item", maintain_order=True).agg(SHARE.mean().alias("score"))
+    def turned(self, items: pl.Series) -> "Run":
+        """With the scores of these items mirrored."""
+        is_turned = pl.col("item").is_in(items.implode())
+        score = pl.when(is_turned).then(1 - pl.col("score")).otherwise("score").alias("score")
+        tables = {
+            name: getattr(self, name).with_columns(score) for name in ("items", "grades", "other_grades")
+        }
+        return replace(self, **tables)
 
-    def grades(self) -> pl.DataFrame:
-        if not self._is_judged:
-            return pl.DataFrame(schema=_GRADES)
-        graded = self._sampled().filter(_ERROR.is_null())
-        run = pl.struct(RUN_FIELDS).hash().cast(pl.String).alias("run")
-        by = run, "item", "output", _JUDGE, "sample"
-        return graded.group_by(by, maintain_order=True).agg(score=SHARE.mean()).cast(pl.Schema(_GRADES))
 
-    @property
-    def _is_judged(self) -> bool:
-        return any(self.rows[name].count() for name in ("judge", "judge_version"))
+def shown_names(*runs: Run) -> dict[str, str]:
+    """A log's items are hashes, so people are shown the tool's own ids. The last run that has one wins."""
+    logs = (log for run in runs for log in run.logs)
+    return {item: f"{log.task}/{sample_id}" for log in logs for item, sample_id in log.sample_ids.items()}
 
-    def _sampled(self) -> pl.DataFrame:
-        """Without `output` ids, different judges' nth grades of an item are taken to be of one output."""
-        nth = pl.int_range(pl.len()).over(*RUN_FIELDS, "item", "output", "judge", "judge_version")
-        return self.rows.drop_nulls("item").with_columns(sample=pl.when(pl.col("output").is_null()).then(nth))
 
-    def _by_item(self) -> pl.DataFrame:
-        rows = self.rows.drop_nulls("item")
-        samples = rows.select("item", "error", share=pl.when(_ERROR.is_null()).then(SHARE))
-        if self._is_judged:  # several grades of one output are one sample
-            samples = (
-                self._sampled()
-                .group_by("item", "output", "sample", maintain_order=True)
-                .agg(
-                    error=pl.when(_ERROR.is_not_null().all()).then(_ERROR.first()),
-                    share=pl.when(_ERROR.is_null()).then(SHARE).mean(),
-                )
+def cluster_numbers(items: pl.Series, *links: pl.DataFrame) -> Vector | None:
+    """A number for each item, equal for those that any of the `links` puts in one cluster; else None."""
+    places = items.to_frame("item").with_row_index("place")
+    named = pl.concat(each.with_columns(source=pl.lit(number)) for number, each in enumerate(links))
+    if named.is_empty():
+        return None
+    labels = pl.struct("source", "cluster").rank("dense").alias("label")
+    place, label = named.join(places, "item").select("place", labels).to_numpy().astype(np.intp).T
+    return components(len(items), place, label)
+
+
+def _clusters(rows: pl.DataFrame) -> pl.DataFrame:
+    """A label that ties the whole run together, such as one `session` for all of it, is no cluster."""
+    found = [pl.DataFrame(schema=_CLUSTERS)]
+    for name in CLUSTER_FIELDS:
+        if not rows[name].count():
+            continue
+        items = rows["item"].unique()
+        links = rows.select("item", cluster=name + ":" + pl.col(name)).drop_nulls().unique()
+        links = links.filter(pl.col("cluster").is_duplicated())
+        if (numbers := cluster_numbers(items, links)) is not None and numbers.any():
+            found.append(links)
+    return pl.concat(found)
+
+
+def _is_judged(rows: pl.DataFrame) -> bool:
+    return any(rows[name].count() for name in ("judge", "judge_version"))
+
+
+def _with_samples(rows: pl.DataFrame) -> pl.DataFrame:
+    """Without `output` ids, different judges' nth grades of an item are taken to be of one output."""
+    nth = pl.int_range(pl.len()).over(*RUN_FIELDS, "item", "output", "judge", "judge_version")
+    return rows.with_columns(sample=pl.when(pl.col("output").is_null()).then(nth))
+
+
+def _grades(rows: pl.DataFrame) -> pl.DataFrame:
+    if not _is_judged(rows):
+        return pl.DataFrame(schema=_GRADES)
+    graded = _with_samples(rows).filter(_ERROR.is_null())
+    run = pl.struct(RUN_FIELDS).hash().cast(pl.String).alias("run")
+    by = run, "item", "output", _JUDGE, "sample"
+    return graded.group_by(by, maintain_order=True).agg(score=SHARE.mean()).cast(pl.Schema(_GRADES))
+
+
+def by_unnamed_judge(run: Run) -> Run:
+    """For a log whose tool used its default grader, beside one that names another."""
+    scored = run.items.drop_nulls("score")
+    grades = scored.select(
+        run=pl.lit(""), item="item", output=None, judge=pl.lit(UNNAMED_JUDGE), sample=0, score="score"
+    )
+    return replace(run, grades=grades.cast(pl.Schema(_GRADES)))
+
+
+def _by_item(rows: pl.DataFrame) -> pl.DataFrame:
+    share = pl.when(_ERROR.is_null()).then(SHARE)
+    samples = rows.select("item", "error", IS_LOWER_BETTER, share=share)
+    if _is_judged(rows):  # several grades of one output are one sample
+        samples = (
+            _with_samples(rows)
+            .group_by("item", "output", "sample", maintain_order=True)
+            .agg(
+                IS_LOWER_BETTER.max(),
+                error=pl.when(_ERROR.is_not_null().all()).then(_ERROR.first()),
+                share=share.mean(),
             )
-        unscored = _ERROR.str.starts_with("unscored:")  # as the readers of logs word it
-        items = samples.group_by("item", maintain_order=True).agg(
-            score=pl.col("share").mean(),
-            samples=pl.len(),
-            errored=(~unscored).sum(),
-            unscored=unscored.sum(),
         )
-        tags = pl.concat([rows.select("item", tag="tags").explode("tag"), rows.select("item", tag="group")])
-        for labels in rows.select("item", "skill").explode("skill"), tags:
-            of_item = labels.drop_nulls().unique().group_by("item").agg(pl.all())
-            items = items.join(of_item, "item", how="left", maintain_order="left")
-        return items.cast(pl.Schema(_COLUMNS))
-
-
-def listed(values: Iterable[object]) -> str:
-    shown = (f"{value:.15g}" if isinstance(value, float) else repr(value) for value in values)
-    return textwrap.shorten(", ".join(shown), 300, placeholder=" ...")
+    unscored = _ERROR.str.starts_with("unscored:")  # as the readers word it
+    items = samples.group_by("item", maintain_order=True).agg(
+        score=pl.col("share").mean(),
+        samples=pl.len(),
+        errored=(~unscored).sum(),
+        unscored=unscored.sum(),
+        lower_is_better=pl.col("lower_is_better").max(),
+    )
+    tags = pl.concat([rows.select("item", tag="tags").explode("tag"), rows.select("item", tag="group")])
+    for labels in rows.select("item", "skill").explode("skill"), tags:
+        of_item = labels.drop_nulls().unique().group_by("item").agg(pl.all())
+        items = items.join(of_item, "item", how="left", maintain_order="left")
+    return items.cast(pl.Schema(_COLUMNS))
 
 
 def read_run(path: StrPath, overrides: Overrides | None = None, **chosen: Any) -> Run:
-    """The one run in a file or a folder of logs. `scale`, `subject`, `version` and `step` choose one."""
-    return Results.read(path, overrides, chosen.get("subject")).where(**chosen).one_run(str(path))
+    """Reads the one run in a file or a folder of logs.
+
+    Args:
+        path: A table of responses, an eval log or a folder of logs.
+        overrides: As for `read_table`. In a table, `metric` names the column of scores.
+        **chosen: `scale`, `subject`, `version` or `step`, to choose among several runs.
+
+    Returns:
+        The run, named by its path.
+
+    Raises:
+        ValueError: The file cannot be read, or holds no such run or several.
+
+    >>> from pathlib import Path
+    >>> _ = Path("runs.csv").write_text("subject,item,score\\na,q1,1\\nb,q1,0")
+    >>> read_run("runs.csv", subject="b").items["score"].to_list()
+    [0.0]
+    """
+    return Run.of(Results.read(path, overrides, chosen.get("subject")).where(**chosen), str(path))
 
 
 def find_runs(
     paths: Paths, old: str, new: str, overrides: Overrides | None = None, **chosen: Any
 ) -> list[Run]:
-    """The runs that `old` and `new` name: two versions, two steps or two subjects, tried in that order."""
+    """Finds two runs in files that hold several.
+
+    Args:
+        paths: Tables of responses, eval logs or folders of logs.
+        old: A version, a step or a subject, tried in that order.
+        new: Another of the same kind.
+        overrides: As for `read_run`.
+        **chosen: `scale`, `subject`, `version` or `step`, to narrow the search.
+
+    Returns:
+        The old run and the new.
+
+    Raises:
+        ValueError: The names are not found, or one of them stands for several runs.
+
+    >>> from pathlib import Path
+    >>> _ = Path("runs.csv").write_text("subject,version,item,score\\nm,v1,q1,1\\nm,v2,q1,0")
+    >>> [run.items["score"].item() for run in find_runs("runs.csv", "v1", "v2")]
+    [1.0, 0.0]
+    """
     results = Results.read(paths, overrides, chosen.get("subject")).where(**chosen)
+    before, after, others = divided(results, old, new)
+    return [Run.of(before, old, others), Run.of(after, new, others)]
+
+
+def divided(results: Results, old: str, new: str) -> tuple[Results, Results, Results]:
+    """The results that `old` names, those that `new` names, and the rest on the same scales."""
     known = []
     for column in ("version", "step", "subject"):
-        present = results.rows[column].drop_nulls().unique(maintain_order=True)
-        wanted = pl.Series([old, new]).cast(present.dtype, strict=False).to_list()
-        if set(wanted) <= set(present):
-            is_other = ~pl.col(column).is_in(wanted).fill_null(False)
+        present = [value for value in results.values(column) if value is not None]
+        wanted = pl.Series([old, new]).cast(results.rows[column].dtype, strict=False).to_list()
+        if all(matching := [named_by(value, present) for value in wanted]):
+            is_other = ~pl.col(column).is_in(matching[0] + matching[1]).fill_null(False)
             scales = results.rows.filter(~is_other)["scale"].unique().to_list()
-            other_rows = results.rows.filter(is_other, pl.col("scale").is_in(scales))
-            others = replace(results, rows=other_rows).grades()
-            return [
-                replace(results.where(**{column: value}).one_run(name), other_grades=others)
-                for name, value in zip((old, new), wanted, strict=True)
-            ]
-        if len(present):
+            others = replace(results, rows=results.rows.filter(is_other, pl.col("scale").is_in(scales)))
+            return results.where(**{column: wanted[0]}), results.where(**{column: wanted[1]}), others
+        if present:
             known.append(f"{column}s {listed(present)}")
     problem = f"{old!r} and {new!r} are not two versions, steps or subjects of {results.place}"
     raise ValueError(f"{problem}, which has the {'; '.join(known)}")
 
 
 def service_run(client: Service, subject: str, version: str, scale: str = "default") -> Run:
-    """What a running service holds of one version or step."""
+    """Fetches what a running service holds of one version or step.
+
+    Args:
+        client: A `Client` of the service.
+        subject: Whose results to fetch.
+        version: A version, or a training step as text.
+        scale: The scale that they are on.
+
+    Returns:
+        The run. The service has turned its scores so that higher is better.
+
+    Raises:
+        ValueError: The service has no results by item for this version.
+        ConnectionError: It is out of reach.
+
+    >>> from unittest.mock import Mock
+    >>> client = Mock(results=lambda *_, version: [Mock(item="q1", score=1, samples=2, errors=0, skill=None)])
+    >>> service_run(client, "assistant", "v42").items.select("item", "samples").rows()
+    [('q1', 2)]
+    """
     rows = [
-        (
-            one.item,
-            one.score,
-            one.samples + one.errors,
-            one.errors,
-            0,
-            [one.skill] if one.skill else None,
-            None,
-        )
+        {
+            "item": one.item,
+            "score": one.score,
+            "samples": one.samples + one.errors,
+            "errored": one.errors,
+            "unscored": 0,
+            "skill": [one.skill] if one.skill else None,
+        }
         for one in client.results(subject, scale, version=version)
     ]
-    return Run(version, scale, pl.DataFrame(rows, _COLUMNS, orient="row"), oriented=True)
+    return Run(version, scale, pl.DataFrame(rows, _COLUMNS), oriented=True)

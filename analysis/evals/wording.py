@@ -1,10 +1,15 @@
-"""A comparison in words: plain text for a terminal, Markdown for a pull request."""
+"""The gate's findings in words: plain text for a terminal, Markdown for a pull request."""
 
 import re
 from collections.abc import Callable, Iterator, Sequence
 
+from ogive.formats.text.wording import counted
+
+from .checkpoints import Selection
 from .comparison import Change, Comparison, Coverage
 from .judge_summary import Judges
+from .ratios import Ratio
+from .release import GateReport
 
 PARTS_SHOWN = 30
 ITEMS_SHOWN = 10
@@ -15,12 +20,7 @@ Quote = Callable[[str], str]
 
 
 def as_text(result: Comparison) -> str:
-    rows = _table(result, _printable)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    table = [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), verdict]).rstrip()
-        for name, *cells, verdict in rows
-    ]
+    table = _aligned(_table(result, _printable))
     verdict, summary = _headline(result, _printable)
     return "\n".join([f"{verdict.upper()}: {summary}", "", *table, "", *_details(result, _printable)])
 
@@ -32,6 +32,71 @@ def as_markdown(result: Comparison) -> str:
     verdict, summary = _headline(result, _code)
     details = [f"- {line}" for line in _details(result, _code)]
     return "\n".join([f"**{verdict}:** {summary}", "", *table, "", *details])
+
+
+def report_as_text(report: GateReport) -> str:
+    if report.only:
+        return as_text(report.only)
+    verdict, summary = _report_headline(report, _printable)
+    sections = [f"{_printable(name)}\n{as_text(result)}" for name, result in report.comparisons.items()]
+    lines = list(_report_details(report, _printable))
+    return "\n\n".join(["\n".join([f"{verdict.upper()}: {summary}", *lines]), *sections])
+
+
+def report_as_markdown(report: GateReport) -> str:
+    if report.only:
+        return as_markdown(report.only)
+    verdict, summary = _report_headline(report, _code)
+    sections = [f"### {_code(name)}\n\n{as_markdown(result)}" for name, result in report.comparisons.items()]
+    lines = [f"- {line}" for line in _report_details(report, _code)]
+    return "\n\n".join([f"**{verdict}:** {summary}", "\n".join(lines), *sections])
+
+
+def _report_headline(report: GateReport, quote: Quote) -> tuple[str, str]:
+    checks: list[tuple[str, Comparison | Ratio]] = [*report.comparisons.items(), *report.ratios.items()]
+    summary = (
+        f"{counted(len(checks), 'check')} at one false-alarm rate of {100 * report.false_alarm_rate:g}%."
+    )
+    if fallen := [quote(name) for name, check in checks if check.verdict == "regression"]:
+        summary += f" It regressed in {_some(fallen, len(fallen), 3)}."
+    return report.verdict.capitalize(), summary
+
+
+def _report_details(report: GateReport, quote: Quote) -> Iterator[str]:
+    for name, result in report.comparisons.items():
+        overall = result.overall
+        yield f"{quote(name)}: {result.verdict}, {overall.change:+z.1f} points ({_interval(overall)})"
+    for name, ratio in report.ratios.items():
+        high = "no bound" if ratio.high is None else f"{ratio.high:.2f}"
+        factor = "from zero" if ratio.ratio is None else f"{ratio.ratio:.2f} times"
+        yield (
+            f"{quote(name)}: {ratio.verdict}, {ratio.old:.4g} to {ratio.new:.4g}, {factor}"
+            f" ({ratio.low:.2f} to {high}); limit {ratio.limit:g}"
+        )
+    yield from (f"Incomplete: {quote(reason)}" for reason in report.incomplete)
+    yield from (f"Note: {quote(note)}" for note in report.notes)
+
+
+def selection_as_text(selection: Selection) -> str:
+    best, *tied = [_printable(each.name) for each in selection.checkpoints if each.standing != "worse"]
+    others = "every other is worse"
+    if tied:
+        others = f"these cannot be told from it: {_some(tied, len(tied), ITEMS_SHOWN)}"
+    rows = [("", "Items", "Score", "From the best", "95% interval", "")]
+    for each in selection.checkpoints:
+        interval = "" if each.standing == "best" else f"{each.low:+z.1f} to {each.high:+z.1f}"
+        figures = f"{each.items:,}", f"{each.score:.1f}", f"{each.gap:+z.1f}"
+        rows.append((_printable(each.name), *figures, interval, each.standing))
+    notes = [f"Note: {_printable(note)}" for note in selection.notes]
+    return "\n".join([f"BEST: {best}; {others}.", "", *_aligned(rows), *notes])
+
+
+def _aligned(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:]), verdict]).rstrip()
+        for name, *cells, verdict in rows
+    ]
 
 
 def _printable(text: str) -> str:
@@ -107,6 +172,8 @@ def _details(result: Comparison, quote: Quote) -> Iterator[str]:
         yield f"{side}: {_coverage(run, quote)}"
     yield from (f"Note: {quote(note)}" for note in result.notes)
     method = "Paired by item" if result.method == "paired" else "Linked through the bank"
+    if result.clusters:
+        method += f", in {result.clusters:,} clusters"
     direction = "lower" if result.lower_is_better else "higher"
     yield (
         f"{method}; {direction} is better; margin {result.margin:g} points;"

@@ -4,7 +4,6 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,9 @@ from ogive.formats.text.json_documents import open_log
 from ogive.formats.text.source import FileError, StrPath, explaining
 
 from . import helm, inspect_ai, lm_eval, promptfoo
+from .names import is_named
 from .runs import Run, RunInfo
+from .settings import kept_apart
 
 Reader = Callable[[list[Path], str | None], Iterator[Run]]
 
@@ -28,7 +29,22 @@ def is_eval_log(path: StrPath) -> bool:
 
 
 def describe(path: StrPath, overrides: Mapping[str, Any] | None = None) -> list[RunInfo]:
-    """What `read_table` would read from a log or a folder of logs. Empty for a plain table."""
+    """Tells what `read_table` would read from a log or a folder of logs, without importing Polars.
+
+    Args:
+        path: A log of lm-evaluation-harness, Inspect, HELM or promptfoo, or a folder with such logs.
+        overrides: `metric` chooses a metric. `subject`, `version` and `step` replace the logs' own.
+
+    Returns:
+        One entry for each subject's run of each task, oldest first. It is empty for a plain table.
+
+    Raises:
+        ValueError: A log is damaged, has no samples, or lacks the metric.
+
+    >>> _ = Path("samples_sums_2026-03-01T09-00-00.jsonl").write_text('{"doc_id": 0, "acc": 1}')
+    >>> [(run.task, run.metric, run.mean) for run in describe("samples_sums_2026-03-01T09-00-00.jsonl")]
+    [('sums', 'acc', 1.0)]
+    """
     return [run.info for run in read_runs(path, overrides)] if is_eval_log(path) else []
 
 
@@ -52,7 +68,7 @@ def read_runs(path: StrPath, overrides: Mapping[str, Any] | None = None) -> list
         raise FileError(str(path), None, problem)
     named = {field: overrides[field] for field in ("subject", "version", "step") if field in overrides}
     runs.sort(key=lambda run: run.info.time)
-    return [replace(run, info=replace(run.info, **named)) for run in runs]
+    return kept_apart(runs, named)
 
 
 def _unusable(runs: list[RunInfo], wanted: str | None) -> str | None:
@@ -61,7 +77,7 @@ def _unusable(runs: list[RunInfo], wanted: str | None) -> str | None:
         return f"has no samples: {notes[0] if notes else 'the run ended early, or did not log them'}"
     metrics = "; ".join(dict.fromkeys(metric for run in runs for metric in run.metrics))
     used = [run.metric for run in runs if run.metric]
-    if metrics and wanted and not any(lm_eval.is_named(metric, wanted) for metric in used):
+    if metrics and wanted and not any(is_named(metric, wanted) for metric in used):
         return f"has no metric {wanted!r}; choose one of: {metrics}"
     if metrics and not used:
         return f"has no usual metric; choose one with --metric: {metrics}"

@@ -13,10 +13,21 @@ from ogive.formats.text.cells import digest
 from ogive.formats.text.json_documents import content_digest, open_log, read_document, read_lines, unix_time
 
 from .names import Model, subject_area
-from .runs import Run, Samples
+from .promptfoo_grading import Grading, grader_of, scores_of
+from .runs import Run
+from .samples import Samples
+from .settings import settings_of
 
 _PROVIDER_ERROR = 2  # of `failureReason`; a failed assertion is 1, and fills `error` too
 _LABEL_LENGTH = 40
+
+
+class _Prompt(Struct):
+    label: str = ""
+
+
+class _Reply(Struct):
+    cached: bool | None = None
 
 
 class _Provider(Struct):
@@ -29,6 +40,7 @@ class _Test(Struct):
     vars: dict[str, Any] | None = None
     assertions: list[dict[str, Any]] | None = field(name="assert", default=None)
     metadata: dict[str, Any] | None = None
+    options: dict[str, Any] | None = None
     providers: Any = None
     prompts: Any = None
 
@@ -44,7 +56,12 @@ class _Result(Struct, rename="camel"):
     named_scores: dict[str, Any] | None = None
     error: str | None = None
     failure_reason: int | None = None
-    grading_result: Any = None
+    grading_result: Grading | None = None
+    prompt: _Prompt = field(default_factory=_Prompt)
+    prompt_id: str | None = None
+    response: _Reply | None = None
+    latency_ms: float | None = None
+    cost: float | None = None
 
 
 class _Summary(Struct):
@@ -54,12 +71,14 @@ class _Summary(Struct):
 class _Config(Struct):
     description: str | None = None
     tests: Any = None
+    providers: Any = None
 
 
 class _Output(Struct, rename="camel"):
     eval_id: str | None = None
     results: _Summary = field(default_factory=_Summary)
     config: _Config = field(default_factory=_Config)
+    runtime_options: dict[str, Any] = {}
 
 
 class _Outcome(NamedTuple):
@@ -68,6 +87,16 @@ class _Outcome(NamedTuple):
     area: str | None
     scores: dict[str, Any]
     error: str | None
+    details: dict[str, Any]
+
+
+class _Column(NamedTuple):
+    """One provider with one prompt, as in promptfoo's table."""
+
+    number: int
+    provider: str
+    label: str | None
+    prompt: str
 
 
 def read(paths: list[Path], metric: str | None) -> Iterator[Run]:
@@ -76,15 +105,18 @@ def read(paths: list[Path], metric: str | None) -> Iterator[Run]:
 
 
 def _read_output(path: Path, wanted: str | None) -> Iterator[Run]:
-    """A run for each column of promptfoo's table, which is a provider with a prompt."""
-    columns: dict[str, dict[int, list[_Outcome]]] = defaultdict(lambda: defaultdict(list))
+    """A run for each column. Tests that a filter left out leave no trace, and the rest are numbered anew."""
+    columns: dict[_Column, list[_Outcome]] = defaultdict(list)
+    first_results: dict[tuple[int, str, str | None], _Column] = {}
     selective = False  # whether some test is meant for only some columns
 
     def take(fields: object) -> None:
         nonlocal selective
         result = msgspec.convert(fields, _Result)
         selective |= bool(result.test_case.providers or result.test_case.prompts)
-        columns[result.provider.label or result.provider.id][result.prompt_idx].append(_outcome(result))
+        place = result.prompt_idx, result.provider.id, result.provider.label or None
+        column = _Column(*place, result.prompt.label or result.prompt_id or "")
+        columns[first_results.setdefault(place, column)].append(_outcome(result, wanted))
 
     output, time = _Output(), path.stat().st_mtime
     if ".jsonl" in path.suffixes:
@@ -94,40 +126,81 @@ def _read_output(path: Path, wanted: str | None) -> Iterator[Run]:
             output = read_document(file, _Output, {"results": {"results": take}})
             time = unix_time(output.results.timestamp) if output.results.timestamp else time
     version = output.eval_id or output.results.timestamp or content_digest(path)
-    positions = (each.position for prompts in columns.values() for rows in prompts.values() for each in rows)
+    tests = 1 + max((each.position for outcomes in columns.values() for each in outcomes), default=-1)
     listed = len(output.config.tests) if isinstance(output.config.tests, list) else 0
-    planned = max(listed, max(positions, default=-1) + 1)
 
-    for provider, prompts in columns.items():
-        for number, index in enumerate(sorted(prompts), 1):
-            samples = Samples()
-            for outcome in sorted(prompts[index], key=lambda outcome: outcome.position):
-                samples.add(
-                    outcome.item, outcome.area or output.config.description, outcome.scores, outcome.error
-                )
-            # By position, so that a prompt that was edited is a new version of the same subject.
-            subject = provider if len(prompts) == 1 else f"{provider} (prompt {number})"
-            yield samples.run(
-                tool="promptfoo",
-                path=path,
-                key=f"{version} {subject}",
-                task=output.config.description or "tests",
-                model=Model(subject, version, None),
-                time=time,
-                metric=samples.choose([wanted, "pass"]),
-                planned=None if selective else planned or None,
-            )
+    for column, settings in _settings(list(columns), output.config, version).items():
+        samples = Samples(output.config.description or "tests")
+        for outcome in sorted(columns[column], key=lambda outcome: outcome.position):
+            skill = outcome.area or output.config.description
+            samples.add(outcome.item, skill, outcome.scores, outcome.error, **outcome.details)
+        yield samples.run(
+            tool="promptfoo",
+            path=path,
+            key=version,
+            # Each eval is a release, so a prompt that was edited is a new version of the same subject.
+            model=Model(column.label or column.provider, version, None, release=version),
+            settings=settings,
+            time=time,
+            metric=samples.choose([wanted, "pass"]),
+            planned=None if selective else tests or None,
+            limited=0 < tests < listed or "filterRange" in output.runtime_options,
+        )
 
 
-def _outcome(result: _Result) -> _Outcome:
+def _settings(columns: list[_Column], config: _Config, version: str) -> dict[_Column, dict[str, str]]:
+    """What each column is. Results name their provider, and only the config has its options."""
+    listed = config.providers if isinstance(config.providers, list) else [config.providers]
+    providers = [options for entry in listed for options in _provider_options(entry)]
+    alike: dict[tuple[str, str | None, str], list[_Column]] = defaultdict(list)
+    for column in sorted(columns, key=lambda column: column.number):
+        alike[column.provider, column.label, column.prompt].append(column)
+
+    found = {}
+    for (provider, label, prompt), twins in alike.items():
+        entries = [
+            each for each in providers if (each.get("id"), each.get("label") or None) == (provider, label)
+        ]
+        if len(entries) != len(twins):
+            entries = [{}] * len(twins)
+        own = [settings_of(each.get("config"), {"provider": provider, "prompt": prompt}) for each in entries]
+        for column, settings in zip(twins, own, strict=True):
+            # Where nothing tells twins apart, their place does, but it is matched with no other eval's.
+            place = {"column": f"{column.number + 1} of {version}"} if own.count(settings) > 1 else {}
+            found[column] = settings | place
+    return found
+
+
+def _provider_options(entry: object) -> list[dict[str, Any]]:
+    """A config lists a provider as its id, as options with an `id`, or as options under their id."""
+    if isinstance(entry, str):
+        return [{"id": entry}]
+    if not isinstance(entry, dict):
+        return []
+    if "id" in entry:
+        return [entry]
+    return [{"id": name} | options for name, options in entry.items() if isinstance(options, dict)]
+
+
+def _outcome(result: _Result, wanted: str | None) -> _Outcome:
     if result.failure_reason is None:  # older versions
         failed = bool(result.error) and not result.grading_result
     else:
         failed = result.failure_reason == _PROVIDER_ERROR
-    scores = {} if failed else (result.named_scores or {}) | {"pass": result.success, "score": result.score}
-    error = (result.error or "the provider failed") if failed else None
-    position = -1 if result.test_idx is None else result.test_idx
-    return _Outcome(position, _item(result), subject_area(result.test_case.metadata), scores, error)
+    logged = (result.named_scores or {}) | {"pass": result.success, "score": result.score}
+    test = result.test_case
+    details: dict[str, Any] = {"judge": grader_of(test.assertions or [], test.options or {}, wanted)}
+    if not (result.response and result.response.cached):  # a reply from the cache takes no time or money
+        details["seconds"] = None if result.latency_ms is None else max(result.latency_ms, 0) / 1000
+        details["cost"] = result.cost
+    return _Outcome(
+        position=-1 if result.test_idx is None else result.test_idx,
+        item=_item(result),
+        area=subject_area(test.metadata),
+        scores={} if failed else scores_of(logged, result.grading_result),
+        error=(result.error or "the provider failed") if failed else None,
+        details=details,
+    )
 
 
 def _item(result: _Result) -> str:

@@ -1,18 +1,10 @@
 """What every reader returns: one subject's scores on one task."""
 
-import math
-import sys
 from array import array
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from pathlib import Path
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
-from ogive.formats.text.cells import fitted
-
-from .names import Model
-
-MAX_ERROR_LENGTH = 200
 _METRICS_SHOWN = 5
 
 Tool = Literal["lm-eval", "Inspect", "HELM", "promptfoo"]
@@ -21,29 +13,53 @@ Status = Literal["finished", "cancelled", "failed", "unfinished"]
 
 @dataclass(frozen=True, kw_only=True)
 class RunInfo:
-    """One subject's run of one task, as its log tells it."""
+    """One subject's run of one task, as its log tells it. `describe` returns these.
+
+    Attributes:
+        subject: The `model`. If it ran the task under several settings, those that differ follow in brackets.
+        release: The revision or checkpoint, if the log names one.
+        time: When it ran, in Unix seconds.
+        settings: What else makes this run the thing it is, such as shots or effort. Secrets are left out.
+        metric: The metric that gives the scores; None if none could. `metrics` has all that are on offer.
+        lower_is_better: The direction of one sample's score.
+        judges: The graders that the log names for the metric.
+        limited: The tool was asked to run only a part of the task.
+        planned: How many responses the run set out to give; None if the log does not say.
+        sample_ids: For each item, the id that the tool gave its question in this run.
+
+    >>> run = RunInfo(tool="HELM", path="runs/a", task="quiz", subject="m", version="v1", step=None, time=0,
+    ...     metric="exact_match", metrics=(), planned=10, scored=7, errored=1, unscored=0, mean=0.5)
+    >>> run.shortfall
+    'it has 8 of 10 planned samples'
+    """
 
     tool: Tool
     path: str
     task: str
+    model: str = ""
     subject: str
     version: str
     step: float | None
-    time: float  # Unix seconds
-    metric: str | None  # the one used; None if no metric could be
-    metrics: tuple[str, ...]  # all that score single samples
-    lower_is_better: bool = False  # only lm-eval says so
+    release: str | None = None
+    time: float
+    settings: Mapping[str, str] = field(default_factory=dict, hash=False)
+    metric: str | None
+    metrics: tuple[str, ...]
+    lower_is_better: bool = False
+    judges: tuple[str, ...] = ()
     status: Status = "finished"
-    limited: bool = False  # the tool was asked to run only a part of the task
-    planned: int | None  # samples, with their repeats; None if the log does not say
+    limited: bool = False
+    planned: int | None
     scored: int
     errored: int
     unscored: int
     mean: float | None
     notes: tuple[str, ...] = ()
+    sample_ids: Mapping[str, int | str] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def responses(self) -> int:
+        """How many responses the run becomes, with or without a score."""
         return self.scored + self.errored + self.unscored
 
     @property
@@ -74,93 +90,22 @@ class RunInfo:
 
 
 @dataclass(frozen=True)
+class Meaning:
+    """How to read one sample's score."""
+
+    low: float = 0.0
+    high: float = 1.0
+    lower_is_better: bool | None = None  # None leaves it to the scale's setting
+
+
+@dataclass(frozen=True)
 class Run:
-    """A row for each sample. Where a row has no score, `scores` has NaN and `errors` has the cause."""
+    """A row for each sample. Where a row has no score, `scores` has NaN and its `error` has the cause."""
 
     info: RunInfo
     key: str  # tells it from every other run, wherever its files are copied
+    meaning: Meaning
     items: list[str]
     skills: list[str | None]
     scores: "array[float]"
-    errors: dict[int, str]
-
-
-class Samples:
-    """Gathers samples under all their metrics, in a few bytes each."""
-
-    def __init__(self) -> None:
-        self.items: list[str] = []
-        self._skills: list[str | None] = []
-        self._errors: dict[int, str] = {}
-        self._metrics: dict[str, tuple[array[int], array[float]]] = {}  # rows, and their scores
-
-    @property
-    def metrics(self) -> tuple[str, ...]:
-        return tuple(self._metrics)
-
-    def add(
-        self, item: str, skill: str | None, scores: Mapping[str, object], error: str | None = None
-    ) -> None:
-        """Values that are no numbers are left out. An error counts where the chosen metric is absent."""
-        row = len(self.items)
-        self.items.append(sys.intern(fitted(item)))  # kept once, however many runs have it
-        self._skills.append(sys.intern(fitted(skill)) if skill else None)
-        if error is not None:
-            self._errors[row] = f"failed: {error[:MAX_ERROR_LENGTH].encode(errors='replace').decode()}"
-        for metric, value in scores.items():
-            if isinstance(value, int | float):
-                if metric not in self._metrics:
-                    self._metrics[metric] = array("I"), array("d")
-                if abs(value) < 1e300:
-                    rows, values = self._metrics[metric]
-                    rows.append(row)
-                    values.append(value)
-
-    def choose(self, preferred: Iterable[str | None]) -> str | None:
-        return next((metric for metric in preferred if metric in self._metrics), None)
-
-    def run(
-        self,
-        *,
-        tool: Tool,
-        path: Path,
-        key: str,
-        task: str,
-        model: Model,
-        time: float,
-        metric: str | None,
-        planned: int | None,
-        metrics: tuple[str, ...] = (),
-        status: Status = "finished",
-        limited: bool = False,
-        lower_is_better: bool = False,
-        notes: tuple[str, ...] = (),
-    ) -> Run:
-        rows, values = self._metrics.get(metric or "", ((), ()))
-        scores = array("d", [math.nan]) * len(self.items)
-        for row, value in zip(rows, values, strict=True):
-            scores[row] = value
-        unscored = f"unscored: no {fitted(metric or 'metric')}"
-        errors = {row: self._errors.get(row, unscored) for row, score in enumerate(scores) if score != score}
-        errored = len(errors.keys() & self._errors.keys())
-        info = RunInfo(
-            tool=tool,
-            path=str(path),
-            task=fitted(task),
-            subject=fitted(model.subject),
-            version=fitted(model.version),
-            step=model.step,
-            time=time,
-            metric=metric,
-            metrics=metrics or self.metrics,
-            lower_is_better=lower_is_better,
-            status=status,
-            limited=limited,
-            planned=planned,
-            scored=len(values),
-            errored=errored,
-            unscored=len(errors) - errored,
-            mean=math.fsum(values) / len(values) if values else None,
-            notes=notes,
-        )
-        return Run(info, key, self.items, self._skills, scores, errors)
+    details: dict[str, dict[int, str | float]]  # `cost` and further fields of a response, each by row

@@ -139,7 +139,8 @@ def _field(name: str, rule: Rule, cells: pl.DataFrame) -> pl.Series:
         texts = cells.select(pl.concat_str(parts, separator="/")).to_series()
         if translations:
             texts = map_distinct(texts, translated, pl.String)
-        if len(rule.paths) > 1 and len(long := (texts.str.len_chars() > MAX_NAME_LENGTH).arg_true()):
+        may_be_long = len(rule.paths) > 1 or name == "item"  # which may be the text of a question
+        if may_be_long and len(long := (texts.str.len_chars() > MAX_NAME_LENGTH).arg_true()):
             texts.scatter(long, map_distinct(texts.gather(long), fitted, pl.String))
     if rule.unit != "s":
         seconds = texts.cast(pl.Float64, strict=False) / _PER_SECOND[rule.unit]

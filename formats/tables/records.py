@@ -1,5 +1,6 @@
 """JSON texts as rows: envelopes are opened, the mapping's filter is applied, and events are translated."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Sequence
@@ -51,7 +52,7 @@ def open_records(texts: Sequence[str | bytes], first: int, mapping: Mapping) -> 
     except (ValueError, RecursionError):
         for row, text in enumerate(texts, first):
             try:
-                values[row] = _decode(text)
+                values[row] = _decode(_without_nan(text) if mapping.keeps_unscored else text)
             except (ValueError, RecursionError):
                 if original := (text.encode() if isinstance(text, str) else text).strip():
                     records.unreadable[row] = Unreadable(original, None)
@@ -61,6 +62,11 @@ def open_records(texts: Sequence[str | bytes], first: int, mapping: Mapping) -> 
     records.originals, records.shape = values, shapes.pop() if len(shapes) == 1 else None
     _filter(records, mapping)
     return records
+
+
+def _without_nan(text: str | bytes) -> str:
+    """Python's own encoder writes NaN, which JSON does not have."""
+    return json.dumps(json.loads(text, parse_constant=lambda word: None if word == "NaN" else word))
 
 
 def _is_of_a_protocol(keys: Collection[str]) -> bool:

@@ -46,6 +46,9 @@ _WORDS: dict[str, dict[str, str | None]] = {
     "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
     "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
     "void": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0", *ABSENT)),
+    "lower_is_better": dict.fromkeys(("true", "yes", "1"), "true")
+    | dict.fromkeys(("false", "no", "0"), "false")
+    | dict.fromkeys(ABSENT),
     "score_type": {word: word for word in get_args(ScoreType)},
 }
 
@@ -61,9 +64,10 @@ class ResponseReader:
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
             raise ValueError(f"`{min(unknown)}` is not a field of a response")
         self._mapping = (
-            Mapping.parse(overrides["mapping"]) if "mapping" in overrides else _configured_mapping()
+            Mapping.parse(overrides["mapping"]) if "mapping" in overrides else configured_mapping()
         )
         self._keeps_further = further == "few"
+        self._further = () if further == "few" else further
         if further != "few":
             named = {FURTHER + name: Rule(name) for name in further if name not in RESPONSE_COLUMNS}
             self._mapping = replace(self._mapping, rules=self._mapping.rules | named)
@@ -72,7 +76,7 @@ class ResponseReader:
 
     def batches(self, on_run: OnRun | None, may_be_wide: bool = False) -> Iterator[Batch]:
         if is_eval_log(self._name):
-            yield from log_batches(self._name, self._options, on_run)
+            yield from log_batches(self._name, self._options, on_run, self._further)
             return
         skipped: Counter[Reason] = Counter()
         with open_source(self._name) as source:
@@ -131,6 +135,8 @@ class ResponseReader:
                 for name in self._doubtful
                 if name in batch.cells and name not in self._overrides
             )
+        if self._mapping.keeps_unscored:
+            texts = _with_unscored(texts)
         typed, bad = [], []
         for column in texts:
             values = self._convert(column, batch.header.decimal_comma)
@@ -168,6 +174,19 @@ class ResponseReader:
                     yield batch.cells
 
 
+def _with_unscored(texts: pl.DataFrame) -> pl.DataFrame:
+    """Gives each row without a score an `error` that says so, unless it has one."""
+    absent = (pl.lit(None, pl.String).alias(name) for name in ("score", "error") if name not in texts)
+    is_empty = pl.col("score").str.to_lowercase().is_in(("", "nan", *ABSENT)).fill_null(True)
+    has_no_error = pl.col("error").str.to_lowercase().is_in(("", *_WORDS["error"])).fill_null(True)
+    return texts.with_columns(absent).with_columns(
+        score=pl.when(~is_empty).then("score"),
+        error=pl.when(is_empty & has_no_error)
+        .then(pl.lit("unscored: the score is empty"))
+        .otherwise("error"),
+    )
+
+
 def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Series:
     numbers = texts.cast(pl.Float64, strict=False)
     if numbers.null_count() > texts.null_count():
@@ -176,7 +195,7 @@ def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Ser
     return numbers
 
 
-def _configured_mapping() -> Mapping:
+def configured_mapping() -> Mapping:
     """The mapping in the `OGIVE_MAPPING` variables, or in the file that `OGIVE_CONFIG` names."""
     if not any(name.upper().startswith(("OGIVE_MAPPING", "OGIVE_CONFIG")) for name in os.environ):
         return Mapping()

@@ -16,6 +16,7 @@ from scipy.sparse.csgraph import connected_components
 
 from ogive.models.dynamics.reruns import Vector
 
+from .clusters import totals, widening
 from .gate import Evidence
 
 FEWEST_LINKS = 20  # outputs, where one judge replaces another
@@ -46,12 +47,12 @@ class Shift(NamedTuple):
     size: float
     by_item: Vector
     influence: Vector  # of each item's links on `size`; their squares sum to its sampling variance
-    doubt: float  # further variance
+    extra_variance: float
     is_known: bool
 
     @property
     def se(self) -> float:
-        return math.sqrt(self.influence @ self.influence + self.doubt)
+        return math.sqrt(self.influence @ self.influence + self.extra_variance)
 
 
 class Leniencies:
@@ -103,13 +104,17 @@ class Leniencies:
         return values - (np.bincount(self._output, values) / np.bincount(self._output))[self._output]
 
 
-def net_of(shift: Shift, raw: Evidence, moves: Vector | None) -> Evidence:
+def net_of(shift: Shift, raw: Evidence, moves: Vector | None, clusters: Vector | None = None) -> Evidence:
     """`moves` is each item's change in score, or NaN; None where the runs are not paired by item."""
-    change, variance = raw.change - shift.size, raw.se**2 + shift.se**2
+    change = raw.change - shift.size
+    variance = raw.se**2 + shift.se**2
     if moves is not None:  # a link shares its luck with its item's own move
         own = np.nan_to_num(moves - shift.by_item - change) / max(raw.items - 1, 1)
+        sampling = float(np.sum(totals(own - shift.influence, clusters) ** 2))
+        if clusters is not None:
+            sampling *= widening(totals(np.isfinite(moves), clusters)) ** 2
         # As in the plain test, a few items that all move alike prove little.
-        variance = float(np.sum((own - shift.influence) ** 2)) + shift.doubt + change**2 / raw.items
+        variance = sampling + shift.extra_variance + change**2 / raw.units
     se = math.sqrt(variance)
-    p_value = max(NormalDist().cdf(-abs(change) / max(se, 1e-12)), 0.5**raw.items)
-    return Evidence(raw.items, raw.before, change, se, p_value, variance, 0.0)
+    p_value = max(NormalDist().cdf(-abs(change) / max(se, 1e-12)), 0.5**raw.units)
+    return Evidence(raw.items, raw.before, change, se, p_value, variance, 0.0, raw.units)

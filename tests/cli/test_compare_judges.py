@@ -4,8 +4,7 @@ import numpy as np
 import polars as pl
 import pytest
 
-from ogive.analysis.evals.runs import Results
-from ogive.streams.evals import compare
+from ogive.streams.evals import compare, read_run
 from tests.cli.test_compare import in_a_folder, report, run  # noqa: F401
 
 ITEMS = 600
@@ -113,7 +112,7 @@ def test_more_grades_of_the_same_outputs_are_no_more_evidence():
 def test_an_unchanged_model_seldom_fails_and_its_interval_holds_zero():
     def read(frame):
         frame.write_csv("run.csv")
-        return Results.read("run.csv").one_run("run")
+        return read_run("run.csv")
 
     found = [compare(*map(read, changed(seed=seed, links=80, items=300))) for seed in range(100)]
     assert sum(not each.passed for each in found) <= 10
