@@ -164,6 +164,8 @@ def compare(
     if not found:
         raise ValueError(_nothing_to_compare(old, new, bank))
     judges = judging.summary(table["score", "score_new"].to_numpy().T, bank is None) if judging else None
+    if judges:
+        judges.regrade = [names.get(name, name) for name in judges.regrade]
     is_ambiguous = judges is not None and judges.shift is None
     if is_ambiguous:
         found = [replace(change, verdict=None, smallest_drop=None) for change in found]

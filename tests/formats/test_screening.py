@@ -39,6 +39,7 @@ CELLS = {
     **dict.fromkeys(("item", "scale", "id", "version", "session", "judge", "judge_version"), NAMES),
     "revision": ([None, None, 0, 3], [-1, 2.5, "main"]),
     "void": ([None, None, False, "no"], [True, "perhaps"]),
+    "lower_is_better": (["true", "no"], ["down"]),
     **dict.fromkeys(("cluster", "link", "choice", "mode", "parent"), NAMES),
     **dict.fromkeys(("output", "tutor", "family", "judge_family"), NAMES),
 }
