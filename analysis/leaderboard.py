@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import polars as pl
 
+from ogive.formats.tables.frames import Table
 from ogive.models.compiled import Array
 from ogive.models.coupled.ranks import rank_intervals
 from ogive.models.likelihood import Z95
@@ -18,6 +19,7 @@ from .whole_tables import (
     numbered_by_name,
     on_one_scale,
     some_of,
+    typed,
     with_defaults,
     without_faults,
 )
@@ -79,7 +81,7 @@ class Leaderboard:
 
 
 def leaderboard(
-    table: pl.DataFrame,
+    table: Table,
     *,
     over_time: bool = False,
     prior: bool = True,
@@ -111,6 +113,7 @@ def leaderboard(
     if over_time and not prior:
         raise ValueError("ratings over time need their prior, which is learned from the data")
     notes: list[str] = []
+    table = typed(table)
     names_scale, table = scale is not None or "scale" in table, with_defaults(table)
     table = _usable(on_one_scale(table, scale) if names_scale else table, notes)
     scale = str(table["scale"][0])

@@ -1,21 +1,25 @@
 """Prepares a whole table of responses for the jobs that fit all of it at once."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
 import polars as pl
 
-from ogive.formats.tables.whole_files import read_table
-from ogive.formats.text.source import StrPath
+from ogive.formats.tables.batches import map_distinct
+from ogive.formats.tables.frames import Table, as_polars, is_table
+from ogive.formats.tables.responses import NO_ERROR
+from ogive.formats.tables.whole_files import Origins, read_table
+from ogive.formats.text.cells import split_names
 from ogive.models.bank import MAX_SKILLS, Bank
+from ogive.schema.column_names import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, find_columns
 
 if TYPE_CHECKING:
     from ogive.models.compiled import Array  # the release gate does not wait for Numba
 
-Source = pl.DataFrame | StrPath | Iterable[StrPath]
+Source = Origins
 
-_SITTING = ("subject", "version", "step")  # each combination has an ability of its own
+_OCCASION = ("subject", "version", "step")  # each combination has an ability of its own
 _DEFAULTS = {"min_score": 0.0, "max_score": 1.0, "scale": "default"}
 POINTS = pl.col("max_score") - pl.col("min_score")
 SHARE = (pl.col("score") - pl.col("min_score")) / POINTS
@@ -27,7 +31,8 @@ _UNUSABLE = {
 
 
 def table_of(source: Source) -> pl.DataFrame:
-    return completed(source) if isinstance(source, pl.DataFrame) else read_table(source)
+    """Files, or a pandas, Polars or Arrow table, in the form that `read_table` returns."""
+    return completed(source) if is_table(source) else read_table(source)
 
 
 def with_defaults(table: pl.DataFrame) -> pl.DataFrame:
@@ -37,16 +42,46 @@ def with_defaults(table: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def completed(table: pl.DataFrame) -> pl.DataFrame:
-    """Gives a caller's table the form that `read_table` returns."""
-    for name in ("subject", "item", "score"):
-        if name not in table:
-            raise ValueError(f"the table has no `{name}` column")
-    table = with_defaults(table).cast(
-        {"subject": pl.String, "item": pl.String, "scale": pl.String, "score": pl.Float64}
-    )
-    if "skill" in table and table["skill"].dtype != pl.List:
-        table = table.with_columns(pl.col("skill").cast(pl.String).str.split(";"))
+def typed(table: Table, further: Sequence[str] = ()) -> pl.DataFrame:
+    """Gives a caller's table the names and types that `read_table` gives, and keeps the columns `further`.
+
+    One that has nearly that form only needs casts. Any other is read as a file is, which takes longer.
+    """
+    frame = as_polars(table)
+    fields = find_columns(frame.columns, RESPONSE_COLUMNS)
+    is_named_so = all([frame.columns[at] for at in places] == [name] for name, places in fields.items())
+    if is_named_so and {"subject", "score"} <= fields.keys():
+        columns = [_cast(frame[name]) for name in fields]
+        if all(column is not None for column in columns):
+            return frame.with_columns(columns)
+    return read_table(frame, further=further or "few")
+
+
+def _cast(column: pl.Series) -> pl.Series | None:
+    """None if the column needs more than a cast."""
+    name = column.name
+    dtype = column.dtype
+    if name == "time" and dtype in (pl.Datetime, pl.Date):
+        return as_clock(column)
+    if name == "time" or name in NUMBER_FIELDS:
+        is_number = dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
+        return column.cast(pl.Float64).fill_nan(None) if is_number else None
+    if name in LIST_FIELDS and dtype == pl.List:
+        return column.cast(pl.List(pl.String))
+    if not (dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)):
+        return None
+    texts = column.cast(pl.String)
+    if name in LIST_FIELDS:
+        return map_distinct(texts, lambda text: split_names(text) or None, pl.List(pl.String))
+    is_blank = texts.str.to_lowercase().is_in(("", *NO_ERROR)) if name == "error" else texts == ""
+    return None if is_blank.any() else texts
+
+
+def completed(table: Table, further: Sequence[str] = ()) -> pl.DataFrame:
+    """As `typed`, with the defaults filled in and the scores checked."""
+    table = with_defaults(typed(table, further))
+    if "item" not in table:
+        table = table.with_columns(item=pl.lit(None, pl.String))
     sound = SHARE.is_between(0, 1).fill_null(False) & (POINTS > 0)
     if "error" in table:
         sound |= pl.col("error").is_not_null()
@@ -134,7 +169,7 @@ def usable(table: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
 
 def numbered(table: pl.DataFrame) -> tuple[pl.DataFrame, pl.DataFrame, list[str]]:
     """Replaces subjects and items by numbers, in order of appearance. Also returns who and what they are."""
-    sittings, subject = numbered_by_appearance(table.select(name for name in _SITTING if name in table))
+    sittings, subject = numbered_by_appearance(table.select(name for name in _OCCASION if name in table))
     items, item = numbered_by_appearance(table.select("item"))
     return table.with_columns(subject=subject, item=item), sittings, items["item"].to_list()
 

@@ -291,15 +291,15 @@ def _loosen(name: str, value: Any) -> Any:
     if name in _TEXT_FIELDS:
         return [_as_text(part) for part in value] if isinstance(value, list) else _as_text(value)
     if name == "tags":
-        return _as_tags(value) or None
+        return as_tags(value) or None
     if name == "error":
         return str(value) if value else None
     return float(value) if name == "score" and isinstance(value, bool) else value
 
 
-def _as_tags(value: Any) -> list[Any]:
+def as_tags(value: Any) -> list[Any]:
     """
-    >>> _as_tags({"language": "ko", "turn": 3, "paid": True, "region": None})
+    >>> as_tags({"language": "ko", "turn": 3, "paid": True, "region": None})
     ['language=ko', 'turn=3', 'paid=true']
     """
     if not isinstance(value, dict):

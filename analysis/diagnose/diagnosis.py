@@ -7,6 +7,7 @@ import polars as pl
 
 from ogive.analysis.whole_tables import Source, completed, on_one_scale, some_of, turned, usable
 from ogive.formats.tables.eval_rows import OnRun
+from ogive.formats.tables.frames import is_table
 from ogive.formats.tables.whole_files import read_table
 from ogive.models.diagnostics.faults import FALSE_DISCOVERY_RATE
 from ogive.models.diagnostics.generalizability import Component
@@ -137,8 +138,8 @@ def diagnose(
     """
     if not 0 < false_discovery_rate < 1:
         raise ValueError(f"the false discovery rate is {false_discovery_rate:g}, and must be between 0 and 1")
-    if isinstance(source, pl.DataFrame):
-        table = completed(source)
+    if is_table(source) and not overrides:
+        table = completed(source, facets)
     else:
         table = read_table(source, overrides, on_run, further=facets or "few")
     if unknown := [name for name in facets if name not in table or not table[name].count()]:

@@ -14,6 +14,7 @@ from ogive.analysis.whole_tables import (
     on_one_scale,
     usable,
 )
+from ogive.formats.tables.frames import Table, as_polars
 from ogive.formats.text.wording import counted
 from ogive.models.compiled import Array
 from ogive.models.dynamics.prior import DAY
@@ -47,9 +48,9 @@ class Prepared:
 
 
 def prepare(
-    table: pl.DataFrame,
+    table: Table,
     *,
-    subjects: pl.DataFrame | None = None,
+    subjects: Table | None = None,
     axis: Axis | None = None,
     scale: str | None = None,
     seed: int = 0,
@@ -78,7 +79,7 @@ def prepare(
     8
     """
     notes: list[str] = []
-    table = completed(table if "item" in table else table.with_columns(item=None))
+    table = completed(table)
     table = on_one_scale(table.drop("row", strict=False).with_row_index("row"), scale)
     # One-off prompts are kept: the models take them all for one item.
     table = usable(table.with_columns(pl.col("item").fill_null("")), notes)
@@ -94,7 +95,7 @@ def prepare(
         skills=_skills(table),
         score=table.select(SHARE).to_series().to_numpy(writable=True),
         clock=table.select(clock).to_series().to_numpy() / (DAY if axis == "time" else 1.0),
-        covariates=covariates_of(table, subjects, notes),
+        covariates=covariates_of(table, None if subjects is None else as_polars(subjects), notes),
     )
     if with_filter:
         log = replace(log, filtered=filtered(table, log))

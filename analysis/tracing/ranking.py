@@ -7,6 +7,7 @@ import numpy as np
 import polars as pl
 
 from ogive.analysis.whole_tables import POINTS
+from ogive.formats.tables.frames import Table
 from ogive.models.compiled import Array
 from ogive.models.tracing import DEFAULT_MODELS, Trace, TrajectoryModel, metrics, model_named
 
@@ -81,10 +82,10 @@ class Tracing:
 
 
 def trace(
-    table: pl.DataFrame,
+    table: Table,
     models: Sequence[str] = DEFAULT_MODELS,
     *,
-    subjects: pl.DataFrame | None = None,
+    subjects: Table | None = None,
     axis: Axis | None = None,
     scale: str | None = None,
     seed: int = 0,

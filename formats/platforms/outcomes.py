@@ -11,6 +11,7 @@ Shape = TypeVar("Shape")
 
 Reason = Literal[
     "total",
+    "summary",
     "ungraded",
     "no_maximum",
     "not_an_answer",
@@ -23,6 +24,7 @@ Reason = Literal[
 ]
 _WORDS: dict[Reason, str] = {
     "total": "totals of a quiz or a course",
+    "summary": "rows of averages",
     "ungraded": "answers with no score",
     "no_maximum": "scores with no maximum",
     "not_an_answer": "events that are no answers",

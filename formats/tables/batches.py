@@ -3,7 +3,7 @@
 import shutil
 import tempfile
 from collections import Counter
-from collections.abc import Callable, Iterator, Set
+from collections.abc import Callable, Iterator, Sequence, Set
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cache
@@ -15,19 +15,21 @@ import numpy as np
 import polars as pl
 
 from ogive.formats.platforms.outcomes import Reason
+from ogive.formats.platforms.quizzes import recognise_quiz
 from ogive.formats.platforms.repeats import Report
-from ogive.formats.text.cells import SPACES, TOTALS, TOTALS_ROW, clean, join_names
+from ogive.formats.text.cells import FURTHER, SPACES, TOTALS, TOTALS_ROW, clean, join_names, on_one_line
 from ogive.formats.text.delimited import Header, read_blocks, read_header, split_records
 from ogive.formats.text.json_documents import read_elements
 from ogive.formats.text.source import BLOCK_CHARACTERS, Source, split_lines
 from ogive.schema.column_names import LIST_FIELDS, Vocabulary
-from ogive.schema.events import InvalidResponseError
+from ogive.schema.events import InvalidResponseError, as_tags
 from ogive.schema.mapping import Mapping, as_text
 
 from .records import Records, Unreadable, open_records, values_at
 
 PARQUET_BATCH_ROWS = 50_000
 ROW = "row"
+BY_POSITION = "column:"  # before the position of a column whose meaning is not yet known
 ORDER = "order"  # an export's own number for each answer
 
 _NO_MAPPING = Mapping()
@@ -47,6 +49,7 @@ class Batch:
     voided: Set[str] = frozenset()  # ids, of rows anywhere in the file
     is_unordered: bool = False
     reports: dict[int, Report] = field(default_factory=dict)  # of xAPI statements, by row
+    notes: Sequence[str] = ()  # what was left out, or read in one of several ways
 
 
 # Picks the columns to keep: their positions in the header, under the names that they get.
@@ -83,7 +86,7 @@ def map_distinct(texts: pl.Series, convert: Callable[[str], Any], dtype: Any) ->
 
 
 def _delimited_batches(source: Source, vocabulary: Vocabulary, choose: Choice) -> Iterator[Batch]:
-    header, blocks = read_header(source, vocabulary)
+    header, blocks = read_header(source, vocabulary, recognise_quiz)
     chosen = choose(header)
     for first, block in blocks:
         rows, widths, cells = _split_block(source, header, first, block)
@@ -250,16 +253,19 @@ def _usual_values(
 
 def _may_nest(name: str, value: Any) -> bool:
     flat = isinstance(value, list) and all(type(part) in (str, int) for part in value)
-    return _holds_any_json(name) or (flat and name in LIST_FIELDS)
+    is_tags = name == "tags" and isinstance(value, dict)
+    return _holds_any_json(name) or is_tags or (flat and name in LIST_FIELDS)
 
 
 def _holds_any_json(name: str) -> bool:
-    return name == "error" or name.startswith("feature:")  # the latter in a bank
+    return name == "error" or name.startswith((FURTHER, BY_POSITION))
 
 
 def _json_text(name: str, value: Any) -> str | None:
     if value is None or isinstance(value, str):
         return value
+    if isinstance(value, dict) and name == "tags":
+        return join_names(as_tags(value))
     if isinstance(value, list) and name in LIST_FIELDS:
         return join_names([str(part) for part in value if part not in (None, "")])
     return as_text(value)
@@ -286,7 +292,7 @@ def _parquet_batches(source: Source, choose: Choice, mapping: Mapping) -> Iterat
                 if path in mapping.paths
             }
             scan = scan.with_columns(**nested)
-            header = Header(scan.collect_schema().names())
+            header = Header([on_one_line(name).strip() for name in scan.collect_schema().names()])
             wanted = scan.select(pl.nth(position).alias(name) for name, position in choose(header).items())
             total, done = scan.select(pl.len()).collect().item(), 0
             for frame in wanted.collect_batches(chunk_size=PARQUET_BATCH_ROWS):
@@ -310,11 +316,14 @@ def _parquet_text(source: Source, column: pl.Series) -> pl.Series:
     heading, dtype = column.name, column.dtype
     name = heading.partition("@")[0]
     if dtype.is_nested():
-        if not _holds_any_json(name) and (name not in LIST_FIELDS or dtype == pl.Struct):
+        is_list = name in LIST_FIELDS and (dtype != pl.Struct or name == "tags")
+        if not _holds_any_json(name) and not is_list:
             raise source.error(None, f"the column `{name}` holds nested values")
         column = pl.Series([_json_text(name, value) for value in column.to_list()], dtype=pl.String)
     elif dtype in (pl.Datetime, pl.Date):
         column = (column.dt.epoch("us") / 1e6).round(6)
+    elif dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 1e6
     elif dtype.is_float():  # pandas keeps whole numbers with gaps as floats, and the gaps as NaN
         column = column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
     return _without_empty(column.cast(pl.String)).alias(heading)

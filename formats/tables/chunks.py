@@ -15,17 +15,29 @@ from ogive.schema.events import InvalidResponseError, Response, parse_response
 
 from .batches import ROW, Batch
 from .eval_rows import OnRun
+from .frames import Table
 from .responses import ResponseReader
 
 
 @dataclass(frozen=True)
 class Chunk:
-    """Consecutive rows of a file. `parse_response` accepts the line of a good row and rejects any other."""
+    """Consecutive responses of a file, as `read_responses` yields them.
+
+    Args:
+        lines: The JSON of each. The service accepts that of a good row, and rejects any other.
+        rows: Their line numbers, or in Parquet and JSON documents the numbers of records from 1. The
+            responses of one attempt at a quiz share a line.
+        progress: The share of the file that has been read.
+        faults: By row, what is wrong with its cells.
+
+    >>> Chunk([b'{"subject": "ada", "score": 1}'], [2], 1.0).parse(0).subject
+    'ada'
+    """
 
     lines: list[bytes]
-    rows: list[int]  # line numbers; in Parquet and in JSON documents, the numbers of records from 1
+    rows: list[int]
     progress: float
-    faults: dict[int, InvalidResponseError] = field(default_factory=dict)  # by row
+    faults: dict[int, InvalidResponseError] = field(default_factory=dict)
 
     def parse(self, index: int) -> Response:
         """`parse_response` on one line, with a message in the file's terms for a bad cell or a ragged row."""
@@ -36,17 +48,30 @@ class Chunk:
 
 
 def read_responses(
-    path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
+    path: StrPath | Table, overrides: Overrides | None = None, on_run: OnRun | None = None
 ) -> Iterator[Chunk]:
-    """Streams CSV, TSV, JSON or Parquet, gzipped or not, an eval tool's log, or a folder of logs.
+    """Streams responses in chunks, so that a file of any size takes little memory.
 
-    `overrides` replace fields in every row. Its `metric` chooses among a log's metrics, and its `mapping`
-    stands in for the one in the environment's settings. `on_run` is told of each run in a log.
-    Records that hold no item's score are counted in one warning of the logger `Ogive`.
+    Records that hold no item's score are counted in a warning of the logger `Ogive`.
+
+    Args:
+        path: A file of responses, an eval tool's log, a folder of logs, or a pandas, Polars or Arrow table.
+        overrides: Fields to replace in every row. Its `metric` chooses among a log's metrics, and its
+            `mapping` stands in for the one in the environment's settings.
+        on_run: Is told of each run in a log.
+
+    Returns:
+        The chunks. A bad row stays in its chunk, and raises when it is parsed.
+
+    Raises:
+        ValueError: While iterating, if the file as a whole cannot be read.
+
+    >>> (chunk,) = read_responses(pl.DataFrame({"user_id": [7], "correct": [True]}))
+    >>> chunk.lines
+    [b'{"subject":"7","score":1.0}']
     """
-    reader = ResponseReader(str(path), overrides or {})
-    for batch in reader.batches(on_run):
-        if (chunk := to_chunk(batch, *reader.convert(batch))).lines:
+    for batch, typed, bad in ResponseReader(path, overrides or {}).typed_batches(on_run):
+        if (chunk := to_chunk(batch, typed, bad)).lines:
             yield chunk
 
 

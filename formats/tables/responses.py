@@ -4,6 +4,7 @@ import logging
 import os
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -12,11 +13,11 @@ from typing import Literal, get_args
 import polars as pl
 
 from ogive.formats.eval_logs import is_eval_log
-from ogive.formats.platforms.exports import recognise
 from ogive.formats.platforms.outcomes import Reason, in_words
+from ogive.formats.platforms.quizzes import advice_on
 from ogive.formats.text.cells import ABSENT, FURTHER, split_names, to_number, to_score
 from ogive.formats.text.delimited import Header
-from ogive.formats.text.source import FileError, Source, open_source
+from ogive.formats.text.source import FileError, Source, StrPath, open_bytes, open_source
 from ogive.models.bank import ScoreType
 from ogive.schema.column_names import (
     LIST_FIELDS,
@@ -30,20 +31,25 @@ from ogive.schema.column_names import (
 from ogive.schema.events import InvalidResponseError
 from ogive.schema.mapping import Mapping, Rule
 
+from . import frames
 from .batches import ROW, Batch, map_distinct, read_batches
 from .eval_rows import OnRun, log_batches
+from .frames import Table
 from .layout import Layout
 from .ordering import in_order
+from .similar_names import SimilarNames
 from .times import TimeReader
-from .wide import WideTable
+from .wide.table import WideTable
 
 log = logging.getLogger("Ogive")
 
 Further = Sequence[str] | Literal["few"]  # the columns to keep beside the fields
 
+NO_ERROR = ("false", "no", "0", *ABSENT)  # what people write under `error` when there was none
+
 _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
 _WORDS: dict[str, dict[str, str | None]] = {
-    "error": dict.fromkeys(("false", "no", "0", *ABSENT)),
+    "error": dict.fromkeys(NO_ERROR),
     "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
     "void": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0", *ABSENT)),
     "lower_is_better": dict.fromkeys(("true", "yes", "1"), "true")
@@ -54,12 +60,18 @@ _WORDS: dict[str, dict[str, str | None]] = {
 
 
 class ResponseReader:
-    """Gives the text cells of one file their types."""
+    """Gives the text cells of one file, or of one table in memory, their types."""
 
     def __init__(
-        self, name: str, overrides: Overrides, times: TimeReader | None = None, further: Further = ()
+        self,
+        origin: StrPath | Table,
+        overrides: Overrides,
+        times: TimeReader | None = None,
+        further: Further = (),
     ) -> None:
-        self._name, self._options = name, overrides
+        self._parquet = frames.as_parquet(origin) if frames.is_table(origin) else None
+        self.name = str(origin) if self._parquet is None else frames.NAME
+        self._options = overrides
         self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
             raise ValueError(f"`{min(unknown)}` is not a field of a response")
@@ -71,37 +83,50 @@ class ResponseReader:
         if further != "few":
             named = {FURTHER + name: Rule(name) for name in further if name not in RESPONSE_COLUMNS}
             self._mapping = replace(self._mapping, rules=self._mapping.rules | named)
-        self._times = times or TimeReader(name, self._scan_times)
+        self._times = times or TimeReader(self.name, self._scan_times)
         self._doubtful: tuple[str, ...] = _COUNTS  # where 1.200 may be 1200, in a file of semicolons
 
     def batches(self, on_run: OnRun | None, may_be_wide: bool = False) -> Iterator[Batch]:
-        if is_eval_log(self._name):
-            yield from log_batches(self._name, self._options, on_run, self._further)
+        if self._parquet is None and is_eval_log(self.name):
+            yield from log_batches(self.name, self._options, on_run, self._further)
             return
         skipped: Counter[Reason] = Counter()
-        with open_source(self._name) as source:
+        with self._open() as source:
             if "metric" in self._options:
                 raise source.error(None, "is a table, and --metric chooses among the metrics of an eval log")
             for batch in in_order(self._cells(source, may_be_wide), self._times):
                 skipped += batch.skipped
+                for note in batch.notes:
+                    log.warning("%s: %s", self.name, note)
                 if len(batch.cells) or batch.unreadable:
                     yield batch
         if skipped:
-            log.warning("%s: skipped %s (%s)", self._name, f"{skipped.total():,}", in_words(skipped))
+            log.warning("%s: skipped %s (%s)", self.name, f"{skipped.total():,}", in_words(skipped))
+
+    def typed_batches(
+        self, on_run: OnRun | None, may_be_wide: bool = False, names: SimilarNames | None = None
+    ) -> Iterator[tuple[Batch, pl.DataFrame, pl.DataFrame]]:
+        """Each batch with what `convert` makes of it. A caller that gives `names` reports them itself."""
+        seen = names or SimilarNames()
+        for batch in self.batches(on_run, may_be_wide):
+            typed, bad = self.convert(batch)
+            seen.add(typed)
+            yield batch, typed, bad
+        if names is None:
+            seen.report(self.name)
+
+    def _open(self) -> AbstractContextManager[Source]:
+        return open_source(self.name) if self._parquet is None else open_bytes(self.name, self._parquet)
 
     def _cells(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
         layout = Layout(self._mapping, self._keeps_further)
         if source.kind in ("json", "document"):  # there a missing field is the fault of one record
             return map(layout.apply, read_batches(source, {}, layout.usual_columns, self._mapping))
-        choose_long = partial(self._choose, source, layout)
-        wide = WideTable(source, choose_long, self._overrides)
-
-        def choose(header: Header) -> dict[str, int]:
-            is_long = not may_be_wide or self._mapping or recognise(header.names)
-            return choose_long(header) if is_long else wide.choose(header)
-
+        wide = WideTable(
+            source, partial(self._choose, source, layout), self._overrides, self._mapping, may_be_wide
+        )
         return wide.lengthen(
-            map(layout.apply, read_batches(source, layout.vocabulary, choose, self._mapping))
+            read_batches(source, layout.vocabulary, wide.choose, self._mapping), layout.apply
         )
 
     def _choose(self, source: Source, layout: Layout, header: Header) -> dict[str, int]:
@@ -119,7 +144,7 @@ class ResponseReader:
             advice = "the setting `mapping` can name any column"
             if missing == "score" and "item" not in given:
                 advice += "; a column for each item suits only `calibrate`, `diagnose` and the like"
-            raise source.error(header.line, f"{problem} ({advice})")
+            raise source.error(header.line, f"{problem} ({advice_on(header.names) or advice})")
         return columns
 
     def convert(self, batch: Batch) -> tuple[pl.DataFrame, pl.DataFrame]:
@@ -166,9 +191,9 @@ class ResponseReader:
         if "time" in self._overrides:
             yield pl.DataFrame({ROW: [None], "time": [str(self._overrides["time"])]})
             return
-        if not Path(self._name).is_file():
-            raise FileError(self._name, None, "its times need a second reading, which a pipe does not allow")
-        with open_source(self._name) as source:
+        if self._parquet is None and not Path(self.name).is_file():
+            raise FileError(self.name, None, "its times need a second reading, which a pipe does not allow")
+        with self._open() as source:
             for batch in self._cells(source, may_be_wide=True):
                 if "time" in batch.cells:
                     yield batch.cells

@@ -49,23 +49,26 @@ def read_screened(
     path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
 ) -> Iterator[Screened]:
     """What parsing each line of `read_responses` would give."""
-    reader = ResponseReader(str(path), overrides or {})
-    for batch in reader.batches(on_run):
-        sound, doubtful = screen(batch, *reader.convert(batch))
-        sheet, accepted, rejections = _as_sheet(sound), {}, []
+    for batch, typed, bad in ResponseReader(path, overrides or {}).typed_batches(on_run):
+        sound, doubtful = screen(batch, typed, bad)
+        columns = _as_columns(sound)
+        rows = []  # of the accepted responses; those of one quiz attempt share a row
+        accepted = []
+        rejections = []
         for index, row in enumerate(doubtful.rows):
             try:
-                accepted[row] = doubtful.parse(index)
+                accepted.append(doubtful.parse(index))
+                rows.append(row)
             except InvalidResponseError as fault:
                 rejections.append(fault.rejection(f"{path}:{row}", doubtful.lines[index]))
         if accepted:
-            sheet = ResponseColumns.joined([sheet, ResponseColumns.of(list(accepted.values()))])
-            rows = sound[ROW].to_list() + list(accepted)
+            columns = ResponseColumns.joined([columns, ResponseColumns.of(accepted)])
+            rows = sound[ROW].to_list() + rows
             # The rows of an export come in order of time, and not of their numbers.
             order = sorted(rows) if batch.unreadable else batch.cells[ROW].to_list()
             places = {row: place for place, row in enumerate(order)}
-            sheet = sheet[np.argsort([places[row] for row in rows])]
-        yield Screened(sheet, rejections, batch.progress)
+            columns = columns[np.argsort([places[row] for row in rows], kind="stable")]
+        yield Screened(columns, rejections, batch.progress)
 
 
 def screen(batch: Batch, typed: pl.DataFrame, bad: pl.DataFrame) -> tuple[pl.DataFrame, Chunk]:
@@ -124,7 +127,7 @@ def _fits(cells: pl.Expr, dtype: Any, kind: inspect.Type) -> pl.Expr:
     return pl.lit(False)
 
 
-def _as_sheet(sound: pl.DataFrame) -> ResponseColumns:
+def _as_columns(sound: pl.DataFrame) -> ResponseColumns:
     used = [cells for cells in sound if cells.name in DEFAULTS and cells.count()]
     return ResponseColumns({cells.name: _column(cells) for cells in used}) if used else ResponseColumns.of([])
 

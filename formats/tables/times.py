@@ -14,13 +14,37 @@ from .batches import ROW, map_distinct
 
 _DAY_AND_MONTH = r"^([0-9]{1,2})[./-]([0-9]{1,2})[./-](?:[0-9]{4}|[0-9]{2})\b"
 _WHOLE_SECONDS = r"^[0-9]{4}-[0-9]{2}-[0-9]{2}[T ][0-9]{2}:[0-9]{2}:[0-5][0-9]Z?$"
-_CLOCKS = (" %H:%M:%S%.f", " %H:%M", "", " %I:%M:%S %p", " %I:%M %p", " %H:%M:%S%.f%#z", " %H:%M%#z")
+_CLOCKS: tuple[str, ...] = (
+    " %H:%M:%S%.f",
+    " %H:%M",
+    "",
+    " %I:%M:%S %p",
+    " %I:%M %p",
+    " %H:%M:%S%.f%#z",
+    " %H:%M%#z",
+)
+_CLOCKS += (" %I:%M:%S %p%#z", " %I:%M %p%#z")
 _CLEAR_DATES = {
     r"^[0-9]{4}/[0-9]{1,2}/": "%Y/%m/%d",
     r"^[0-9]{1,2} [a-zA-Z]+ [0-9]{4}\b": "%d %B %Y",
     r"^[0-9]{1,2} [a-zA-Z]+ [0-9]{2}\b": "%d %B %y",
     r"^[a-zA-Z]+ [0-9]{1,2} [0-9]{4}\b": "%B %d %Y",
 }
+# CST and IST are not here, since each names several zones.
+_HOURS_AHEAD = {"HST": -10, "AKST": -9, "AKDT": -8, "PST": -8, "PDT": -7, "MST": -7, "MDT": -6, "CDT": -5}
+_HOURS_AHEAD |= {
+    "EST": -5,
+    "EDT": -4,
+    "WET": 0,
+    "WEST": 1,
+    "CET": 1,
+    "MEZ": 1,
+    "CEST": 2,
+    "MESZ": 2,
+    "EET": 2,
+    "EEST": 3,
+}
+_ZONES = {f" {zone}": f"{hours:+03d}" for zone, hours in _HOURS_AHEAD.items()}
 # A spreadsheet counts days from 1900. These are its numbers for the years 2000 and 2050.
 _SERIAL_DAYS = (36_526, 54_789)
 _ADVICE = "write times in ISO 8601, such as 2026-01-31T09:30:00Z"
@@ -121,6 +145,10 @@ def _normalized(texts: pl.Series) -> pl.Series:
         texts.str.replace(r"^([0-9]+)[./-]([0-9]+)[./-]([0-9]+)T?", "${1}/${2}/${3} ")
         .str.replace(r"^([0-9]+)-([a-zA-Z]+)-", "${1} ${2} ")
         .str.replace(r"\s(UTC|GMT)$", "")
+        .str.replace(r"\s(?:UTC|GMT)([+-])([0-9]):?([0-9]{2})?$", "${1}0${2}${3}")
+        .str.replace(r"\s(?:UTC|GMT)([+-][0-9]{2}):?([0-9]{2})?$", "${1}${2}")
+        .str.replace_many(_ZONES)
+        .str.replace(r"(?i)([ap])\.\s?m\.", "${1}m")
         .str.replace_all(r"\s[\s,]*|,\s+", " ")
         .str.strip_chars()
     )

@@ -1,7 +1,7 @@
 """Whole files of responses as one table."""
 
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 import polars as pl
 
@@ -13,8 +13,12 @@ from ogive.schema.events import InvalidResponseError, OwnOpponentError
 from .batches import ROW, compacted
 from .chunks import Chunk
 from .eval_rows import OnRun
+from .frames import NAME, Table, is_table
 from .responses import Further, ResponseReader
 from .screening import screen
+from .similar_names import SimilarNames
+
+Origins = StrPath | Table | Iterable[StrPath | Table]
 
 _DEFAULTS = {
     "subject": pl.lit(None, pl.String),
@@ -26,29 +30,64 @@ _DEFAULTS = {
 }
 
 
+def origins_in(paths: Origins) -> list[StrPath | Table]:
+    if isinstance(paths, str | os.PathLike) or is_table(paths):
+        return [paths]
+    if isinstance(paths, Mapping) or not isinstance(paths, Iterable):
+        raise ValueError(f"expected paths, or a pandas, Polars or Arrow table, not a {type(paths).__name__}")
+    origins = list(paths)
+    for origin in origins:
+        if not isinstance(origin, str | os.PathLike) and not is_table(origin):
+            raise ValueError(
+                f"expected a path, or a pandas, Polars or Arrow table, not a {type(origin).__name__}"
+            )
+    return origins
+
+
+def name_of(paths: Origins) -> str:
+    """How messages refer to these files or tables."""
+    return ", ".join(NAME if is_table(origin) else str(origin) for origin in origins_in(paths))
+
+
 def read_table(
-    paths: StrPath | Iterable[StrPath],
+    paths: Origins,
     overrides: Overrides | None = None,
     on_run: OnRun | None = None,
     *,
     further: Further = (),
 ) -> pl.DataFrame:
-    """One row per response, in file order. The first bad row raises a ValueError with its file and line.
+    """Reads whole files of responses into one table. A wide table is turned into long form.
 
-    `subject`, `item`, `score`, `min_score`, `max_score` and `scale` are always there, with their
-    defaults filled in; another field is there if some file has it. `time` is in Unix seconds, and
-    `skill`, `tags` and `candidates` are lists. A row with an `error` may have no score.
-    A wide table is turned into long form. `overrides` and `on_run` are as in `read_responses`.
-    `further` names other columns to keep, as text; "few" keeps all those of a long table that has few.
+    Args:
+        paths: One or several of what `read_responses` takes: files, or pandas, Polars or Arrow tables.
+        overrides: As in `read_responses`.
+        on_run: As in `read_responses`.
+        further: Other columns to keep, as text. "few" keeps all those of a long table that has few.
+
+    Returns:
+        One row for each response. `subject`, `item`, `score`, `min_score`, `max_score` and `scale` are always
+        there, with their defaults filled in; another field is there if some file has it. `time` is in Unix
+        seconds, and `skill`, `tags` and `candidates` are lists. A row with an `error` may have no score.
+
+    Raises:
+        ValueError: A file cannot be read, or has a bad row. The message names the file and the line.
+
+    >>> wide = pl.DataFrame({"name": ["Ana", "Bo"], "q1": [1, 0], "q2": [1, None]})
+    >>> read_table(wide).select("subject", "item", "score").rows()
+    [('Ana', 'q1', 1.0), ('Ana', 'q2', 1.0), ('Bo', 'q1', 0.0)]
     """
-    frames = []
-    for path in [paths] if isinstance(paths, str | os.PathLike) else paths:
-        found = list(_frames(str(path), overrides or {}, on_run, further))
-        if not any(map(len, found)):
-            raise FileError(str(path), None, "has no responses")
-        frames += found
-    if not frames:
+    origins = origins_in(paths)
+    if not origins:
         raise ValueError("no file was given")
+    names = SimilarNames()
+    frames = []
+    for origin in origins:
+        reader = ResponseReader(origin, overrides or {}, further=further)
+        found = list(_frames(reader, on_run, names))
+        if not any(map(len, found)):
+            raise FileError(reader.name, None, "has no responses")
+        frames += found
+    names.report(name_of(origins))
     table = pl.concat(frames, how="diagonal")
     standard = [
         (pl.col(name).fill_null(default) if name in table else default).alias(name)
@@ -58,13 +97,9 @@ def read_table(
     return table.rename(lambda name: name.removeprefix(FURTHER))
 
 
-def _frames(
-    path: str, overrides: Overrides, on_run: OnRun | None, further: Further
-) -> Iterator[pl.DataFrame]:
-    reader = ResponseReader(path, overrides, further=further)
-    for batch in reader.batches(on_run, may_be_wide=True):
-        typed, bad = reader.convert(batch)
-        _check(path, screen(batch, typed.select(pl.exclude(f"^{FURTHER}.*$")), bad)[1])
+def _frames(reader: ResponseReader, on_run: OnRun | None, names: SimilarNames) -> Iterator[pl.DataFrame]:
+    for batch, typed, bad in reader.typed_batches(on_run, may_be_wide=True, names=names):
+        _check(reader.name, screen(batch, typed.select(pl.exclude(f"^{FURTHER}.*$")), bad)[1])
         if "skill" in typed and typed["skill"].dtype == pl.String:
             typed = typed.with_columns(pl.col("skill").str.split(";"))
         yield compacted(typed)

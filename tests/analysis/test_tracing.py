@@ -108,7 +108,7 @@ BAD_INPUT = {
     "no model 'dkt'": (school(), {"models": ["dkt"]}),
     "no model was named": (school(), {"models": []}),
     "`time` cannot be the axis": (school().with_columns(time=5), {"axis": "time"}),
-    "Unix seconds or datetimes": (school().with_columns(time=pl.lit("Monday")), {}),
+    "`time` is 'Monday'": (school().with_columns(time=pl.lit("Monday")), {}),
     "some have 'tset'": (school(1, 2).with_columns(split=pl.Series(["train", "tset"])), {}),
     "'0' has a training response after": (school(1, 2).with_columns(split=pl.Series(["test", "train"])), {}),
     "too few to hold some out": (school(3, 1), {}),

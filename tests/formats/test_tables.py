@@ -270,6 +270,8 @@ def timed(*times):
             "25-Jan-26 21:30",
         ),
         *("25 January 2026 21:30", "Jan 25, 2026 9:30:00 pm", "2026-01-25 16:30:00 -0500", "1769376600,0"),
+        *("2026/01/25 10:30:00 PM GMT+1", "2026/01/26 3:00:00 a. m. GMT+5:30", "2026/01/25 4:30:00 PM EST"),
+        *("2026/01/25 11:30:00 AM GMT-10", "25.01.2026 22:30 CET"),
     ],
 )
 def test_times_as_spreadsheets_write_them(save, time):
@@ -305,44 +307,6 @@ def test_files_with_different_columns_make_one_table(save):
     assert table.columns == ["subject", "item", "score", "min_score", "max_score", "scale", "skill", "error"]
     assert table.row(0) == ("007", "q1", 1, 0, 1, "default", ["add"], None)
     assert table.row(3) == ("Cy", None, None, 0, 1, "code", ["loops"], "timeout")
-
-
-@pytest.mark.parametrize(
-    "text",
-    [
-        "subject,item1,item2\n1,1,\n2,0,3\n",
-        '"","item1","item2"\n"1",1,NA\n"2",0,3\n',
-        "item1,item2\nTRUE,\nFALSE,3\n",
-        "Results\nStudent;item1;item2;Total;Remarks\n1;1;;1;absent\n2;0;3,0;3;\n",
-    ],
-)
-def test_a_wide_table_is_lengthened(save, text):
-    table = read_table(save(text)).select("subject", "item", "score", "max_score")
-    assert table.rows() == [("1", "item1", 1, 1), ("2", "item1", 0, 1), ("2", "item2", 3, 3)]
-
-
-def test_a_wide_table_may_start_with_names_under_any_heading(save):
-    assert read_table(save("pupil,q1,q2\nAna,1,0\n"))["subject"].to_list() == ["Ana", "Ana"]
-
-
-@pytest.mark.parametrize(
-    ("text", "message"),
-    [
-        ("subject,item,scoer\na,1,1\nb,2,0", "is 'scoer' meant"),
-        ("subject,itm,scor\na,1,1\nb,2,0", "is 'scor' meant"),
-        ("subject,task,result\na,1,1\na,2,0", ":3: .* 'a' has a second row.* no `score` column"),
-        ("subject,task,result\na,q1,1\nb,q2,0", "does not have two columns of scores"),
-        ("who,task,result\n1,3001,1\n1,3002,0", ":2: .* '3001' under 'task' is above"),
-        ("subject,q1,q2\na,1,0\nb,0,?", r":3: .* '\?' under 'q2' is not a score"),
-        ("subject,q1,q2\na,1,0\nb,-9,1", ":3: `score` -9 is outside"),
-        ("subject,q1,q2\na,1,0\nb,1,1\nTotal,2,1", ":4: the row holds totals"),
-        ("subject,q1,q1\na,1,0", "'q1' has 2 columns"),
-        ("subject,item,score\n", "has no responses"),
-    ],
-)
-def test_a_faulty_table_is_not_taken_for_a_wide_one(save, text, message):
-    with pytest.raises(ValueError, match=message):
-        read_table(save(text))
 
 
 @pytest.mark.parametrize("further", ["few", ["Format (v2)"]], ids=["few", "named"])

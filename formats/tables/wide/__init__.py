@@ -1,0 +1,1 @@
+"""Tables with a row for each subject and a column for each item, and the quiz results of schools."""

@@ -1,0 +1,89 @@
+"""What the heading of a column, or the label of a row, says that it holds."""
+
+import re
+from functools import lru_cache
+from typing import Literal
+
+from ogive.formats.text.cells import to_number
+
+Role = Literal["item", "total", "id", "name", "background"]
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_PEOPLE = _words("student pupil learner person respondent examinee participant candidate user subject")
+# A heading has a role if it has one of the role's words, and otherwise only its words or these.
+_FILLERS = _PEOPLE | _words("the of your what is s please enter n")
+_ROLES: dict[Role, tuple[frozenset[str], frozenset[str]]] = {
+    "total": (
+        _words(
+            "total totals subtotal sum sumscore totalscore score grade mark marks points percent percentage"
+            " pct % average avg mean rank correct incorrect result passed overall gesamt summe totaal totale"
+        ),
+        _words("raw final grand letter scaled out possible max number num"),
+    ),
+    "id": (
+        _words("id email mail username login number no nr # uid userid studentid"),
+        _words("e address sis roll registration"),
+    ),
+    "name": (
+        _words("name surname forename firstname lastname fullname") | _PEOPLE,
+        _words("first last full given family middle and"),
+    ),
+    "background": (
+        _words(
+            "age sex gender year years class classroom section cohort school teacher level birth dob"
+            " attempt attempts duration minutes taken spent"
+        ),
+        _words("in months id number date time grade group"),
+    ),
+}
+_NUMBER = r"(\d+(?:[.,]\d+)?)"
+_MAXIMUM = re.compile(
+    rf"(?:\s/{_NUMBER}|\((?:/|out of |max:? ){_NUMBER}\)|\({_NUMBER} ?(?:points?|pts?|marks?)\))$",
+    re.IGNORECASE,
+)
+_REMARK = re.compile(rf"\([^()]*\)$|/ ?{_NUMBER}$|out of {_NUMBER}$", re.IGNORECASE)
+
+SUMMARY_ROW = (
+    r"(?i)^((overall|class|group|grand|item|question|column) )?(totals?|sum|average|avg|mean|median"
+    r"|mittelwert|durchschnitt|moyenne|promedio|maximum|minimum|highest|lowest|sd|std\.? ?dev\.?"
+    r"|standard deviation|(%|percent|proportion) correct)( (score|mark|grade)s?)?:?$"
+)
+MAXIMUM_ROW = r"(?i)^(points possible|possible points|out of|max(imum|\.)? (points|marks)|marks available):?$"
+
+
+def stated_maximum(heading: str) -> float | None:
+    """
+    >>> [stated_maximum(heading) for heading in ("Q1 /5", "Essay (2,5 points)", "mmlu/12")]
+    [5.0, 2.5, None]
+    """
+    found = _MAXIMUM.search(heading)
+    return found and to_number(found[found.lastindex or 0], decimal_comma=True)
+
+
+@lru_cache(1024)
+def role_of(heading: str) -> Role:
+    """
+    >>> [role_of(each) for each in ("Total (20)", "Score 2", "E-mail", "Age in years", "Age of the Earth")]
+    ['total', 'item', 'id', 'background', 'item']
+    """
+    if not heading or heading.lower().startswith("unnamed: "):  # row names, as R and pandas save them
+        return "id"
+    text = _REMARK.sub("", heading) or heading
+    words = set(re.findall(r"[^\W\d_]+|[%#]", re.sub("(?<=[a-z])(?=[A-Z])", " ", text).lower()))
+    if len(words) <= 3 and words & {"total", "subtotal"} and "?" not in heading:  # also of one part
+        return "total"
+    if re.search(r"\d", text):
+        return "item"
+    for role, (own, beside) in _ROLES.items():
+        if words & own and words <= own | beside | _FILLERS:
+            is_declared_item = role != "total" and stated_maximum(heading) is not None
+            return "item" if is_declared_item else role
+    return "item"
+
+
+def is_part_of_a_name(heading: str) -> bool:
+    return role_of(heading) == "name" and bool(re.search("first|last|given|family|sur|fore", heading.lower()))
