@@ -23,7 +23,7 @@ class _NoRepeats(logging.Filter):
     def filter(self, record: logging.LogRecord) -> bool:
         place = record.pathname, record.lineno
         if (
-            record.name.startswith("aiokafka")
+            record.name.startswith(("aiokafka", "kafka"))
             and record.created < self._last_at.get(place, 0) + _REPEAT_SECONDS
         ):
             return False

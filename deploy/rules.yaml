@@ -37,6 +37,14 @@ groups:
           summary: No worker reads {{ $value }} of the partitions, so their subjects get no decisions.
           runbook: docs/monitoring.md#ogivepartitionsunowned
 
+      # A worker often finds a gap as it starts, before its first scrape, and `increase` would miss that.
+      - alert: OgiveInputGap
+        expr: sum by (cause) (ogive_gaps_total > 0 unless ogive_gaps_total offset 1h == ogive_gaps_total)
+        labels: {service: ogive, severity: critical}
+        annotations:
+          summary: Responses left Kafka before they were read ({{ $labels.cause }}). The workers' logs say which.
+          runbook: docs/monitoring.md#ogiveinputgap
+
       - alert: OgiveLagging
         expr: sum(max by (partition) (ogive_consumer_lag)) > 10000
         for: 5m

@@ -45,7 +45,7 @@ class SecuredKafka(NamedTuple):
     """One broker's listeners."""
 
     plain: str
-    with_password: str  # TLS, and SASL PLAIN or SCRAM-SHA-512
+    with_password: str  # TLS, and SASL PLAIN, SCRAM-SHA-512 or OAUTHBEARER with unsigned tokens
     with_certificate: str  # TLS, and a client certificate
 
 
@@ -73,6 +73,7 @@ def relayed_kafka(folder: Path, port: int, relay: int, behind_relay: int) -> Ite
 def secured_kafka(
     folder: Path, certificates: Certificates, user: str, password: str
 ) -> Iterator[SecuredKafka]:
+    """A broker like a managed one, which also takes only small requests and compacts topics by default."""
     listeners = dict(zip(("PLAINTEXT", "SASL_SSL", "SSL"), free_ports(3), strict=True))
     modules, sasl = "org.apache.kafka.common.security", "listener.name.sasl_ssl"
     plain = f'{modules}.plain.PlainLoginModule required user_{user}="{password}";'
@@ -82,9 +83,12 @@ def secured_kafka(
         "ssl.truststore.type": "PEM",
         "ssl.truststore.location": certificates.authority,
         "listener.name.ssl.ssl.client.auth": "required",
-        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512",
+        "sasl.enabled.mechanisms": "PLAIN,SCRAM-SHA-512,OAUTHBEARER",
         f"{sasl}.plain.sasl.jaas.config": plain,
         f"{sasl}.scram-sha-512.sasl.jaas.config": f"{modules}.scram.ScramLoginModule required;",
+        f"{sasl}.oauthbearer.sasl.jaas.config": f"{modules}.oauthbearer.OAuthBearerLoginModule required;",
+        "socket.request.max.bytes": 1_046_528,
+        "log.cleanup.policy": "compact",
     }
     account = ["--add-scram", f"SCRAM-SHA-512=[name={user},password={password}]"]
     with _broker(folder, listeners, security, account):
@@ -142,7 +146,7 @@ def create_topics(
     hosts: str, partitions: Mapping[str, int], configs: Mapping[str, str] | None = None
 ) -> None:
     """Returns once every partition's leader serves it, which is later than the controller's answer."""
-    shape = {"replication_factor": 1, "configs": configs or {}}
+    shape = {"replication_factor": 1, "configs": {"cleanup.policy": "delete", **(configs or {})}}
     with KafkaAdminClient(bootstrap_servers=hosts) as admin:
         admin.create_topics({name: {"num_partitions": count, **shape} for name, count in partitions.items()})
     wait_for_partitions(hosts, partitions)
@@ -215,24 +219,41 @@ def redis(
 
 
 @contextmanager
-def redis_cluster(folder: Path, primaries: int = 3) -> Iterator[list[Address]]:
-    """A new Redis Cluster with no replicas, in an empty folder; yields the URL of each primary."""
+def redis_cluster(folder: Path, primaries: int = 3, *, replicated: bool = False) -> Iterator[list[Address]]:
+    """A new Redis Cluster, in an empty folder; yields the URL of each primary, and then of each replica.
+
+    If it is `replicated`, each primary has one replica, which takes over after two seconds of silence.
+    """
     with ExitStack() as servers:
-        ports, buses, urls, clients = free_ports(primaries), free_ports(primaries), [], []
-        for number, (port, bus) in enumerate(zip(ports, buses, strict=True)):
-            options = "--cluster-enabled", "yes", "--cluster-port", str(bus)
+        urls: list[Address] = []
+        clients: list[Any] = []
+        for number in range(2 * primaries if replicated else primaries):
+            port, bus = free_ports(2)
+            options = ["--cluster-enabled", "yes", "--cluster-port", str(bus)]
+            if replicated:
+                options += ["--cluster-node-timeout", "2000", "--repl-diskless-sync-delay", "0"]
+                options += ["--cluster-replica-validity-factor", "0"]
             urls.append(servers.enter_context(redis(folder / f"node-{number}", port, *options)))
-            clients.append(servers.enter_context(Redis(LOOPBACK, port, socket_timeout=START_SECONDS)))
-            first, end = (_SLOTS * share // primaries for share in (number, number + 1))
-            clients[-1].execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
-            clients[-1].execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
-            for earlier in clients[:-1]:
+            client = servers.enter_context(Redis(LOOPBACK, port, socket_timeout=START_SECONDS))
+            if number < primaries:
+                first, end = (_SLOTS * share // primaries for share in (number, number + 1))
+                client.execute_command("CLUSTER", "ADDSLOTSRANGE", first, end - 1)
+            client.execute_command("CLUSTER", "SET-CONFIG-EPOCH", number + 1)
+            for earlier in clients:
                 earlier.execute_command("CLUSTER", "MEET", LOOPBACK, port, bus)
+            clients.append(client)
 
         def is_formed(client: Any) -> bool:
             return bool(client.execute_command("CLUSTER INFO")["cluster_state"] == "ok")
 
+        def is_replicating(client: Any) -> bool:
+            return bool(client.info("replication").get("master_link_status") == "up")
+
         wait_until(lambda: all(map(is_formed, clients)), "the Redis Cluster did not form")
+        replicas = clients[primaries:]
+        for primary, replica in zip(clients, replicas, strict=False):
+            replica.execute_command("CLUSTER", "REPLICATE", primary.execute_command("CLUSTER", "MYID"))
+        wait_until(lambda: all(map(is_replicating, replicas)), "the replicas did not copy their primaries")
         yield urls
 
 

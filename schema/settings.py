@@ -1,5 +1,6 @@
 """Settings, from flags, `OGIVE_*` variables and one TOML file, in that order of precedence."""
 
+import re
 import tomllib
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -14,7 +15,13 @@ from pydantic import (
     field_validator,
     model_validator,
 )
-from pydantic_settings import BaseSettings, InitSettingsSource, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic_settings import (
+    BaseSettings,
+    InitSettingsSource,
+    NoDecode,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+)
 
 from ogive.models.bank import ScoreType
 
@@ -78,7 +85,7 @@ class Settings(BaseSettings):
     run_idle_seconds: Annotated[float, Field(gt=0)] = 600
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
     webhook: HttpUrl | None = Field(None, repr=False)
-    alertmanager: HttpUrl | None = Field(None, repr=False)
+    alertmanager: Annotated[list[HttpUrl], NoDecode] = Field([], repr=False)
     mapping: Mapping | None = None
 
     tokens: dict[str, Token] = {}
@@ -91,6 +98,7 @@ class Settings(BaseSettings):
     redis_prefix: Annotated[str, Field(pattern=r"^[^{}]+$")] = "ogive"
     group: str = "ogive"
     start: Literal["earliest", "latest"] = "earliest"
+    new_store: bool = False
     responses_topic: str = "ogive.responses"
     source_topic: str | None = None
     decisions_topic: str = "ogive.decisions"
@@ -101,6 +109,12 @@ class Settings(BaseSettings):
 
     defaults: ScaleSettings = ScaleSettings()
     scales: dict[str, ScaleSettings] = {}
+
+    @field_validator("alertmanager", mode="before")
+    @classmethod
+    def _split_urls(cls, urls: object) -> object:
+        """A password may hold a comma too."""
+        return re.split(r",\s*(?=https?://)", urls) if isinstance(urls, str) else urls
 
     @field_validator("url")
     @classmethod

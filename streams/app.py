@@ -67,8 +67,8 @@ def add_timers(
     # Other systems
     if settings.webhook:
         app.paced_timer(Webhook(worker, session, str(settings.webhook)).deliver)
-    if settings.alertmanager:
-        app.paced_timer(Alertmanager(worker, session, str(settings.alertmanager)).reconcile)
+    for url in settings.alertmanager:
+        app.paced_timer(Alertmanager(worker, session, str(url)).reconcile)
     if settings.kafka and settings.source_topic:
         from .kafka.bridge import Bridge
 

@@ -15,6 +15,9 @@ from .worker.worker import Worker
 
 
 class RunnableTransport(Transport, Protocol):
+    async def is_whole(self, partition: int) -> bool:
+        """False if the store has lost some of a partition's state, and has not yet made it up."""
+
     def create_app(self, settings: Settings) -> App:
         """A Faust app with no agents or timers yet."""
 

@@ -6,16 +6,19 @@ import socket
 import sys
 from collections.abc import AsyncIterator
 from contextlib import AsyncExitStack, asynccontextmanager
+from functools import partial
 
 from aiohttp import ClientSession, web
 
 from ogive.engine.warm_up import warm_up
+from ogive.schema.events import MAX_REQUEST_BYTES
 from ogive.schema.settings import Settings
 
 from .app import add_agents, add_timers
 from .connections import check_pairing, connect_store, open_transport, source_of
 from .http.admission import Admission
 from .http.application import application
+from .http.bodies import BoundedRequest
 from .http.forecast_routes import ForecastRoutes
 from .http.guard import Guard
 from .http.health_routes import HealthRoutes
@@ -62,7 +65,9 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         stack.push_async_callback(worker.finish, _FINISH_SECONDS)
         stack.callback(app.end_paced_timers)
         gc.freeze()  # what was imported lasts, and need never be searched for cycles
-        await _listen(worker, listener, _routes(worker, queries), stack)  # last, so that it drains first
+        web_app = application(_routes(worker, queries), settings)
+        admission = Admission(worker, transport.is_whole)
+        await _listen(web_app, admission, listener, stack)  # last, so that it drains first
         while not transport.is_reading:
             if (await asyncio.wait([running], timeout=0.01))[0]:
                 running.result()
@@ -94,13 +99,16 @@ def _routes(worker: Worker, queries: Queries) -> list[object]:
 
 
 async def _listen(
-    worker: Worker, listener: socket.socket, routes: list[object], stack: AsyncExitStack
+    app: web.Application, admission: Admission, listener: socket.socket, stack: AsyncExitStack
 ) -> None:
-    app = application(routes, worker.settings)
-    admission = Admission(worker)
     app.middlewares.append(admission.admit)
-    runner = web.AppRunner(app, access_log=None, shutdown_timeout=1, max_line_size=1 << 16)
+    runner = web.AppRunner(
+        app, access_log=None, shutdown_timeout=1, max_line_size=1 << 16, auto_decompress=False
+    )
     await runner.setup()
+    assert runner.server
+    loop = asyncio.get_running_loop()
+    runner.server.request_factory = partial(BoundedRequest, loop=loop, client_max_size=MAX_REQUEST_BYTES)
     stack.push_async_callback(runner.cleanup)
     stack.push_async_callback(admission.drain)
     await web.SockSite(runner, listener.dup(), backlog=1024).start()

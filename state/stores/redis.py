@@ -2,18 +2,26 @@
 
 import logging
 import re
-from collections.abc import AsyncIterator, Awaitable, Mapping, Sequence
+from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from importlib.resources import files
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 import hiredis
 from redis.asyncio import BlockingConnectionPool, Redis, RedisCluster
 from redis.asyncio.retry import Retry
 from redis.backoff import ExponentialBackoff
-from redis.exceptions import NoScriptError, RedisClusterException, RedisError, ResponseError
+from redis.exceptions import (
+    MasterDownError,
+    NoScriptError,
+    ReadOnlyError,
+    RedisClusterException,
+    RedisError,
+    ResponseError,
+)
+from redis.exceptions import TimeoutError as RedisTimeoutError
 
 from ogive.state.format import StoreError
 
@@ -22,6 +30,8 @@ from .base import Claim, Commit, FencedError, Store, Table, claim_from, new_epoc
 log = logging.getLogger("Ogive")
 
 _SAMPLE_SCANS = 100
+_FIELDS_PER_COMMAND = 3800  # an even number. ElastiCache Serverless takes 3,999 arguments in all
+_FAILOVER_ERRORS = ReadOnlyError, MasterDownError, RedisTimeoutError
 _OPTIONS: dict[str, Any] = {"protocol": 2, "socket_timeout": 30, "socket_connect_timeout": 5}
 _COMMIT = files(__package__).joinpath("commit.lua").read_text()
 
@@ -66,28 +76,88 @@ def _starting_with(prefix: bytes) -> bytes:
     return re.sub(rb"([*?[\]\\])", rb"\\\1", prefix) + b"*"
 
 
-async def redis_reply(request: Awaitable[Any]) -> Any:
-    try:
-        return await request
-    except (RedisError, RedisClusterException) as error:
-        raise OSError(f"Redis cannot be used: {error}") from error
+def _in_parts(fields: Sequence[bytes]) -> Iterator[Sequence[bytes]]:
+    return (
+        fields[start : start + _FIELDS_PER_COMMAND] for start in range(0, len(fields), _FIELDS_PER_COMMAND)
+    )
+
+
+class _Write(NamedTuple):
+    table: Table
+    command: str
+    arguments: Sequence[bytes]
+
+
+def _commit_parts(changes: Commit) -> list[list[_Write]]:
+    """The commit's writes in order, in groups that each fit one command."""
+    writes = []
+    for table in changes.tables:
+        puts = list(chain.from_iterable(changes.puts.get(table, {}).items()))
+        writes += [_Write(table, "HDEL", part) for part in _in_parts(changes.drops.get(table, ()))]
+        writes += [_Write(table, "HSET", part) for part in _in_parts(puts)]
+    parts: list[list[_Write]] = [[]]
+    room = _FIELDS_PER_COMMAND
+    for write in writes:
+        if len(write.arguments) > room:
+            parts.append([])
+            room = _FIELDS_PER_COMMAND
+        parts[-1].append(write)
+        room -= len(write.arguments)
+    return parts
 
 
 class RedisStore(Store):
     def __init__(self, url: str, prefix: str) -> None:
-        self.redis, self.prefix = _one_server(url), prefix
-        self._url, self._commit_digest = url, self.redis.register_script(_COMMIT).sha
+        self.redis = _one_server(url)
+        self.prefix = prefix
+        self._url = url
+        self._commit_digest = self.redis.register_script(_COMMIT).sha
+
+    async def reply(self, request: Awaitable[Any]) -> Any:
+        """Awaits a command of `self.redis`, and turns its errors into `OSError`."""
+        try:
+            return await request
+        except (RedisError, RedisClusterException) as error:
+            if isinstance(error, _FAILOVER_ERRORS) and not isinstance(self.redis, RedisCluster):
+                # The address now leads to another server, and every open connection to the old one.
+                with suppress(RedisError):
+                    await self.redis.connection_pool.disconnect()
+            raise OSError(f"Redis cannot be used: {error}") from error
 
     def key(self, partition: int, table: Table) -> str:
         return f"{self.prefix}:{{{partition}}}:{table}"  # the braces make a hash tag
 
     async def connect(self) -> None:
         """Asks the server whether it is one of a cluster, and refuses one that may evict keys."""
-        if not isinstance(self.redis, RedisCluster) and await redis_reply(self._is_in_cluster()):
-            seed, self.redis = self.redis, await redis_reply(_cluster(self._url))
+        if not isinstance(self.redis, RedisCluster) and await self.reply(self._is_in_cluster()):
+            seed = self.redis
+            self.redis = await self.reply(_cluster(self._url))
             await seed.aclose()
         if not await self.check_eviction():
             log.warning("Redis hides INFO and CONFIG, so make sure that its maxmemory-policy is noeviction")
+        if any([await self.reply(self._keeps_no_copy(server)) for server in self._primaries()]):
+            log.warning(
+                "Redis has no append-only file, snapshots or replica, so a restart empties it. The store can "
+                "then be rebuilt only while Kafka holds every response: set appendonly to yes"
+            )
+
+    def _primaries(self) -> list[dict[str, Any]]:
+        """The keywords that send a command to each."""
+        if isinstance(self.redis, RedisCluster):
+            return [{"target_nodes": node} for node in self.redis.get_primaries()]
+        return [{}]
+
+    async def _keeps_no_copy(self, server: dict[str, Any]) -> bool:
+        try:
+            info = await self.redis.info(**server)
+        except ResponseError:
+            return False
+        if info.get("aof_enabled") or info.get("connected_slaves"):
+            return False
+        try:
+            return not (await self.redis.config_get("save", **server)).get("save")
+        except ResponseError:
+            return True
 
     async def _is_in_cluster(self) -> bool:
         try:
@@ -97,9 +167,7 @@ class RedisStore(Store):
 
     async def check_eviction(self) -> bool:
         """Raises `StoreError` if keys with no expiry may be evicted. False if Redis would not say."""
-        is_cluster = isinstance(self.redis, RedisCluster)
-        servers = [{"target_nodes": node} for node in self.redis.get_primaries()] if is_cluster else [{}]
-        policies = [await redis_reply(self._eviction_policy(server)) for server in servers]
+        policies = [await self.reply(self._eviction_policy(server)) for server in self._primaries()]
         if evicting := [policy for policy in policies if policy and policy.startswith("allkeys")]:
             raise StoreError(
                 f"Redis may evict Ogive's keys ({evicting[0]}): set maxmemory-policy to noeviction"
@@ -117,56 +185,72 @@ class RedisStore(Store):
         return None
 
     async def claim(self, partition: int) -> Claim:
-        key, epoch, together = self.key(partition, Table.PROGRESS), new_epoch(), self._transaction()
+        key = self.key(partition, Table.PROGRESS)
+        epoch = new_epoch()
+        together = self._transaction()
         together.hset(key, "epoch", epoch)
         together.hmget(key, "commits", "offset", "outbox")
-        _, progress = await redis_reply(together.execute())
+        _, progress = await self.reply(together.execute())
         return claim_from(epoch, *progress)
 
     async def commit(self, partition: int, epoch: int, number: int, changes: Commit) -> None:
-        keys, arguments = [self.key(partition, Table.PROGRESS)], list[int | bytes]((epoch, number))
-        for table in changes.tables:
-            drops, puts = changes.drops.get(table, ()), changes.puts.get(table, {})
-            keys.append(self.key(partition, table))
-            arguments += len(drops), len(puts), *drops
-            arguments += chain.from_iterable(puts.items())
-        if not await redis_reply(self._run_commit(len(keys), *keys, *arguments)):
+        parts = _commit_parts(changes)
+        calls = []
+        for part in parts:
+            keys = [self.key(partition, Table.PROGRESS), *(self.key(partition, each.table) for each in part)]
+            arguments: list[int | str | bytes] = [len(keys), *keys, epoch, number, int(part is not parts[-1])]
+            for write in part:
+                arguments += write.command, len(write.arguments), *write.arguments
+            calls.append(arguments)
+        if not await self.reply(self._run_commit(calls)):
             raise FencedError(f"partition {partition} has been claimed by another worker")
 
-    async def _run_commit(self, *arguments: int | str | bytes) -> Any:
-        try:
-            return await self.redis.evalsha(self._commit_digest, *arguments)
-        except NoScriptError:  # EVAL needs this server alone, where SCRIPT LOAD needs all of a cluster
-            return await self.redis.eval(_COMMIT, *arguments)
+    async def _run_commit(self, calls: list[list[int | str | bytes]]) -> bool:
+        if len(calls) == 1:
+            with suppress(NoScriptError):
+                return bool(await self.redis.evalsha(self._commit_digest, *calls[0]))
+        together = self._transaction()
+        for arguments in calls:  # EVAL needs this server alone, where SCRIPT LOAD needs all of a cluster
+            together.eval(_COMMIT, *arguments)
+        return all(await together.execute())
 
     async def get(self, partition: int, table: Table, fields: Sequence[bytes]) -> list[bytes | None]:
-        return list(await redis_reply(self.redis.hmget(self.key(partition, table), fields))) if fields else []
+        if 0 < len(fields) <= _FIELDS_PER_COMMAND:  # one command needs no transaction
+            return list(await self.reply(self.redis.hmget(self.key(partition, table), fields)))
+        return await super().get(partition, table, fields)
 
     async def read(
         self, partition: int, fields: Mapping[Table, Sequence[bytes]]
     ) -> dict[Table, list[bytes | None]]:
-        asked, together = [table for table in fields if fields[table]], self._transaction()
-        for table in asked:
-            together.hmget(self.key(partition, table), fields[table])
-        found = await redis_reply(together.execute()) if asked else []
-        return {table: [] for table in fields} | dict(zip(asked, found, strict=True))
+        found: dict[Table, list[bytes | None]] = {table: [] for table in fields}
+        if asked := [(table, part) for table in fields for part in _in_parts(fields[table])]:
+            together = self._transaction()
+            for table, part in asked:
+                together.hmget(self.key(partition, table), part)
+            for (table, _), values in zip(asked, await self.reply(together.execute()), strict=True):
+                found[table] += values
+        return found
 
     async def read_all(self, partition: int, table: Table) -> dict[bytes, bytes]:
-        return dict(await redis_reply(self.redis.hgetall(self.key(partition, table))))
+        return dict(await self.reply(self.redis.hgetall(self.key(partition, table))))
 
     async def scan(
         self, partition: int, table: Table, count: int = 500, prefix: bytes = b""
     ) -> AsyncIterator[dict[bytes, bytes]]:
-        key, cursor, pattern = self.key(partition, table), None, _starting_with(prefix) if prefix else None
+        key = self.key(partition, table)
+        pattern = _starting_with(prefix) if prefix else None
+        cursor = None
         while cursor != 0:
-            cursor, found = await redis_reply(self.redis.hscan(key, cursor or 0, pattern, count))
+            cursor, found = await self.reply(self.redis.hscan(key, cursor or 0, pattern, count))
             if found:
                 yield found
 
     async def sample(self, partition: int, table: Table, prefix: bytes, count: int) -> dict[bytes, bytes]:
-        pattern, cursor, found = _starting_with(prefix), 0, {}
+        pattern = _starting_with(prefix)
+        cursor = 0
+        found = {}
         for _ in range(_SAMPLE_SCANS):
-            cursor, part = await redis_reply(
+            cursor, part = await self.reply(
                 self.redis.hscan(self.key(partition, table), cursor, pattern, 1000)
             )
             found.update(part)
@@ -179,11 +263,14 @@ class RedisStore(Store):
             together = self._transaction()
             for field, value in entries.items():
                 together.hsetnx(self.key(partition, table), field, value)
-            await redis_reply(together.execute())
+            await self.reply(together.execute())
 
     async def drop(self, partition: int, table: Table, fields: Sequence[bytes]) -> None:
         if fields:
-            await redis_reply(self.redis.hdel(self.key(partition, table), *fields))
+            together = self._transaction()
+            for part in _in_parts(fields):
+                together.hdel(self.key(partition, table), *part)
+            await self.reply(together.execute())
 
     def _transaction(self) -> Any:
         return self.redis.pipeline(transaction=True)

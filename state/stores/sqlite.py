@@ -14,7 +14,6 @@ from .base import Claim, Commit, FencedError, Store, Table, claim_from, new_epoc
 Result = TypeVar("Result")
 
 _SET_UP = """
-    PRAGMA locking_mode = EXCLUSIVE;
     PRAGMA journal_mode = WAL;
     PRAGMA synchronous = FULL;
     PRAGMA secure_delete = ON;
@@ -25,6 +24,7 @@ _SET_UP = """
     );
     COMMIT;
 """
+_FIND_TABLE = "SELECT name FROM sqlite_master WHERE name = 'entries'"
 _IN_TABLE = "FROM entries WHERE part = ? AND kind = ?"
 _PUT = "INSERT INTO entries VALUES (?, ?, ?, ?) ON CONFLICT DO "
 
@@ -36,8 +36,19 @@ class SqliteStore(Store):
         except OSError as error:
             problem = "it is a file" if isinstance(error, FileExistsError) else error.strerror
             raise StoreError(f"the data folder {file.parent} cannot be used: {problem}") from None
+        is_new = not file.exists() and not Path(f"{file}-wal").exists()
+        emptied = StoreError(
+            f"{file} has been emptied or deleted. Restore a backup into a new folder; or, to begin with an "
+            f"empty store, delete {file}*"
+        )
+        if not is_new and not (file.exists() and file.stat().st_size):
+            raise emptied  # before SQLite opens it, and deletes the log that may hold all that is left
         try:
             self._db = sqlite3.connect(file, timeout=1, check_same_thread=False)
+            self._db.execute("PRAGMA locking_mode = EXCLUSIVE")
+            if not is_new and not self._db.execute(_FIND_TABLE).fetchone():
+                self._db.close()
+                raise emptied
             self._db.executescript(_SET_UP)
         except sqlite3.DatabaseError as error:
             problem = "another service is using it" if "locked" in str(error) else str(error)

@@ -58,27 +58,44 @@ class Chunk(Struct, array_like=True):
 @contextmanager
 def writing(file: Path, manifest: Manifest) -> Iterator[Callable[[Chunk], None]]:
     """The file appears only once it is whole and on the disk, and only its owner may read it."""
-    handle, name = tempfile.mkstemp(".partial", f".{file.name}.", file.parent)
-    draft = Path(name)
+    with _appearing_whole(file) as output:
+        output.write(b"ogive-backup %d\n" % BACKUP_VERSION)
+        with zstd.ZstdFile(output, "w") as frame:
+
+            def add(value: Manifest | Chunk) -> None:
+                data = msgspec.msgpack.encode(value)
+                frame.write(_LENGTH.pack(len(data)))
+                frame.write(data)
+
+            add(manifest)
+            yield add
+            frame.write(_LENGTH.pack(0))
+        output.write(_checksum(output, output.tell()))
+        output.flush()
+        os.fsync(output.fileno())
+
+
+@contextmanager
+def _appearing_whole(file: Path) -> Iterator[IO[bytes]]:
+    """Writes to a file with no name, of which a kill leaves nothing, and names it at the end.
+
+    Outside Linux, and on some file systems, it must have a name. That is then one in plain sight.
+    """
     try:
+        handle = os.open(file.parent, os.O_TMPFILE | os.O_RDWR, 0o600)
+    except (AttributeError, OSError):
+        handle, name = tempfile.mkstemp(".partial", f"{file.name}.", file.parent)
+        try:
+            with os.fdopen(handle, "w+b") as output:
+                yield output
+            Path(name).rename(file)
+        finally:
+            Path(name).unlink(missing_ok=True)
+    else:
         with os.fdopen(handle, "w+b") as output:
-            output.write(b"ogive-backup %d\n" % BACKUP_VERSION)
-            with zstd.ZstdFile(output, "w") as frame:
-
-                def add(value: Manifest | Chunk) -> None:
-                    data = msgspec.msgpack.encode(value)
-                    frame.write(_LENGTH.pack(len(data)))
-                    frame.write(data)
-
-                add(manifest)
-                yield add
-                frame.write(_LENGTH.pack(0))
-            output.write(_checksum(output, output.tell()))
-            output.flush()
-            os.fsync(output.fileno())
-        draft.rename(file)
-    finally:
-        draft.unlink(missing_ok=True)
+            yield output
+            # The path is absolute. `src_dir_fd` only makes Python call `linkat`, which can follow the link.
+            os.link(f"/proc/self/fd/{handle}", file, src_dir_fd=handle)
 
 
 class Archive:

@@ -148,7 +148,9 @@ class _Copy:
         if self._settings.kafka:
             from .topic import describe_source
 
-            manifest.topic_id, is_read = await describe_source(self._settings, manifest.positions)
+            manifest.topic_id, is_read = await describe_source(
+                self._settings, self._store, manifest.positions
+            )
             unsent = {
                 outgoing.topic for each in progress if each.outbox for outgoing in decode_outbox(each.outbox)
             }

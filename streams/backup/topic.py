@@ -1,17 +1,16 @@
 """What a backup notes of the responses topic, and where reading resumes after a restore."""
 
-import asyncio
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from aiokafka import TopicPartition
-from kafka import KafkaAdminClient
-from kafka.errors import KafkaError
 
 from ogive.schema.settings import Settings
+from ogive.state.stores import HOME, Store, Table
 from ogive.streams.kafka.access import check_access
-from ogive.streams.kafka.store_integrity import watermarks_in_kafka
-from ogive.streams.kafka.topics import bounds_of, client_options, consuming
+from ogive.streams.kafka.identity import TopicIdentity, TopicLookup
+from ogive.streams.kafka.store_integrity import TOPIC, watermarks_in_kafka
+from ogive.streams.kafka.topics import bounds_of, consuming
 from ogive.streams.worker.watermarks import Watermarks
 
 from .archive import Manifest, Position
@@ -24,11 +23,14 @@ class Resumption(NamedTuple):
     remark: str
 
 
-async def describe_source(settings: Settings, positions: Sequence[Position]) -> tuple[str | None, bool]:
+async def describe_source(
+    settings: Settings, store: Store, positions: Sequence[Position]
+) -> tuple[str | None, bool]:
     """The id of the topic that the positions lie in, if it is there, and whether all of it has been read."""
     await check_access(settings.kafka or "", settings.kafka_security)
-    topic_id, count = await asyncio.to_thread(_describe, settings)
-    if count < len(positions):
+    topic_id, count = await _describe(settings)
+    (stored,) = await store.get(HOME, Table.PROGRESS, [TOPIC])
+    if count < len(positions) or (stored and TopicIdentity.from_bytes(stored).topic_id != topic_id):
         return None, False
     bounds = await bounds_of(settings, range(count))
     offsets = [each.offset for each in positions] + [each.first for each in bounds[len(positions) :]]
@@ -56,7 +58,7 @@ async def resumption(
     settings: Settings, manifest: Manifest, partitions: int, start: Start | None, abandons_unread: bool
 ) -> Resumption:
     name, bounds = settings.responses_topic, await bounds_of(settings, range(partitions))
-    topic_id, _ = await asyncio.to_thread(_describe, settings)
+    topic_id, _ = await _describe(settings)
     is_same = topic_id is not None and topic_id == manifest.topic_id
     if not abandons_unread and not (is_same and partitions == len(manifest.positions)):
         check_nothing_is_left(manifest)
@@ -86,13 +88,11 @@ async def resumption(
     return Resumption(starts, f"Reading resumes in {name} where the backup left off.")
 
 
-def _describe(settings: Settings) -> tuple[str | None, int]:
-    """The topic's id and its count of partitions. aiokafka does not ask for ids."""
-    options = client_options(settings)
-    options["bootstrap_servers"] = [host.strip() for host in options["bootstrap_servers"].split(",")]
+async def _describe(settings: Settings) -> tuple[str | None, int]:
+    """The topic's id and its count of partitions."""
+    lookup = TopicLookup(settings)
     try:
-        with KafkaAdminClient(**options) as admin:
-            (topic,) = admin.describe_topics([settings.responses_topic])
-    except KafkaError as error:
-        raise OSError(f"Kafka at {settings.kafka} cannot be used: {error}") from None
-    return (str(topic["topic_id"]) if topic.get("topic_id") else None), len(topic["partitions"])
+        identity = await lookup.identify()
+    finally:
+        await lookup.close()
+    return identity.topic_id, identity.partitions

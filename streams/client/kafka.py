@@ -6,11 +6,12 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
+from math import inf
 from time import monotonic
 from typing import Any, Literal, Self, TypeVar
 
 from kafka import KafkaConsumer, KafkaProducer, TopicPartition
-from kafka.errors import KafkaError, KafkaTimeoutError
+from kafka.errors import CommitFailedError, KafkaError, KafkaTimeoutError, RebalanceInProgressError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
 
@@ -26,6 +27,8 @@ Start = Literal["earliest", "latest"]
 # A worker that restarts repeats its last fetch of each partition: 2 MiB, or 60,000 of the shortest responses.
 REPEAT_WINDOW = 100_000
 RECORDS_IN_FLIGHT = 5_000
+SAVE_SECONDS = 2.0  # that a group's reader may spend on one fetch before its position is saved
+_REQUEST_BYTES = 1_020_000  # with its headers, under the megabyte that Event Hubs takes
 
 
 class KafkaClient:
@@ -67,8 +70,7 @@ class KafkaClient:
         **options: Any,
     ) -> None:
         if security and security.protocol != "PLAINTEXT":
-            _check_access(hosts, security, timeout)
-            options = security.client_options() | options
+            options = _checked_options(hosts, security, timeout) | options
         self.hosts = hosts
         self.responses_topic, self.decisions_topic = responses_topic, decisions_topic
         self.alerts_topic, self.rejected_topic = alerts_topic, rejected_topic
@@ -141,8 +143,8 @@ class KafkaClient:
 
         Args:
             group: A consumer group, which shares the partitions among its readers and keeps their position.
-                The position is saved when a fetch is used up, so after a reader has stopped halfway through
-                one, the next sees that fetch again.
+                The position is saved after each fetch, and at least every two seconds. The next reader gets
+                again whatever was read since.
             start: Where to begin if there is no saved position. "latest" means as of this call.
             idle: End once everything is read and so many seconds have brought no more. By default, never end.
 
@@ -205,7 +207,11 @@ class KafkaClient:
     def _producer(self) -> Any:
         # With one request in flight, a batch that fails is never overtaken by the next.
         safety = {"acks": "all", "enable_idempotence": True, "max_in_flight_requests_per_connection": 1}
-        batching = {"batch_size": 256 * 1024, "max_block_ms": self._timeout_ms}
+        batching = {
+            "batch_size": 256 * 1024,
+            "max_request_size": _REQUEST_BYTES,
+            "max_block_ms": self._timeout_ms,
+        }
         producer = KafkaProducer(**safety | batching | self._options)
         self._connections.add(producer)
         return producer
@@ -252,12 +258,15 @@ class KafkaClient:
             with self._reporting(topic):
                 while True:
                     fetched = consumer.poll(timeout_ms=100)
-                    for partition, records in fetched.items():
-                        yield from filter(recent[partition].is_new, (record.value for record in records))
+                    for partition, record in _for_a_while(consumer, fetched, SAVE_SECONDS if commit else inf):
+                        if recent[partition].is_new(record.value):
+                            yield record.value
                     if fetched:
                         last_heard = monotonic()
                         if commit:
-                            consumer.commit()
+                            # After a rebalance, the partitions' next reader gets these records again.
+                            with suppress(CommitFailedError, RebalanceInProgressError):
+                                consumer.commit()
                     elif idle is not None and self._is_over(consumer, monotonic() - last_heard - idle):
                         return
         finally:
@@ -311,11 +320,30 @@ class RecentValues:
         return True
 
 
-def _check_access(hosts: str, security: KafkaSecurity, seconds: float) -> None:
+def _checked_options(hosts: str, security: KafkaSecurity, seconds: float) -> dict[str, Any]:
     from ogive.streams.kafka.access import check_access
+    from ogive.streams.kafka.credentials import kafka_python_options
 
     with ThreadPoolExecutor(1) as thread:  # the caller may have a loop running
         thread.submit(asyncio.run, check_access(hosts, security, seconds)).result()
+    return kafka_python_options(security)
+
+
+def _for_a_while(
+    consumer: Any, fetched: dict[TopicPartition, list[Any]], seconds: float
+) -> Iterator[tuple[TopicPartition, Any]]:
+    """Yields records until the time is up, and then seeks back to the rest.
+
+    A slow reader thus commits and polls in time. Otherwise its group would drop it halfway through a fetch.
+    """
+    deadline = monotonic() + seconds
+    for partition, records in fetched.items():
+        for record in records:
+            if monotonic() > deadline:
+                if partition in consumer.assignment():
+                    consumer.seek(partition, record.offset)
+                break
+            yield partition, record
 
 
 def _confirm(delivery: Any) -> None:

@@ -38,7 +38,7 @@ class RefusalError(Exception):
         self.status, self.problem = status, problem
 
 
-_ROUTE = web.RequestKey("route", Route)
+ROUTE = web.RequestKey("route", Route)
 
 
 def route(
@@ -104,7 +104,7 @@ def application(owners: Iterable[object], settings: Settings) -> web.Application
 
 
 async def _add_headers(request: web.Request, reply: web.StreamResponse) -> None:
-    for name, value in (_PRIVATE | dict(request[_ROUTE].headers if _ROUTE in request else ())).items():
+    for name, value in (_PRIVATE | dict(request[ROUTE].headers if ROUTE in request else ())).items():
         reply.headers.setdefault(name, value)
 
 
@@ -153,7 +153,7 @@ def _bound(owner: object, each: Route, guard: Guard) -> Handler:
     lists = {name for name, schema, _ in parameters_of(each) if "array" in repr(schema)}
 
     async def handle(request: web.Request) -> web.Response:
-        request[_ROUTE] = each
+        request[ROUTE] = each
         if each.right:
             guard.admit(request, each.right)
         given = {

@@ -11,8 +11,6 @@ from ogive.engine.reads.parties import judges_in, leaderboard_of, tutors_in
 from ogive.formats.banks.reading import parse_bank
 from ogive.schema.events import (
     MAX_CANDIDATES,
-    MAX_RESPONSES_PER_REQUEST,
-    InvalidResponseError,
     Name,
     Response,
     explain_malformed,
@@ -209,10 +207,6 @@ def _elements(body: bytes) -> list[bytes]:
         raws = _split(body)
     except (ValueError, RecursionError) as error:
         raise explain_malformed(body, error) from None
-    if len(raws) > MAX_RESPONSES_PER_REQUEST:
-        raise InvalidResponseError(
-            "too_large", None, f"a request may hold {MAX_RESPONSES_PER_REQUEST:,} responses"
-        )
     return list(map(bytes, raws))
 
 

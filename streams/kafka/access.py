@@ -9,20 +9,25 @@ from aiokafka.protocol.metadata import MetadataRequest
 
 from ogive.schema.kafka_security import KafkaSecurity
 
+from .credentials import aiokafka_options
+
 
 async def check_access(hosts: str, security: KafkaSecurity, seconds: float = 10) -> None:
     """Returns once any of the brokers has answered, and else raises `ConnectionError` with the cause."""
-    options = security.client_options()
+    options = aiokafka_options(security)
 
     async def ask(host: str, port: int) -> None:
         async with asyncio.timeout(seconds):
             connection = await create_conn(host, port, client_id="ogive", **options)
             try:
-                await connection.send(MetadataRequest([]))
+                reply = await connection.send(MetadataRequest([]))
+                if not reply.brokers:  # aiokafka overlooks a refused token, and this is the only sign of it
+                    raise SaslAuthenticationFailed
             finally:
                 connection.close()
 
-    attempts, causes = [asyncio.create_task(ask(host, port)) for host, port, _ in collect_hosts(hosts)], set()
+    attempts = [asyncio.create_task(ask(host, port)) for host, port, _ in collect_hosts(hosts)]
+    causes = set()
     try:
         for attempt in asyncio.as_completed(attempts):
             try:
@@ -38,6 +43,8 @@ async def check_access(hosts: str, security: KafkaSecurity, seconds: float = 10)
 
 def _cause(error: Exception, security: KafkaSecurity) -> str:
     match error:
+        case SaslAuthenticationFailed() if security.mechanism == "OAUTHBEARER":
+            return "it refused the token"
         case SaslAuthenticationFailed():
             return f"it refused the username or the password ({security.mechanism})"
         case UnsupportedSaslMechanismError():

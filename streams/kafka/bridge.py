@@ -5,6 +5,7 @@ A record may be forwarded twice, after a crash or a rebalance. It has the same i
 
 import asyncio
 import heapq
+import logging
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,14 +13,25 @@ from contextlib import suppress
 from operator import attrgetter
 
 import msgspec
-from aiokafka import AIOKafkaConsumer, ConsumerRecord
-from aiokafka.errors import CommitFailedError, IllegalStateError, KafkaError
+from aiokafka import AIOKafkaConsumer, ConsumerRecord, TopicPartition
+from aiokafka.errors import (
+    CommitFailedError,
+    IllegalStateError,
+    KafkaError,
+    NoOffsetForPartitionError,
+    OffsetOutOfRangeError,
+)
 
 from ogive.formats.tables.messages import Converted, convert_messages
 from ogive.schema.mapping import Mapping
 from ogive.streams.worker.messages import OutgoingRecords
 from ogive.streams.worker.skip_counter import skip_counter_of
 from ogive.streams.worker.worker import Worker
+
+from .credentials import aiokafka_options
+from .offsets import report_dropped
+
+log = logging.getLogger("Ogive")
 
 _RECORDS_PER_ROUND = 10_000
 _POLL_MILLISECONDS = 1000
@@ -41,12 +53,12 @@ class Bridge:
             client_id="ogive",
             group_id=f"{settings.group}.source",
             enable_auto_commit=False,
-            auto_offset_reset=settings.start,
+            auto_offset_reset="none",  # any other choice would pass over a gap in silence
             isolation_level="read_committed",
             session_timeout_ms=int(settings.session_timeout * 1000),
             heartbeat_interval_ms=int(settings.session_timeout * 100),
             metadata_max_age_ms=30_000,
-            **settings.kafka_security.client_options(),
+            **aiokafka_options(settings.kafka_security),
         )
         try:
             await consumer.start()
@@ -61,7 +73,7 @@ class Bridge:
             await asyncio.wait([asyncio.create_task(consumer.stop())], timeout=_STOP_SECONDS)
 
     async def _round(self, consumer: AIOKafkaConsumer) -> None:
-        fetched = await consumer.getmany(timeout_ms=_POLL_MILLISECONDS, max_records=_RECORDS_PER_ROUND)
+        fetched = await self._fetch(consumer)
         # Under any other key than the subject, one subject's answers lie in several partitions.
         if records := list(heapq.merge(*fetched.values(), key=attrgetter("timestamp"))):
             converted, outbox = await asyncio.to_thread(self._convert, records)
@@ -71,6 +83,26 @@ class Bridge:
         # Also with nothing fetched, or a restart under `start = "latest"` would skip to a later end.
         with suppress(CommitFailedError, IllegalStateError):  # the partitions' next owner reads them again
             await consumer.commit()
+
+    async def _fetch(self, consumer: AIOKafkaConsumer) -> dict[TopicPartition, list[ConsumerRecord]]:
+        try:
+            return dict(await consumer.getmany(timeout_ms=_POLL_MILLISECONDS, max_records=_RECORDS_PER_ROUND))
+        except NoOffsetForPartitionError as error:
+            (source,) = error.args
+            is_latest = self._worker.settings.start == "latest"
+            await (consumer.seek_to_end if is_latest else consumer.seek_to_beginning)(source)
+        except OffsetOutOfRangeError as error:
+            for source, offset in error.args[0].items():
+                await consumer.seek_to_beginning(source)
+                self._report_gap(source, offset, await consumer.position(source))
+        return {}
+
+    def _report_gap(self, source: TopicPartition, offset: int, first: int) -> None:
+        if offset < first:
+            report_dropped(self._worker.metrics, source, offset, first)
+        else:
+            log.error("%s:%d now ends before offset %d, and is read from its beginning", *source, offset)
+            self._worker.metrics.gaps["topic_deleted",] += 1
 
     def _convert(self, records: Sequence[ConsumerRecord]) -> tuple[Converted, list[OutgoingRecords]]:
         # With the time stamp, ids stay apart even if the topic is made anew and its offsets start over.

@@ -45,7 +45,7 @@ class _ConsumerThread(driver.AIOKafkaConsumerThread):
         self.client = AIOKafkaConsumer(
             group_id=settings.group,
             enable_auto_commit=False,
-            auto_offset_reset="earliest",  # if the stored offset has left the topic
+            auto_offset_reset="none",  # any other choice would pass over a gap in silence
             isolation_level="read_committed",
             max_partition_fetch_bytes=_FETCH_BYTES,
             session_timeout_ms=int(settings.session_timeout * 1000),

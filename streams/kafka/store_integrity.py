@@ -1,13 +1,14 @@
 """Decides whether the store is fit to work on, starts a new one, and notices one that lost its data.
 
 An empty Redis cannot tell that it was once full. So workers also leave each partition's `Watermarks` in
-Kafka, as the metadata of their group's offsets.
+Kafka, as the metadata of their group's offsets. Those expire, but the end of the topic of decisions never
+goes back, and it shows at least that a service has run.
 """
 
 import asyncio
 import logging
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -20,12 +21,18 @@ from ogive.state.format import StoreError
 from ogive.state.stores import Table
 from ogive.state.stores.base import RESTORING, is_paused
 from ogive.state.stores.redis import RedisStore
+from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.watermarks import Watermarks
 from ogive.streams.worker.worker import Worker
 
-from .topics import Bounds, administering, bounds_of
+from .identity import TopicIdentity
+from .topics import Bounds, administering, bounds_of, was_ever_written
 
 log = logging.getLogger("Ogive")
+
+# Fields of a partition's progress:
+TOPIC = b"topic"  # the identity of the topic that its offset lies in
+REBUILD_END = b"rebuild-end"  # where that topic ended when the store was found empty
 
 _COORDINATOR_SECONDS = 60
 
@@ -38,43 +45,56 @@ class UnfitError(HaltError):
     """Nor may the store be read, since it lacks state that it should have."""
 
 
-class _Note(msgspec.Struct, rename={"watermarks": "trail"}):
+class _Metadata(msgspec.Struct, rename={"watermarks": "trail"}):
     prefix: str
     watermarks: Watermarks
 
 
 class _Progress(NamedTuple):
-    watermarks: Watermarks | None
+    watermarks: Watermarks | None  # None if the partition has not been started, or is lost
     offset: int
     commits: int
+    rebuild_end: int
+    topic_id: str | None
+
+    @property
+    def records_to_rebuild(self) -> int:
+        published = self.watermarks.published if self.watermarks else 0
+        return max(published, self.rebuild_end, self.offset) - self.offset
 
 
-def note_of(settings: Settings, watermarks: Watermarks) -> str:
-    return msgspec.json.encode(_Note(settings.redis_prefix, watermarks)).decode()
+def commit_metadata(settings: Settings, watermarks: Watermarks) -> str:
+    return msgspec.json.encode(_Metadata(settings.redis_prefix, watermarks)).decode()
 
 
 async def watermarks_in_kafka(settings: Settings, partitions: int) -> dict[int, Watermarks]:
     """What the group's workers last noted of the store that has this prefix."""
-    places = [TopicPartition(settings.responses_topic, number) for number in range(partitions)]
+    return _with_prefix(await _group_metadata(settings, partitions), settings.redis_prefix)
+
+
+def _with_prefix(metadata: Mapping[int, _Metadata], prefix: str) -> dict[int, Watermarks]:
+    return {number: each.watermarks for number, each in metadata.items() if each.prefix == prefix}
+
+
+async def _group_metadata(settings: Settings, partitions: int) -> dict[int, _Metadata]:
+    sources = [TopicPartition(settings.responses_topic, number) for number in range(partitions)]
     async with administering(settings) as admin:
         deadline = time.monotonic() + _COORDINATOR_SECONDS
         # While a coordinator is loading, aiokafka hides its error and answers with no partitions.
-        while len(offsets := await _group_offsets(admin, settings.group, places)) < partitions:
+        while len(offsets := await _group_offsets(admin, settings.group, sources)) < partitions:
             if time.monotonic() > deadline:
                 raise OSError(f"Kafka does not tell the offsets of group {settings.group}")
             await asyncio.sleep(0.2)
-    all_watermarks = {}
-    for place, (_, metadata) in offsets.items():
-        with suppress(ValueError):  # a tool has set this offset
-            note = msgspec.json.decode(metadata or "", type=_Note)
-            if note.prefix == settings.redis_prefix:
-                all_watermarks[place.partition] = note.watermarks
-    return all_watermarks
+    found = {}
+    for source, (_, metadata) in offsets.items():
+        with suppress(ValueError):  # there is no offset, or a tool has set it
+            found[source.partition] = msgspec.json.decode(metadata or "", type=_Metadata)
+    return found
 
 
-async def _group_offsets(admin: Any, group: str, places: list[TopicPartition]) -> Any:
+async def _group_offsets(admin: Any, group: str, sources: list[TopicPartition]) -> Any:
     try:
-        return await admin.list_consumer_group_offsets(group, partitions=places)
+        return await admin.list_consumer_group_offsets(group, partitions=sources)
     except KafkaError as error:
         if not error.retriable:
             raise
@@ -83,13 +103,17 @@ async def _group_offsets(admin: Any, group: str, places: list[TopicPartition]) -
 
 class StoreIntegrityCheck:
     def __init__(self, worker: Worker, store: RedisStore) -> None:
-        self._worker, self._store, self._settings = worker, store, worker.settings
+        self._worker = worker
+        self._store = store
+        self._settings = worker.settings
         self._numbers = range(worker.transport.partitions)
         self._tells_of_eviction = True
+        self._furthest: dict[tuple[int, str | None], int] = {}  # offsets seen stored, by partition and topic
 
     async def check(self) -> str | None:
-        """Call it while no fetch is being taken. Says what is being rebuilt, or raises `HaltError`."""
-        store, layout = self._store, await self._store.layout()
+        """Call it while no fetch is being processed. Says what is being rebuilt, or raises `HaltError`."""
+        store = self._store
+        layout = await store.layout()
         if RESTORING in layout:
             raise UnfitError("a restore into the store has not finished")
         if is_paused(layout):
@@ -98,42 +122,66 @@ class StoreIntegrityCheck:
             self._tells_of_eviction = self._tells_of_eviction and await store.check_eviction()
         except StoreError as error:
             raise HaltError(str(error)) from None
-        progress = await self._progress()
+        progress = await self._all_progress()
         if not all(each.watermarks for each in progress):
-            await self._begin()
-            progress = await self._progress()
+            await self._start_partitions()
+            progress = await self._all_progress()
         if layout.get(b"identity") != store.identity.encode():
             await store.open(len(self._numbers), self._settings.responses_topic)
             self._worker.start_over()
-        behind = sum(max(each.watermarks.published - each.offset, 0) for each in progress if each.watermarks)
+            self._furthest.clear()
+        for number, each in enumerate(progress):
+            self._note_offset(number, each.topic_id, each.offset)
+        behind = sum(each.records_to_rebuild for each in progress)
         return f"the store is being rebuilt from the topic, with {behind:,} records to go" if behind else None
 
-    async def check_gap(self, place: TopicPartition, offset: int, first: int) -> None:
-        """For a partition whose next record has left the topic."""
-        earlier = (await watermarks_in_kafka(self._settings, len(self._numbers))).get(place.partition)
+    def note_offsets(self, partitions: Iterable[Partition], identity: TopicIdentity) -> None:
+        """Remembers how far this worker has committed, for `is_whole`."""
+        for partition in partitions:
+            self._note_offset(partition.number, identity.topic_id, partition.offset or 0)
+
+    async def is_whole(self, number: int) -> bool:
+        """Whether a partition holds, at this moment, all that this worker knows it to have held."""
+        furthest = self._furthest.copy()  # first, or a commit in between would look like a loss
+        progress = await self._progress(number)
+        if progress.watermarks is None or progress.records_to_rebuild:
+            return False
+        return progress.offset >= furthest.get((number, progress.topic_id), 0)
+
+    async def check_gap(self, source: TopicPartition, offset: int) -> None:
+        """For a partition whose next record has left the topic. Raises if the store once counted it."""
+        earlier = (await watermarks_in_kafka(self._settings, len(self._numbers))).get(source.partition)
         if earlier and earlier.published > offset:
-            raise self._beyond_repair(f"{place.topic}:{place.partition} no longer reaches back to {offset}")
-        log.error("%s:%d dropped offsets %d to %d before they were read", *place, offset, first - 1)
+            raise _beyond_repair(f"{source.topic}:{source.partition} no longer reaches back to {offset}")
 
-    async def _progress(self) -> list[_Progress]:
-        fields = [b"trail", b"offset", b"commits"]
-        found = await asyncio.gather(
-            *(self._store.get(each, Table.PROGRESS, fields) for each in self._numbers)
+    def _note_offset(self, number: int, topic_id: str | None, offset: int) -> None:
+        self._furthest[number, topic_id] = max(offset, self._furthest.get((number, topic_id), 0))
+
+    async def _all_progress(self) -> list[_Progress]:
+        return await asyncio.gather(*map(self._progress, self._numbers))
+
+    async def _progress(self, number: int) -> _Progress:
+        fields = [b"trail", b"offset", b"commits", REBUILD_END, TOPIC]
+        watermarks, offset, commits, rebuild_end, topic = await self._store.get(
+            number, Table.PROGRESS, fields
         )
-        return [
-            _Progress(
-                Watermarks.from_bytes(watermarks) if watermarks else None, int(offset or 0), int(commits or 0)
-            )
-            for watermarks, offset, commits in found
-        ]
+        return _Progress(
+            Watermarks.from_bytes(watermarks) if watermarks else None,
+            int(offset or 0),
+            int(commits or 0),
+            int(rebuild_end or 0),
+            TopicIdentity.from_bytes(topic).topic_id if topic else None,
+        )
 
-    async def _begin(self) -> None:
+    async def _start_partitions(self) -> None:
         """Gives every partition its first offset. Workers may do so together, and the first counts."""
-        earlier = await watermarks_in_kafka(self._settings, len(self._numbers))
-        bounds = await bounds_of(self._settings, self._numbers)
-        # Whoever commits has begun every partition first, so this order of reading cannot mistake a start.
-        is_in_use = any(each.commits for each in await self._progress())
-        missing = [number for number, each in enumerate(await self._progress()) if not each.watermarks]
+        settings = self._settings
+        metadata = await _group_metadata(settings, len(self._numbers))
+        bounds = await bounds_of(settings, self._numbers)
+        has_run_before = await was_ever_written(settings, settings.decisions_topic)
+        # Whoever commits has started every partition first, so this order of reading cannot mistake a start.
+        is_in_use = any(each.commits for each in await self._all_progress())
+        missing = [number for number, each in enumerate(await self._all_progress()) if not each.watermarks]
         if not missing:
             return
         if is_in_use:
@@ -141,31 +189,39 @@ class StoreIntegrityCheck:
                 f"Redis has lost partitions {missing} and kept the others, whose scales count them. "
                 f"Delete every key {self._store.prefix}:*, and the store is rebuilt from the topic"
             )
-        starts = {number: self._start_of(number, earlier, bounds[number]) for number in missing}
+        if has_run_before and not metadata and not settings.new_store:
+            raise UnfitError(
+                f"Redis is empty, but a service has written to {settings.decisions_topic}, and group "
+                f"{settings.group} has no offsets to rebuild from. Check `redis` and `redis_prefix`, or run "
+                "`ogive restore`. To begin with an empty store, start once with OGIVE_NEW_STORE=true"
+            )
+        earlier = _with_prefix(metadata, settings.redis_prefix)
+        starts = {number: self._start_of(number, earlier.get(number), bounds[number]) for number in missing}
         if any(watermarks.published > offset for offset, watermarks in starts.values()):
             log.error(
                 "Redis has lost its data; rebuilding it from %s. Load again any bank that came over HTTP",
-                self._settings.responses_topic,
+                settings.responses_topic,
             )
         for number, (offset, watermarks) in starts.items():
             entries = {b"offset": b"%d" % offset, b"trail": watermarks.to_bytes()}
+            if number in earlier:  # the group's offsets are a second or two behind what was answered
+                entries[REBUILD_END] = b"%d" % bounds[number].end
             await self._store.put_missing(number, Table.PROGRESS, entries)
 
-    def _start_of(
-        self, number: int, earlier: Mapping[int, Watermarks], bounds: Bounds
-    ) -> tuple[int, Watermarks]:
-        watermarks, name = earlier.get(number), f"{self._settings.responses_topic}:{number}"
-        if watermarks is None:
+    def _start_of(self, number: int, earlier: Watermarks | None, bounds: Bounds) -> tuple[int, Watermarks]:
+        name = f"{self._settings.responses_topic}:{number}"
+        if earlier is None:
             offset = bounds.end if self._settings.start == "latest" else bounds.first
             return offset, Watermarks(offset, offset, offset)
-        if watermarks.origin is None:
-            raise self._beyond_repair(f"it began from a backup, whose responses {name} does not hold")
-        if watermarks.origin < min(bounds.first, watermarks.published) or watermarks.published > bounds.end:
-            raise self._beyond_repair(f"{name} no longer reaches back to {watermarks.origin}")
-        return watermarks.origin, watermarks
+        if earlier.origin is None:
+            raise _beyond_repair(f"it began from a backup or a deleted topic, whose responses {name} lacks")
+        if earlier.origin < min(bounds.first, earlier.published) or earlier.published > bounds.end:
+            raise _beyond_repair(f"{name} no longer reaches back to {earlier.origin}")
+        return earlier.origin, earlier
 
-    def _beyond_repair(self, cause: str) -> UnfitError:
-        return UnfitError(
-            f"Redis has lost data that cannot be rebuilt: {cause}. "
-            "Run `ogive restore`, or set another `redis_prefix` to start afresh"
-        )
+
+def _beyond_repair(cause: str) -> UnfitError:
+    return UnfitError(
+        f"Redis has lost data that cannot be rebuilt: {cause}. "
+        "Run `ogive restore`, or set another `redis_prefix` to start afresh"
+    )

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from datetime import datetime
 from typing import Any, NamedTuple
+from urllib.request import getproxies, proxy_bypass
 from weakref import WeakKeyDictionary
 
 import msgspec
@@ -28,10 +29,15 @@ Labels = frozenset[tuple[str, str]]
 
 
 class Endpoint:
-    """A URL may hold a secret, so errors name only its host."""
+    """Obeys HTTPS_PROXY, HTTP_PROXY and NO_PROXY. A URL may hold a secret, so errors name only its host."""
 
     def __init__(self, session: ClientSession, url: URL) -> None:
-        self._session, self._url = session, url
+        self._session = session
+        self._url = url
+        # The session's `trust_env` would also send passwords from ~/.netrc.
+        is_direct = proxy_bypass(f"{url.host}:{url.port}")
+        proxy = None if is_direct else getproxies().get(url.scheme)
+        self._proxy = f"http://{proxy}" if proxy and "://" not in proxy else proxy
 
     async def call(self, method: str, body: object = None, **query: str) -> bytes:
         place = f"{self._url.host}:{self._url.port}"
@@ -39,6 +45,7 @@ class Endpoint:
             async with self._session.request(
                 method,
                 self._url,
+                proxy=self._proxy,
                 params=query or None,
                 data=None if body is None else msgspec.json.encode(body),
                 headers={"Content-Type": "application/json"},
@@ -56,7 +63,8 @@ class Webhook:
     """Posts what each partition has committed as undelivered. One alert's changes go in order."""
 
     def __init__(self, worker: Worker, session: ClientSession, url: str) -> None:
-        self._worker, self._endpoint = worker, Endpoint(session, URL(url, encoded=True))
+        self._worker = worker
+        self._endpoint = Endpoint(session, URL(url, encoded=True))
         self._failed_at: dict[str, float] = {}
 
     async def deliver(self) -> None:
@@ -67,12 +75,12 @@ class Webhook:
                 queues[alert.id].append((partition, field))
         # Those that failed go last, so that an alert which the endpoint refuses holds no other up.
         self._failed_at = {alert_id: at for alert_id, at in self._failed_at.items() if alert_id in queues}
-        turns = sorted(queues, key=lambda alert_id: self._failed_at.get(alert_id, 0.0))
+        alert_ids = sorted(queues, key=lambda alert_id: self._failed_at.get(alert_id, 0.0))
         errors: list[OSError] = []
 
         async def send_in_turn() -> None:
-            while turns:
-                alert_id = turns.pop(0)
+            while alert_ids:
+                alert_id = alert_ids.pop(0)
                 try:
                     await self._send(queues[alert_id])
                 except OSError as error:
@@ -110,7 +118,8 @@ class Alertmanager:
     """
 
     def __init__(self, worker: Worker, session: ClientSession, url: str) -> None:
-        self._worker, self._endpoint = worker, Endpoint(session, URL(url, encoded=True) / "api/v2/alerts")
+        self._worker = worker
+        self._endpoint = Endpoint(session, URL(url, encoded=True) / "api/v2/alerts")
         self._shown = WeakKeyDictionary[Partition, dict[Labels, _Shown]]()
 
     async def reconcile(self) -> None:
@@ -126,12 +135,13 @@ class Alertmanager:
         source = f"{self._worker.store.identity}-{partition.number}"
         if partition not in self._shown:
             self._shown[partition] = await self._ask(source)
-        async with partition.lock:  # while it is held, the book may be ahead of the store
+        async with partition.lock:  # while it is held, the alerts in memory may be ahead of the store
             if partition.is_lost:
                 return
             firing = [alert for alert in partition.registry.alerts.values() if needs_attention(alert)]
 
-        shown, now = self._shown[partition], time.time()
+        shown = self._shown[partition]
+        now = time.time()
         wanted = {_labels(alert, source): alert for alert in firing}
         posts = [_post(labels, shown.pop(labels), ends=now) for labels in shown.keys() - wanted.keys()]
         for labels, alert in wanted.items():

@@ -31,6 +31,9 @@ class EmbeddedTransport:
         self._waiting_bytes = 0
         self._has_waiting = asyncio.Event()
 
+    async def is_whole(self, partition: int) -> bool:
+        return True  # SQLite loses no commit
+
     def create_app(self, settings: Settings) -> App:
         return App(settings.group, reads_kafka=False)
 

@@ -61,6 +61,7 @@ class Fetch(NamedTuple):
     arrivals: Array  # Unix seconds
     offsets: Sequence[int]
     reply_tos: dict[int, ReplyTo]  # by row
+    topic_id: str | None = None  # Kafka's own, which a topic made anew under the same name does not share
 
     def part(self, start: int, end: int) -> "Fetch":
         reply_tos = {row - start: reply_to for row, reply_to in self.reply_tos.items() if start <= row < end}
@@ -70,6 +71,7 @@ class Fetch(NamedTuple):
             self.arrivals[start:end],
             self.offsets[start:end],
             reply_tos,
+            self.topic_id,
         )
 
 

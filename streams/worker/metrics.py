@@ -37,6 +37,8 @@ class Metrics(Collector):
         self.rejected = Counter[tuple[str, ...]]({(cause,): 0 for cause in get_args(Cause)})
         self.delivery_failures = Counter[tuple[str, ...]]({("webhook",): 0, ("alertmanager",): 0})
         self.forwarded = self.failures = self.posteriors = self.partitions = 0
+        self.gaps = Counter[tuple[str, ...]]({("retention",): 0, ("topic_deleted",): 0})
+        self.missed_records = 0
         self.lag: dict[int, int] = {}
         self.is_reading: Callable[[], bool] = lambda: True
         self.claimed: Callable[[], list[int]] = list
@@ -95,6 +97,9 @@ class Metrics(Collector):
         yield gauge("partitions", "Partitions of the responses, over all workers.", [], {(): self.partitions})
         yield gauge("partition_owned", "1 for each partition that this worker reads.", ["partition"], owned)
         yield counter("failures", "Times that a partition had to be claimed again.", [], {(): self.failures})
+        yield counter("gaps", "Times that a partition lacked records not yet read.", ["cause"], self.gaps)
+        missed: Series = {(): self.missed_records}
+        yield counter("missed_records", "Records that retention removed before they were read.", [], missed)
         yield gauge("consumer_lag", "Records not yet committed.", ["partition"], lag)
         yield gauge("stale_posteriors", "Subjects whose stored trajectory is out of date.", [], stale)
         yield counter("posteriors", "Trajectories computed and stored.", [], {(): self.posteriors})

@@ -80,7 +80,7 @@ class PendingCommit:
 
     def forward(self, row: int, response: Response, partition: int) -> None:
         """Moves a record to its subject's partition. It may get there twice, so it needs an id."""
-        response.id = response.id or self._place(row)
+        response.id = response.id or self._place(row, self._fetch.topic_id)
         response.time = float(self._fetch.arrivals[row]) if response.time is None else response.time
         if len(value := _json.encode(response)) > MAX_RESPONSE_BYTES:
             self.reject(row, InvalidResponseError("too_large", None, "is too large to move to its partition"))
@@ -217,8 +217,8 @@ class PendingCommit:
         metrics.forwarded += self._forwarded
         metrics.on_erased(self.erased)
 
-    def _place(self, row: int) -> str:
-        return f"{self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
+    def _place(self, row: int, topic_id: str | None = None) -> str:
+        return f"{topic_id or self._source}:{self._fetch.partition}:{self._fetch.offsets[row]}"
 
     def _report(self, findings: list[Finding]) -> None:
         self._announce(self._registry.record(findings, self._base_url))

@@ -162,3 +162,19 @@ tests:
       - expr: *firing
         eval_time: 7m
         exp_samples: [{labels: '{alertname="OgiveDeliveryFailing", target="webhook"}', value: 1}]
+
+  - name: one gap is found before the first scrape, and another later
+    interval: 1m
+    input_series:
+      - {series: 'up{job="ogive", instance="a"}', values: 1x200}
+      - {series: 'ogive_gaps_total{instance="a", cause="topic_deleted"}', values: 4x200}
+      - {series: 'ogive_gaps_total{instance="a", cause="retention"}', values: 0x99 1x100}
+    promql_expr_test:
+      - expr: *firing
+        eval_time: 1m
+        exp_samples: [{labels: '{alertname="OgiveInputGap"}', value: 1}]
+      - {expr: *firing, eval_time: 70m}
+      - expr: *firing
+        eval_time: 101m
+        exp_samples: [{labels: '{alertname="OgiveInputGap"}', value: 1}]
+      - {expr: *firing, eval_time: 170m}

@@ -2,6 +2,7 @@
 
 import asyncio
 import secrets
+import shutil
 from random import Random
 from unittest.mock import ANY
 
@@ -107,6 +108,17 @@ def test_a_large_commit_drops_before_it_puts(store):
     assert found == {Table.SUBJECTS: [b"again", None], Table.STALE: [], Table.PAGES: [b"page"]}
 
 
+def test_a_large_commit_is_fenced_and_repeated_whole(store):
+    entries = {b"%d" % number: b"v" for number in range(5000)}
+    stale, epoch = store.claim(0).epoch, store.claim(0).epoch
+    with pytest.raises(FencedError):
+        store.commit(0, stale, 1, changes(entries))
+    assert store.read_all(0, Table.SUBJECTS) == {}
+    store.commit(0, epoch, 1, changes(entries))
+    store.commit(0, epoch, 1, changes(dict.fromkeys(entries, b"again")))
+    assert (store.read_all(0, Table.SUBJECTS), store.claim(0).commits) == (entries, 1)
+
+
 def test_a_scan_gives_a_whole_table_in_small_steps(store):
     entries = {b"": b"first", b"7\x00": b"", **{b"%d" % n: b"v%d" % n for n in range(3000)}}
     store.put_missing(1, Table.SUBJECTS, entries)
@@ -174,6 +186,8 @@ def test_a_full_redis_refuses_a_commit_whole_and_one_that_evicts_is_refused(tmp_
             store.probe(0)
         with pytest.raises(OSError, match="maxmemory"):
             store.commit(0, epoch, 2, changes({b"b": b"2"}, drops=[b"a"]))
+        with pytest.raises(OSError, match="maxmemory"):
+            store.commit(0, epoch, 2, changes({b"%d" % n: b"" for n in range(5000)}, drops=[b"a"]))
         admin.config_set("maxmemory", 10**9, "maxmemory-policy", "allkeys-lru")
         assert (store.read_all(0, Table.SUBJECTS), store.claim(0).commits) == ({b"a": b"1"}, 1)
         with pytest.raises(StoreError, match="noeviction"):
@@ -235,3 +249,42 @@ def test_no_copy_of_an_erased_subject_stays_in_sqlites_pages(tmp_path):
         return [name for name in names[::10] if name in stored]
 
     assert asyncio.run(erase_a_tenth()) == []
+
+
+def test_no_command_has_more_arguments_than_a_hosted_redis_takes(tmp_path, run):
+    entries = {b"%d" % number: b"v%d" % number for number in range(9000)}
+    with redis(tmp_path) as url, Redis.from_url(url) as admin, admin.monitor() as monitor:
+        store = Blocking(lambda: RedisStore(url, "hosted"), run)
+        epoch = store.claim(0).epoch
+        store.commit(0, epoch, 1, changes(entries, drops=list(entries)))
+        assert store.get(0, Table.SUBJECTS, list(entries)) == list(entries.values())
+        store.drop(0, Table.SUBJECTS, list(entries))
+        assert store.read_all(0, Table.SUBJECTS) == {}
+        store.close()
+        sizes = []
+        while b'"HGETALL"' not in (line := monitor.connection.read_response()):
+            sizes.append(line.count(b'" "') + 1)
+    assert 2000 < max(sizes) <= 3999
+
+
+def test_a_redis_that_a_restart_would_empty_is_named(tmp_path, run, caplog):
+    with redis(tmp_path, None, "--appendonly", "no", "--save", "3600 1") as url, Redis.from_url(url) as admin:
+        store = Blocking(lambda: RedisStore(url, "volatile"), run)
+        assert not caplog.text
+        admin.config_set("save", "")
+        store.connect()
+        assert "a restart empties it" in caplog.text
+        store.close()
+
+
+@pytest.mark.parametrize("damage", ["emptied", "deleted", "log deleted"])
+def test_a_file_that_has_lost_its_contents_is_not_taken_for_a_new_store(tmp_path, run, damage):
+    first = SqliteStore(tmp_path / "first" / "store.sqlite")
+    run(first.claim(0))
+    folder = shutil.copytree(tmp_path / "first", tmp_path / "killed")  # as a kill leaves it
+    run(first.close())
+    file, log = folder / "store.sqlite", folder / "store.sqlite-wal"
+    {"emptied": lambda: file.write_bytes(b""), "deleted": file.unlink, "log deleted": log.unlink}[damage]()
+    with pytest.raises(StoreError, match="has been emptied or deleted"):
+        SqliteStore(file)
+    assert damage == "log deleted" or log.stat().st_size

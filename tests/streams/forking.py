@@ -21,6 +21,10 @@ class Forked:
         self._process = _context.Process(target=_run, args=(main, arguments, variables, log))
         self._process.start()
 
+    @property
+    def pid(self):
+        return self._process.pid
+
     def poll(self):
         return self._process.exitcode
 

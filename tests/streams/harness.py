@@ -155,6 +155,14 @@ class Service(ExitStack):
         with KafkaAdminClient(bootstrap_servers=self.hosts) as admin:
             return sum(each.offset for each in admin.list_group_offsets(self.name)[self.name].values())
 
+    def ends(self):
+        """Where each partition of the responses ends."""
+        topic = self.topics["responses_topic"]
+        with KafkaConsumer(bootstrap_servers=self.hosts) as consumer:
+            return consumer.end_offsets(
+                [TopicPartition(topic, n) for n in consumer.partitions_for_topic(topic)]
+            )
+
     def keys_in(self, kind):
         """Of all the records of a topic, repeats included."""
         topic = self.topics[f"{kind}_topic"]

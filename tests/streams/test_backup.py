@@ -15,6 +15,7 @@ from ogive.state.stores import HOME, Commit, Table
 from ogive.state.stores.sqlite import SqliteStore
 from ogive.streams import Engine, Response
 from ogive.streams.backup import archive, restoring
+from ogive.streams.backup.archive import Manifest, writing
 from ogive.streams.worker.partition import decode_alert
 from tests.streams.harness import (
     PATIENCE,
@@ -265,3 +266,13 @@ def test_nothing_is_overwritten_and_another_format_is_refused(embedded, small, m
     assert "holds no store" in refused(embedded.ogive("backup", "new", "--data", embedded.folder / "absent"))
     monkeypatch.setattr(archive, "FORMAT_VERSION", 0)
     assert "upgrade Ogive" in refused(embedded.ogive("restore", small, "--data", embedded.folder / "target"))
+
+
+@pytest.mark.parametrize("has_nameless_files", [True, False])
+def test_an_unfinished_backup_is_no_hidden_file(tmp_path, monkeypatch, has_nameless_files):
+    if not has_nameless_files:
+        monkeypatch.delattr("os.O_TMPFILE")
+    with writing(tmp_path / "copy", Manifest(1, "http", None, [], True)):
+        left_by_a_kill = [(file.name[:5], file.suffix) for file in tmp_path.iterdir()]
+    assert left_by_a_kill == ([] if has_nameless_files else [("copy.", ".partial")])
+    assert [(file.name, file.stat().st_mode & 0o777) for file in tmp_path.iterdir()] == [("copy", 0o600)]

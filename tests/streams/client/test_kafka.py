@@ -14,7 +14,7 @@ from deploy.services import create_topics
 from ogive.cli.main import app
 from ogive.schema.events import parse_response
 from ogive.streams import Decision, KafkaClient, Rejection, Response
-from ogive.streams.client.kafka import RecentValues
+from ogive.streams.client.kafka import SAVE_SECONDS, RecentValues
 
 PARTITIONS = 3
 PATIENCE = 120
@@ -101,6 +101,23 @@ def test_a_group_resumes_where_it_left_off(client, publish, topic):
     for sequence in (1, 2):
         publish(decision(sequence))
         assert list(client.decisions(group=topic, idle=0)) == [decision(sequence)]
+
+
+def test_a_slow_reader_saves_its_position_within_a_fetch(client, publish, topic, monkeypatch):
+    for sequence in range(1, 9):
+        publish(decision(sequence), key=b"%d" % sequence)
+    clock = [0.0]
+    monkeypatch.setattr("ogive.streams.client.kafka.monotonic", lambda: clock[0])
+    reader = client.decisions(group=topic)
+    handled = []
+    for _ in range(5):
+        handled.append(next(reader).sequence)
+        clock[0] += SAVE_SECONDS + 1  # the time that handling it takes
+    client.close()
+    monkeypatch.undo()
+    # The last was not known to be handled, since the next was never asked for.
+    rest = [each.sequence for each in client.decisions(group=topic, idle=0)]
+    assert sorted(handled[:-1] + rest) == list(range(1, 9))
 
 
 def test_repeats_are_known_for_a_whole_window_and_then_forgotten():

@@ -82,3 +82,11 @@ def test_a_topic_is_read_as_it_is_and_a_second_reading_counts_nothing(service):
     until(lambda: worker.metric("ogive_duplicates_total") >= 50)
     assert [worker.client.subject(name).responses for name in "01234"] == [10] * 5
     assert sum(platform.reader.end_offsets(platform.places).values()) == 52
+    assert worker.stop() == 0
+
+    platform.send(answers(6))
+    platform.admin.delete_records({platform.places[0]: -1})
+    worker = service.start(**settings)
+    until(lambda: worker.metric("ogive_responses_total") == 4)
+    assert (worker.metric("ogive_gaps_total"), worker.metric("ogive_missed_records_total")) == (1, 2)
+    assert f"{platform.topic}:0 dropped offsets 18 to 19 before they were read" in worker.log.read_text()

@@ -40,6 +40,9 @@ def test_a_lost_store_is_rebuilt_in_silence_while_the_topic_reaches_back(service
         assert {row.subject for row in worker.client.leaderboard("arena")} == PLAYERS.keys()
 
     service.lose()
+    for path in ("s0", "s0/next"):  # at once, before the worker's own check can have found the loss
+        reply = worker.request("GET", f"/v1/scales/default/subjects/{path}")
+        assert reply.status == 503 or 10 in (reply.json().get("responses"), reply.json().get("sequence"))
     service.send(events[400:600])
     assert_rebuilt(600)
 
@@ -59,3 +62,21 @@ def test_a_lost_store_is_rebuilt_in_silence_while_the_topic_reaches_back(service
     assert worker.request("POST", "/v1/responses", events[0]).status == 503
     assert not service.redis.keys(f"{service.name}:*:subjects")
     assert worker.stop() == 0
+
+
+def test_an_empty_store_is_no_first_start_just_because_the_group_is_forgotten(service):
+    worker = service.start()
+    service.send(answers(1))
+    service.decisions(40)
+    assert worker.stop() == 0
+    service.lose()
+    with KafkaAdminClient(bootstrap_servers=service.hosts) as admin:
+        admin.delete_groups([service.name])  # as the broker does after a week with no worker
+
+    worker = service.start(waits=False)
+    until(lambda: "Redis is empty, but a service has written" in worker.unreadiness())
+    assert worker.request("GET", "/v1/scales/default/subjects/s0/next").status == 503
+    assert service.records("decisions") == 40
+
+    service.start(new_store=True)
+    until(lambda: not worker.unreadiness() and service.records("decisions") == 80)

@@ -126,6 +126,15 @@ def test_aborted_transactions_do_not_count(service):
     assert_exact(service, worker, events[:12] + events[24:] + events[:4])
     until(worker.has_no_lag)
 
+    # Here the last offsets are a marker, or aborted records, and the group's own offsets must pass them too.
+    with KafkaProducer(bootstrap_servers=service.hosts, transactional_id=service.name) as producer:
+        producer.init_transactions()
+        producer.begin_transaction()
+        producer.send(service.topics["responses_topic"], json.dumps(events[0]).encode(), b"s0")
+        producer.commit_transaction()
+    until(lambda: service.counted() == sum(service.ends().values()))
+    assert worker.metric("ogive_gaps_total") == 0
+
 
 def test_start_latest_skips_only_what_came_before_the_first_start(service):
     create(service, responses=2)
@@ -142,7 +151,7 @@ def test_start_latest_skips_only_what_came_before_the_first_start(service):
     assert service.redis.keys(f"{service.name}:*:subjects")
 
 
-def test_a_topic_that_no_longer_fits_the_store_is_refused(service):
+def test_a_topic_that_has_gained_partitions_is_refused(service):
     worker, topic = service.start(), service.topics["responses_topic"]
     service.send(answers(2))
     service.decisions(80)
@@ -152,10 +161,6 @@ def test_a_topic_that_no_longer_fits_the_store_is_refused(service):
         wait_for_partitions(service.hosts, {topic: 6})
         with pytest.raises(StartError, match=r"error: the store was made for 4 partitions.*now have 6"):
             service.start()
-        admin.delete_topics([topic])
-        wait_for_partitions(service.hosts, {topic: 0})
-    with pytest.raises(StartError, match=rf"error: {topic}:\d ends at offset 0.*made anew"):
-        service.start()
 
 
 def test_a_broker_that_creates_no_topics_then_freezes_and_goes_away(tmp_path, redis_url):

@@ -1,5 +1,6 @@
 """Alerts reach a webhook, and a real Alertmanager, whatever happens on the way."""
 
+import asyncio
 import json
 import threading
 import time
@@ -8,10 +9,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 import urllib3
+from aiohttp import ClientSession
+from yarl import URL
 
 from deploy.processes import free_ports
 from deploy.services import alertmanager
 from ogive.streams import Response
+from ogive.streams.tasks.delivery import Endpoint
 from tests.streams.harness import PATIENCE, collapse, spell, until
 
 
@@ -191,3 +195,29 @@ def test_a_new_owner_takes_over_what_the_last_one_left_undone(service, webhook):
         webhook.status_for = lambda alert: 200  # only now, when no request of the dead worker is under way
         until(lambda: all(alert["updatedAt"][:19] > died for alert in firing()))
         until(lambda: {alert["name"] for alert in webhook.taken} == set(subjects))
+
+
+def test_each_alertmanager_is_sent_to_whatever_becomes_of_the_others(embedded):
+    closed, *ports = free_ports(3)
+    urls = ", ".join(f"http://127.0.0.1:{port}" for port in (closed, *ports))
+    with (
+        watching(embedded.folder / "a", ports[0]) as first,
+        watching(embedded.folder / "b", ports[1]) as second,
+    ):
+        send(embedded.start(alertmanager=urls), collapse("gpt"))
+        until(lambda: names(first()) == names(second()) == ["gpt"])
+
+
+@pytest.mark.parametrize("exempt", ["", "127.0.0.1"])
+def test_the_proxy_of_the_environment_is_used(webhook, monkeypatch, exempt):
+    """The webhook is its own proxy. A request through a proxy names the whole URL."""
+    origin = f"http://127.0.0.1:{webhook.server_port}"
+    monkeypatch.setenv("http_proxy", origin)
+    monkeypatch.setenv("no_proxy", exempt)
+
+    async def post():
+        async with ClientSession() as session:
+            await Endpoint(session, URL(f"{origin}/hook")).call("POST", {})
+
+    asyncio.run(post())
+    assert webhook.requests == [("/hook" if exempt else f"{origin}/hook", None)]
