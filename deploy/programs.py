@@ -16,6 +16,7 @@ from typing import NamedTuple
 
 STACK = Path(__file__).resolve().parent.parent / ".stack"
 KAFKA_POM = Path(__file__).with_name("kafka") / "pom.xml"
+TYPESCRIPT_TOOLS = Path(__file__).with_name("typescript")
 
 
 class Package(NamedTuple):
@@ -29,6 +30,7 @@ PACKAGES = {
     "chromium": Package(None, "chromium"),
     "java": Package("openjdk>=17", "default-jre-headless", prefer_debian=True),
     "mvn": Package("maven", "maven", prefer_debian=True),
+    "npm": Package("nodejs>=20", "npm"),
     "openssl": Package("openssl>=3", "openssl"),
     "prometheus": Package("prometheus", "prometheus"),
     "prometheus-alertmanager": Package(None, "prometheus-alertmanager"),
@@ -78,6 +80,29 @@ def kafka_jars() -> Path:
     return jars
 
 
+def typescript_tools() -> Path:
+    """A folder whose `node_modules` has the compiler and a generator of clients, at the locked versions."""
+    manifests = [TYPESCRIPT_TOOLS / "package.json", TYPESCRIPT_TOOLS / "package-lock.json"]
+    tools = STACK / f"typescript-{zlib.crc32(b''.join(file.read_bytes() for file in manifests)):08x}"
+    if not tools.exists():
+        npm = program("npm")
+        with _installing():
+            if not tools.exists():
+                partial = tools.resolve().with_suffix(".partial")  # npm is misled by a linked folder
+                partial.mkdir(exist_ok=True)
+                for file in manifests:
+                    shutil.copy(file, partial)
+                install = [npm, "ci", "--ignore-scripts", "--no-audit", "--no-fund", "--prefix", str(partial)]
+                _run("TypeScript with npm", install, PATH=path_with_node())
+                partial.rename(tools)
+    return tools
+
+
+def path_with_node() -> str:
+    """A value for PATH on which npm's programs find Node, which is installed beside npm."""
+    return os.pathsep.join([str(Path(program("npm")).parent), os.environ.get("PATH", "")])
+
+
 def _find(name: str) -> str | None:
     own_name = name.removeprefix("prometheus-")  # only Debian calls Alertmanager so
     return shutil.which(name) or shutil.which(own_name) or shutil.which(name, path=STACK / name / "bin")
@@ -118,9 +143,13 @@ def _run(what: str, command: list[str], **variables: str) -> None:
 
 def main() -> None:
     try:
-        for name in ("promtool", *sorted(PACKAGES.keys() - {"mvn"})):  # promtool brings Prometheus along
+        for name in (
+            "promtool",
+            *sorted(PACKAGES.keys() - {"mvn", "npm"}),
+        ):  # promtool brings Prometheus along
             program(name)
         kafka_jars()
+        typescript_tools()
     except InstallError as fault:
         sys.exit(f"error: {fault}")
 
