@@ -25,7 +25,8 @@ from .whole_tables import (
 )
 
 MAX_SUBJECTS = 5_000
-MAX_JUDGES = 2_000
+MAX_JUDGES = 200  # with biases of their own: the fit takes the cube of their number
+OTHER_JUDGES = "(other judges)"
 
 Axis = Literal["time", "step", "order"]
 
@@ -118,10 +119,9 @@ def leaderboard(
     table = _usable(on_one_scale(table, scale) if names_scale else table, notes)
     scale = str(table["scale"][0])
     names, (first, second) = numbered_by_name(table["subject"], table["opponent"])
-    judges, judge = _judges(table) if biases else (pl.Series(dtype=pl.String), None)
-    for found, most, noun in ((names, MAX_SUBJECTS, "subjects"), (judges, MAX_JUDGES, "judges")):
-        if len(found) > most:
-            raise ValueError(f"there are {len(found):,} {noun}, and a leaderboard can have {most:,}")
+    judges, judge = _judges(table, notes) if biases else (pl.Series(dtype=pl.String), None)
+    if len(names) > MAX_SUBJECTS:
+        raise ValueError(f"there are {len(names):,} subjects, and a leaderboard can have {MAX_SUBJECTS:,}")
     score, count = _scores(table)
     games = Games(
         parties=len(names),
@@ -191,13 +191,17 @@ def _scores(table: pl.DataFrame) -> tuple[Array, Array | None]:
     return share, table.select(games.cast(pl.Float64)).to_series().to_numpy()
 
 
-def _judges(table: pl.DataFrame) -> tuple[pl.Series, Array | None]:
-    """Each version of a judge has biases of its own."""
+def _judges(table: pl.DataFrame, notes: list[str]) -> tuple[pl.Series, Array | None]:
+    """Each version of a judge has biases of its own. In a crowd, all but the busiest share theirs."""
     if not _has(table, "judge"):
         return pl.Series(dtype=pl.String), None
     label = table["judge"].cast(pl.String)
     if "judge_version" in table:
         label += (" (" + table["judge_version"].cast(pl.String) + ")").fill_null("")
+    grades = label.drop_nulls().alias("judge").value_counts().sort("count", "judge", descending=[True, False])
+    if len(others := grades["judge"][MAX_JUDGES:]):
+        label = label.replace(others, OTHER_JUDGES)
+        notes.append(f"of {len(grades):,} judges, the {len(others):,} with fewest grades share their biases")
     names, (judge,) = numbered_by_name(label)
     return names, judge
 

@@ -110,8 +110,11 @@ def overrides_of(config: Path | None = None, /, **flags: str | float | None) -> 
     if config:
         from ogive.schema.settings import load_settings
 
-        if mapping := load_settings(config=config).mapping:
-            given["mapping"] = mapping
+        settings = load_settings(config=config)
+        if settings.mapping:
+            given["mapping"] = settings.mapping
+        if settings.evaluations:
+            given["evaluations"] = settings.evaluations
     return given
 
 

@@ -10,7 +10,7 @@ from typing import Any
 Vocabulary = Mapping[str, Sequence[str]]
 # Values that replace a field in every row, beside the `OPTIONS` of reading.
 Overrides = Mapping[str, Any]
-OPTIONS = ("metric", "mapping")
+OPTIONS = ("metric", "mapping", "evaluations")
 
 NUMBER_FIELDS = (
     "score",

@@ -26,6 +26,7 @@ from pydantic_settings import (
 from ogive.models.bank import ScoreType
 
 from .access import Token
+from .evaluation_settings import EvaluationSettings
 from .kafka_security import KafkaSecurity
 from .mapping import Mapping
 
@@ -87,6 +88,7 @@ class Settings(BaseSettings):
     webhook: HttpUrl | None = Field(None, repr=False)
     alertmanager: Annotated[list[HttpUrl], NoDecode] = Field([], repr=False)
     mapping: Mapping | None = None
+    evaluations: dict[str, Any] = {}  # as `EvaluationSettings` reads it
 
     tokens: dict[str, Token] = {}
     token: SecretStr | None = None
@@ -115,6 +117,12 @@ class Settings(BaseSettings):
     def _split_urls(cls, urls: object) -> object:
         """A password may hold a comma too."""
         return re.split(r",\s*(?=https?://)", urls) if isinstance(urls, str) else urls
+
+    @field_validator("evaluations")
+    @classmethod
+    def _check_evaluations(cls, setting: dict[str, Any]) -> dict[str, Any]:
+        EvaluationSettings.parse(setting)
+        return setting
 
     @field_validator("url")
     @classmethod

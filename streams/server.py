@@ -22,6 +22,7 @@ from .http.bodies import BoundedRequest
 from .http.forecast_routes import ForecastRoutes
 from .http.guard import Guard
 from .http.health_routes import HealthRoutes
+from .http.otlp_routes import OtlpRoutes, errors_as_status
 from .http.page_routes import HomeRoutes
 from .http.platform_routes import ProtocolRoutes
 from .http.routes import Routes
@@ -93,6 +94,7 @@ def _routes(worker: Worker, queries: Queries) -> list[object]:
         Routes(worker, queries),
         ForecastRoutes(worker, queries),
         ProtocolRoutes(worker),
+        OtlpRoutes(worker),
         HealthRoutes(worker),
         HomeRoutes(queries),
     ]
@@ -102,6 +104,7 @@ async def _listen(
     app: web.Application, admission: Admission, listener: socket.socket, stack: AsyncExitStack
 ) -> None:
     app.middlewares.append(admission.admit)
+    app.middlewares.insert(0, errors_as_status)
     runner = web.AppRunner(
         app, access_log=None, shutdown_timeout=1, max_line_size=1 << 16, auto_decompress=False
     )

@@ -11,6 +11,7 @@ import polars as pl
 
 from ogive.formats.eval_logs import RunInfo, is_eval_log, ragas
 from ogive.formats.eval_logs.settings import differing
+from ogive.formats.tables.evaluation_rows import holds_evaluations
 from ogive.formats.tables.responses import configured_mapping
 from ogive.formats.tables.whole_files import read_table
 from ogive.formats.text.source import StrPath
@@ -144,7 +145,9 @@ def _table_options(path: StrPath, overrides: Overrides) -> dict[str, Any]:
         rules = {"subject": Rule(value=_UNNAMED_SUBJECT), "item": Rule(ragas.QUESTION)} | rules
         if ragas.is_lower_better(metric):
             options["lower_is_better"] = True
-    if metric is not None:
+    if metric is not None and "score" not in rules and holds_evaluations(path):
+        options["metric"] = metric  # an export has a row for each criterion, and no column
+    elif metric is not None:
         rules["score"] = Rule(metric)
     return options | {"mapping": replace(mapping, rules=rules, keeps_unscored=True)}
 

@@ -33,7 +33,9 @@ from ogive.schema.mapping import Mapping, Rule
 
 from . import frames
 from .batches import ROW, Batch, map_distinct, read_batches
+from .battles import battle_columns, scored_battles
 from .eval_rows import OnRun, log_batches
+from .evaluation_rows import EvaluationRows, exported_columns, is_own_table, is_protobuf
 from .frames import Table
 from .layout import Layout
 from .ordering import in_order
@@ -92,8 +94,6 @@ class ResponseReader:
             return
         skipped: Counter[Reason] = Counter()
         with self._open() as source:
-            if "metric" in self._options:
-                raise source.error(None, "is a table, and --metric chooses among the metrics of an eval log")
             for batch in in_order(self._cells(source, may_be_wide), self._times):
                 skipped += batch.skipped
                 for note in batch.notes:
@@ -119,14 +119,33 @@ class ResponseReader:
         return open_source(self.name) if self._parquet is None else open_bytes(self.name, self._parquet)
 
     def _cells(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
+        evaluations = EvaluationRows(source, self._options)
+        if is_protobuf(source.name):
+            return evaluations.of_protobuf()
+        return evaluations.among(map(scored_battles, self._cells_as_saved(source, may_be_wide)))
+
+    def _cells_as_saved(self, source: Source, may_be_wide: bool) -> Iterator[Batch]:
         layout = Layout(self._mapping, self._keeps_further)
+
+        def choose_keys(header: Header) -> dict[str, int]:
+            return _tool_columns(layout, header) or layout.usual_columns(header)
+
         if source.kind in ("json", "document"):  # there a missing field is the fault of one record
-            return map(layout.apply, read_batches(source, {}, layout.usual_columns, self._mapping))
+            return map(layout.apply, read_batches(source, {}, choose_keys, self._mapping))
         wide = WideTable(
             source, partial(self._choose, source, layout), self._overrides, self._mapping, may_be_wide
         )
+
+        def choose_columns(header: Header) -> dict[str, int]:
+            try:
+                if columns := _tool_columns(layout, header):
+                    return layout.mapped_columns(header) | columns
+            except InvalidResponseError as error:
+                raise source.error(header.line, str(error)) from None
+            return wide.choose(header)
+
         return wide.lengthen(
-            read_batches(source, layout.vocabulary, wide.choose, self._mapping), layout.apply
+            read_batches(source, layout.vocabulary, choose_columns, self._mapping), layout.apply
         )
 
     def _choose(self, source: Source, layout: Layout, header: Header) -> dict[str, int]:
@@ -210,6 +229,16 @@ def _with_unscored(texts: pl.DataFrame) -> pl.DataFrame:
         .then(pl.lit("unscored: the score is empty"))
         .otherwise("error"),
     )
+
+
+def _tool_columns(layout: Layout, header: Header) -> dict[str, int]:
+    """Of an arena's battles or an observability tool's export, unless the scores are named already."""
+    if "score" in layout.rules or is_own_table(header):
+        return {}
+    if battle := battle_columns(header):
+        usual = layout.usual_columns(header)
+        return {name: at for name, at in usual.items() if at not in battle.values()} | battle
+    return exported_columns(header)
 
 
 def _numbers(texts: pl.Series, convert: Callable[[str], float | None]) -> pl.Series:

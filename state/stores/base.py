@@ -143,6 +143,16 @@ class Store(ABC):
         """Removes entries, under no claim."""
 
     @abstractmethod
+    async def merge_expiring(
+        self, entries: Mapping[str, Mapping[bytes, bytes]], seconds: float
+    ) -> dict[str, dict[bytes, bytes]]:
+        """Puts entries under each key, and returns all that each key then holds.
+
+        A key belongs to no table and no backup, and is forgotten `seconds` after its last entry was put.
+        Of two calls that share a key, at least one sees what the other put.
+        """
+
+    @abstractmethod
     async def close(self) -> None: ...
 
 

@@ -1,6 +1,7 @@
 """The store in Redis or Redis Cluster: a hash for each table of each partition."""
 
 import logging
+import math
 import re
 from collections.abc import AsyncIterator, Awaitable, Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -271,6 +272,19 @@ class RedisStore(Store):
             for part in _in_parts(fields):
                 together.hdel(self.key(partition, table), *part)
             await self.reply(together.execute())
+
+    async def merge_expiring(
+        self, entries: Mapping[str, Mapping[bytes, bytes]], seconds: float
+    ) -> dict[str, dict[bytes, bytes]]:
+        together = self.redis.pipeline(transaction=False)  # the keys lie all over a cluster
+        for name, fields in entries.items():
+            key = f"{self.prefix}:expiring:{name}"
+            for part in _in_parts(list(chain.from_iterable(fields.items()))):
+                together.hset(key, items=part)
+            together.pexpire(key, math.ceil(1000 * seconds))
+            together.hgetall(key)
+        replies = await self.reply(together.execute())
+        return dict(zip(entries, (reply for reply in replies if isinstance(reply, dict)), strict=True))
 
     def _transaction(self) -> Any:
         return self.redis.pipeline(transaction=True)

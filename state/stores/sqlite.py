@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import time
 from collections.abc import AsyncIterator, Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -22,6 +23,10 @@ _SET_UP = """
     CREATE TABLE IF NOT EXISTS entries (
         part INTEGER, kind TEXT, field BLOB, value BLOB NOT NULL, PRIMARY KEY (part, kind, field)
     );
+    CREATE TABLE IF NOT EXISTS expiring (
+        key TEXT, field BLOB, value BLOB NOT NULL, expires REAL NOT NULL, PRIMARY KEY (key, field)
+    ) WITHOUT ROWID;
+    CREATE INDEX IF NOT EXISTS by_expiry ON expiring (expires);
     COMMIT;
 """
 _FIND_TABLE = "SELECT name FROM sqlite_master WHERE name = 'entries'"
@@ -149,6 +154,25 @@ class SqliteStore(Store):
 
     async def drop(self, partition: int, table: Table, fields: Sequence[bytes]) -> None:
         await self._transact(lambda: self._drop(partition, table, fields))
+
+    async def merge_expiring(
+        self, entries: Mapping[str, Mapping[bytes, bytes]], seconds: float
+    ) -> dict[str, dict[bytes, bytes]]:
+        def work() -> dict[str, dict[bytes, bytes]]:
+            now = time.time()
+            expires = now + seconds
+            self._db.execute("DELETE FROM expiring WHERE expires <= ?", (now,))
+            self._db.executemany(
+                "UPDATE expiring SET expires = ? WHERE key = ?", [(expires, key) for key in entries]
+            )
+            self._db.executemany(
+                "REPLACE INTO expiring VALUES (?, ?, ?, ?)",
+                [(key, *entry, expires) for key, fields in entries.items() for entry in fields.items()],
+            )
+            query = "SELECT field, value FROM expiring WHERE key = ?"
+            return {key: dict(self._db.execute(query, (key,))) for key in entries}
+
+        return await self._transact(work)
 
     async def close(self) -> None:
         await asyncio.get_running_loop().run_in_executor(self._thread, self._db.close)

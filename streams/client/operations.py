@@ -10,6 +10,7 @@ from msgspec.json import decode
 
 from ogive.schema.events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, InvalidResponseError
 from ogive.schema.listings import Order, ScaleList, Standings
+from ogive.schema.otlp_replies import Exported
 from ogive.schema.outputs import (
     Alert,
     Decision,
@@ -147,6 +148,47 @@ class Operations:
         ... })
         """
         yield Request("POST", f"{scale_path(scale)}/caliper", encode(envelope))
+
+    @operation
+    def send_logs(self, export: Mapping[str, Any] | bytes) -> Exchange[Exported]:
+        """Sends an OTLP export of logs, as one of OpenTelemetry's exporters would.
+
+        Args:
+            export: The export request: a mapping in the form of OTLP's JSON, or the bytes of its protobuf.
+
+        Returns:
+            The reply, once the evaluations are durable. Its `partial_success` tells of rejected ones.
+
+        Raises:
+            RefusedError: If it is not OTLP, or holds over 10,000 evaluations.
+
+        >>> name = {"key": "gen_ai.evaluation.name", "value": {"stringValue": "relevance"}}
+        >>> score = {"key": "gen_ai.evaluation.score.value", "value": {"doubleValue": 0.8}}
+        >>> logs = {"scopeLogs": [{"logRecords": [{"attributes": [name, score]}]}]}
+        >>> client.send_logs({"resourceLogs": [logs]})
+        Exported(partial_success=None)
+        """
+        return _export("/v1/logs", export)
+
+    @operation
+    def send_traces(self, export: Mapping[str, Any] | bytes) -> Exchange[Exported]:
+        """Sends an OTLP export of traces, as one of OpenTelemetry's exporters would.
+
+        Args:
+            export: The export request: a mapping in the form of OTLP's JSON, or the bytes of its protobuf.
+
+        Returns:
+            The reply, once the evaluations are durable. Its `partial_success` tells of rejected ones.
+
+        Raises:
+            RefusedError: If it is not OTLP, or holds over 10,000 evaluations.
+
+        >>> score = {"key": "eval.helpfulness.score", "value": {"doubleValue": 0.8}}
+        >>> span = {"traceId": "ab" * 16, "spanId": "cd" * 8, "attributes": [score]}
+        >>> client.send_traces({"resourceSpans": [{"scopeSpans": [{"spans": [span]}]}]})
+        Exported(partial_success=None)
+        """
+        return _export("/v1/traces", export)
 
     @operation
     def next(
@@ -661,6 +703,14 @@ def _ask(method: str, target: str, result: type[Result], body: bytes | None = No
     """One request, whose reply is JSON of the type `result`."""
     reply = yield Request(method, target, body)
     return decode(reply, type=result)
+
+
+def _export(target: str, export: Mapping[str, Any] | bytes) -> Exchange[Exported]:
+    if not isinstance(export, bytes):
+        return (yield from _ask("POST", target, Exported, encode(export)))
+    headers = {"Content-Type": "application/x-protobuf", "Accept": "application/json"}
+    reply = yield Request("POST", target, export, headers)
+    return decode(reply, type=Exported)
 
 
 def _probe(target: str) -> Exchange[bool]:

@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import shutil
+import time
 from random import Random
 from unittest.mock import ANY
 
@@ -288,3 +289,12 @@ def test_a_file_that_has_lost_its_contents_is_not_taken_for_a_new_store(tmp_path
     with pytest.raises(StoreError, match="has been emptied or deleted"):
         SqliteStore(file)
     assert damage == "log deleted" or log.stat().st_size
+
+
+def test_expiring_entries_gather_under_their_key_and_are_then_forgotten(store):
+    store.merge_expiring({"a": {b"x": b"1", b"y": b"1"}, "b": {b"x": b"2"}}, 3600)
+    store.reopen()
+    assert store.merge_expiring({"a": {b"y": b"3"}}, 3600) == {"a": {b"x": b"1", b"y": b"3"}}
+    store.merge_expiring({"b": {b"y": b"2"}}, 0.001)
+    time.sleep(0.01)
+    assert store.merge_expiring({"b": {b"z": b""}}, 3600) == {"b": {b"z": b""}}

@@ -1,0 +1,1 @@
+"""Evaluations as observability tools record them: OpenTelemetry, Langfuse, Phoenix and MLflow."""
