@@ -111,4 +111,7 @@ def _json_lines(typed: pl.DataFrame) -> list[bytes]:
             data = data.replace(f',"{column.name}":null'.encode(), b"")
     if "feedback" in fields:
         data = data.replace(b',"feedback":"true"', b"").replace(b',"feedback":"false"', b',"feedback":false')
+    if "lower_is_better" in fields:
+        for word in b"true", b"false":
+            data = data.replace(b',"lower_is_better":"%b"' % word, b',"lower_is_better":%b' % word)
     return data.splitlines()

@@ -34,7 +34,7 @@ from .responses import ResponseReader
 
 # With so few names in each list, and no text longer than a name, a row is below the limit of bytes.
 _FEW_NAMES = 64
-_FEEDBACK = {"true": True, "false": False}
+_TRUTH = {"true": True, "false": False}
 
 
 class Screened(NamedTuple):
@@ -94,6 +94,7 @@ def _soundness(schema: tuple[tuple[str, Any], ...]) -> pl.Expr:
         return pl.lit(False)
     declared: Any = inspect.type_info(Response)
     kinds = {each.name: each.type for each in declared.fields}
+    kinds["lower_is_better"] = inspect.LiteralType(tuple(_TRUTH))  # it is still text here
     carried = inspect.type_info(Name | tuple[Name, ...])  # for `split`, which is no part of a response
     low, high = field("min_score"), field("max_score")
     return pl.all_horizontal(
@@ -145,6 +146,6 @@ def _column(cells: pl.Series) -> NDArray[Any] | DictColumn:
     categories = pl.Categories.random()
     numbered = cells.cast(pl.Categorical(categories))
     distinct = categories.to_series().to_list() + [default] * cells.has_nulls()
-    if cells.name == "feedback":
-        distinct = [_FEEDBACK.get(text, text) for text in distinct]
+    if cells.name in ("feedback", "lower_is_better"):
+        distinct = [_TRUTH.get(text, text) for text in distinct]
     return DictColumn.of(distinct)[numbered.to_physical().fill_null(len(distinct) - 1).to_numpy()]

@@ -38,8 +38,8 @@ CELLS = {
     **dict.fromkeys(("step", "length", "opponent_length", "seconds"), NUMBERS),
     **dict.fromkeys(("item", "scale", "id", "version", "session", "judge", "judge_version"), NAMES),
     "revision": ([None, None, 0, 3], [-1, 2.5, "main"]),
-    "void": ([None, None, False, "no"], [True, "perhaps"]),
-    "lower_is_better": (["true", "no"], ["down"]),
+    "void": ([None, None, False, "false"], [True, "perhaps"]),
+    "lower_is_better": ([None, True, False], ["down"]),
     **dict.fromkeys(("cluster", "link", "choice", "mode", "parent"), NAMES),
     **dict.fromkeys(("output", "tutor", "family", "judge_family"), NAMES),
 }
