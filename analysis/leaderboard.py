@@ -1,6 +1,6 @@
 """From a table of pairwise comparisons to a leaderboard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -133,6 +133,7 @@ def leaderboard(
         link=_links(table, first, second, notes),
         judge=judge,
         doublings=_doublings(table, notes) if biases else None,
+        cluster=_clusters(table, notes),
     )
     try:
         fit = fit_standings(games, prior=prior)
@@ -149,6 +150,8 @@ def leaderboard(
         axis, time = _clock(table, notes)
         ratings = fit_ratings(games, time, fit)
         ability, covariance, converged = ratings.latest, ratings.covariance, converged and ratings.converged
+        covariance = covariance * np.outer(fit.widening, fit.widening)
+        ratings = replace(ratings, sd=ratings.sd * fit.widening[ratings.party])
         trajectories = _trajectories(ratings, names, scale, axis)
     if not converged:
         notes.append("the fit did not converge, so its figures are approximate")
@@ -226,6 +229,25 @@ def _links(table: pl.DataFrame, first: Array, second: Array, notes: list[str]) -
         return None
     notes.append(f"{len(table):,} grades are of {outputs:,} outputs, and each output counts as one game")
     return links.to_numpy()
+
+
+def _clusters(table: pl.DataFrame, notes: list[str]) -> Array | None:
+    """A number that is equal for the games of one `cluster`, or else of one prompt or `session`."""
+    labels = [
+        f"{name}:" + pl.col(name).cast(pl.String)
+        for name in ("cluster", "item", "session")
+        if name in table and 1 < table[name].drop_nulls().n_unique() < table[name].count()
+    ]
+    if not labels:
+        return None
+    row = pl.col("_row")
+    cluster = pl.when(pl.col("_label").is_null()).then(row).otherwise(row.first().over("_label"))
+    numbered = table.select(_label=pl.coalesce(labels)).with_row_index("_row")
+    clusters = numbered.select(cluster.rank("dense") - 1).to_series()
+    notes.append(
+        f"the games fall in {clusters.n_unique():,} prompts or clusters, and the intervals allow for that"
+    )
+    return clusters.to_numpy()
 
 
 def _doublings(table: pl.DataFrame, notes: list[str]) -> Array | None:

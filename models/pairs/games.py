@@ -26,6 +26,7 @@ class Games:
         link: A number that is equal for the grades of one output, which then count as one game.
         judge: Who graded, or -1.
         doublings: log2 of the first answer's length over the second's.
+        cluster: A number that is equal for games that share their luck, such as those on one prompt.
 
     >>> import numpy as np
     >>> from ogive.models.pairs import Games
@@ -45,6 +46,7 @@ class Games:
     link: Array | None = None
     judge: Array | None = None
     doublings: Array | None = None
+    cluster: Array | None = None
 
     @cached_property
     def share(self) -> Array:
@@ -82,7 +84,7 @@ class Games:
             Games with one row for each pair that met, or else these games as they are.
         """
         size = self.parties
-        details = self.count, self.link, self.judge, self.doublings
+        details = self.count, self.link, self.judge, self.doublings, self.cluster
         if any(column is not None for column in details) or size**2 > len(self.score):
             return self
         moments = np.zeros((3, size * size))

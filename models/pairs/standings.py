@@ -20,6 +20,7 @@ from ogive.models.compiled import Array
 from ogive.models.coupled.ranks import comparable_groups
 
 from .biases import Bias, BiasTerm, Obstacle, bias_terms
+from .clusters import clustered
 from .games import GameDesign, Games
 
 _LEAST_PRIOR_SD = 3.0  # of abilities, in logits
@@ -62,6 +63,7 @@ class Standings:
         obstacles: Why other biases cannot be measured.
         offset: What the biases add to each row's logit.
         converged: False if Newton's method stopped at its limit.
+        widening: For each party, the factor by which clusters of games have widened its standard error.
 
     >>> import numpy as np
     >>> from ogive.models.pairs import Games, fit_standings
@@ -78,6 +80,7 @@ class Standings:
     obstacles: list[Obstacle]
     offset: Array | float
     converged: bool
+    widening: Array
 
 
 def fit_standings(games: Games, *, prior: bool = True) -> Standings:
@@ -114,16 +117,23 @@ def fit_standings(games: Games, *, prior: bool = True) -> Standings:
         return np.eye(size) / _prior_variance(values[:size]) if prior else group_mean
 
     values, converged = _maximise(games, design, ability_prior, parts)
-    covariance = _sandwich(games, design, values, ability_prior(values), terms)
+    covariance, inverse = _sandwich(games, design, values, ability_prior(values), terms)
+    covariance[:size, :size] -= group_mean * (_prior_variance(values[:size]) if prior else 1)
+    widening = np.ones(size)
+    if games.cluster is not None:
+        independent = np.diag(covariance)[:size]
+        covariance = clustered(games, design, values, inverse, covariance)
+        widening = np.sqrt(np.diag(covariance)[:size] / independent)
     return Standings(
         ability=values[:size],
-        covariance=covariance[:size, :size] - group_mean * (_prior_variance(values[:size]) if prior else 1),
+        covariance=covariance[:size, :size],
         group=group,
         games=games.by_party(games.weight),
         biases=[bias for term, part in parts for bias in term.biases(values[part], covariance[part, part])],
         obstacles=obstacles,
         offset=sum(term.design @ values[part] for term, part in parts),
         converged=converged,
+        widening=widening,
     )
 
 
@@ -171,8 +181,8 @@ def _maximise(
 
 def _sandwich(
     games: Games, design: GameDesign, values: Array, ability_prior: Array, terms: list[BiasTerm]
-) -> Array:
-    """H^-1 V H^-1, for the Hessian H of the log posterior and the variance V of its gradient.
+) -> tuple[Array, Array]:
+    """H^-1 V H^-1 and H^-1, for the Hessian H of the log posterior and the variance V of its gradient.
 
     V comes from the residuals, summed over linked grades. A few residuals can be small by chance, so where
     a party has little information V leans on p (1 - p), the largest variance that a score can have.
@@ -196,8 +206,7 @@ def _sandwich(
         _with_terms(ability_prior, [term.precision(power) for term in terms]) for power in (1, 2)
     )
     inverse, _ = dpotrs(_factor(design.gram(information) + precision), np.eye(len(values)))
-    covariance: Array = inverse @ (noise + prior_noise) @ inverse
-    return covariance
+    return inverse @ (noise + prior_noise) @ inverse, inverse
 
 
 def _check_bounded(games: Games, group: Array) -> None:

@@ -9,6 +9,7 @@ import pytest
 from polars.testing import assert_frame_equal
 from typer.testing import CliRunner
 
+from benchmarks.evals import prompted_games
 from benchmarks.pairs import meetings, outcomes
 from ogive.analysis.leaderboard import MAX_SUBJECTS
 from ogive.cli.main import app
@@ -102,6 +103,19 @@ def test_more_judges_of_one_output_add_no_certainty(key, over_time):
     panel = pl.concat(swapped(once, judge == "k").with_columns(judge=pl.lit(judge)) for judge in "jkl")
     boards = (leaderboard(table, biases=False, over_time=over_time).standings for table in (once, panel))
     assert_frame_equal(*boards, abs_tol=2e-3)
+
+
+def test_intervals_hold_where_prompts_repeat():
+    random = np.random.default_rng(1)
+    covered = {"item": [], "cluster": [], "ignored": []}
+    for _ in range(40):
+        table, truth = prompted_games(random, prompts=15, games=1500, spread=1)
+        for name, own in covered.items():
+            board = leaderboard(table.rename({"item": name}), biases=False).standings.sort("subject")
+            own += list(np.abs(board["ability"].to_numpy() - truth) < 1.96 * board["se"].to_numpy())
+    assert covered["item"] == covered["cluster"]
+    assert np.mean(covered["ignored"]) < 0.7
+    assert 0.91 < np.mean(covered["item"]) < 0.99
 
 
 def test_versions_and_one_off_prompts_are_not_linked():
