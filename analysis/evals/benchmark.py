@@ -14,6 +14,7 @@ from ogive.formats.text.source import StrPath
 from ogive.models.bank import Bank
 from ogive.models.dynamics.reruns import Vector
 from ogive.models.evals.ability import Curves
+from ogive.models.evals.clusters import Z95
 from ogive.models.evals.prediction import Predictor
 from ogive.schema.column_names import Overrides
 
@@ -24,8 +25,6 @@ if TYPE_CHECKING:
     from ogive.models.evals.rehearsal import Accuracy
 
 MOST_CELLS = 50_000_000  # earlier runs × items
-# A bank cannot show its own errors, or which items go together. See docs/cheaper-evals.md for the coverage.
-_UNCHECKED_REACH = 3.0
 _LONGEST_REHEARSAL = 200  # items; a longer eval's interval is widened as much as such a one's
 
 
@@ -126,9 +125,9 @@ class Benchmark:
         spread = self._spread(scores)
         if not (count := int(np.isfinite(spread).sum())):
             raise ValueError("no item has a score")
-        (theta, se), score, score_se = self.predictor.predict(spread)
+        (theta, se), score, score_se, unlike_se = self.predictor.predict(spread)
         accuracy = self.accuracy(min(count, _LONGEST_REHEARSAL), batch) if count < len(spread) else None
-        reach = score_se * (accuracy.reach if accuracy else _UNCHECKED_REACH)
+        reach = max(score_se * (accuracy.reach if accuracy else Z95), Z95 * unlike_se)
         least = float(np.nansum(spread)) / len(spread)
         low, high = max(score - reach, least), min(score + reach, least + 1 - count / len(spread))
         errors = [item for item, share in scores.items() if share is None]

@@ -7,7 +7,7 @@ import numpy as np
 
 from ogive.models.dynamics.reruns import Vector
 
-_Z = NormalDist().inv_cdf(0.975)
+Z95 = NormalDist().inv_cdf(0.975)  # as in `likelihood`, whose module would make the gate wait for Numba
 
 
 def components(items: int, item: Vector, label: Vector) -> Vector:
@@ -42,8 +42,13 @@ def widening(sizes: Vector) -> float:
     >>> [round(widening(np.ones(clusters)), 2) for clusters in (5, 1000)]
     [1.58, 1.0]
     """
-    degrees = max(float(sizes.sum() ** 2 / (sizes @ sizes)) - 1, 1)
-    return math.sqrt(1 + 1 / degrees) * _student_quantile(degrees) / _Z
+    return widening_for(float(sizes.sum() ** 2 / (sizes @ sizes)))
+
+
+def widening_for(clusters: float) -> float:
+    """The same for so many clusters of equal size."""
+    degrees = max(clusters - 1, 1)
+    return math.sqrt(1 + 1 / degrees) * _student_quantile(degrees) / Z95
 
 
 def design_factor(residuals: Vector, clusters: Vector) -> float:
@@ -54,7 +59,7 @@ def design_factor(residuals: Vector, clusters: Vector) -> float:
 
 def _student_quantile(degrees: float) -> float:
     """At 97.5%, by the Cornish-Fisher series, so that the gate need not wait for SciPy."""
-    z = _Z
+    z = Z95
     terms = (
         (z**3 + z) / 4,
         (5 * z**5 + 16 * z**3 + 3 * z) / 96,

@@ -10,13 +10,12 @@ import numpy as np
 from ogive.models.dynamics.reruns import Earlier, Vector, paired_change
 
 from .ability import Curves, ability
-from .clusters import design_factor, totals, widening
+from .clusters import Z95, design_factor, totals, widening
 
 OVERALL_SHARE = 0.8  # of the false-alarm rate; the parts divide the rest
 POWER = 0.8  # the chance of showing the "smallest drop"
 
 _NORMAL = NormalDist()
-_REACH = _NORMAL.inv_cdf(0.975)  # as `likelihood.Z95`, whose module would make the gate wait for Numba
 
 
 class Evidence(NamedTuple):
@@ -44,7 +43,7 @@ class Finding(NamedTuple):
 
 def interval(estimate: float, se: float) -> tuple[float, float]:
     """95%"""
-    return estimate - _REACH * se, estimate + _REACH * se
+    return estimate - Z95 * se, estimate + Z95 * se
 
 
 def paired(old: Vector, new: Vector, clusters: Vector | None = None) -> Evidence:

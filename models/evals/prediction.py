@@ -4,8 +4,14 @@ Near a run's ability its scores y are taken as Gaussian, with the covariance F�
 say how the items' curves move with ability. If earlier runs are known, the others say which items those of
 like ability got right together, beyond their curves. The prediction is then the best linear one, and the next
 item is the one that most lowers its variance: Cov(yᵢ, Σy)² / Var(yᵢ), given the items before it.
+
+A model may be unlike those that gave the curves: it may miss more of the easy items than its ability says, or
+solve more of the hard ones. So further rows of F let its scores depart from the curves by a smooth function
+of the items' chances, as in Kennedy and O'Hagan's model discrepancy. They make the choice of items cover all
+difficulties. The same prediction's error is also worked out for a model that is far less like the others.
 """
 
+import math
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -21,12 +27,36 @@ _NODES, _WEIGHTS = hermegauss(9)
 _WEIGHTS /= _WEIGHTS.sum()
 _POPULATION = Ability(0.0, 1.0)
 _LIKE_ABILITY = 0.5  # a variance, where that of all earlier runs is 1
+_FARTHEST = 3.0  # sds of ability, beyond which the curves say no less
+_KNOTS = np.arange(-4, 5, 2)  # logits of an item's chance, around which a departure is of one piece
+
+
+class Discrepancy(NamedTuple):
+    """How far a model may depart from the curves."""
+
+    typical: float  # for an average model, the sd of what items of like chance share, in sds of one answer
+    growth: float  # its rise with each sd of ability from there, since the curves are then extrapolated
+    lapses: float  # the sd of the share of easy items that it misses all the same
+    least_variance: float  # added to every answer's, since no item is certain
+
+    def factors(self, chances: Vector, found: Ability) -> Vector:
+        """(knots + 1, items)"""
+        size = self.typical + self.growth * min(math.hypot(found.theta, found.se), _FARTHEST)
+        logits = np.log(chances / (1 - chances)).clip(_KNOTS[0], _KNOTS[-1])
+        bumps = np.exp(-(((logits - _KNOTS[:, None]) / 2) ** 2))
+        sds = np.sqrt(chances * (1 - chances) + self.least_variance)
+        return np.vstack([size * sds * bumps / np.linalg.norm(bumps, axis=0), self.lapses * chances**2])
+
+
+_USUAL = Discrepancy(typical=0.15, growth=0.03, lapses=0.05, least_variance=0.01)
+_UNLIKE = Discrepancy(typical=0.18, growth=0.1, lapses=0.1, least_variance=0.01)
 
 
 class Prediction(NamedTuple):
     ability: Ability
     score: float  # the mean share over all items
     se: float
+    unlike_se: float  # for a model that shares no more with the earlier runs than the rough order of items
 
 
 class _Gaussian(NamedTuple):
@@ -56,9 +86,19 @@ class Predictor:
         precision = np.eye(len(factors)) + weighted @ factors[:, seen].T
         reach = factors[:, ~seen].sum(axis=1)
         gain = np.linalg.solve(precision, reach)
-        rest = np.clip(mean[~seen].sum() + gain @ weighted @ (scores - mean)[seen], 0, (~seen).sum())
+        weights = gain @ weighted  # of each score in the total of the items not run
+        rest = np.clip(mean[~seen].sum() + weights @ (scores - mean)[seen], 0, (~seen).sum())
         variance = float(reach @ gain + noise[~seen].sum())
-        return Prediction(found, float(scores[seen].sum() + rest) / len(scores), variance**0.5 / len(scores))
+
+        error = np.full(len(scores), -1.0)  # how each item's score enters the prediction's error
+        error[seen] = weights
+        unlike = np.vstack([factors[: len(_NODES)], _UNLIKE.factors(mean, found)]) @ error
+        variances = mean * (1 - mean) + _UNLIKE.least_variance
+        misfit = max(float(np.mean((scores - mean)[seen] ** 2 / variances[seen])), 1.0) if seen.any() else 1.0
+        unlike_variance = misfit * float(unlike @ unlike + error**2 @ variances)
+        items = len(scores)
+        score = float(scores[seen].sum() + rest) / items
+        return Prediction(found, score, variance**0.5 / items, unlike_variance**0.5 / items)
 
     def choose(self, scores: Vector, count: int, barred: Vector | None = None) -> list[int]:
         """Up to `count` items that are neither run nor `barred`, the most useful first."""
@@ -90,15 +130,17 @@ class Predictor:
         width = min(2 * found.se, max(found.se, _POPULATION.se))
         expected = self.curves.at(found.theta + width * _NODES)
         mean, noise = _WEIGHTS @ expected, _WEIGHTS @ (expected * (1 - expected))
-        factors = np.sqrt(_WEIGHTS)[:, None] * (expected - mean)
+        factors = np.vstack([np.sqrt(_WEIGHTS)[:, None] * (expected - mean), _USUAL.factors(mean, found)])
         if self.thetas is None or self.residuals is None:
-            return _Gaussian(mean, factors, noise)
+            return _Gaussian(mean, factors, noise + _USUAL.least_variance)
         distances = (self.thetas - found.theta) ** 2 / (width**2 + _LIKE_ABILITY)
         nearest = np.argsort(distances)[:MOST_NEIGHBOURS]
         weights = np.exp((distances.min() - distances[nearest]) / 2)
         shared = _shrunk_correlation(self.residuals[nearest], weights / weights.sum())
         own = 1 - (shared**2).sum(axis=0)
-        return _Gaussian(mean, np.vstack([factors, shared * np.sqrt(noise)]), noise * own)
+        return _Gaussian(
+            mean, np.vstack([factors, shared * np.sqrt(noise)]), noise * own + _USUAL.least_variance
+        )
 
 
 def _shrunk_correlation(residuals: Vector, weights: Vector) -> Vector:

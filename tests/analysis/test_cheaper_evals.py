@@ -50,6 +50,22 @@ def test_unseen_models_are_estimated_better_than_by_random_items(batch):
     assert np.mean([one.low <= full <= one.high for one, full in zip(results, truth, strict=True)]) > 0.88
 
 
+@pytest.mark.parametrize("batch", [10, 40])
+@pytest.mark.parametrize("kind", ["careless", "other difficulties", "far stronger"])
+def test_the_interval_holds_for_models_unlike_the_earlier_ones(kind, batch):
+    random = np.random.default_rng(7)
+    theta = random.normal(2 if kind == "far stronger" else 0.7, 0.5, (60, 1))
+    b = 0.7 * BANK.b + random.normal(0, 0.7, (60, 200)) if kind == "other difficulties" else BANK.b
+    scores = 1.0 * (random.logistic(size=(60, 200)) < BANK.a * (theta - b))
+    if kind == "careless":
+        scores *= random.random(scores.shape) > 0.15
+    benchmark = Benchmark.from_scores(ITEMS, EARLIER)
+    results = [AdaptiveEval(benchmark).run(Model(own), 40, batch) for own in scores]
+    assert (
+        sum(one.low <= 100 * own.mean() <= one.high for one, own in zip(results, scores, strict=True)) >= 53
+    )
+
+
 def test_a_run_of_every_item_gives_the_score_itself(benchmark):
     result = AdaptiveEval(benchmark).run(model := Model(), size=999, batch=64)
     assert sorted(model.asked) == sorted(ITEMS)
