@@ -78,11 +78,11 @@ class FieldFinder:
         fields: dict[str, Any] = {"subject": UNNAMED_SUBJECT, "scale": fitted(evaluation.name)}
         fields |= self._target(evaluation)
         for field, keys in self._keys.items():
-            values = [self._shortened(key, attributes[key]) for key in keys if key in attributes]
+            values = [self._shortened(key, attributes[key]) for key in keys if attributes.get(key, []) != []]
             if field == "version":
                 values = [value for value in values if value != fields["subject"]]
             if values:
-                fields[field] = values[0]
+                fields[field] = values[0] if field == "skill" else _one_name(values[0])
         if "judge_version" in fields:
             fields.setdefault("judge", fitted(evaluation.name))
         if evaluation.label:
@@ -125,6 +125,10 @@ class FieldFinder:
         tags = [f"{name}={as_text(each)}" for name in sorted(named) for each in _listed(named[name])]
         tags += [as_text(each) for each in _listed(attributes.get(PLAIN_TAGS, [])) if each != ""]
         return [fitted(tag) for tag in dict.fromkeys(tags)][:MAX_TAGS]
+
+
+def _one_name(value: str | list[str]) -> str:
+    return value if isinstance(value, str) else fitted("/".join(value))
 
 
 def _listed(value: Any) -> list[Any]:

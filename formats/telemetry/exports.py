@@ -16,7 +16,7 @@ from .attributes import FieldFinder, model_in
 from .conventions import find_evaluations
 from .evaluations import Evaluation, Span
 from .scores import Scorer, UnknownMeaningError
-from .traces import Trace, by_key, key_of
+from .traces import Trace, by_key, completed
 from .values import Record
 
 OTLP = "otlp"
@@ -109,8 +109,8 @@ class Export:
         self._scorer.survey(row.evaluation for row in rows)
         traces = {key: Trace(spans) for key, spans in by_key(self._spans).items()}
         for number, evaluation, mapped in rows:
-            if trace := traces.get(key_of(evaluation) or ""):
-                evaluation = trace.complete(evaluation)
+            if described := completed(evaluation, traces):
+                evaluation = described
             elif self._has_otlp and evaluation.span_id and not model_in(evaluation.attributes):
                 self.without_spans += 1
             try:

@@ -49,7 +49,11 @@ def read_trace(record: Record) -> Iterator[Evaluation]:
     trace_id = str(info.get("trace_id") or "")
     attributes = _attributes_of(info, spans)
     assessments = json_objects(info.get("assessments"), "assessments") or _assessments_in_columns(record)
-    overridden = {each.get("assessment_id"): each.get("overrides") for each in assessments}
+    overridden = {
+        str(each.get("assessment_id")): str(each["overrides"])
+        for each in assessments
+        if each.get("overrides")
+    }
     milliseconds = number_of(info.get("execution_duration_ms", info.get("execution_duration")), "a duration")
     for assessment in assessments:
         if assessment.get("feedback") is None or str(assessment.get("valid")).lower() == "false":
@@ -85,16 +89,17 @@ def _assessments_in_columns(record: Record) -> list[Record]:
 
 
 def _value_and_label(given: Any) -> tuple[float | None, Any]:
-    try:
-        return number_of(given, "a value"), None
-    except ValueError:
-        return None, _VERDICTS.get(str(given).lower(), given)
+    if str(given).lower() != "none" or given is None:  # "none" is a label, as of the user's frustration
+        with suppress(ValueError):
+            return number_of(given, "a value"), None
+    return None, _VERDICTS.get(str(given).lower(), given)
 
 
-def _first_id(assessment_id: Any, overridden: dict[Any, Any]) -> str:
+def _first_id(assessment_id: Any, overridden: dict[str, str]) -> str:
+    first = str(assessment_id or "")
     for _ in overridden:  # an override may itself be overridden
-        assessment_id = overridden.get(assessment_id) or assessment_id
-    return str(assessment_id or "")
+        first = overridden.get(first, first)
+    return first
 
 
 def _time_of(request_time: Any) -> Any:

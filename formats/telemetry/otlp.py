@@ -5,7 +5,7 @@ The structs here have the names of the protobuf messages' fields, so one walk se
 
 import re
 from base64 import b64decode
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Literal, NamedTuple
 
 import msgspec
@@ -55,8 +55,8 @@ class _WithAttributes(_Message):
 
 
 class _InTrace(_WithAttributes):
-    trace_id: str = ""
-    span_id: str = ""
+    trace_id: str | None = None
+    span_id: str | None = None
 
 
 class _LogRecord(_InTrace):
@@ -72,7 +72,7 @@ class _Event(_WithAttributes):
 
 
 class _Span(_InTrace):
-    parent_span_id: str = ""
+    parent_span_id: str | None = None
     start_time_unix_nano: int = 0
     end_time_unix_nano: int = 0
     events: list[_Event] = []
@@ -96,11 +96,11 @@ class _Request(_Message):
 
 
 class Batch(NamedTuple):
-    """The log records and the spans of one resource, as messages of either encoding."""
+    """The log records and the spans of one scope, as messages of either encoding."""
 
     resource: Attributes
-    log_records: list[Any]
-    spans: list[Any]
+    log_records: Sequence[Any]
+    spans: Sequence[Any]
 
 
 _decode = msgspec.json.Decoder(_Request, strict=False).decode  # 64-bit numbers come as text
@@ -160,14 +160,14 @@ def from_protobuf_file(content: bytes) -> Iterator[list[Batch]]:
 
 def _logs(resources: Iterable[Any]) -> Iterator[Batch]:
     for each in resources:
-        records = [record for scope in each.scope_logs for record in scope.log_records]
-        yield Batch(attributes_of(each.resource), records, [])
+        resource = attributes_of(each.resource)
+        yield from (Batch(resource, scope.log_records, []) for scope in each.scope_logs if scope.log_records)
 
 
 def _traces(resources: Iterable[Any]) -> Iterator[Batch]:
     for each in resources:
-        spans = [span for scope in each.scope_spans for span in scope.spans]
-        yield Batch(attributes_of(each.resource), [], spans)
+        resource = attributes_of(each.resource)
+        yield from (Batch(resource, [], scope.spans) for scope in each.scope_spans if scope.spans)
 
 
 def attributes_of(message: Any, wanted: Wanted | None = None) -> Attributes:
@@ -189,7 +189,7 @@ def value_of(value: Any) -> Any:
     return getattr(value, kind) if kind in _Value.__struct_fields__ else None
 
 
-def id_of(given: bytes | str) -> str:
+def id_of(given: bytes | str | None) -> str:
     """A trace's or a span's id in hexadecimal, or "" if there is none.
 
     OTLP's JSON has ids in hexadecimal, but protobuf's own conversion to JSON gives Base64.
@@ -204,4 +204,4 @@ def id_of(given: bytes | str) -> str:
             raise InvalidResponseError(
                 "invalid_field", None, f"{given[:40]!r} is no trace or span id"
             ) from None
-    return given.hex() if any(given) else ""
+    return given.hex() if given and any(given) else ""

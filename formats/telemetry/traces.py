@@ -1,7 +1,7 @@
 """Completes an evaluation from the spans of its trace, which name the model and the conversation."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec.structs import replace
 
@@ -9,21 +9,35 @@ from .attributes import MODELS, model_in
 from .evaluations import Attributes, Evaluation, Span
 
 
-def key_of(evaluation: Evaluation) -> str | None:
-    """What an evaluation shares with the spans that may describe it: its trace, or else its response."""
-    if evaluation.trace_id:
-        return evaluation.trace_id
-    return f"response {evaluation.response_id}" if evaluation.response_id else None
+def keys_of(record: Evaluation | Span) -> list[str]:
+    """What an evaluation may share with the spans that describe it: its trace, and the id of a response."""
+    keys = [record.trace_id] if record.trace_id else []
+    if record.response_id:
+        keys.append(_response_key(record))
+    return keys
+
+
+def _response_key(record: Evaluation | Span) -> str:
+    return f"response {record.response_id}"
 
 
 def by_key(spans: Iterable[Span]) -> dict[str, list[Span]]:
-    """The spans under each key that an evaluation of them may have."""
     found = defaultdict(list)
     for span in spans:
-        found[span.trace_id].append(span)
-        if span.response_id:
-            found[f"response {span.response_id}"].append(span)
+        for key in keys_of(span):
+            found[key].append(span)
     return found
+
+
+def completed(evaluation: Evaluation, traces: Mapping[str, "Trace"]) -> Evaluation | None:
+    """The evaluation as its spans describe it. None if no span of its trace or its response is known.
+
+    The id of a response comes first, since an evaluator that runs later reports in a trace of its own.
+    """
+    trace = traces.get(evaluation.trace_id)
+    if not (trace and trace.has_response(evaluation.response_id)):
+        trace = traces.get(_response_key(evaluation)) or trace
+    return trace.complete(evaluation) if trace else None
 
 
 class Trace:
@@ -40,6 +54,9 @@ class Trace:
 
     def __len__(self) -> int:
         return len(self._spans)
+
+    def has_response(self, response_id: str) -> bool:
+        return response_id in self._of_response
 
     def complete(self, evaluation: Evaluation) -> Evaluation:
         """The evaluation with the attributes of the span that it is about, and with that span's time.
@@ -61,15 +78,15 @@ class Trace:
         only_call = calls[-1:] if len({model_in(call.attributes) for call in calls}) == 1 else []
         own = [top] if len(tops) == 1 or not model_in(top.attributes) else []
         layers = [evaluation.attributes, *(span.attributes for span in [*own, *only_call, *self._above(top)])]
-        completed = replace(
+        described = replace(
             evaluation,
             attributes=_merged(layers),
             resource=evaluation.resource | top.resource,
             time=top.start or evaluation.time,
         )
-        if not evaluation.trace_id:
-            return replace(completed, trace_id=top.trace_id, span_id=top.span_id)
-        return completed
+        if self.has_response(evaluation.response_id):
+            return replace(described, trace_id=top.trace_id, span_id=top.span_id)
+        return described
 
     def _model_calls(self, top: Span) -> Iterator[Span]:
         """In order of time. Those of an evaluator are left out, as are any that began after `top` ended."""

@@ -8,7 +8,7 @@ from typing import Any
 
 import msgspec
 
-from ogive.formats.text.cells import fitted, to_number
+from ogive.formats.text.cells import ABSENT, fitted, to_number
 from ogive.schema.mapping import as_text
 
 from .attributes import flattened
@@ -59,9 +59,9 @@ def new_evaluation(name: Any, value: Any, label: Any, error: Any = None, **field
 def number_of(value: Any, what: str) -> float | None:
     """None for an empty value, and for the NaN that graders give when they fail."""
     if isinstance(value, str):
-        if value.strip().lower() in ("", "nan", "null", "none"):
+        if value.strip().lower() in ("", "nan", *ABSENT):
             return None
-        number = {"true": 1.0, "false": 0.0}.get(value.lower(), to_number(value, decimal_comma=True))
+        number = {"true": 1.0, "false": 0.0}.get(value.lower(), to_number(value, decimal_comma=False))
         if number is not None:
             return number
     elif value is None or value != value:

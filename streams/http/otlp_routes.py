@@ -4,7 +4,6 @@ import asyncio
 import logging
 from collections import Counter
 from functools import lru_cache
-from operator import itemgetter
 
 import msgspec
 from aiohttp import web
@@ -26,7 +25,7 @@ from ogive.formats.telemetry.evaluations import Findings
 from ogive.formats.telemetry.scores import Scorer
 from ogive.schema.access import ForbiddenError, Grant
 from ogive.schema.evaluation_settings import EvaluationSettings
-from ogive.schema.events import MAX_RESPONSES_PER_REQUEST, InvalidResponseError, Problem, check_response
+from ogive.schema.events import MAX_RESPONSES_PER_REQUEST, InvalidResponseError, Problem, parse_responses
 from ogive.schema.otlp_replies import Exported, PartialSuccess
 from ogive.streams.worker.skip_counter import skip_counter_of
 from ogive.streams.worker.worker import Worker
@@ -34,9 +33,11 @@ from ogive.streams.worker.worker import Worker
 from .application import RefusalError, json_reply, route
 from .guard import grant_of
 from .submit import submit
-from .trace_join import Scored, TraceJoin
+from .trace_join import Fields, Scored, TraceJoin
 
 log = logging.getLogger("Ogive")
+
+MAX_RECORDS = 100_000  # log records or spans in one request. A Collector sends 8,192 by default
 
 _JSON = "application/json"
 _PROTOBUF = "application/x-protobuf"
@@ -71,10 +72,7 @@ class OtlpRoutes:
         grant = grant_of(request)
         usable, faults = self._score(findings, grant)
         responses = await self._join.responses(usable, findings.spans)
-        # Spans may complete evaluations that another token sent.
-        responses = [response for response in responses if grant.covers(response["scale"])]
-        responses.sort(key=lambda response: response.get("time", 0))
-        raws = list(map(msgspec.json.encode, responses))
+        raws = _sendable(responses, grant, faults)
         for start in range(0, len(raws), MAX_RESPONSES_PER_REQUEST):
             await submit(
                 self._worker, request, raws[start : start + MAX_RESPONSES_PER_REQUEST], is_array=False
@@ -88,7 +86,12 @@ class OtlpRoutes:
 
     def _read(self, body: bytes, content_type: str, signal: otlp.Signal) -> Findings:
         decode = otlp.from_json if content_type == _JSON else otlp.from_protobuf
-        findings = find_evaluations(decode(body, signal), self._finder)
+        batches = decode(body, signal)
+        if sum(len(batch.log_records) + len(batch.spans) for batch in batches) > MAX_RECORDS:
+            raise InvalidResponseError(
+                "too_large", None, f"a request may hold {MAX_RECORDS:,} records or spans"
+            )
+        findings = find_evaluations(batches, self._finder)
         if len(findings.evaluations) > MAX_RESPONSES_PER_REQUEST:
             problem = f"a request may hold {MAX_RESPONSES_PER_REQUEST:,} evaluations"
             raise InvalidResponseError("too_large", None, problem)
@@ -99,26 +102,42 @@ class OtlpRoutes:
         faults = [InvalidResponseError("invalid_field", None, problem) for problem in findings.faults]
         permitted = []
         for evaluation in findings.evaluations:
-            fields = self._finder.fields(evaluation)
-            if grant.covers(fields["scale"]):
-                permitted.append((evaluation, fields))
+            scale = self._finder.fields(evaluation)["scale"]
+            if grant.covers(scale):
+                permitted.append(evaluation)
             else:
-                problem = f"this token is not for the scale {fields['scale']!r}"
-                faults.append(InvalidResponseError("invalid_field", None, problem))
+                faults.append(_not_permitted(scale))
         if findings.evaluations and not permitted:
             raise ForbiddenError(str(faults[-1]))
 
-        self._scorer.survey(map(itemgetter(0), permitted))
+        self._scorer.survey(permitted)
         usable = []
-        for evaluation, fields in permitted:
+        for evaluation in permitted:
             try:
-                score = self._scorer.score(evaluation)
-                check_response(fields | score)
+                usable.append(Scored(evaluation, self._scorer.score(evaluation)))
             except InvalidResponseError as fault:
                 faults.append(fault)
-            else:
-                usable.append(Scored(evaluation, score))
         return usable, faults
+
+
+def _sendable(responses: list[Fields], grant: Grant, faults: list[InvalidResponseError]) -> list[bytes]:
+    """In order of time. A span may have spoiled a response, or completed one that another token sent.
+
+    Such a response is added to the `faults`, and is not voided where it has counted before.
+    """
+    responses = sorted(responses, key=lambda response: response.get("time", 0))
+    raws = list(map(msgspec.json.encode, responses))
+    _, unusable = parse_responses(raws)
+    for index, response in enumerate(responses):
+        if not grant.covers(response["scale"]):
+            unusable[index] = _not_permitted(response["scale"])
+    faults += unusable.values()
+    ids = {responses[index]["id"] for index in unusable}
+    return [raw for raw, response in zip(raws, responses, strict=True) if response["id"] not in ids]
+
+
+def _not_permitted(scale: str) -> InvalidResponseError:
+    return InvalidResponseError("invalid_field", None, f"this token is not for the scale {scale!r}")
 
 
 @web.middleware

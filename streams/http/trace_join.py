@@ -1,7 +1,7 @@
 """Brings evaluations together with their spans, which come in other requests, and maybe to other workers.
 
 An evaluation seldom names its model: the span that it is about does. Either may come first, so both are
-noted in the store for a while, under their trace.
+noted in the store for a while, under their trace and under the id of their response.
 
 1. A request adds its spans and evaluations to the notes, and reads all that their traces now hold.
 2. An evaluation is due if it came in this request, or if this request's spans change its response.
@@ -11,6 +11,7 @@ noted in the store for a while, under their trace.
 A request that is tried again repeats the same steps, so nothing is lost or counted twice if one fails midway.
 """
 
+import asyncio
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -20,10 +21,11 @@ from msgspec import Struct
 
 from ogive.formats.telemetry.attributes import FieldFinder
 from ogive.formats.telemetry.evaluations import Evaluation, Span
-from ogive.formats.telemetry.traces import Trace, by_key, key_of
+from ogive.formats.telemetry.traces import Trace, by_key, completed, keys_of
 from ogive.state.stores import Store
 
 Fields = dict[str, Any]
+Notes = dict[str, dict[bytes, bytes]]  # by key, and then by field
 
 
 class Scored(Struct, array_like=True):
@@ -39,12 +41,6 @@ class _Place(NamedTuple):
     id: str
     scale: str
     subject: str
-
-
-class _Notes(NamedTuple):
-    spans: list[Span]
-    evaluations: list[Scored]
-    places: set[_Place]
 
 
 # A note's field is one of these marks, and then what tells it from the others of its kind.
@@ -67,50 +63,65 @@ class TraceJoin:
     async def responses(self, evaluations: Iterable[Scored], spans: Iterable[Span]) -> list[Fields]:
         """What a request with these evaluations and spans must send, voids included."""
         alone: list[Fields] = []
-        own: defaultdict[str, dict[bytes, bytes]] = defaultdict(dict)
+        own: Notes = defaultdict(dict)
         for key, of_key in by_key(spans).items():
             own[key] |= {_SPAN + span.span_id.encode(): _encode(span) for span in of_key}
         for scored in evaluations:
-            if (trace := key_of(scored.evaluation)) is None:
+            keys = keys_of(scored.evaluation)
+            for key in keys:
+                own[key][_field_of(scored.evaluation)] = _encode(scored)
+            if not keys:
                 alone.append(self._finder.fields(scored.evaluation) | scored.score)
-            else:
-                own[trace][_field_of(scored.evaluation)] = _encode(scored)
 
-        due: dict[str, list[Fields]] = {}
-        unwritten = dict(own)
+        notes: Notes = {}
+        due: list[Fields] = []
+        unwritten = own
         while unwritten:
-            stored = await self._store.merge_expiring(unwritten, self._seconds)
-            unwritten = {}
-            for key, entries in stored.items():
-                notes = _read(entries)
-                due[key] = self._due(notes, own[key])
-                places = {_place_of(response) for response in due[key] if not response.get("void")}
-                if new_places := places - notes.places:
-                    unwritten[key] = {_PLACE + _encode(place): b"" for place in new_places}
-        return alone + [response for responses in due.values() for response in responses]
+            notes |= await self._store.merge_expiring(unwritten, self._seconds)
+            due, unwritten = await asyncio.to_thread(self._due, notes, own)
+        return alone + due
 
-    def _due(self, notes: _Notes, own: dict[bytes, bytes]) -> list[Fields]:
-        if not notes.evaluations:
-            return []
-        trace = Trace(notes.spans)
-        before = Trace(span for span in notes.spans if _SPAN + span.span_id.encode() not in own)
-        places_by_id = defaultdict(list)
-        for place in notes.places:
-            places_by_id[place.id].append(place)
-        responses = []
-        for scored in notes.evaluations:
-            evaluation = trace.complete(scored.evaluation)
-            is_own = _field_of(evaluation) in own
-            if not is_own and evaluation == before.complete(scored.evaluation):
+    def _due(self, notes: Notes, own: Notes) -> tuple[list[Fields], Notes]:
+        """The responses to send, which hold only once there is nothing left that must be noted first."""
+        evaluations = {
+            field: value
+            for key in own
+            for field, value in notes[key].items()
+            if field.startswith(_EVALUATION)
+        }
+        traces: dict[str, Trace] = {}
+        traces_before: dict[str, Trace] = {}
+        places: dict[str, dict[str, list[_Place]]] = {}
+        due: list[Fields] = []
+        unwritten: Notes = defaultdict(dict)
+        for field, value in evaluations.items():
+            scored = _decode_scored(value)
+            keys = keys_of(scored.evaluation)
+            if unread := [key for key in keys if key not in notes]:
+                unwritten[unread[0]][field] = value  # which is there already, so this only reads the key
+                continue
+            for key in keys:
+                if key not in traces:
+                    spans = _spans_in(notes[key])
+                    traces[key] = Trace(spans.values())
+                    traces_before[key] = Trace(spans[each] for each in spans.keys() - own.get(key, {}).keys())
+                    places[key] = _places_in(notes[key])
+
+            evaluation = completed(scored.evaluation, traces) or scored.evaluation
+            before = completed(scored.evaluation, traces_before) or scored.evaluation
+            if evaluation == before and field not in own.get(keys[0], {}):
                 continue
             # With more spans known, a response is better informed, and must win in any order of arrival.
-            revision = evaluation.revision + len(trace)
+            revision = evaluation.revision + sum(len(traces[key]) for key in keys)
             response: Fields = self._finder.fields(evaluation) | scored.score | {"revision": revision}
-            responses.append(response)
-            for place in places_by_id[response["id"]]:
-                if place != _place_of(response):
-                    responses.append(place._asdict() | {"void": True, "revision": revision})
-        return responses
+            due.append(response)
+            place = _place_of(response)
+            for key in keys:
+                if place not in places[key][place.id]:
+                    unwritten[key][_PLACE + _encode(place)] = b""
+            for other in {each for key in keys for each in places[key][place.id]} - {place}:
+                due.append(other._asdict() | {"void": True, "revision": revision})
+        return due, unwritten
 
 
 def _field_of(evaluation: Evaluation) -> bytes:
@@ -121,15 +132,15 @@ def _place_of(response: Fields) -> _Place:
     return _Place(response["id"], response["scale"], response["subject"])
 
 
-def _read(entries: dict[bytes, bytes]) -> _Notes:
-    notes = _Notes([], [], set())
-    if not any(field.startswith(_EVALUATION) for field in entries):
-        return notes  # as for most traces
-    for field, value in entries.items():
-        if field.startswith(_SPAN):
-            notes.spans.append(_decode_span(value))
-        elif field.startswith(_EVALUATION):
-            notes.evaluations.append(_decode_scored(value))
-        else:
-            notes.places.add(_decode_place(field.removeprefix(_PLACE)))
-    return notes
+def _spans_in(entries: dict[bytes, bytes]) -> dict[bytes, Span]:
+    return {field: _decode_span(value) for field, value in entries.items() if field.startswith(_SPAN)}
+
+
+def _places_in(entries: dict[bytes, bytes]) -> dict[str, list[_Place]]:
+    """By the id of the response."""
+    places = defaultdict(list)
+    for field in entries:
+        if field.startswith(_PLACE):
+            place = _decode_place(field.removeprefix(_PLACE))
+            places[place.id].append(place)
+    return places

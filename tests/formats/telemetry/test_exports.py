@@ -7,8 +7,10 @@ import numpy as np
 import polars as pl
 import pytest
 
+from ogive.formats.telemetry.exports import Export, kind_of
+from ogive.schema.evaluation_settings import EvaluationSettings, ScoreSettings
 from ogive.streams.evals import compare, read_run
-from ogive.streams.files import read_table
+from ogive.streams.files import read_responses, read_table
 from ogive.streams.leaderboard import leaderboard
 
 NEW_YEAR = 1767225600  # of 2026
@@ -329,3 +331,41 @@ class TestBattles:
         assert np.all(np.abs(standings["ability"].to_numpy() - truth) < 3 * standings["se"].to_numpy())
         crowd = board.biases.filter(judge="(other judges)").row(0, named=True)
         assert crowd["low"] < 0.3 < crowd["high"]
+
+
+ODD_VALUES = [None, "", "x" * 3000, -1, 1e300, True, [], [None, {"a": 1}], {}, {"a": [1]}, "{oops", "[1]"]
+
+
+def with_one_value_changed(value):
+    """The value with each of its parts in turn replaced by each odd value."""
+    yield from ODD_VALUES
+    if isinstance(value, dict):
+        for key, member in value.items():
+            yield from (value | {key: changed} for changed in with_one_value_changed(member))
+    elif isinstance(value, list) and value:
+        yield from ([changed, *value[1:]] for changed in with_one_value_changed(value[0]))
+
+
+@pytest.mark.parametrize(
+    "record",
+    [
+        langfuse_score(1, subject={"kind": "trace", "id": "t"}, trace={"tags": ["a"]}),
+        dict(TestPhoenix.ANNOTATION) | {"name": "qa", "result": {"score": 1, "label": "correct"}},
+        {"example_id": "q", "repetition_number": 1, "reference_output": "", "annotations": [{"name": "qa"}]},
+        mlflow_trace([assessment("qa", 1, {"value": 1, "error": {"error_code": "x"}}, overrides="a-0")]),
+    ],
+    ids=["langfuse", "phoenix annotation", "phoenix run", "mlflow"],
+)
+def test_an_odd_value_anywhere_spoils_at_most_its_own_record(tmp_path, record):
+    records = [
+        each
+        for each in with_one_value_changed(record)
+        if isinstance(each, dict) and each.keys() == record.keys()
+    ]
+    subjects = []
+    for each in records:
+        export = Export("export.jsonl", EvaluationSettings(), ScoreSettings())
+        export.add(1, kind_of(record), each, {})
+        subjects += [fields["subject"] for _, fields in export.responses(None)]
+    assert len(subjects) > len(records) / 2
+    assert sum(len(chunk.lines) for chunk in read_responses(write_lines(tmp_path, records))) > 1

@@ -100,7 +100,9 @@ def test_an_event_is_found_by_the_id_of_the_response(app, rows):
     with app.chat("large", {"gen_ai.response.id": "reply-1"}) as span:
         pass
     app.evaluate("correctness", 1, attributes={"gen_ai.response.id": "reply-1"})
-    assert rows("subject", "link") == [("large", trace_id(span))]
+    with app.chat("grader"):
+        app.evaluate("tone", 1, attributes={"gen_ai.response.id": "reply-1"})
+    assert rows("subject", "link") == [("large", trace_id(span))] * 2
 
 
 def test_the_settings_choose_the_attribute_of_a_field(app, rows):

@@ -115,6 +115,15 @@ def test_a_bad_evaluation_is_rejected_alone(worker, client, app):
     assert "which is not a number" in worker.log.read_text()
 
 
+def test_a_span_that_spoils_one_evaluation_does_not_refuse_the_others(worker, client, app):
+    for step in (5, "fifth"):
+        with app.chat("large", {"ogive.step": step}):
+            app.evaluate("stepped", 1)
+    export(worker, "traces", app.spans)
+    assert "`step`" in client.send_logs(as_json(app.requests()[0])).partial_success.error_message
+    assert counts(client, "stepped", "large") == [1]
+
+
 def test_a_lone_1_of_a_wider_range_is_not_full_marks(client):
     for value in (4, 5, 1):
         app = Application()
@@ -160,6 +169,8 @@ def test_too_many_evaluations_are_refused_and_an_empty_export_is_not(client):
     with pytest.raises(RefusedError, match="10,000 evaluations") as refusal:
         client.send_logs({"resourceLogs": [{"scopeLogs": [{"logRecords": [record] * 10_001}]}]})
     assert refusal.value.status == 413
+    with pytest.raises(RefusedError, match="100,000 records"):
+        client.send_logs({"resourceLogs": [{"scopeLogs": [{"logRecords": [{}] * 100_001}]}]})
     assert client.send_logs({}).partial_success is client.send_traces(b"").partial_success is None
 
 

@@ -32,6 +32,7 @@ RECORDS = [
     evaluation("of the draft", trace_id="t", span_id="draft"),
     evaluation("of the root", trace_id="t", span_id="root"),
     evaluation("of a reply", response_id="reply-1"),
+    evaluation("from another trace", trace_id="t", span_id="final", response_id="reply-1"),
     evaluation("of a lost span", trace_id="t", span_id="lost"),
 ]
 
@@ -49,7 +50,7 @@ def standing(sent):
 @settings(max_examples=60)
 @given(
     st.permutations(RECORDS),
-    st.lists(st.sampled_from(["add", "send", "fail", "race"]), min_size=8, max_size=8),
+    st.lists(st.sampled_from(["add", "send", "fail", "race"]), min_size=9, max_size=9),
 )
 def test_the_order_of_arrival_does_not_matter(records, moves):
     async def deliver(store):
@@ -83,6 +84,7 @@ def test_the_order_of_arrival_does_not_matter(records, moves):
             ("small", "of the draft", "c7"),
             ("helpdesk", "of the root", "c7"),
             ("tiny", "of a reply", None),
+            ("tiny", "from another trace", None),
             ("helpdesk", "of a lost span", None),
         }
     )
