@@ -14,7 +14,7 @@ from ogive.formats.telemetry import otlp
 from ogive.formats.telemetry.exports import Export, kind_of
 from ogive.formats.text.cells import FURTHER, join_names
 from ogive.formats.text.delimited import Header
-from ogive.formats.text.source import FileError, Source, StrPath, open_source
+from ogive.formats.text.source import Source, StrPath, open_source
 from ogive.schema.column_names import Overrides
 from ogive.schema.evaluation_settings import EvaluationSettings, ScoreSettings
 from ogive.schema.events import InvalidResponseError
@@ -132,8 +132,10 @@ class EvaluationRows:
             faults = {row: Unreadable(b"", problem) for row, problem in export.faults.items()}
             yield Batch(Header([]), pl.DataFrame(schema={ROW: pl.Int64}), 0.0, faults)
         elif not count:
-            problem = next(iter(export.left_out), "holds no evaluation with a score or a label")
-            raise FileError(self._source.name, None, problem)
+            problem = "holds no evaluation with a score or a label"
+            if export.has_spans:
+                problem += "; if its spans describe the evaluations in a file of logs, join the two files"
+            raise self._source.error(None, next(iter(export.left_out), problem))
         self._report()
 
     def _report(self) -> None:

@@ -99,6 +99,10 @@ class Export:
         if known is None or known.evaluation.revision <= row.evaluation.revision:
             self._rows[row.evaluation.id] = row
 
+    @property
+    def has_spans(self) -> bool:
+        return bool(self._spans)
+
     def names(self) -> list[str]:
         return sorted({row.evaluation.name for row in self._rows.values()} - {""})
 

@@ -253,5 +253,5 @@ def test_one_criterion_is_chosen_as_the_metric(app, rows):
 def test_traces_with_no_evaluation_are_refused(app, rows):
     with app.chat("large"):
         pass
-    with pytest.raises(ValueError, match="holds no evaluation"):
+    with pytest.raises(ValueError, match=r"holds no evaluation.*join the two files"):
         rows("score")
