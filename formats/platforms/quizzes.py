@@ -16,7 +16,6 @@ _MOODLE_QUESTION = re.compile(rf".*\S /({_NUMBER})")  # Q. 1 /2.00
 _MOODLE_GRADE = re.compile(rf".*\S/{_NUMBER}")  # Grade/10.00
 _MOODLE_COLUMNS_OF_ATTEMPT = 4  # its state, start, end and duration
 _CANVAS_QUESTION = re.compile(r"\d+:( .*)?")  # 1021: What is ...
-_CANVAS_POINTS = re.compile(rf"({_NUMBER})")
 
 
 @dataclass(frozen=True)
@@ -36,6 +35,7 @@ class Quiz:
     times: Sequence[int]  # those that may hold a date, the latest first
     student_id: int | None = None
     section: int | None = None
+    names: Sequence[int] = ()  # the parts of the student's name, if their headings do not tell
 
 
 def recognise_quiz(names: Sequence[str]) -> Quiz | None:
@@ -86,19 +86,21 @@ def _moodle(names: Sequence[str]) -> Quiz | None:
     ]
     if not questions or not _MOODLE_COLUMNS_OF_ATTEMPT <= grade < questions[0].points:
         return None
-    return Quiz(questions, labels=range(grade), times=range(grade)[: -_MOODLE_COLUMNS_OF_ATTEMPT - 1 : -1])
+    labels = range(grade)
+    times = labels[-_MOODLE_COLUMNS_OF_ATTEMPT:][::-1]
+    return Quiz(questions, labels, times, names=labels[:-_MOODLE_COLUMNS_OF_ATTEMPT][:2])
 
 
 def _canvas_classic(names: Sequence[str]) -> Quiz | None:
     """A question's column holds the answers. The next holds the points, under their maximum."""
     questions = [
-        Question(name, at + 1, to_number(found[1], decimal_comma=True), answer=at)
+        Question(name, at + 1, to_number(names[at + 1], decimal_comma=True), answer=at)
         for at, name in enumerate(names[:-1])
-        if _CANVAS_QUESTION.fullmatch(name) and (found := _CANVAS_POINTS.fullmatch(names[at + 1]))
+        if _CANVAS_QUESTION.fullmatch(name) and not _CANVAS_QUESTION.fullmatch(names[at + 1])
     ]
-    if not questions:
+    if all(question.maximum is None for question in questions):
         return None
-    labels = range(next(at for at, name in enumerate(names) if _CANVAS_QUESTION.fullmatch(name)))
+    labels = range(questions[0].points - 1)
     times = labels[:-3:-1]  # `attempt` may follow `submitted`
     return Quiz(questions, labels, times, _position(names, "id"), _position(names, "section"))
 
@@ -120,18 +122,29 @@ def _canvas_new(names: Sequence[str]) -> Quiz | None:
 
 def _google_forms(names: Sequence[str]) -> Quiz | None:
     """Each question has three columns: `Title`, `Title [Score]` and `Title [Feedback]`."""
-    questions = [
-        Question(title or "Untitled", at + 1, answer=at)
-        for at, title in enumerate(names[:-2])
-        if all(_is_bracketed(name, title) for name in names[at + 1 : at + 3])
-    ]
-    # In another language, only a second question shows that the brackets are no chance.
-    brackets = Counter(names[question.points].rpartition("[")[2] for question in questions)
-    if len(brackets) != 1 or (len(questions) == 1 and "Score]" not in brackets):
+    if not (ending := _ending_of_scores(names)):
         return None
+    questions = []
+    for at, name in enumerate(names):
+        if name.lower().endswith(ending):
+            title = name[: -len(ending)].rstrip()
+            answer = at - 1 if at and names[at - 1] == title else None
+            questions.append(Question(title or "Untitled", at, answer=answer))
     # A form asks for the student's name as it asks any question.
-    taken = {at for question in questions for at in (question.points, question.points + 1)}
-    return Quiz(questions, labels=[at for at in range(len(names)) if at not in taken], times=[0])
+    labels = [at for at, name in enumerate(names) if not name.endswith("]")]
+    return Quiz(questions, labels, times=[_position(names, "timestamp") or 0])
+
+
+def _ending_of_scores(names: Sequence[str]) -> str | None:
+    """`[score]`, or in another language the word that stands in its place beside several questions."""
+    if any(name.lower().endswith("[score]") for name in names):
+        return "[score]"
+    endings = Counter(
+        names[at + 1][len(title) :].strip().lower()
+        for at, title in enumerate(names[:-2])
+        if _is_bracketed(names[at + 1], title) and _is_bracketed(names[at + 2], title)
+    )
+    return next((ending for ending, count in endings.most_common(1) if count > 1), None)
 
 
 def _is_bracketed(name: str, title: str) -> bool:

@@ -164,6 +164,19 @@ def test_each_anonymous_attempt_is_a_subject(save):
     assert read_table(save(without(CANVAS, "name", "id", "sis_id")))["subject"].n_unique() == 3
 
 
+@pytest.mark.parametrize(
+    ("tool", "headings"),
+    [("Moodle", ["Last name", "First name"]), ("Canvas", ["name", "sis_id"]), ("Forms", ["Pick", "Pick [Feedback]"])],
+)
+def test_names_and_answers_may_have_been_deleted(save, tool, headings):
+    assert found(save(without(TABLES[tool], *headings)), *FIELDS[:5]) == [row[:5] for row in EXPECTED[tool]]
+
+
+def test_google_forms_in_another_language(save):
+    header = [name.replace("[Score]", "[Puntos]").replace("Timestamp", "Marca") for name in FORMS[0]]
+    assert found(save([header, *FORMS[1:]]), *FIELDS) == EXPECTED["Forms"]
+
+
 def test_a_section_is_a_group(save):
     assert set(found(save(CANVAS), "group")) == {("Bio",)}
 

@@ -80,6 +80,16 @@ def test_an_item_with_more_points_than_the_others_stays(save, caplog, heading, l
     assert caplog.messages == []
 
 
+def test_an_easy_task_among_percentages_stays(save):
+    assert len(read_table(save("model,law,maths,spelling\na,40,30,85\nb,70,55,99"))) == 6
+
+
+def test_moodles_gradebook(save):
+    text = "First name,Last name,ID number,Email address,Quiz: Sums (Real),Quiz: Sets (Real),Course total (Real),"
+    text += "Last downloaded from this course\nAna,Lee,7,a@x,8.5,-,8.5,1770000000\nAna,Lee,,b@x,2,4,6,1770000000"
+    assert [(subject, score) for subject, _, score in scores(save(text))] == [("a@x", 8.5), ("b@x", 2), ("b@x", 4)]
+
+
 def test_items_are_never_taken_for_totals_by_chance(save):
     random = np.random.default_rng(4)
     for top in [1, 2, 4] * 8:

@@ -48,8 +48,8 @@ def quiz_responses(source: Source, grid: Grid, quiz: Quiz) -> Batch:
         score=pl.Series(np.clip(points, 0, maxima)[is_scored]).cast(pl.String),
         max_score=pl.Series(maxima[is_scored]).cast(pl.String),
     )
-    if positions := [question.answer for question in quiz.questions if question.answer is not None]:
-        choices = map_distinct(grid.stacked(positions), as_choice, pl.String)
+    choices = map_distinct(grid.stacked(question.answer for question in quiz.questions), as_choice, pl.String)
+    if choices.count():
         cells = cells.with_columns(choice=choices[columns * len(grid) + rows])
     return Batch(Header(cells.columns), cells, 1.0, skipped=skipped, is_unordered=True, notes=notes)
 
@@ -62,7 +62,7 @@ def _summary_rows(grid: Grid, quiz: Quiz) -> Mask:
     filled = np.sum([column.is_not_null().to_numpy() for column in labels], axis=0)
     is_named_so = labels[0].str.contains(SUMMARY_ROW).fill_null(False).to_numpy()
     has_time = np.any([grid[at].is_not_null().to_numpy() for at in quiz.times], axis=0)
-    return np.asarray((is_named_so | (filled == 1)) & ~has_time)
+    return np.asarray((is_named_so | (filled <= 1)) & ~has_time)
 
 
 def _points_and_maxima(source: Source, grid: Grid, quiz: Quiz, texts: pl.Series) -> tuple[Points, Points]:
@@ -109,10 +109,8 @@ def _subjects(
     if ids is None:
         ids = pl.repeat(None, len(grid), dtype=pl.String, eager=True)
     parts = [column for column in labels if role_of(column.name) == "name"]
-    if not parts and quiz.questions[0].answer is None:  # Moodle starts with two names in any language
-        parts = list(labels[:2])
     anonymous = "anonymous-" + occasions
-    names = full_names(parts)
+    names = full_names(parts or [grid[at] for at in quiz.names])
     names = anonymous if names is None else names.fill_null(anonymous)
     names = pl.select(pl.when(ids.is_null()).then(names)).to_series()
     return ids.fill_null(numbered_where_shared(names, turns(names), notes))

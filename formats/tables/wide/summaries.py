@@ -86,11 +86,11 @@ def is_multiple(column: Points, sums: Points) -> bool:
 def measurement_columns(points: Points) -> Mask:
     """The columns that hold something like an age, a year or a row number. Every column has a number.
 
-    Such a column lies wholly above the usual item's highest score, and unlike points it stays far from 0.
+    Such a column lies well above the usual item's highest score, and unlike points it stays far from 0.
     """
     lowest = np.nanmin(points, axis=0)
     highest = np.nanmax(points, axis=0)
     usual_highest = max(np.sort(highest)[(len(highest) - 1) // 2], 1)
     is_far_from_zero = (lowest > highest / 2) | (lowest > MAX_THRESHOLDS)
     counts_rows = (np.diff(points, axis=0) == 1).all(axis=0) & (len(points) >= FEWEST_ROWS)
-    return np.asarray(((lowest > usual_highest) & is_far_from_zero) | counts_rows)
+    return np.asarray(((lowest > 1.5 * usual_highest) & is_far_from_zero) | counts_rows)
