@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from ogive.formats.text.cells import fitted, to_number
 from ogive.schema.column_names import plain_name
 
+_MOST_COLUMNS = 10_000  # a wider table is a benchmark's, and searching its rows would be slow
 _NUMBER = r"\d+(?:[.,]\d+)?"
 _MOODLE_QUESTION = re.compile(rf".*\S /({_NUMBER})")  # Q. 1 /2.00
 _MOODLE_GRADE = re.compile(rf".*\S/{_NUMBER}")  # Grade/10.00
@@ -43,6 +44,8 @@ def recognise_quiz(names: Sequence[str]) -> Quiz | None:
     >>> recognise_quiz(["name", "id", "submitted", "7: Is it so?", "2.0", "n correct", "score"]).questions
     [Question(name='7: Is it so?', points=4, maximum=2.0, answer=3)]
     """
+    if len(names) > _MOST_COLUMNS:
+        return None
     names = _as_saved(names)
     quiz = _google_forms(names) or _canvas_classic(names) or _canvas_new(names) or _moodle(names)
     return quiz and replace(quiz, questions=_named_apart(quiz.questions))

@@ -1,12 +1,11 @@
 """Finds names that are probably one name typed in two ways. They are reported, and never merged."""
 
 import logging
-from collections import defaultdict
+from collections import Counter
+from typing import cast
 from unicodedata import normalize
 
 import polars as pl
-
-from .batches import compacted
 
 MOST_NAMES = 1_000_000  # of each kind; so many are made by a program, which spells them alike
 _MOST_PAIRS_SHOWN = 10
@@ -27,19 +26,20 @@ class SimilarNames:
     """
 
     def __init__(self) -> None:
-        self._seen: dict[str, list[pl.Series]] = defaultdict(list)
+        # Empty columns, whose categories grow as other columns are cast to their type.
+        self._seen: dict[str, pl.Series] = {}
+        self._counts: Counter[str] = Counter()
 
     def add(self, typed: pl.DataFrame) -> None:
         for column in typed:
-            if column.name not in _KINDS:
+            kind = _KINDS.get(column.name)
+            if kind is None or self._counts[kind] >= MOST_NAMES:
                 continue
-            parts = self._seen[_KINDS[column.name]]
-            if parts and len(parts[0]) >= MOST_NAMES:
-                continue
+            if kind not in self._seen:
+                self._seen[kind] = pl.Series(dtype=pl.Categorical(pl.Categories.random()))
             names = column.explode() if column.dtype == pl.List else column
-            parts.append(compacted(names.unique().drop_nulls().to_frame("name")).to_series())
-            if sum(map(len, parts)) > 2 * len(parts[0]):  # so that each name is merged only a few times
-                parts[:] = [pl.concat(parts).unique()]
+            highest_code = cast(int | None, names.cast(self._seen[kind].dtype).to_physical().max())
+            self._counts[kind] = max(self._counts[kind], highest_code or 0)
 
     def report(self, place: str) -> None:
         for remark in self.remarks():
@@ -47,8 +47,8 @@ class SimilarNames:
 
     def remarks(self) -> list[str]:
         remarks = []
-        for kind, parts in self._seen.items():
-            if groups := _alike(pl.concat(parts).unique()):
+        for kind, seen in self._seen.items():
+            if groups := _alike(cast(pl.Categorical, seen.dtype).categories.to_series().drop_nulls()):
                 shown = "; ".join(map(_spelled_out, groups[:_MOST_PAIRS_SHOWN]))
                 rest = len(groups) - _MOST_PAIRS_SHOWN
                 remarks.append(

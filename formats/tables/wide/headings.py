@@ -64,7 +64,7 @@ def stated_maximum(heading: str) -> float | None:
     return found and to_number(found[found.lastindex or 0], decimal_comma=True)
 
 
-@lru_cache(1024)
+@lru_cache(2**16)
 def role_of(heading: str) -> Role:
     """
     >>> [role_of(each) for each in ("Total (20)", "Score 2", "E-mail", "Age in years", "Age of the Earth")]

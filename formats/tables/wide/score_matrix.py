@@ -51,7 +51,7 @@ class ScoreMatrix:
         self._keep_items_and_subjects()
         total = np.nan_to_num(self._scores_in(np.array([position]))[:, 0])
         is_telling = len(self._items) > 1 and len(self._grid) >= summaries.FEWEST_ROWS
-        return is_telling and summaries.is_multiple(total, np.nansum(self._points, axis=1))
+        return is_telling and bool(summaries.are_multiples(total, np.nansum(self._points, axis=1)))
 
     def responses(self) -> Batch:
         self._keep_items_and_subjects()

@@ -18,6 +18,8 @@ _FEWEST_VALUES = 3
 _ROUNDING = 0.02  # of a total, as a share of its range
 _ROUNDING_OF_MEANS = 0.0051  # to two decimals
 _MOST_SUMMARY_ROWS = 4
+_MOST_TOTALS = 50
+_ENOUGH_ROWS = 500  # to tell a total by
 
 
 def summary_rows(points: Points) -> Mask:
@@ -51,36 +53,39 @@ def total_columns(points: Points) -> Mask:
     is_total = np.zeros(points.shape[1], bool)
     if len(points) < FEWEST_ROWS:
         return is_total
-    columns = np.nan_to_num(points.T)
-    is_varied = (np.diff(np.sort(columns, axis=1), axis=1) > 0).sum(axis=1) + 1 >= _FEWEST_VALUES
-    if is_varied.any():
-        places = list(range(len(columns)))
-        # A total on the left hides one on the right until it is found, hence the third pass.
-        for order in places, places[::-1], places:
-            _mark_totals(columns, order, is_varied, is_total)
+    columns = np.nan_to_num(points[:: 1 + len(points) // _ENOUGH_ROWS].T)
+    places = np.arange(len(columns))
+    # A total on the left hides one on the right until it is found, hence the third pass.
+    for order in places, places[::-1], places:
+        for _ in range(_MOST_TOTALS):
+            found = np.flatnonzero(_further_totals(columns[order], is_total[order]))
+            if not len(found):
+                break
+            is_total[order[found[0]]] = True
     return is_total
 
 
-def _mark_totals(columns: Points, order: list[int], is_varied: Mask, is_total: Mask) -> None:
-    """Tries each column against the items since the last total, and against all the items so far."""
-    sums = np.zeros((2, columns.shape[1]))
-    counts = np.zeros(2, int)
-    for at in order:
-        if is_varied[at] and not is_total[at]:
-            is_total[at] = any(is_multiple(columns[at], each) for each in sums[counts > 1])
-        if is_total[at]:
-            sums[0] = counts[0] = 0
-        else:
-            sums += columns[at]
-            counts += 1
+def _further_totals(columns: Points, is_total: Mask) -> Mask:
+    """Tries each column against all the items before it, and against those since the last total."""
+    places = np.arange(len(columns))
+    items = np.where(is_total[:, None], 0, columns)
+    sums_before = np.cumsum(items, axis=0) - items
+    counts_before = np.cumsum(~is_total) - ~is_total
+    last_total = np.maximum.accumulate(np.where(is_total, places, 0))
+    of_all = are_multiples(columns, sums_before) & (counts_before > 1)
+    of_part = are_multiples(columns, sums_before - sums_before[last_total])
+    of_part &= counts_before - counts_before[last_total] > 1
+    is_varied = (np.diff(np.sort(columns, axis=1), axis=1) > 0).sum(axis=1) + 1 >= _FEWEST_VALUES
+    # Items that everyone scored alike are multiples of their sum too.
+    is_copy = (columns == np.roll(items, 1, axis=0)).all(axis=1)
+    return np.asarray((of_all | of_part) & is_varied & ~is_copy & ~is_total)
 
 
-def is_multiple(column: Points, sums: Points) -> bool:
-    """Whether a column that varies is a multiple of `sums`, up to rounding."""
-    if not sums.any() or not (spread := np.ptp(column)):
-        return False
-    factor = column @ sums / (sums @ sums)
-    return bool(np.abs(column - factor * sums).max() <= _ROUNDING * spread)
+def are_multiples(columns: Points, sums: Points) -> Mask:
+    """Along the last axis, whether each column varies and is a multiple of its sums, up to rounding."""
+    squares = (sums * sums).sum(axis=-1, keepdims=True)
+    factors = (columns * sums).sum(axis=-1, keepdims=True) / np.where(squares > 0, squares, 1)
+    return np.asarray(np.abs(columns - factors * sums).max(axis=-1) < _ROUNDING * np.ptp(columns, axis=-1))
 
 
 def measurement_columns(points: Points) -> Mask:
