@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from ogive.formats.banks.reading import read_bank
 from ogive.formats.eval_logs.settings import differing
+from ogive.formats.tables.whole_files import Origin
 from ogive.formats.text.source import StrPath
 from ogive.formats.text.wording import counted
 from ogive.models.bank import Bank
@@ -101,8 +102,8 @@ class Comparison(Struct):
 
 
 def compare(
-    old: Run | StrPath,
-    new: Run | StrPath,
+    old: Run | Origin,
+    new: Run | Origin,
     *,
     bank: Bank | StrPath | None = None,
     margin: float = 0.0,

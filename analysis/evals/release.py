@@ -7,13 +7,13 @@ from typing import Any
 import polars as pl
 from msgspec import Struct, structs
 
-from ogive.formats.text.source import StrPath
+from ogive.formats.tables.whole_files import Origin, name_of, origins_in
 from ogive.schema.column_names import Overrides
 
 from .comparison import Comparison, Verdict, check_rate, compare
 from .pairing import Pair, pair_up
 from .ratios import Limit, Ratio, compare_ratio, has_values
-from .results import Paths, Results, as_list, listed, metrics_of_table
+from .results import Paths, Results, listed, metrics_of_table
 from .runs import Run, divided, service_run
 from .service import Service
 
@@ -68,8 +68,8 @@ class _Check:
 
 
 def gate(
-    old: StrPath,
-    new: StrPath,
+    old: Origin,
+    new: Origin,
     *,
     within: Paths | None = None,
     client: Service | None = None,
@@ -123,6 +123,7 @@ def gate(
     limits = [Limit.parse(name, factor) for name, factor in (ratios or {}).items()]
     incomplete: list[str] = []
     notes: list[str] = []
+    within = [] if within is None else origins_in(within)
     if client:
         if limits or metrics or within:
             raise ValueError("a service gives scores by scale; metrics and ratios need the runs' files")
@@ -178,9 +179,9 @@ def gate(
 class _Files:
     """Where the two sides are."""
 
-    old: StrPath
-    new: StrPath
-    within: Paths | None
+    old: Origin
+    new: Origin
+    within: Sequence[Origin]
     overrides: Overrides
     scales: Sequence[str]
     chosen: Mapping[str, Any]
@@ -188,7 +189,7 @@ class _Files:
     def checks(
         self, metrics: Sequence[str], columns: Sequence[str], incomplete: list[str], notes: list[str]
     ) -> list[_Check]:
-        first = as_list(self.within)[0] if self.within else self.old
+        first = self.within[0] if self.within else self.old
         usual = [name for name in metrics_of_table(first, self.overrides) if name not in columns]
         wanted: Sequence[str | None] = metrics or usual or [self.overrides.get("metric")]
         checks = []
@@ -217,8 +218,8 @@ class _Files:
     def _check(self, metric: str | None, pair: Pair, others: Results | None) -> _Check:
         if others:
             others = replace(others, rows=others.rows.filter(scale=pair.scale))
-        old = Run.of(pair.old, str(self.old), others)
-        new = Run.of(pair.new, str(self.new), others)
+        old = Run.of(pair.old, name_of(self.old), others)
+        new = Run.of(pair.new, name_of(self.new), others)
         return _Check(metric, pair.scale, pair.subject, old, new, (pair.old.rows, pair.new.rows))
 
 

@@ -13,12 +13,11 @@ from ogive.formats.eval_logs import RunInfo, is_eval_log, ragas
 from ogive.formats.eval_logs.settings import differing
 from ogive.formats.tables.evaluation_rows import holds_evaluations
 from ogive.formats.tables.responses import configured_mapping
-from ogive.formats.tables.whole_files import read_table
-from ogive.formats.text.source import StrPath
+from ogive.formats.tables.whole_files import Origin, Origins, name_of, origins_in, read_table
 from ogive.schema.column_names import Overrides
 from ogive.schema.mapping import Mapping, Rule
 
-Paths = StrPath | Iterable[StrPath]
+Paths = Origins
 
 RUN_FIELDS = ("scale", "subject", "version", "step")  # rows that agree in these are one run
 CLUSTER_FIELDS = ("cluster", "session", "output")
@@ -49,11 +48,12 @@ class Results:
 
         In a table, the `metric` of `overrides` is the column of scores, and an empty score is unscored.
         """
-        files = as_list(paths)
+        files = origins_in(paths)
         logs: list[RunInfo] = []
         tables = []
         for file in files:
-            reading = dict(overrides or {}) if is_eval_log(file) else _table_options(file, overrides or {})
+            is_log = isinstance(file, str | os.PathLike) and is_eval_log(file)
+            reading = dict(overrides or {}) if is_log else _table_options(file, overrides or {})
             try:
                 tables.append(read_table(file, reading, logs.append, further=measures))
             except ValueError as error:
@@ -68,7 +68,7 @@ class Results:
             pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in rows
         )
         _require_apart(logs)
-        return cls(", ".join(map(str, files)), _as_corrected(rows), logs)
+        return cls(name_of(files), _as_corrected(rows), logs)
 
     def values(self, column: str) -> list[Any]:
         return self.rows[column].unique(maintain_order=True).to_list()
@@ -114,26 +114,22 @@ def named_by(wanted: Any, present: Sequence[Any]) -> list[Any]:
     return [each for each in present if isinstance(each, str) and each.rpartition("+")[0] == wanted]
 
 
-def as_list(paths: Paths) -> list[StrPath]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
-
-
 def listed(values: Iterable[object]) -> str:
     shown = (f"{value:.15g}" if isinstance(value, float) else repr(value) for value in values)
     return textwrap.shorten(", ".join(shown), 300, placeholder=" ...")
 
 
-def metrics_of_table(path: StrPath, overrides: Overrides) -> list[str]:
+def metrics_of_table(path: Origin, overrides: Overrides) -> list[str]:
     """The columns of scores in a table of Ragas, unless a mapping names the score."""
     has_score = "score" in mapping_in(overrides).rules
-    return [] if has_score else ragas.metrics_in(Path(path))
+    return [] if has_score or not isinstance(path, str | os.PathLike) else ragas.metrics_in(Path(path))
 
 
 def mapping_in(overrides: Overrides) -> Mapping:
     return Mapping.parse(overrides["mapping"]) if "mapping" in overrides else configured_mapping()
 
 
-def _table_options(path: StrPath, overrides: Overrides) -> dict[str, Any]:
+def _table_options(path: Origin, overrides: Overrides) -> dict[str, Any]:
     options = dict(overrides)
     mapping = mapping_in(overrides)
     rules = dict(mapping.rules)

@@ -9,7 +9,7 @@ import polars as pl
 
 from ogive.analysis.whole_tables import IS_LOWER_BETTER, SHARE
 from ogive.formats.eval_logs import RunInfo
-from ogive.formats.text.source import StrPath
+from ogive.formats.tables.whole_files import Origin, name_of
 from ogive.models.dynamics.reruns import Vector
 from ogive.models.evals.clusters import components
 from ogive.schema.column_names import Overrides
@@ -176,7 +176,7 @@ def _by_item(rows: pl.DataFrame) -> pl.DataFrame:
     return items.cast(pl.Schema(_COLUMNS))
 
 
-def read_run(path: StrPath, overrides: Overrides | None = None, **chosen: Any) -> Run:
+def read_run(path: Origin, overrides: Overrides | None = None, **chosen: Any) -> Run:
     """Reads the one run in a file or a folder of logs.
 
     Args:
@@ -195,7 +195,7 @@ def read_run(path: StrPath, overrides: Overrides | None = None, **chosen: Any) -
     >>> read_run("runs.csv", subject="b").items["score"].to_list()
     [0.0]
     """
-    return Run.of(Results.read(path, overrides, chosen.get("subject")).where(**chosen), str(path))
+    return Run.of(Results.read(path, overrides, chosen.get("subject")).where(**chosen), name_of(path))
 
 
 def find_runs(

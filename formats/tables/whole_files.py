@@ -18,7 +18,8 @@ from .responses import Further, ResponseReader
 from .screening import screen
 from .similar_names import SimilarNames
 
-Origins = StrPath | Table | Iterable[StrPath | Table]
+Origin = StrPath | Table
+Origins = Origin | Iterable[Origin]
 
 _DEFAULTS = {
     "subject": pl.lit(None, pl.String),
@@ -30,7 +31,7 @@ _DEFAULTS = {
 }
 
 
-def origins_in(paths: Origins) -> list[StrPath | Table]:
+def origins_in(paths: Origins) -> list[Origin]:
     if isinstance(paths, str | os.PathLike) or is_table(paths):
         return [paths]
     if isinstance(paths, Mapping) or not isinstance(paths, Iterable):

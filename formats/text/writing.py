@@ -24,10 +24,19 @@ def write_csv(
     header: bool = True,
     decimals: int | None = None,
 ) -> None:
-    """Writes a table, or its chunks in turn. To add to an open file, call again with `header=False`.
+    """Writes CSV that is safe to open in a spreadsheet.
 
     Text that a spreadsheet would run goes behind an apostrophe, which Ogive's readers take off again.
     NaN is an empty cell, and a list of names is joined with `;`.
+
+    Args:
+        table: A Polars table, or its chunks in turn.
+        target: A path, or a file that is open for bytes.
+        header: False to add rows to an open file.
+        decimals: The places to round numbers to. By default they keep all.
+
+    Raises:
+        OSError: The file cannot be written.
 
     >>> import io
     >>> write_csv(pl.DataFrame({"subject": ["=1+1", "-7"], "theta": [-0.5, None]}), file := io.BytesIO())

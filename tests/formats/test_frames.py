@@ -14,6 +14,7 @@ from polars.testing import assert_frame_equal
 from ogive.analysis.whole_tables import table_of
 from ogive.streams.calibrate import calibrate
 from ogive.streams.diagnose import diagnose
+from ogive.streams.evals import compare, find_runs, gate
 from ogive.streams.files import read_responses, read_table
 from ogive.streams.leaderboard import leaderboard
 from ogive.streams.tracing import prepare
@@ -135,3 +136,13 @@ def test_a_job_gives_one_result_for_every_kind_of_table(tmp_path, job):
     expected = JOBS[job](read_table(tmp_path / "log.csv"))
     for kind in "pandas", "Polars", "Arrow":
         assert_frame_equal(JOBS[job](KINDS[kind](frame)), expected)
+
+
+@pytest.mark.parametrize("kind", ["pandas", "Polars", "Arrow"])
+def test_the_gate_takes_tables(kind):
+    item = np.tile(np.arange(100), 2)
+    both = pd.DataFrame({"model": "m", "item": item, "version": np.repeat(["v1", "v2"], 100)})
+    both["score"] = item < np.repeat([80, 70], 100)
+    old, new, both = (KINDS[kind](rows) for rows in (both[:100], both[100:], both))
+    assert compare(old, new).overall.change == compare(*find_runs(both, "v1", "v2")).overall.change == -10
+    assert gate(old, new).verdict == gate("v1", "v2", within=both).verdict == "regression"

@@ -166,7 +166,11 @@ def test_each_anonymous_attempt_is_a_subject(save):
 
 @pytest.mark.parametrize(
     ("tool", "headings"),
-    [("Moodle", ["Last name", "First name"]), ("Canvas", ["name", "sis_id"]), ("Forms", ["Pick", "Pick [Feedback]"])],
+    [
+        ("Moodle", ["Last name", "First name"]),
+        ("Canvas", ["name", "sis_id"]),
+        ("Forms", ["Pick", "Pick [Feedback]"]),
+    ],
 )
 def test_names_and_answers_may_have_been_deleted(save, tool, headings):
     assert found(save(without(TABLES[tool], *headings)), *FIELDS[:5]) == [row[:5] for row in EXPECTED[tool]]

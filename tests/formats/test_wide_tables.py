@@ -86,8 +86,14 @@ def test_an_easy_task_among_percentages_stays(save):
 
 def test_moodles_gradebook(save):
     text = "First name,Last name,ID number,Email address,Quiz: Sums (Real),Quiz: Sets (Real),Course total (Real),"
-    text += "Last downloaded from this course\nAna,Lee,7,a@x,8.5,-,8.5,1770000000\nAna,Lee,,b@x,2,4,6,1770000000"
-    assert [(subject, score) for subject, _, score in scores(save(text))] == [("a@x", 8.5), ("b@x", 2), ("b@x", 4)]
+    text += (
+        "Last downloaded from this course\nAna,Lee,7,a@x,8.5,-,8.5,1770000000\nAna,Lee,,b@x,2,4,6,1770000000"
+    )
+    assert [(subject, score) for subject, _, score in scores(save(text))] == [
+        ("a@x", 8.5),
+        ("b@x", 2),
+        ("b@x", 4),
+    ]
 
 
 def test_items_are_never_taken_for_totals_by_chance(save):

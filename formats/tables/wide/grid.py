@@ -43,7 +43,7 @@ class Grid:
         return replace(self, cells=self.cells.filter(pl.Series(~rows))) if rows.any() else self
 
     def stacked(self, positions: Iterable[int | None]) -> pl.Series:
-        """These columns end to end, so that one call handles tens of thousands of them. None is an empty one."""
+        """These columns end to end, so that one call handles thousands. None stands for an empty one."""
         empty = pl.repeat(None, len(self), dtype=pl.String, eager=True)
         columns = [empty if at is None else self.cells[f"{BY_POSITION}{at}"] for at in positions]
         return pl.concat(columns, rechunk=True) if columns else pl.Series(dtype=pl.String)

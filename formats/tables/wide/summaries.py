@@ -70,7 +70,7 @@ def _further_totals(columns: Points, is_total: Mask) -> Mask:
     places = np.arange(len(columns))
     items = np.where(is_total[:, None], 0, columns)
     sums_before = np.cumsum(items, axis=0) - items
-    counts_before = np.cumsum(~is_total) - ~is_total
+    counts_before: Positions = np.cumsum(~is_total) - ~is_total
     last_total = np.maximum.accumulate(np.where(is_total, places, 0))
     of_all = are_multiples(columns, sums_before) & (counts_before > 1)
     of_part = are_multiples(columns, sums_before - sums_before[last_total])
