@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ogive.formats.text.cells import fitted, to_number
-from ogive.schema.column_names import plain_name
+from ogive.schema.column_names import RESPONSE_COLUMNS, find_columns, plain_name
 
 _MOST_COLUMNS = 10_000  # a wider table is a benchmark's, and searching its rows would be slow
 _NUMBER = r"\d+(?:[.,]\d+)?"
@@ -29,7 +29,7 @@ class Question:
 
 @dataclass(frozen=True)
 class Quiz:
-    """All but `questions` are positions of columns."""
+    """The numbers are positions of columns."""
 
     questions: Sequence[Question]
     labels: Sequence[int]  # they describe the student or the attempt
@@ -37,6 +37,7 @@ class Quiz:
     student_id: int | None = None
     section: int | None = None
     names: Sequence[int] = ()  # the parts of the student's name, if their headings do not tell
+    is_by_place: bool = False  # a question's name gives only its place, so other quizzes use it too
 
 
 def recognise_quiz(names: Sequence[str]) -> Quiz | None:
@@ -48,7 +49,9 @@ def recognise_quiz(names: Sequence[str]) -> Quiz | None:
         return None
     names = _as_saved(names)
     quiz = _google_forms(names) or _canvas_classic(names) or _canvas_new(names) or _moodle(names)
-    return quiz and replace(quiz, questions=_named_apart(quiz.questions))
+    if quiz is None or {"subject", "item", "score"} <= find_columns(names, RESPONSE_COLUMNS).keys():
+        return None
+    return replace(quiz, questions=_named_apart(quiz.questions))
 
 
 def advice_on(names: Sequence[str]) -> str | None:
@@ -91,7 +94,7 @@ def _moodle(names: Sequence[str]) -> Quiz | None:
         return None
     labels = range(grade)
     times = labels[-_MOODLE_COLUMNS_OF_ATTEMPT:][::-1]
-    return Quiz(questions, labels, times, names=labels[:-_MOODLE_COLUMNS_OF_ATTEMPT][:2])
+    return Quiz(questions, labels, times, names=labels[:-_MOODLE_COLUMNS_OF_ATTEMPT][:2], is_by_place=True)
 
 
 def _canvas_classic(names: Sequence[str]) -> Quiz | None:

@@ -50,6 +50,7 @@ class Batch:
     is_unordered: bool = False
     reports: dict[int, Report] = field(default_factory=dict)  # of xAPI statements, by row
     notes: Sequence[str] = ()  # what was left out, or read in one of several ways
+    names_items_by_place: bool = False
 
 
 # Picks the columns to keep: their positions in the header, under the names that they get.

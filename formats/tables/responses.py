@@ -73,6 +73,7 @@ class ResponseReader:
     ) -> None:
         self._parquet = frames.as_parquet(origin) if frames.is_table(origin) else None
         self.name = str(origin) if self._parquet is None else frames.NAME
+        self.names_items_by_place = False  # known once the file has been read
         self._options = overrides
         self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
@@ -96,6 +97,7 @@ class ResponseReader:
         with self._open() as source:
             for batch in in_order(self._cells(source, may_be_wide), self._times):
                 skipped += batch.skipped
+                self.names_items_by_place |= batch.names_items_by_place
                 for note in batch.notes:
                     log.warning("%s: %s", self.name, note)
                 if len(batch.cells) or batch.unreadable:

@@ -181,6 +181,18 @@ def test_google_forms_in_another_language(save):
     assert found(save([header, *FORMS[1:]]), *FIELDS) == EXPECTED["Forms"]
 
 
+def test_a_long_table_is_no_quiz_whatever_else_it_has(save):
+    rows = grid("subject|item|score|judge [score]|7: x|3\na|q|1|3|4|5")
+    assert found(save(rows), "subject", "item", "score") == [("a", "q", 1)]
+
+
+def test_two_reports_of_moodle_are_taken_as_one_quiz_with_a_warning(save, caplog):
+    read_table([save(CANVAS, "xlsx"), save(MOODLE)])
+    assert "of one quiz" not in caplog.text
+    read_table([save(MOODLE, "xlsx"), save(MOODLE)])
+    assert "of one quiz" in caplog.text
+
+
 def test_a_section_is_a_group(save):
     assert set(found(save(CANVAS), "group")) == {("Bio",)}
 

@@ -85,15 +85,20 @@ def test_an_easy_task_among_percentages_stays(save):
 
 
 def test_moodles_gradebook(save):
-    text = "First name,Last name,ID number,Email address,Quiz: Sums (Real),Quiz: Sets (Real),Course total (Real),"
-    text += (
-        "Last downloaded from this course\nAna,Lee,7,a@x,8.5,-,8.5,1770000000\nAna,Lee,,b@x,2,4,6,1770000000"
-    )
-    assert [(subject, score) for subject, _, score in scores(save(text))] == [
-        ("a@x", 8.5),
-        ("b@x", 2),
-        ("b@x", 4),
-    ]
+    columns = {"First name": ["Ana"] * 2, "Last name": ["Lee"] * 2, "ID number": [7, ""]}
+    columns |= {"Email address": ["a@x", "b@x"], "Quiz: Sums (Real)": [8.5, 2], "Quiz: Sets (Real)": ["-", 4]}
+    columns |= {"Course total (Real)": [8.5, 6], "Last downloaded from this course": [1770000000] * 2}
+    table = read_table(save(columns))
+    assert table.select("subject", "score").rows() == [("a@x", 8.5), ("b@x", 2), ("b@x", 4)]
+
+
+def test_a_score_that_counts_the_right_answers_is_a_total_in_the_smallest_class(save):
+    assert len(scores(save("name,q1,q2,Score\nAna,1,1,2\nBo,0,1,1"))) == 4
+
+
+@pytest.mark.parametrize("heading", ["^a.*$", "*"])
+def test_a_heading_is_never_taken_for_a_pattern(save, heading):
+    assert subjects(save(f"{heading},q1,q2\nAna,1,0\nBo,0,1")) == ["Ana", "Bo"]
 
 
 def test_items_are_never_taken_for_totals_by_chance(save):
@@ -221,6 +226,7 @@ def test_a_wide_table_may_start_with_names_under_any_heading(save):
         ("subject,q1,q2\na,1,0\nb,-9,1", ":3: `score` -9 is outside"),
         ("subject,q1,q1\na,1,0", "'q1' has 2 columns"),
         ("subject,item,score\n", "has no responses"),
+        ("name,q1,q2\nAverage,1,1", "does not have two columns of scores"),
     ],
 )
 def test_a_faulty_table_is_not_taken_for_a_wide_one(save, text, message):

@@ -32,8 +32,8 @@ class Grid:
         return len(self.cells)
 
     def __getitem__(self, position: int) -> pl.Series:
-        """A column, under its heading."""
-        return self.cells[f"{BY_POSITION}{position}"].alias(self.header.names[position])
+        """A column, under its heading, less the marks by which Polars would take that for a pattern."""
+        return self.cells[f"{BY_POSITION}{position}"].alias(self.header.names[position].lstrip("^*"))
 
     @property
     def lines(self) -> pl.Series:
@@ -50,4 +50,5 @@ class Grid:
 
     def numbers(self, stacked: pl.Series, convert: Callable[[str], float | None]) -> NDArray[np.float64]:
         """Stacked cells as a matrix with the table's rows. NaN stands for None and for an empty cell."""
-        return map_distinct(stacked, convert, pl.Float64).to_numpy().reshape(-1, len(self)).T
+        width = len(stacked) // max(len(self), 1)
+        return map_distinct(stacked, convert, pl.Float64).to_numpy().reshape(width, len(self)).T

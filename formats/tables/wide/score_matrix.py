@@ -20,6 +20,7 @@ from .headings import MAXIMUM_ROW, SUMMARY_ROW, is_part_of_a_name, role_of, stat
 from .subjects import full_names, identifiers, numbered_where_shared, turns, with_ids_where_shared
 
 MAX_POINTS = 100  # above this a column holds ids or times, or needs a stated maximum
+_HUGE = 1e100  # sums of squares stay finite, and the cell is refused later all the same
 _UNANSWERED = (*ABSENT, "nan", ".", "-", "--", "\u2013", "\u2014")
 _OCCASION = ("scale", "version", "step", "session", "time", "judge")
 
@@ -49,9 +50,13 @@ class ScoreMatrix:
         ):
             return False
         self._keep_items_and_subjects()
+        if len(self._items) < 2:
+            return False
         total = np.nan_to_num(self._scores_in(np.array([position]))[:, 0])
-        is_telling = len(self._items) > 1 and len(self._grid) >= summaries.FEWEST_ROWS
-        return is_telling and bool(summaries.are_multiples(total, np.nansum(self._points, axis=1)))
+        sums = np.nansum(self._points, axis=1)
+        if len(self._grid) < summaries.FEWEST_ROWS:  # a score above 1 could not be a response's
+            return not self._has_max_score and total.max() > 1 and bool(np.allclose(total, sums))
+        return bool(summaries.are_multiples(total, sums))
 
     def responses(self) -> Batch:
         self._keep_items_and_subjects()
@@ -83,7 +88,7 @@ class ScoreMatrix:
 
     def _scores_in(self, positions: summaries.Positions) -> summaries.Points:
         convert = partial(to_score, decimal_comma=self._grid.header.decimal_comma)
-        return self._grid.numbers(self._grid.stacked(positions), convert)
+        return self._grid.numbers(self._grid.stacked(positions), convert).clip(-_HUGE, _HUGE)
 
     def _keep_items_and_subjects(self) -> None:
         is_maximum = self._labelled(MAXIMUM_ROW)
