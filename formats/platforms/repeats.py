@@ -1,5 +1,6 @@
 """Platforms tell of one answer in several xAPI statements. These rules choose the one that counts."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 
 from msgspec import Struct
@@ -35,25 +36,29 @@ def find_repeats(reports: Mapping[int, Report]) -> dict[int, Reason]:
     An activity whose parts are scored is their total. Of a subject's statements on one item, only those with
     the closest verb count, and of those only the first with each time stamp and score.
     """
-    wholes = {
-        (report.subject, parent)
-        for report in reports.values()
-        for parent in report.parents
-        if parent != report.item
-    }
-    closest: dict[tuple[str, str], int] = {}
+    by_subject: dict[str, list[int]] = defaultdict(list)
+    for key, report in reports.items():
+        by_subject[report.subject].append(key)
+    repeats: dict[int, Reason] = {}
+    for keys in by_subject.values():
+        repeats |= _repeats_of_subject({key: reports[key] for key in keys})
+    return repeats
+
+
+def _repeats_of_subject(reports: Mapping[int, Report]) -> dict[int, Reason]:
+    wholes = set()
+    closest: dict[str, int] = {}
     for report in reports.values():
-        pair = report.subject, report.item
-        closest[pair] = min(report.rank, closest.get(pair, report.rank))
+        wholes |= set(report.parents) - {report.item}
+        closest[report.item] = min(report.rank, closest.get(report.item, report.rank))
 
     repeats: dict[int, Reason] = {}
     counted = set()
     for key, report in reports.items():
-        pair = report.subject, report.item
-        answer = *pair, report.timestamp, report.score
-        if pair in wholes:
+        answer = report.item, report.timestamp, report.score
+        if report.item in wholes:
             repeats[key] = "total"
-        elif report.rank > closest[pair] or answer in counted:
+        elif report.rank > closest[report.item] or answer in counted:
             repeats[key] = "repeat"
         elif report.timestamp:
             counted.add(answer)

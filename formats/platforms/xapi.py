@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Collection
+from sys import intern
 from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
@@ -177,9 +178,9 @@ def read(record: dict[str, Any]) -> Answer | Skipped:
     fields |= {name: value for name, value in optional.items() if value is not None}
     report = Report(
         id=fields.get("id"),
-        subject=fields["subject"],
-        item=fields["item"],
-        verb=_last_part(statement.verb.id),
+        subject=intern(fields["subject"]),  # a file's reports are all held to its end
+        item=intern(fields["item"]),
+        verb=intern(_last_part(statement.verb.id)),
         timestamp=statement.timestamp,
         score=fields["score"],
         parents=_parents(statement.context),
@@ -198,7 +199,7 @@ def _is_echo(statement: _Statement) -> bool:
 def _parents(context: object) -> tuple[str, ...]:
     parents = _member(context, "contextActivities", "parent")
     names = [_member(parent, "id") for parent in (parents if isinstance(parents, list) else [parents])]
-    return tuple(fitted(name) for name in names if isinstance(name, str))
+    return tuple(intern(fitted(name)) for name in names if isinstance(name, str))
 
 
 def _member(value: Any, *keys: str) -> Any:

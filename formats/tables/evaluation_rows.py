@@ -14,13 +14,14 @@ from ogive.formats.telemetry import otlp
 from ogive.formats.telemetry.exports import Export, kind_of
 from ogive.formats.text.cells import FURTHER, join_names
 from ogive.formats.text.delimited import Header
-from ogive.formats.text.source import Source, StrPath, open_source
+from ogive.formats.text.source import Source, StrPath, open_bytes, open_source
 from ogive.schema.column_names import Overrides
 from ogive.schema.evaluation_settings import EvaluationSettings, ScoreSettings
 from ogive.schema.events import InvalidResponseError
 from ogive.schema.mapping import as_text
 
 from .batches import ROW, Batch, read_batches
+from .frames import NAME, Table, as_parquet, as_polars, is_table
 from .records import Unreadable
 
 log = logging.getLogger("Ogive")
@@ -45,13 +46,17 @@ def exported_columns(header: Header) -> dict[str, int]:
     return {f"{_PREFIX}{kind}/{quote(name)}": at for at, name in enumerate(header.names)} if kind else {}
 
 
-def holds_evaluations(path: StrPath) -> bool:
+def holds_evaluations(path: StrPath | Table) -> bool:
     """Whether a file begins as an export does. A pipe is never opened, since that would use it up."""
-    if is_protobuf(str(path)):
+    if is_table(path):
+        opened = open_bytes(NAME, as_parquet(as_polars(path).head(1)))
+    elif is_protobuf(str(path)):
         return True
-    if not Path(path).is_file():
+    elif Path(str(path)).is_file():
+        opened = open_source(str(path))
+    else:
         return False
-    with open_source(path) as source:
+    with opened as source:
         first = next(read_batches(source, {}, exported_columns), None)
     return first is not None and any(name.startswith(_PREFIX) for name in first.cells.columns)
 

@@ -92,7 +92,9 @@ def read_table(
         if reader.names_items_by_place:
             by_place.append(reader.name)
     if len(by_place) > 1:
-        log.warning("%s are taken to be of one quiz: Moodle names a question only by its place", ", ".join(by_place))
+        log.warning(
+            "%s are taken to be of one quiz: Moodle names a question only by its place", ", ".join(by_place)
+        )
     names.report(name_of(origins))
     table = pl.concat(frames, how="diagonal")
     standard = [

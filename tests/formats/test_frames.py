@@ -145,4 +145,6 @@ def test_the_gate_takes_tables(kind):
     both["score"] = item < np.repeat([80, 70], 100)
     old, new, both = (KINDS[kind](rows) for rows in (both[:100], both[100:], both))
     assert compare(old, new).overall.change == compare(*find_runs(both, "v1", "v2")).overall.change == -10
+    renamed = [read_table(rows).rename({"score": "accuracy"}) for rows in (old, new)]
+    assert gate(*renamed, metrics=["accuracy"]).verdict == "regression"
     assert gate(old, new).verdict == gate("v1", "v2", within=both).verdict == "regression"

@@ -51,7 +51,15 @@ def quiz_responses(source: Source, grid: Grid, quiz: Quiz) -> Batch:
     choices = map_distinct(grid.stacked(question.answer for question in quiz.questions), as_choice, pl.String)
     if choices.count():
         cells = cells.with_columns(choice=choices[columns * len(grid) + rows])
-    return Batch(Header(cells.columns), cells, 1.0, skipped=skipped, is_unordered=True, notes=notes, names_items_by_place=quiz.is_by_place)
+    return Batch(
+        Header(cells.columns),
+        cells,
+        1.0,
+        skipped=skipped,
+        is_unordered=True,
+        notes=notes,
+        names_items_by_place=quiz.is_by_place,
+    )
 
 
 def _summary_rows(grid: Grid, quiz: Quiz) -> Mask:
