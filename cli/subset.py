@@ -55,7 +55,10 @@ def subset(
         check_targets([target], [*(earlier or []), bank])
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         benchmark = _benchmark(earlier, bank, reading, scale, config)
-        write_csv(pl.DataFrame({"item": benchmark.subset(size)}), target or typer.get_binary_stream("stdout"))
+        chosen = pl.DataFrame({"item": benchmark.subset(size)})
+        if benchmark.sample_ids:
+            chosen = chosen.with_columns(sample=pl.col("item").replace(benchmark.sample_ids))
+        write_csv(chosen, target or typer.get_binary_stream("stdout"))
         err.print(f"picked {size:,} of {len(benchmark.items):,} items")
         if accuracy := benchmark.accuracy(size):
             err.print(
@@ -90,6 +93,8 @@ def estimate(
         reading = overrides_of(config, metric=metric, min_score=min_score, max_score=max_score)
         found = read_run(run, reading, scale=scale, subject=subject, version=version, step=step)
         benchmark = _benchmark(earlier, bank, reading, scale, config)
+        benchmark.lower_is_better.update(found.items.filter(lower_is_better=True)["item"])
+        benchmark.lower_is_better.difference_update(found.items.filter(lower_is_better=False)["item"])
         result = benchmark.estimate(dict(found.items["item", "score"].rows()))
     for remark in dict.fromkeys([*found.notes, *(line for log in found.logs for line in log.remarks())]):
         err.print(remark)
@@ -114,6 +119,10 @@ def _benchmark(
 
     if earlier and not bank:
         return Benchmark.from_results(earlier, reading, scale)
-    if not earlier and (bank := stated_settings(config, scale, bank=bank).get("bank")):
-        return Benchmark.from_bank(bank)
+    stated = stated_settings(config, scale, bank=bank)
+    if not earlier and "bank" in stated:
+        benchmark = Benchmark.from_bank(stated["bank"])
+        if stated.get("lower_is_better"):  # the bank describes turned scores
+            benchmark.lower_is_better.update(benchmark.items)
+        return benchmark
     raise ValueError("give either earlier runs or --bank")

@@ -19,10 +19,20 @@ Scorer = Callable[[list[str]], Iterable[Any] | Mapping[str, Any]]
 
 
 class AdaptiveEval:
-    """Keeps each score as it comes, so after any failure `run` goes on from where it stopped.
+    """An eval that chooses each batch of items from the scores so far.
 
-    With `log`, scores are also added to that JSON Lines file, and a new process goes on from there.
-    With `client`, they are also sent to the service.
+    It keeps each score as it comes, so after any failure `run` goes on from where it stopped.
+
+    Args:
+        benchmark: The items to choose from.
+        subject: Whose scores these are. A log or a service needs it.
+        version: The subject's version.
+        scale: The scale in the log and in the service.
+        log: A JSON Lines file to which scores are added. A new process goes on from there.
+        client: A `Client` of a service to which scores are also sent.
+
+    Raises:
+        ValueError: A name cannot be used, or the log has a bad line.
 
     >>> import numpy as np
     >>> from ogive.models.bank import Bank
@@ -57,6 +67,19 @@ class AdaptiveEval:
         """Asks for `batch` items at a time until `size` have a score. Another item replaces one that errs.
 
         A call that goes on after a failure may ask again for the items that erred.
+
+        Args:
+            scorer: Takes a list of items. Gives their scores from 0 to 1, in order or by item, with None or
+                NaN for an error.
+            size: How many items to score.
+            batch: How many to ask for at a time.
+
+        Returns:
+            The estimate of the full score.
+
+        Raises:
+            ValueError: A score is not from 0 to 1, or there are too few or too many.
+            RuntimeError: `size` items gave no score.
         """
         if size < 1 or batch < 1:
             raise ValueError(f"`size` is {size} and `batch` is {batch}; both must be at least 1")
@@ -91,7 +114,11 @@ class AdaptiveEval:
             raise ValueError(faults[0])
 
     def _response(self, item: str | None, score: float | None) -> Response:
-        outcome = {"error": "no score"} if score is None or math.isnan(score) else {"score": score}
+        outcome: dict[str, Any] = (
+            {"error": "no score"} if score is None or math.isnan(score) else {"score": score}
+        )
+        if item in self.benchmark.lower_is_better:
+            outcome["lower_is_better"] = True
         return msgspec.convert({**self._whose, "id": uuid.uuid4().hex, "item": item, **outcome}, Response)
 
     def _keep(self, response: Response) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 from msgspec import Struct
 
-from ogive.analysis.whole_tables import SHARE
+from ogive.analysis.whole_tables import IS_LOWER_BETTER, SHARE, oriented
 from ogive.formats.banks.reading import parse_bank, read_bank
 from ogive.formats.text.source import StrPath
 from ogive.models.bank import Bank
@@ -19,6 +19,7 @@ from ogive.models.evals.prediction import Predictor
 from ogive.schema.column_names import Overrides
 
 from .results import RUN_FIELDS, Paths, Results, listed
+from .runs import sample_ids
 from .service import Service
 
 if TYPE_CHECKING:
@@ -29,20 +30,37 @@ _LONGEST_REHEARSAL = 200  # items; a longer eval's interval is widened as much a
 
 
 class Estimate(Struct):
-    """`score` is for the whole benchmark, in points from 0 to 100, with a 95% interval."""
+    """A full score that was estimated from some of a benchmark's items.
+
+    Attributes:
+        score: The mean over all items, in points from 0 to 100. `low` to `high` is its 95% interval.
+        theta: The ability, in standard deviations of the earlier runs, with its standard error `se`.
+        items: How many items were scored.
+        checked_runs: How many earlier runs' errors checked the interval. With 0 it rests on the model alone.
+        errors: The items that gave no score.
+
+    >>> Benchmark.from_bank(Bank.of(["q1", "q2"], b=0.0)).estimate({"q1": 1, "q2": None}).errors
+    ['q2']
+    """
 
     score: float
     low: float
     high: float
     theta: float
     se: float
-    items: int  # that were scored
-    checked_runs: int  # earlier runs whose errors set the interval; with 0 it rests on the bank alone
-    errors: list[str]  # items that gave no score
+    items: int
+    checked_runs: int
+    errors: list[str]
 
 
 class Benchmark:
-    """The full score is the mean over all `items`.
+    """A benchmark's items, and what earlier runs or a bank say of them. Make one with a `from_` method.
+
+    Attributes:
+        items: Their names. The full score is the mean over all of them.
+        sample_ids: For an item of an eval log, whose name is a hash, its task and the tool's own id.
+        lower_is_better: The items on which lower is better. If that is all of them, scores are reported as
+            they are given. Otherwise these count as 1 less their score.
 
     >>> benchmark = Benchmark.from_bank(Bank.of([f"q{n}" for n in range(101)], b=np.linspace(-4, 4, 101)))
     >>> chosen = benchmark.subset(20)
@@ -52,11 +70,21 @@ class Benchmark:
 
     def __init__(self, items: Sequence[str], predictor: Predictor, earlier: Vector | None = None) -> None:
         self.items, self.predictor, self._earlier = list(items), predictor, earlier
+        self.sample_ids: dict[str, str] = {}
+        self.lower_is_better: set[str] = set()
         self._places = {item: at for at, item in enumerate(items)}
         self._accuracies: dict[tuple[int, int], Accuracy | None] = {}
 
     @classmethod
     def from_bank(cls, bank: Bank | StrPath) -> "Benchmark":
+        """From item parameters alone.
+
+        Args:
+            bank: A `Bank`, or its file.
+
+        Raises:
+            ValueError: The bank is empty, or an item has no difficulty.
+        """
         bank = bank if isinstance(bank, Bank) else read_bank(bank)
         if not len(bank):
             raise ValueError("the bank has no items")
@@ -68,17 +96,36 @@ class Benchmark:
 
     @classmethod
     def from_service(cls, client: Service, scale: str = "default") -> "Benchmark":
+        """From the bank that a running service has learned.
+
+        Args:
+            client: A `Client` of the service.
+            scale: Whose bank to take.
+
+        Raises:
+            ValueError: An item has no difficulty yet.
+            ConnectionError: The service is out of reach.
+        """
         return cls.from_bank(parse_bank(client.export_bank(scale)))
 
     @classmethod
     def from_results(
         cls, paths: Paths, overrides: Overrides | None = None, scale: str | None = None
     ) -> "Benchmark":
-        """From earlier runs of the whole benchmark. Each subject, version and step is a run."""
+        """From earlier runs of the whole benchmark. Each subject, version and step is a run.
+
+        Args:
+            paths: Tables of responses, eval logs or folders of logs.
+            overrides: As for `read_run`.
+            scale: Which scale to take, if there are several.
+
+        Raises:
+            ValueError: A file cannot be read, or there are under 5 runs or over 50 million runs × items.
+        """
         results = Results.read(paths, overrides).where(scale=scale)
         if len(scales := results.rows["scale"].unique(maintain_order=True)) > 1:
             raise ValueError(f"{results.place} holds the scales {listed(scales)}: choose one with --scale")
-        scored = results.rows.filter(pl.col("error").is_null(), pl.col("item").is_not_null())
+        scored = oriented(results.rows).filter(pl.col("error").is_null(), pl.col("item").is_not_null())
         scores = (
             scored.group_by(*RUN_FIELDS, "item")
             .agg(SHARE.mean().alias("score"))
@@ -92,11 +139,22 @@ class Benchmark:
             raise ValueError(f"{results.place}: {problem}; use a bank from ogive calibrate")
         table = np.full((runs, len(items)), np.nan)
         table[scores["row"], scores["column"]] = scores["score"]
-        return cls.from_scores(items, table)
+        benchmark = cls.from_scores(items, table)
+        benchmark.sample_ids = sample_ids(results.logs)
+        benchmark.lower_is_better = set(results.rows.filter(IS_LOWER_BETTER)["item"].unique())
+        return benchmark
 
     @classmethod
     def from_scores(cls, items: Sequence[str], scores: Vector) -> "Benchmark":
-        """From shares in an array of (earlier runs, items), with NaN where an item was not run."""
+        """From earlier runs in an array.
+
+        Args:
+            items: A name for each column.
+            scores: Shares from 0 to 1, runs by items, with NaN where an item was not run.
+
+        Raises:
+            ValueError: The shape or a score is wrong, or there are under 5 runs.
+        """
         from ogive.models.evals.rehearsal import FEWEST_RUNS, fit
 
         scores = np.asarray(scores, np.float64)
@@ -109,19 +167,51 @@ class Benchmark:
         return cls(items, fit(scores), scores)
 
     def subset(self, size: int) -> list[str]:
-        """The best `size` items to give every subject alike, the most useful first."""
+        """Picks the best items to give every subject alike.
+
+        Args:
+            size: How many.
+
+        Returns:
+            Their names, the most useful first.
+
+        Raises:
+            ValueError: The benchmark has fewer items.
+        """
         if not 1 <= size <= len(self.items):
             raise ValueError(f"the size is {size:,}, and must be from 1 to the {len(self.items):,} items")
         return self.choose({}, size)
 
     def choose(self, scores: Mapping[str, float | None], count: int) -> list[str]:
-        """The next `count` items after these scores, or all that are left."""
+        """Picks the items that are most useful next.
+
+        Args:
+            scores: The shares so far by item, with None for an error.
+            count: How many to pick.
+
+        Returns:
+            So many items that are not in `scores`, or all that are left.
+
+        Raises:
+            ValueError: An item is unknown, or a score is outside 0 to 1.
+        """
         spread, barred = self._spread(scores), np.zeros(len(self.items), bool)
         barred[[self._places[item] for item in scores]] = True
         return [self.items[at] for at in self.predictor.choose(spread, count, barred)]
 
     def estimate(self, scores: Mapping[str, float | None], batch: int | None = None) -> Estimate:
-        """From each item's share, or None for an error. `batch` is the size of an adaptive eval's batches."""
+        """Estimates the full score from a run of some items.
+
+        Args:
+            scores: Each item's share, or None for an error.
+            batch: How many items an adaptive eval chose at a time. Leave it out for a fixed subset.
+
+        Returns:
+            The score with its interval, and the ability.
+
+        Raises:
+            ValueError: No item has a score, an item is unknown, or a score is outside 0 to 1.
+        """
         spread = self._spread(scores)
         if not (count := int(np.isfinite(spread).sum())):
             raise ValueError("no item has a score")
@@ -130,13 +220,24 @@ class Benchmark:
         reach = max(score_se * (accuracy.reach if accuracy else Z95), Z95 * unlike_se)
         least = float(np.nansum(spread)) / len(spread)
         low, high = max(score - reach, least), min(score + reach, least + 1 - count / len(spread))
+        if self.lower_is_better.issuperset(self.items):
+            score = 1 - score
+            low, high = 1 - high, 1 - low
         errors = [item for item, share in scores.items() if share is None]
         return Estimate(
             100 * score, 100 * low, 100 * high, theta, se, count, accuracy.runs if accuracy else 0, errors
         )
 
     def accuracy(self, size: int, batch: int | None = None) -> "Accuracy | None":
-        """Cross-validated on the earlier runs, if there are enough. Without `batch`, for a fixed subset."""
+        """Measures the errors of such an eval on earlier runs that were held out.
+
+        Args:
+            size: How many items it has.
+            batch: As for `estimate`.
+
+        Returns:
+            The mean `error` beside that of random items, as shares; None with under 5 complete runs.
+        """
         if self._earlier is None:
             return None
         from ogive.models.evals.rehearsal import cross_validate
@@ -152,5 +253,6 @@ class Benchmark:
         for item, share in scores.items():
             if share is not None and not 0 <= share <= 1:
                 raise ValueError(f"the score of {item!r} is {share:g}, and must be from 0 to 1")
-            spread[self._places[item]] = share
+            if share is not None:
+                spread[self._places[item]] = 1 - share if item in self.lower_is_better else share
         return spread

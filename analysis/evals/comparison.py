@@ -20,7 +20,7 @@ from ogive.models.evals.ability import Curves
 
 from .judge_summary import Judges
 from .results import listed
-from .runs import Run, by_unnamed_judge, cluster_numbers, read_run, shown_names
+from .runs import Run, by_unnamed_judge, cluster_numbers, read_run, sample_ids
 
 if TYPE_CHECKING:
     from .judges import Judging
@@ -147,7 +147,7 @@ def compare(
     table = old.items.join(
         new.items, "item", how="full", coalesce=True, suffix="_new", maintain_order="left_right"
     )
-    names = shown_names(old, new)
+    names = sample_ids([*old.logs, *new.logs])
     before, after = _coverage(old, table, "", names), _coverage(new, table, "_new", names)
     bank = bank if before.missing and after.missing else None
     clusters = cluster_numbers(table["item"], old.clusters, new.clusters)

@@ -1,6 +1,6 @@
 """One subject's results by item, from files or from a running service."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -89,9 +89,8 @@ class Run:
         return replace(self, **tables)
 
 
-def shown_names(*runs: Run) -> dict[str, str]:
-    """A log's items are hashes, so people are shown the tool's own ids. The last run that has one wins."""
-    logs = (log for run in runs for log in run.logs)
+def sample_ids(logs: Iterable[RunInfo]) -> dict[str, str]:
+    """A log's items are hashes, so people are shown the tool's own ids. The last log that has one wins."""
     return {item: f"{log.task}/{sample_id}" for log in logs for item, sample_id in log.sample_ids.items()}
 
 

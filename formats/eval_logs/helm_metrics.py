@@ -20,6 +20,8 @@ _GROUPS = {
     "squad_f1_score": "tydiqa xquad indicqa",
     "chr_f_plus_plus": "flores",
     "bleu": "covost2",
+    "wer": "slphelm_asr_transcription",
+    "accuracy": "tab_fact unitxt_cards.amazon unitxt_cards.xnli",
     "RR@10": "msmarco_regular melt_information_retrieval_mmarco",
     "NDCG@10": "msmarco_trec melt_information_retrieval_mrobust",
     "pass": "code_humaneval",

@@ -12,6 +12,7 @@ from ogive.cli.main import app
 from ogive.models.bank import Bank
 from ogive.streams.evals import AdaptiveEval, Benchmark
 from ogive.streams.files import format_bank, write_bank
+from tests.formats.test_eval_logs import lm_eval
 from tests.streams.harness import Service
 
 ITEMS = [f"q{number}" for number in range(200)]
@@ -64,6 +65,24 @@ def test_the_interval_holds_for_models_unlike_the_earlier_ones(kind, batch):
     assert (
         sum(one.low <= 100 * own.mean() <= one.high for one, own in zip(results, scores, strict=True)) >= 53
     )
+
+
+def test_logs_give_the_tools_ids_and_their_direction(tmp_path):
+    def write(folder, scores, day):
+        samples = list(enumerate(1 - scores))
+        return lm_eval(tmp_path / folder, samples, day=day, higher_is_better={"sums": {"acc": False}})
+
+    def ogive(*arguments):
+        return CliRunner().invoke(app, [*map(str, arguments), "--metric", "acc"]).stdout
+
+    for day, scores in enumerate(EARLIER[:12], 1):
+        write("earlier", scores, day)
+    item, sample = ogive("subset", tmp_path / "earlier", "--size", 1).split()[1].split(",")
+    assert item.replace("hash", "") == sample
+    strong = write("new", SCORES[SCORES.mean(axis=1).argmax(), :60], 20)
+    found = json.loads(ogive("estimate", strong, "--from", tmp_path / "earlier", "--format", "json"))
+    assert found["theta"] > 1
+    assert found["low"] <= 100 * (1 - SCORES.mean(axis=1).max()) <= found["high"] < 25
 
 
 def test_a_run_of_every_item_gives_the_score_itself(benchmark):
