@@ -176,10 +176,13 @@ def own_mean(run):
     elif run.tool == "Inspect":
         text = zipfile.ZipFile(path).read("header.json") if path.suffix == ".eval" else path.read_bytes()
         for score in (json.loads(text).get("results") or {}).get("scores", []):
-            if run.metric in (score["name"], f"{score['scorer']}.{score['name']}"):
+            name, _, reducer = run.metric.partition(",")
+            is_named = name in (score["name"], f"{score['scorer']}.{score['name']}")
+            if is_named and (score.get("reducer") or "mean") == (reducer or "mean"):
                 return next(iter(score["metrics"].values()))["value"]
     elif run.tool == "HELM" and (path / "stats.json").exists():
         stats = json.loads((path / "stats.json").read_bytes())
+        stats = [s for s in stats if s["name"].get("split") == "test"] or stats
         means = [
             s["mean"] for s in stats if s["name"]["name"] == run.metric and "perturbation" not in s["name"]
         ]

@@ -127,9 +127,13 @@ def client_for(settings: "Settings") -> "Client":
 
 def telling_runs() -> Callable[["RunInfo"], None]:
     """An `on_run` for the readers of files. It prints each remark on the logs once."""
+    from ogive.formats.eval_logs.settings import RunNames
+
     tell_once = cache(err.print)
+    names = RunNames()
 
     def tell(run: "RunInfo") -> None:
+        names.claim(run)
         for remark in run.remarks():
             tell_once(remark)
 

@@ -10,7 +10,7 @@ from typing import Any
 import polars as pl
 
 from ogive.formats.eval_logs import RunInfo, is_eval_log, ragas
-from ogive.formats.eval_logs.settings import differing
+from ogive.formats.eval_logs.settings import RunNames
 from ogive.formats.tables.evaluation_rows import holds_evaluations
 from ogive.formats.tables.responses import configured_mapping
 from ogive.formats.tables.whole_files import Origin, Origins, name_of, origins_in, read_table
@@ -67,7 +67,9 @@ class Results:
         rows = rows.with_columns(
             pl.lit(None, kind).alias(name) for name, kind in _OPTIONAL.items() if name not in rows
         )
-        _require_apart(logs)
+        names = RunNames()
+        for log in logs:
+            names.claim(log)
         return cls(name_of(files), _as_corrected(rows), logs)
 
     def values(self, column: str) -> list[Any]:
@@ -146,16 +148,6 @@ def _table_options(path: Origin, overrides: Overrides) -> dict[str, Any]:
     elif metric is not None:
         rules["score"] = Rule(metric)
     return options | {"mapping": replace(mapping, rules=rules, keeps_unscored=True)}
-
-
-def _require_apart(logs: Sequence[RunInfo]) -> None:
-    """Each path is read alone, so two of them may give different things one name."""
-    first: dict[tuple[object, ...], RunInfo] = {}
-    for log in logs:
-        other = first.setdefault((log.subject, log.version, log.step, log.task), log)
-        if names := differing([other.settings, log.settings]):
-            problem = f"{other.path} and {log.path} are one version of {log.subject!r}"
-            raise ValueError(f"{problem}, and differ in {listed(names)}; give a folder that holds both")
 
 
 def _as_corrected(rows: pl.DataFrame) -> pl.DataFrame:

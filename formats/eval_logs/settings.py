@@ -10,7 +10,7 @@ from typing import Any
 from ogive.formats.text.cells import digest, fitted
 from ogive.formats.text.source import FileError
 
-from .runs import Run
+from .runs import Run, RunInfo
 
 _LONGEST_VALUE = 40
 # These change how fast a run goes and where, but not its answers. Seeds make repeats of one thing.
@@ -84,6 +84,19 @@ def kept_apart(runs: list[Run], named: Mapping[str, Any]) -> list[Run]:
             problem = f"ran {run.info.task!r} as another thing than a run beside it"
             raise FileError(run.info.path, None, f"{problem}, and one version for both would average them")
     return apart
+
+
+class RunNames:
+    """Each path is read alone, so two paths may give different things one name. This refuses the second."""
+
+    def __init__(self) -> None:
+        self._firsts: dict[tuple[object, ...], RunInfo] = {}
+
+    def claim(self, run: RunInfo) -> None:
+        first = self._firsts.setdefault((run.subject, run.version, run.step, run.task), run)
+        if names := differing([{"model": each.model, **each.settings} for each in (first, run)]):
+            problem = f"has the subject and version of {first.path}, and differs in {', '.join(names)}"
+            raise FileError(run.path, None, f"{problem}; give one folder that holds both, to keep them apart")
 
 
 def _own_settings(run: Run) -> Mapping[str, str]:

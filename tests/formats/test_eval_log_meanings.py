@@ -236,6 +236,13 @@ class TestSettings:
         with pytest.raises(ValueError, match="cannot tell which subjects to compare"):
             gate(tmp_path / "old", inspect_with()(tmp_path / "other", first(80), 3))
 
+    def test_two_paths_with_one_name_for_different_things_are_refused(self, tmp_path):
+        paths = [
+            str(write(tmp_path / str(day), first(40), day)) for day, write in enumerate(SWEEPS["shots"], 1)
+        ]
+        result = CliRunner().invoke(app, ["replay", *paths, "--out", str(tmp_path / "out")])
+        assert result.exit_code == 2 and "differs in num_fewshot; give one folder" in result.stderr
+
     def test_plumbing_parts_no_runs_and_secrets_enter_no_name(self, tmp_path):
         lm_eval_with("model=m,api_key=SECRET1,num_concurrent=4")(tmp_path, first(1), 1)
         lm_eval_with("model=m,api_key=SECRET2,max_retries=9")(tmp_path, first(1), 2)
