@@ -90,7 +90,7 @@ def _subjects(engine: Engine, scale: str) -> Iterator[tuple[_Party, History]]:
     counts = engine.subjects.records.heads["sequence"]
     followed = {party.key for party in state.joint_model.parties if party.role == SUBJECT}
     for name, slot in engine.subjects.slots[scale].items():
-        if not followed or key_of(name) not in followed:
+        if counts[slot] and not (followed and key_of(name) in followed):
             history = history_of(engine.subjects, slot, state)
             labels = scale, "subject", name, _MEASURES["subject"], None, AXES[history.axis]
             yield (*labels, counts.item(slot)), history

@@ -19,7 +19,7 @@ from redis import Redis
 from deploy.stack import Stack, stack
 from deploy.worker import OGIVE
 from ogive.state.loading import StoredPosterior
-from ogive.state.subject.subjects import names_of
+from ogive.state.subjects import names_of
 from ogive.streams import KafkaClient
 
 PATIENCE = 120  # seconds

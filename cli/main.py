@@ -3,6 +3,7 @@
 import atexit
 import gc
 from collections.abc import Callable
+from typing import Annotated
 
 import typer
 
@@ -10,8 +11,10 @@ from .backup import backup, restore
 from .best import best
 from .calibrate import calibrate
 from .compare import compare
+from .correct import correct
 from .demo import demo
 from .diagnose import diagnose
+from .export import export
 from .forecast import forecast
 from .leaderboard import leaderboard
 from .learning import learning
@@ -33,8 +36,20 @@ app = typer.Typer(
 )
 
 
+def _show_version(is_wanted: bool) -> None:
+    if is_wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"ogive {version('ogive')}")
+        raise typer.Exit
+
+
 @app.callback()
-def main() -> None:
+def main(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
     # Imports make millions of objects that last, and searching them for garbage costs a fifth of a short run.
     gc.set_threshold(200_000)
     atexit.register(gc.freeze)
@@ -45,7 +60,7 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
     "Learning over time": [forecast, schedule, learning, trace],
     "Models and judges": [compare, best, leaderboard, subset, estimate],
     "Tests and banks": [calibrate, diagnose, predict_items, simulate],
-    "Stored data": [backup, restore],
+    "Stored data": [correct, export, backup, restore],
 }
 for heading, commands in COMMANDS.items():
     for command in commands:

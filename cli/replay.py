@@ -117,7 +117,8 @@ def measure(
             for rows in read_screened(file, overrides, tell):
                 run.add(rows)
                 bar.update(task, completed=rows.progress)
-        run.finish()
+        measuring = bar.add_task("measuring", total=1)
+        run.finish(lambda share: bar.update(measuring, completed=share))
     if not run.scored + run.errors:
         first = "".join(f"; {each.source}: {each.message}" for each in run.first_rejections[:1])
         raise ValueError(f"no response could be used{first}")

@@ -1,6 +1,7 @@
 """`ogive send`: streams files to a running service."""
 
 import gc
+from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -48,7 +49,8 @@ def send(
 ) -> None:
     """Stream files to a running service, over HTTP or through Kafka.
 
-    Sending a file twice is harmless. Bad rows are listed, the rest are sent, and the exit code is then 1.
+    Rows that were sent before count once, so a file may repeat or overlap earlier ones. Bad rows are listed,
+    the rest are sent, and the exit code is then 1.
     """
     from ogive.streams.client.upload import upload
 
@@ -89,15 +91,25 @@ def _connect(url: str | None, kafka: str | None, config: Path | None) -> "Client
 
 def _follow(file: Path, chunks: "Iterable[Sent]") -> int:
     """Shows a file's progress and its bad rows, and returns how many those were."""
-    good = bad = 0
+    good = 0
+    bad = 0
+    statuses = Counter[str | None]()
     with progress_bar() as bar:
         task = bar.add_task(file.name, total=1)
         for sent in chunks:
             if sent.faults:
                 err.print("\n".join(f"{file}:{row}: {why}" for row, why in sorted(sent.faults.items())))
-            good, bad = good + sent.responses, bad + len(sent.faults)
+            good += sent.responses
+            bad += len(sent.faults)
+            statuses += sent.statuses
             bar.update(task, completed=sent.progress)
     summary = f"{file}: sent {_count(good, 'response')}"
+    if statuses:
+        summary += (
+            f": {statuses['new']:,} new, {statuses['repeat']:,} repeated, {statuses['replaced']:,} replaced"
+        )
+    if statuses["voided"]:
+        summary += f", {statuses['voided']:,} void or erased"
     out.print(f"{summary}; {_count(bad, 'row')} could not be used" if bad else summary)
     return bad
 

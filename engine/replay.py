@@ -1,6 +1,10 @@
-"""Runs the engine over files. It goes by the count of responses alone, so it can be repeated exactly."""
+"""Runs the engine over files, in order of time and with every id resolved to its last content.
+
+It goes by the count of responses alone, so it can be repeated exactly.
+"""
 
 from collections import Counter, defaultdict
+from collections.abc import Callable
 from typing import IO
 
 import msgspec
@@ -16,10 +20,11 @@ from ogive.schema.response_columns import ResponseColumns, by_scale, where_lower
 from ogive.schema.settings import MAX_SCALES, Settings
 from ogive.state.scale.joint_model import NOBODY
 
-from .engine import LONGEST_STEP, Engine
+from .engine import Engine
+from .history.whole_files import in_time_order, resolve_ids
+from .runner import LONGEST_STEP
 from .scale_processor import Step
 
-_FEWEST_MEASURED = 32_768  # at a time, since writing predictions has a cost for each call
 # A step costs as much as dozens of responses. So the stretch of the file that is divided among the scales
 # grows by one step for every so many scales.
 _SCALES_PER_STEP, _MOST_STEPS = 16, 64
@@ -27,7 +32,7 @@ _REJECTIONS_KEPT = 20
 
 
 class Replay:
-    """Writes predictions and rejections as it goes, and keeps what the other outputs need."""
+    """Collects the rows of all files, measures them, and keeps what the outputs need."""
 
     def __init__(
         self, settings: Settings, predictions: IO[bytes] | None, rejections: IO[bytes] | None
@@ -50,7 +55,7 @@ class Replay:
     def subjects(self) -> int:
         """With those that were only ever an opponent."""
         slots = self.engine.subjects.slots
-        return len(self.engine.subjects.fields) + sum(
+        return int(np.count_nonzero(self.engine.subjects.records.heads["sequence"])) + sum(
             name not in slots[scale]
             for scale, processor in self.engine.processors.items()
             for name in processor.scale.joint_model.contenders.names[NOBODY + 1 :]
@@ -69,28 +74,28 @@ class Replay:
         self.rejected.update(rejection.cause for rejection in rows.rejections)
         self.first_rejections += rows.rejections[: _REJECTIONS_KEPT - len(self.first_rejections)]
         self._waiting.append(rows.responses)
-        if sum(map(len, self._waiting)) >= _FEWEST_MEASURED + self._steps_at_once * LONGEST_STEP:
-            self._measure_waiting(is_last=False)
 
-    def finish(self) -> None:
-        self._measure_waiting(is_last=True)
+    def finish(self, on_progress: Callable[[float], None] = lambda _: None) -> None:
+        rows = ResponseColumns.joined(self._waiting)
+        self._waiting = []
+        contents, repeats = resolve_ids(rows)
+        order = in_time_order(rows.column("time")[contents])
+        responses = rows[contents[order]]
+        repeats = repeats[order]
+        predicted = np.empty((3, len(rows)))
+        done = 0
+        while done < len(rows):
+            end = done + self._stretch(responses[done : done + self._steps_at_once * LONGEST_STEP])
+            predicted[:, order[done:end]] = self._measure(responses[done:end], repeats[done:end])
+            done = end
+            on_progress(done / len(rows))
+        if self._predictions and done:
+            write_csv(_predictions(rows[contents], *predicted), self._predictions, decimals=6)
         self.engine.finish()
 
     @property
     def _steps_at_once(self) -> int:
         return min(max(len(self.engine.processors) - 1, 0) // _SCALES_PER_STEP + 1, _MOST_STEPS)
-
-    def _measure_waiting(self, *, is_last: bool) -> None:
-        sheet = ResponseColumns.joined(self._waiting)
-        predicted, done = np.empty((3, len(sheet))), 0
-        while len(sheet) - done >= (1 if is_last else self._steps_at_once * LONGEST_STEP):
-            end = done + self._stretch(sheet[done : done + self._steps_at_once * LONGEST_STEP])
-            self._measure(sheet[done:end], predicted[:, done:end])
-            done = end
-        self._waiting = [sheet[done:]]
-        if self._predictions and done:
-            table = _predictions(sheet[:done], *predicted[:, :done])
-            write_csv(table, self._predictions, header=self._predictions.tell() == 0, decimals=6)
 
     def _stretch(self, upcoming: ResponseColumns) -> int:
         """How many responses to divide among the scales. Those of a single scale make one step."""
@@ -99,17 +104,20 @@ class Replay:
             return len(upcoming)
         return self.engine.batch_size(upcoming[:LONGEST_STEP], scales[0])
 
-    def _measure(self, responses: ResponseColumns, predicted: Array) -> None:
-        """Fills in `predicted`: the expected points, theta and se."""
-        for scale, rows, own in by_scale(responses):
+    def _measure(self, responses: ResponseColumns, repeats: Array) -> Array:
+        """Returns the expected points, theta and se of each row."""
+        predicted = np.empty((3, len(responses)))
+        for scale, places, own in by_scale(responses):
             if scale not in self.engine.processors and len(self.engine.processors) >= MAX_SCALES:
                 raise ValueError(f"scale {scale!r} would exceed the limit of {MAX_SCALES:,} scales")
-            found = [self._tally(step) for step in self.engine.steps(scale, own, np.nan)]
-            predicted[:, rows if len(own) < len(responses) else slice(None)] = np.hstack(found)
+            rows = places if len(own) < len(responses) else slice(None)
+            steps = self.engine.steps(scale, own, np.nan, repeats[rows] if repeats.any() else None)
+            predicted[:, rows] = np.hstack([self._tally(step) for step in steps])
+        return predicted
 
     def _tally(self, step: Step) -> Array:
         outcomes, out_of = step.results.outcomes, step.observations["out_of"]
-        is_scored, repeats = ~np.isnan(outcomes["expected"]), np.count_nonzero(outcomes["is_repeat"])
+        is_scored, repeats = ~np.isnan(outcomes["expected"]), np.count_nonzero(step.observations["is_repeat"])
         points = step.observations["points"][is_scored]
         self.scored_by_scale[step.name] += len(points)
         self.duplicates += int(repeats)
@@ -123,17 +131,17 @@ class Replay:
         return np.array([expected, outcomes["theta"], outcomes["se"]])
 
 
-def _predictions(sheet: ResponseColumns, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
+def _predictions(rows: ResponseColumns, expected: Array, theta: Array, se: Array) -> pl.DataFrame:
     def names(field: str) -> pl.Series:
-        column = sheet.column(field)
+        column = rows.column(field)
         distinct = pl.Series(column.cells.tolist(), dtype=pl.Categorical(pl.Categories.random()))
         return distinct.gather(column.codes)
 
     return pl.select(
         subject=names("subject"),
         item=names("item"),
-        score=sheet.scores,
-        expected=expected + sheet.column("min_score"),
+        score=rows.scores,
+        expected=expected + rows.column("min_score"),
         theta=theta,
         se=se,
         scale=names("scale"),

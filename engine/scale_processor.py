@@ -13,15 +13,15 @@ from ogive.models.adaptive.rules import GO_ON, REASONS, SELECTORS, Rules
 from ogive.models.bank import MAX_SKILLS
 from ogive.models.compiled import Array, with_fixed_types
 from ogive.models.dynamics.item_change import Reading
-from ogive.models.dynamics.prior import DAY, TIME
+from ogive.models.dynamics.prior import TIME
 from ogive.models.likelihood import SCORE_TYPES
 from ogive.schema.events import Response
-from ogive.schema.outputs import Decision, SkillEstimate
+from ogive.schema.outputs import Decision, SkillEstimate, Status
 from ogive.schema.response_columns import where_lower_is_better
 from ogive.schema.settings import ScaleSettings, Settings
 from ogive.state.scale.scale import Baseline, Scale, ScaleEvidence
 from ogive.state.subject.packing import DETECTORS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .monitor.changes import review_change, review_confirmation, review_recovery
 from .monitor.contamination import credible, review_contamination, review_decontamination
@@ -39,6 +39,7 @@ from .step.records import ObservationBatch, StepOutcome
 from .step.workspace import BatchResults, KernelWorkspace, ScaleArrays
 
 _run_kernel = with_fixed_types(run)
+_OF_NOBODY = Response("", 0)
 
 
 @dataclass(slots=True)
@@ -53,6 +54,7 @@ class Step:
     readings: Array
     findings: list[Finding]
     evidence: ScaleEvidence | None
+    status: Status | None  # None for a query
 
     def decisions(self) -> list[Decision]:
         outcomes, names = self.results.outcomes, self.scale.items.names_by_key
@@ -76,6 +78,7 @@ class Step:
                 map(bool, reasons),
                 map(REASONS.__getitem__, reasons),
                 repeat(self.scale.bank_version),
+                repeat(self.status),
             )
         )
         if self.scale.joint_model.is_used:
@@ -101,10 +104,7 @@ class ScaleProcessor:
         self.name, self.scale, self.settings = name, scale, settings.of_scale(name)
         self._workspace = KernelWorkspace.zeros(1)
         self._workspace["rules"] = _rules(self.settings)
-        self._workspace["id_retention"], self._workspace["selects"] = (
-            settings.id_retention_days * DAY,
-            selects,
-        )
+        self._workspace["selects"] = selects
         self._place = self._workspace[["row", "candidate", "readings"]]
         self._item_index = ItemIndexCache(
             scale, self._workspace["rules"][0], self.settings.skill_shares, is_needed=selects
@@ -116,20 +116,28 @@ class ScaleProcessor:
         responses: Sequence[Response],
         arrivals: Array,
         *,
+        repeats: Array | None = None,
         with_evidence: bool = False,
     ) -> Step:
-        """Measures responses in order, changing their subjects' records and the scale's shared terms."""
+        """Measures responses in order, changing their subjects' records and the scale's shared terms.
+
+        `repeats` flags the rows that only get their subject's current decision.
+        """
         batch = batch_of(responses, arrivals, self.name, self.scale, subjects)
         if (is_turned := where_lower_is_better(responses, self.settings.lower_is_better)) is not False:
             points = batch.observations["points"]
             np.subtract(batch.observations["out_of"], points, out=points, where=is_turned)
-        joint_model, facet_batch = self.scale.joint_model, None
-        if joint_model.is_used or has_facets(responses):
-            facet_batch = FacetBatch(joint_model, responses, batch)
-            self._workspace["agreement"], self._workspace["joint_model_is_timed"] = (
-                joint_model.agreement,
-                joint_model.axis == TIME,
-            )
+        measured = responses
+        if repeats is not None:
+            batch.observations["is_repeat"] = repeats
+            # Or a repeat would bring the name of an erased subject or opponent back into the scale.
+            measured = [_OF_NOBODY if repeats[row] else responses[row] for row in range(len(responses))]
+        joint_model = self.scale.joint_model
+        facet_batch = None
+        if joint_model.is_used or has_facets(measured):
+            facet_batch = FacetBatch(joint_model, measured, batch)
+            self._workspace["agreement"] = joint_model.agreement
+            self._workspace["joint_model_is_timed"] = joint_model.axis == TIME
         baseline = self._baseline(batch) if with_evidence else None
         step = self._run(
             subjects, responses, batch, facet_batch.facets if facet_batch else NO_FACETS, is_query=False
@@ -150,6 +158,12 @@ class ScaleProcessor:
         query = [Response(subject, 0, scale=self.name, session=session, candidates=offered)]
         batch = batch_of(query, np.array([time.time()]), self.name, self.scale, subjects)
         return self._run(subjects, query, batch, NO_FACETS, is_query=True).decisions()[0]
+
+    def current_decisions(self, subjects: Subjects, names: Sequence[str]) -> list[Decision]:
+        """The subjects' estimates, with no item chosen."""
+        queries = [Response(name, 0, scale=self.name, candidates=()) for name in names]
+        batch = batch_of(queries, np.full(len(names), time.time()), self.name, self.scale, subjects)
+        return self._run(subjects, queries, batch, NO_FACETS, is_query=True).decisions()
 
     def close_run(self, subjects: Subjects, slot: int) -> list[Finding]:
         """For a run that no further response will end."""
@@ -190,7 +204,13 @@ class ScaleProcessor:
             else:
                 subjects.enlarge(stop)
         readings = results.readings[: self._place.item(0)[-1]]
-        return Step(self.name, scale, responses, batch.observations, results, readings, findings, None)
+        if subjects.has_sequence_offsets:
+            slots = batch.observations["slot"].tolist()
+            results.outcomes["sequence"] += [subjects.histories[slot].sequence_offset for slot in slots]
+        status: Status | None = None if is_query else "new"
+        return Step(
+            self.name, scale, responses, batch.observations, results, readings, findings, None, status
+        )
 
     def _review(
         self, context: AlarmContext, responses: Sequence[Response], batch: ObservationBatch

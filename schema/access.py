@@ -64,6 +64,7 @@ class Grant(NamedTuple):
 
     rights: frozenset[Right]
     scales: frozenset[str] | None  # None: all
+    name: str | None = None  # of the token
 
     def has(self, right: Right) -> bool:
         return right in self.rights or "administer" in self.rights
@@ -80,7 +81,9 @@ class Keyring:
     """The service's tokens. With none, everyone may do everything."""
 
     def __init__(self, tokens: Mapping[str, Token]) -> None:
-        self._grants = [(token.digest, Grant(token.rights, token.scales)) for token in tokens.values()]
+        self._grants = [
+            (token.digest, Grant(token.rights, token.scales, name)) for name, token in tokens.items()
+        ]
         names: dict[bytes, str] = {}
         for name, token in tokens.items():
             if (first := names.setdefault(token.digest, name)) != name:

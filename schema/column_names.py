@@ -35,7 +35,7 @@ RESPONSE_COLUMNS: Vocabulary = dict.fromkeys((*TEXT_FIELDS, *NUMBER_FIELDS, *LIS
     "time": ("timestamp", "datetime", "date"),
     "skill": ("skills", "skill_id", "skill_name"),
     "session": ("session_id",),
-    "id": ("response_id", "answer_id"),
+    "id": ("response_id",),
     "tags": ("tag",),
 }
 

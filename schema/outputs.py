@@ -14,6 +14,10 @@ def each_of(places: Places | None) -> list[float | str]:
     return [places] if isinstance(places, str) or not isinstance(places, Iterable) else list(places)
 
 
+Status = Literal["new", "repeat", "replaced", "voided"]
+AlertStatus = Literal["firing", "resolved", "accepted", "withdrawn"]
+
+
 class SkillEstimate(Struct, gc=False):
     theta: float
     se: float
@@ -37,6 +41,8 @@ class Decision(Struct, omit_defaults=True, gc=False):
     done: bool
     reason: str | None
     bank_version: int
+    status: Status | None = None  # what became of the response; None where there was none
+    note: str | None = None  # why a correction could not be made
     # Only on a scale with judges, pairs or tutors:
     next_judge: str | None = None
     second_grade: bool | None = None
@@ -68,7 +74,7 @@ class Alert(Struct, kw_only=True):
     basis: Basis = "stream"
     items: list[str] = []  # those that moved most
     version: str | None
-    status: Literal["firing", "resolved", "accepted"] = "firing"
+    status: AlertStatus = "firing"
     severity: Literal["info", "warning", "critical"]
     url: str | None
     message: str

@@ -2,7 +2,7 @@
 
 from xxhash import xxh3_64_intdigest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class StoreError(ValueError):

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ogive.engine.engine import Engine
     from ogive.models.bank import Bank
+    from ogive.schema.corrections import Correction, CorrectionRecord
     from ogive.schema.events import Rejection, Response
     from ogive.schema.kafka_security import KafkaSecurity
     from ogive.schema.outputs import Alert, Decision, Forecast, Plan, SubjectSummary, Trajectory
@@ -26,6 +27,8 @@ __all__ = [
     "AsyncClient",
     "Bank",
     "Client",
+    "Correction",
+    "CorrectionRecord",
     "Decision",
     "Engine",
     "Forecast",
@@ -44,6 +47,7 @@ _NAMES_BY_MODULE = {
     "ogive.streams.client": ("Client", "KafkaClient", "RefusedError"),
     "ogive.streams.client.async_http": ("AsyncClient",),
     "ogive.engine.engine": ("Engine",),
+    "ogive.schema.corrections": ("Correction", "CorrectionRecord"),
     "ogive.schema.events": ("Rejection", "Response"),
     "ogive.schema.kafka_security": ("KafkaSecurity",),
     "ogive.schema.outputs": ("Alert", "Decision", "Forecast", "Plan", "SubjectSummary", "Trajectory"),

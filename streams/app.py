@@ -17,6 +17,7 @@ from .tasks.erasures import repeat_erasures
 from .tasks.expiry import expire_idle_subjects
 from .tasks.idle_runs import close_idle_runs
 from .tasks.joint_solve import JointSolveTask
+from .tasks.recompute import RecomputeTask
 from .tasks.scale_merger import ScaleMerger
 from .tasks.skill_survey import SkillSurvey
 from .tasks.watchlist import WatchList
@@ -52,6 +53,7 @@ def add_timers(
     # Estimates
     app.paced_timer(_merge_scales, merger)
     app.paced_timer(JointSolveTask(worker, merger).solve)
+    app.paced_timer(RecomputeTask(worker, merger).run)
     app.paced_timer(_reload_scales, worker)
     app.paced_timer(_smooth_trajectories, smoother, worker)
     app.paced_timer(close_idle_runs, worker)

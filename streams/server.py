@@ -22,12 +22,14 @@ from .http.bodies import BoundedRequest
 from .http.forecast_routes import ForecastRoutes
 from .http.guard import Guard
 from .http.health_routes import HealthRoutes
+from .http.history_routes import HistoryRoutes
 from .http.otlp_routes import OtlpRoutes, errors_as_status
 from .http.page_routes import HomeRoutes
 from .http.platform_routes import ProtocolRoutes
 from .http.routes import Routes
 from .queries.queries import Queries
 from .trajectories.smoother import Smoother
+from .worker.migration import migrate
 from .worker.scale_cache import bank_in, predict_ahead
 from .worker.worker import Worker
 
@@ -46,6 +48,7 @@ async def serving(settings: Settings) -> AsyncIterator[asyncio.Task[None]]:
         store = await connect_store(settings, stack)
         transport = await open_transport(settings, store, stack)
         await store.open(transport.partitions, source_of(settings))
+        await migrate(store, settings)
         worker = Worker(settings, store, transport)
         listener = stack.enter_context(_bind(settings))  # before the slow steps, and before joining the group
         session = await stack.enter_async_context(ClientSession())
@@ -92,6 +95,7 @@ def _bind(settings: Settings) -> socket.socket:
 def _routes(worker: Worker, queries: Queries) -> list[object]:
     return [
         Routes(worker, queries),
+        HistoryRoutes(worker, queries),
         ForecastRoutes(worker, queries),
         ProtocolRoutes(worker),
         OtlpRoutes(worker),

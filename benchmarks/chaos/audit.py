@@ -15,7 +15,7 @@ from benchmarks.chaos.traffic import Ledger
 from ogive.state.scale.banking import as_bank
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.heads import heads_in
-from ogive.state.subject.subjects import names_of
+from ogive.state.subjects import names_of
 
 
 class Audit(NamedTuple):

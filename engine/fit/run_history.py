@@ -18,7 +18,7 @@ from ogive.models.likelihood import attenuation
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import ITEMS, RESULTS, SITES
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 _FEWEST_ITEMS = 30  # in the average run
 _WHOLE_SHARE = 0.8

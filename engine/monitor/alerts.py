@@ -1,7 +1,7 @@
 """Alerts: their wording, and the book of those raised for one set of subjects."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Sequence
 from urllib.parse import urlencode
 
 from msgspec.structs import replace
@@ -13,6 +13,7 @@ from ogive.state.format import key_of
 from .findings import AlertSource, Change, Finding, Recovery, Retraction
 
 MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
+_WITHDRAWN = "Withdrawn, since the responses that it rested on were corrected. "
 
 
 def _page_url(base: str, scale: str, role: str, name: str) -> str:
@@ -118,11 +119,42 @@ def _concerns(alert: Alert, party: AlertSource) -> bool:
 
 def _may_be_one_change(old: Alert, new: Alert) -> bool:
     """An alert that has ended does not stand for a change that began after it was raised."""
+    if old.status == "withdrawn":
+        return False
     is_later = old.status not in ("firing", new.status) and new.since_sequence > old.sequence
     if new.basis == "item":
-        return old.id == new.id
+        # A recomputed scale numbers its findings anew.
+        return old.id == new.id or new.since_sequence <= old.sequence
     is_alike = old.basis == new.basis or (old.basis, old.status, new.basis) == ("canary", "firing", "joint")
     return is_alike and old.change * new.change > 0 and not is_later
+
+
+def counterparts(before: Sequence[Alert], after: Sequence[Alert]) -> list[tuple[Alert | None, Alert | None]]:
+    """Pairs a party's alerts from before and after a recomputation, where they tell of one change."""
+    candidates = [(old, new) for old in before for new in after if _tell_of_one_change(old, new)]
+    candidates.sort(key=lambda pair: (pair[0].id != pair[1].id, abs(pair[0].sequence - pair[1].sequence)))
+    unpaired_old = {alert.id: alert for alert in before}
+    unpaired_new = {alert.id: alert for alert in after}
+    pairs: list[tuple[Alert | None, Alert | None]] = []
+    for old, new in candidates:
+        if old.id in unpaired_old and new.id in unpaired_new:
+            pairs.append((unpaired_old.pop(old.id), unpaired_new.pop(new.id)))
+    pairs += [(old, None) for old in unpaired_old.values()]
+    return pairs + [(None, new) for new in unpaired_new.values()]
+
+
+def _tell_of_one_change(old: Alert, new: Alert) -> bool:
+    if old.id == new.id:
+        return True
+    if any(
+        getattr(old, name) != getattr(new, name) for name in ("role", "basis", "skill", "version", "step")
+    ):
+        return False
+    overlaps = old.since_sequence <= new.sequence and new.since_sequence <= old.sequence
+    # Voided responses shift the counts of those after them, but not their times.
+    if old.since and old.time and new.since and new.time:
+        overlaps |= old.since <= new.time and new.since <= old.time
+    return overlaps and old.change * new.change > 0
 
 
 def _of_version(alert: Alert, version: str | None) -> Alert:
@@ -208,6 +240,40 @@ class AlertRegistry:
         ended = [old for old in unclaimed if old.status == "firing" and old.basis != "canary"]
         return news + [self._file(replace(old, status="resolved")) for old in ended]
 
+    def add(self, alerts: Iterable[Alert]) -> None:
+        for alert in alerts:
+            self._file(alert)
+
+    def supersede(
+        self, scale: str, name: str, recomputed: Sequence[Alert], known: Collection[str], base_url: str | None
+    ) -> list[Alert]:
+        """Makes a party's alerts those of its corrected history. Returns the news.
+
+        `known` has the ids of the alerts that it had when that history was read. Later ones stay.
+        """
+        news = []
+        for old, new in counterparts(self.of_subject(scale, name), recomputed):
+            if new is None:
+                if old and old.id in known and old.status != "withdrawn":
+                    news.append(
+                        self._file(replace(old, status="withdrawn", message=_WITHDRAWN + old.message))
+                    )
+                continue
+            new = replace(new, url=base_url and _page_url(base_url, scale, new.role, name))
+            if old is None:
+                news.append(self._file(new))
+                continue
+            status = "accepted" if old.status == "accepted" else new.status
+            # Only a recent change pages, so an old one would otherwise lose its severity.
+            severity = "critical" if old.severity == "critical" else new.severity
+            new = self._file(replace(new, id=old.id, url=old.url, status=status, severity=severity))
+            if (old.status, old.severity) != (status, severity):
+                news.append(new)
+        return news
+
+    def of_scale(self, scale: str) -> list[Alert]:
+        return [alert for alert in self.alerts.values() if alert.scale == scale]
+
     def of_subject(self, scale: str, subject: str) -> list[Alert]:
         found = (self.alerts[alert_id] for alert_id in self._ids_by_subject.get((scale, subject), ()))
         return sorted(found, key=lambda alert: alert.sequence)
@@ -228,7 +294,7 @@ class AlertRegistry:
             if alert.role == "subject":
                 self._drop(alert)
 
-    def withdraw(self, alerts: Iterable[Alert]) -> None:
+    def discard(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
             self._drop(alert)
 

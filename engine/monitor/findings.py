@@ -13,7 +13,7 @@ from ogive.schema.outputs import Basis
 from ogive.schema.settings import ScaleSettings
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import SITES, VERSIONS
-from ogive.state.subject.subjects import Subjects, names_of
+from ogive.state.subjects import Subjects, names_of
 
 ITEMS_NAMED = 5
 _BACKFILL_SECONDS = DAY

@@ -16,7 +16,7 @@ from ogive.models.dynamics.prior import TIME
 from ogive.schema.outputs import Alert
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import ITEMS, SITES
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 _IN_ORDER = 0.9  # the share of a subject's items that the scale first met after the one before
 

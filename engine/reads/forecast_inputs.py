@@ -8,7 +8,7 @@ from ogive.models.dynamics.prior import STEP
 from ogive.models.dynamics.trajectory import Posterior
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import RESULTS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .forecasts import ABILITIES, future_of, history_behind
 from .subjects import history_of

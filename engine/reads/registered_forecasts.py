@@ -16,7 +16,7 @@ from ogive.schema.outputs import ForecastRecord, RegisteredForecast
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import FORECASTS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .forecasts import future_of
 

@@ -25,7 +25,7 @@ from ogive.schema.outputs import (
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import RESULTS, SITES, SKILLS, VERSIONS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .forecasts import future_of, history_behind, positions_of
 
@@ -50,7 +50,7 @@ def _moved(decision: Decision, theta: float, se: float) -> Decision:
 
 
 def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) -> SubjectSummary:
-    """Raises `KeyError` if the subject has a skill that this copy of the scale has not heard of."""
+    """It leaves out a skill that this copy of the scale has not heard of."""
     head = subjects.records.heads[slot]
     terms = scale.own.terms[0]
     taught = float(terms["skill_gain"]["mean"] * head["practice"])
@@ -61,7 +61,8 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     runs = run_history(subjects, slot, scale)
     in_last_run = latest_skills(subjects, slot, scale, runs) if runs else {}
     for own in subjects.rows(slot, SKILLS).copy():
-        name = scale.skills.names_by_key[int(own["key"])]
+        if (name := scale.skills.names_by_key.get(int(own["key"]))) is None:
+            continue
         skill = scale.skills.terms[scale.skills.rows[name]]
         mean, variance = skill_ability(level, terms, skill, own, float(head["age"]), local)
         theta, se = in_last_run.get(int(own["key"]), (float(mean), math.sqrt(variance)))
@@ -82,7 +83,7 @@ def summary_of(decision: Decision, subjects: Subjects, slot: int, scale: Scale) 
     if runs:
         precision, shift = runs.sites[["precision", "shift"]][-1].item()
         decision = _moved(decision, shift / precision, precision**-0.5)
-    counts = decision.sequence, int(head["errors"])
+    counts = int(head["sequence"]), int(head["errors"])
     return SubjectSummary(
         decision.scale,
         decision.subject,

@@ -8,9 +8,6 @@ from ogive.models.hash_index import find
 from ogive.models.items import ONE_OFF
 from ogive.models.likelihood import Gaussian
 from ogive.state.ragged_table import (
-    RaggedTable,
-    append,
-    drop_older_half,
     index_of,
     move,
     reserve,
@@ -18,8 +15,8 @@ from ogive.state.ragged_table import (
     rows_wanted,
 )
 from ogive.state.subject.head import Head
-from ogive.state.subject.packing import DETECTORS, IDS, ITEMS, OUTPUTS, RESULTS, SITES, SKILLS, VERSIONS
-from ogive.state.subject.subjects import Records
+from ogive.state.subject.packing import DETECTORS, ITEMS, OUTPUTS, RESULTS, SITES, SKILLS, VERSIONS
+from ogive.state.subjects import Records
 
 from .decide import choose, estimate, estimate_skills, keep_standing
 from .detectors import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
@@ -34,7 +31,6 @@ DONE = -1
 REVIEW = -2
 
 # A subject's list that reaches its limit forgets its older half.
-MAX_IDS = 1 << 21
 MAX_OWN_ITEMS = 1 << 18
 MAX_RESULTS = 1 << 19
 MAX_VERSIONS = 1 << 10
@@ -42,16 +38,7 @@ MAX_OUTPUTS = 1 << 17
 
 
 @subkernel
-def _room_for_id(ids: RaggedTable, slot: int, expiry: float) -> bool:
-    """A full list whose older half has expired drops it, rather than grow."""
-    span = ids.spans[slot]
-    if 0 < span.size == span.capacity and index_of(ids, slot).rows[span.size // 2 - 1].arrival < expiry:
-        drop_older_half(ids, slot)
-    return reserve_within(ids, slot, MAX_IDS)
-
-
-@subkernel
-def _full_list(records: Records, observation: Observation, item: int, skills: int, expiry: float) -> int:
+def _full_list(records: Records, observation: Observation, item: int, skills: int) -> int:
     """Makes room for all that a response may add. Returns the list that must grow first, or DONE."""
     slot = int(observation.slot)
     head: Head = records.heads[slot]
@@ -59,8 +46,6 @@ def _full_list(records: Records, observation: Observation, item: int, skills: in
         return ITEMS
     if not reserve(records.skills, slot, skills):
         return SKILLS
-    if observation.id != 0 and not _room_for_id(records.ids, slot, expiry):
-        return IDS
     if head.sequence >= FIRST_RESPONSES and not reserve(records.detectors, slot, skills + 2):
         return DETECTORS
     switches_version = observation.version not in (0, head.version)
@@ -119,22 +104,18 @@ def run(
         if head.sequence == 0:
             begin(head, fitted.dynamics, workspace.rules, int(fitted.edition))
         outcome.skill_set = observation.skill_set or shared.items[observation.item].skill_set
-        outcome.is_repeat = observation.id != 0 and find(index_of(records.ids, slot), observation.id) >= 0
         outcome.expected = math.nan
-        is_new = not (is_query or outcome.is_repeat)
+        is_new = not (is_query or observation.is_repeat)
 
         if is_new:
             skills = int(shared.skill_sets[outcome.skill_set].size)
             item_key = shared.items[observation.item].key
-            full = _full_list(records, observation, item_key, skills, now - workspace.id_retention)
+            full = _full_list(records, observation, item_key, skills)
             if full != DONE:
                 return full
             workspace.review.reason = _review_first(head, observation, time, records, workspace)
             if workspace.review.reason != NOTHING:
                 break
-            if observation.id != 0:
-                seen = append(records.ids, slot, observation.id)
-                index_of(records.ids, slot).rows[seen].arrival = int(now)
             head.arrival = int(now)
             if abs(time - batch.arrivals[row]) < DAY < head.time - batch.arrivals[row] - DAY:
                 head.time = time  # a clock that was far ahead must not make all that follows late

@@ -14,7 +14,7 @@ from ogive.schema.events import Response
 from ogive.schema.response_columns import ResponseColumns, has_any, values_of
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .records import ANY_ITEM, Observation, ObservationBatch
 
@@ -27,7 +27,6 @@ _pack = Observation.packer(
     "score_type",
     "time",
     "step",
-    "id",
     "version",
     "session",
     "feedback",
@@ -72,7 +71,6 @@ def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill
             SCORE_TYPES[r.score_type],
             nan if r.time is None else r.time,
             nan if r.step is None else r.step,
-            0 if r.id is None else key_of(r.id),
             0 if r.version is None else key_of(r.version),
             0 if r.session is None else key_of(r.session),
             r.feedback,
@@ -91,7 +89,6 @@ def _by_column(columns: ResponseColumns, slots: Numbers, items: Numbers, skill_s
         ("item", "item", items.__getitem__),
         ("skill_set", "skill", skill_sets.__getitem__),
         ("score_type", "score_type", SCORE_TYPES.__getitem__),
-        ("id", "id", _key_or_zero),
         ("version", "version", _key_or_zero),
         ("session", "session", _key_or_zero),
         ("feedback", "feedback", bool),

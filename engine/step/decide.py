@@ -14,7 +14,7 @@ from ogive.models.likelihood import Gaussian
 from ogive.state.ragged_table import index_of
 from ogive.state.scale.population import PopulationStats, count_subject
 from ogive.state.subject.head import Head
-from ogive.state.subject.subjects import Records
+from ogive.state.subjects import Records
 
 from .records import ANY_ITEM, Observation, StepOutcome
 from .time_update import level_of

@@ -27,7 +27,7 @@ from ogive.models.measurement import Measurement, update_terms
 from ogive.state.ragged_table import RaggedTable, append, index_of, touch, touch_from
 from ogive.state.scale.joint_model import NOBODY
 from ogive.state.subject.head import Head, Output
-from ogive.state.subject.subjects import Records
+from ogive.state.subjects import Records
 
 from .facets import Facets, ResponseFacets
 from .records import Observation

@@ -18,19 +18,18 @@ class Observation(Record):
     score_type: U8  # 0: the item's or the scale's
     time: F64  # NaN where absent, as is `step`
     step: F64
-    id: I64  # 0 where absent, as are `version` and `session`
-    version: I64
+    version: I64  # 0 where absent, as is `session`
     session: I64
     feedback: Flag
     candidate_count: I32  # or ANY_ITEM
     is_joint: Flag  # measured through a judge or an opponent, or on a scale where others are
+    is_repeat: Flag  # it gets the current decision, and changes nothing
 
 
 class StepOutcome(Record):
     """The numbers from which a decision is built."""
 
     sequence: I64
-    is_repeat: Flag
     expected: F64  # the share of the item's range, as predicted before the response
     theta: F64
     se: F64

@@ -26,7 +26,7 @@ from ogive.models.measurement import update_terms
 from ogive.state.ragged_table import RaggedTable, index_of, touch, touch_from
 from ogive.state.scale.fitted import Fitted
 from ogive.state.subject.head import Head
-from ogive.state.subject.subjects import Records
+from ogive.state.subjects import Records
 
 from .detectors import (
     CANARY_ENDED,

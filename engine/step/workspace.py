@@ -19,7 +19,6 @@ class KernelWorkspace(Record):
     """The settings, the place in the batch, and the scratch records that a kernel cannot allocate."""
 
     rules: Rules
-    id_retention: F64
     selects: Flag
     agreement: F64
     joint_model_is_timed: Flag

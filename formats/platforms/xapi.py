@@ -254,3 +254,16 @@ def _score(result: _Result) -> Outcome:
 
 def _last_part(iri: str) -> str:
     return iri.rpartition("/")[2].rpartition("#")[2].lower()
+
+
+def voiding_statement(statement_id: str) -> dict[str, Any]:
+    """The least statement that voids another.
+
+    >>> read(voiding_statement("0b8f6a52-4c1e-4d57-9a3b-7e2f10c4d968")).voids
+    '0b8f6a52-4c1e-4d57-9a3b-7e2f10c4d968'
+    """
+    return {
+        "actor": {},
+        "verb": {"id": _VOIDED},
+        "object": {"objectType": "StatementRef", "id": statement_id},
+    }

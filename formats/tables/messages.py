@@ -26,6 +26,7 @@ class Converted(NamedTuple):
     responses: list[tuple[str, bytes]]  # each one's subject and JSON
     faults: list[tuple[int, InvalidResponseError]]  # with the position of the message
     skipped: Counter[Reason]
+    voided: frozenset[str] = frozenset()  # the ids of xAPI statements
 
 
 def convert_messages(
@@ -53,7 +54,12 @@ def convert_messages(
         for half in (slice(middle), slice(middle, None))
     )
     faults = first.faults + [(middle + at, fault) for at, fault in second.faults]
-    return Converted(first.responses + second.responses, faults, first.skipped + second.skipped)
+    return Converted(
+        first.responses + second.responses,
+        faults,
+        first.skipped + second.skipped,
+        first.voided | second.voided,
+    )
 
 
 def _convert(
@@ -93,4 +99,5 @@ def _convert(
             for at, fault in faults.items()
         ],
         batch.skipped,
+        frozenset(batch.voided),
     )

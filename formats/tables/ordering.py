@@ -28,11 +28,12 @@ def in_order(batches: Iterator[Batch], times: TimeReader) -> Iterator[Batch]:
             voided |= batch.voided
             reports |= batch.reports
             header = batch.header
-            yield replace(batch, cells=batch.cells.clear(), progress=0.0)
+            yield replace(batch, cells=batch.cells.clear(), progress=0.0, voided=set())
         else:
             yield batch
     if not held:
         return
+    yield Batch(header, held[0].clear(), 0.0, voided=voided)  # also for statements that were sent before
     cells = pl.concat(held, how="diagonal")
     held.clear()
     if "id" in cells:

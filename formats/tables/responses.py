@@ -81,6 +81,7 @@ class ResponseReader:
         self._mapping = (
             Mapping.parse(overrides["mapping"]) if "mapping" in overrides else configured_mapping()
         )
+        self.voided: set[str] = set()  # the ids of the xAPI statements that the file voids
         self._keeps_further = further == "few"
         self._further = () if further == "few" else further
         if further != "few":
@@ -97,6 +98,7 @@ class ResponseReader:
         with self._open() as source:
             for batch in in_order(self._cells(source, may_be_wide), self._times):
                 skipped += batch.skipped
+                self.voided |= batch.voided
                 self.names_items_by_place |= batch.names_items_by_place
                 for note in batch.notes:
                     log.warning("%s: %s", self.name, note)

@@ -51,7 +51,7 @@ def read_screened(
     """What parsing each line of `read_responses` would give."""
     for batch, typed, bad in ResponseReader(path, overrides or {}).typed_batches(on_run):
         sound, doubtful = screen(batch, typed, bad)
-        columns = _as_columns(sound)
+        columns = as_response_columns(sound)
         rows = []  # of the accepted responses; those of one quiz attempt share a row
         accepted = []
         rejections = []
@@ -128,7 +128,7 @@ def _fits(cells: pl.Expr, dtype: Any, kind: inspect.Type) -> pl.Expr:
     return pl.lit(False)
 
 
-def _as_columns(sound: pl.DataFrame) -> ResponseColumns:
+def as_response_columns(sound: pl.DataFrame) -> ResponseColumns:
     used = [cells for cells in sound if cells.name in DEFAULTS and cells.count()]
     return ResponseColumns({cells.name: _column(cells) for cells in used}) if used else ResponseColumns.of([])
 
@@ -137,6 +137,8 @@ def _column(cells: pl.Series) -> NDArray[Any] | DictColumn:
     default = DEFAULTS[cells.name]
     if cells.dtype == pl.Float64:
         return (cells.fill_null(default) if isinstance(default, int | float) else cells).to_numpy()
+    if cells.dtype == pl.Boolean:
+        return DictColumn.of([False, True, default])[cells.cast(pl.Int8).fill_null(2).to_numpy()]
     if cells.name == "id":  # these seldom repeat
         return DictColumn.of(cells.to_list())
     if cells.dtype == pl.List:

@@ -1,6 +1,5 @@
 """JSON as eval tools write it: larger than memory, and with the NaN that strict parsers refuse."""
 
-import gzip
 import io
 import json
 import re
@@ -13,6 +12,7 @@ from typing import IO, Any, TypeVar, cast
 import msgspec
 from xxhash import xxh3_64
 
+from .compressed import gunzipped
 from .source import BLOCK_CHARACTERS, FileError, Source, explaining
 
 T = TypeVar("T")
@@ -31,7 +31,8 @@ def open_log(path: Path) -> Iterator[IO[bytes]]:
     """Whatever goes wrong while it is open is told with the file's name."""
     with (
         explaining(str(path)),
-        gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb", 1 << 20) as file,
+        path.open("rb", 1 << 20) as raw,
+        gunzipped(str(path), raw) if path.suffix.lower() == ".gz" else raw as file,
     ):
         try:
             yield cast(IO[bytes], file)

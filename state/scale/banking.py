@@ -125,3 +125,26 @@ def as_bank(scale: Scale) -> tuple[Bank, dict[str, Any]]:
 def _stated_or_learned(fixed: Array, name: str, learned: float) -> Array:
     takes_learned = np.isnan(fixed[name]) & (fixed["cut_count"] == 0) & (learned > 0)
     return np.where(takes_learned, learned, fixed[name]).astype(np.float64).round(6)
+
+
+def rename_item(scale: Scale, old: str, new: str) -> None:
+    """The new name takes the old one's parameters and place in the bank, unless it has its own.
+
+    The old name stays known and is no longer served, since summaries may still refer to it.
+    """
+    if (row := scale.items.rows.get(old)) is None:
+        return
+    if new not in scale.items.rows:
+        scale.add_items([new], ())
+        added = scale.items.rows[new]
+        scale.fixed[added] = scale.fixed[row]
+        scale.fixed["key"][added] = scale.items.keys[added]
+        scale.items.terms[added] = scale.items.terms[row]
+    scale.fixed["listed"][row] = False
+
+
+def rename_skill(scale: Scale, old: str, new: str) -> None:
+    """Gives the old skill's items the new one."""
+    renamed = [tuple(new if name == old else name for name in names) for names in scale.skill_sets]
+    numbers = np.array([scale.skill_set(names) for names in renamed])
+    scale.fixed["skill_set"] = numbers[scale.fixed["skill_set"]]

@@ -28,6 +28,7 @@ from ogive.state.ragged_table import grown
 from .fitted import Fitted
 from .item_drift import ItemDriftMonitor
 from .joint_model import JointEvidence, JointModelState, StoredJointModel
+from .log import LogEvidence, ScaleLog
 from .parameter_table import ParameterTable, TermEvidence
 from .population import PopulationStats
 
@@ -52,6 +53,7 @@ class ScaleEvidence(Struct, array_like=True):
     readings: bytes = b""
     false_alarm_rate: float = 0.0  # for the items that those speak of
     cleared: str | None = None  # an item whose alert was accepted
+    log: LogEvidence | None = None
 
 
 # The names under which these fields are stored.
@@ -72,6 +74,7 @@ class _Snapshot(Struct, rename=_STORED_NAMES):
     item_terms: bytes
     joint_model: StoredJointModel
     item_monitor: bytes
+    log: ScaleLog = msgspec.field(default_factory=ScaleLog)  # format 1 has none
 
 
 class Scale:
@@ -81,6 +84,7 @@ class Scale:
         self.population = PopulationStats.zeros(1)
         self.counts = self.population.view(np.int64)  # the same, as one row
         self.merged: dict[int, int] = {}  # for each partition, the last commit whose evidence is in here
+        self.log = ScaleLog()
         self.bank_digest = ""  # of the bank file that the settings last named
         self.joint_model, self.item_monitor = JointModelState(), ItemDriftMonitor()
         self.own = ParameterTable(ScaleTerms, SCALE_PRIOR)
@@ -144,6 +148,11 @@ class Scale:
             list({rows[name] for number in skill_sets for name in self.skill_sets[number]}), np.int64
         )
 
+    def items_with(self, skill: str) -> list[str]:
+        has_skill = np.array([skill in names for names in self.skill_sets])
+        rows = np.flatnonzero(has_skill[self.fixed["skill_set"][: len(self.items)]])
+        return [self.items.names[row] for row in rows.tolist()]
+
     def learn_items(self, skills_by_name: dict[str, Skills]) -> None:
         """Starts learning these new items, as far as there is room."""
         names = list(skills_by_name)[: max(MAX_LEARNED_ITEMS - len(self.items), 0)]
@@ -195,6 +204,8 @@ class Scale:
         if evidence.readings:
             readings = np.frombuffer(bytearray(evidence.readings), Reading.dtype)
             self.item_monitor.add_readings(self, readings, evidence.false_alarm_rate)
+        if evidence.log:
+            self.log.absorb(evidence.log)
         if evidence.cleared:
             self.item_monitor.clear(self, key_of(evidence.cleared))
 
@@ -214,6 +225,7 @@ class Scale:
             item_terms=self.items.terms[:items].tobytes(),
             joint_model=self.joint_model.stored(),
             item_monitor=self.item_monitor.to_bytes(),
+            log=self.log,
         )
         return msgspec.msgpack.encode(snapshot)
 
@@ -228,6 +240,7 @@ class Scale:
             JointModelState.restored(snapshot.joint_model),
             ItemDriftMonitor(snapshot.item_monitor),
         )
+        scale.log = snapshot.log
         scale.skills.extend(snapshot.skill_names)
         for skills in snapshot.skill_sets:
             scale.skill_set(skills)

@@ -16,6 +16,9 @@ class Table(StrEnum):
     PROGRESS = "progress"  # epoch, commits, offset, outbox and trail
     SUBJECTS = "subjects"
     PAGES = "pages"
+    HISTORY = "history"  # the sealed blocks and the summary of each subject
+    TOMBSTONES = "tombstones"  # of erased subjects, under a hash of the name
+    STAGED = "staged"  # recomputed subjects and alerts, until the partition takes them over
     POSTERIORS = "posteriors"
     STALE = "stale"  # subjects whose posterior is older than their last response
     OPEN_RUNS = "open-runs"  # subjects in the middle of a rerun
@@ -25,6 +28,7 @@ class Table(StrEnum):
     EVIDENCE = "evidence"  # by commit, until it is merged
     # Only in the partition whose worker owns the scales:
     SCALES = "scales"
+    SCALE_SUMMARIES = "scale-summaries"  # each scale with its banks, before any response that is kept
     REVISIONS = "revisions"
     BANKS = "banks"  # waiting to be loaded
     LAYOUT = "layout"
@@ -32,6 +36,10 @@ class Table(StrEnum):
 
 HOME = 0  # the partition that holds what belongs to none
 RESTORING = b"restoring"  # in the layout: the checksum of the backup that is being restored
+MIGRATING = b"migrating"  # in the layout: the store is on its way from format 1
+CLOCK = b"clock"  # in the progress: the position of the partition's last entry
+WATERMARKS = b"watermarks"  # in the progress
+FORMAT_1_WATERMARKS = b"trail"
 _PAUSE = b"paused until "
 
 
@@ -72,7 +80,7 @@ class Store(ABC):
         """Comes before any other call. Raises `StoreError` if the server is no safe place for state."""
 
     async def layout(self) -> dict[bytes, bytes]:
-        """Empty for a new store. Raises `StoreError` if the store has another format."""
+        """Empty for a new store. Raises `StoreError` if the store has a newer format."""
         found = await self.read_all(HOME, Table.LAYOUT)
         check_format("the store", int(found.get(b"format", FORMAT_VERSION)), FORMAT_VERSION)
         return found
@@ -157,11 +165,8 @@ class Store(ABC):
 
 
 def check_format(what: str, found: int, known: int) -> None:
-    if found != known:
-        age, advice = (
-            ("a newer", "upgrade Ogive") if found > known else ("an older", "use the Ogive that wrote it")
-        )
-        raise StoreError(f"{what} has format {found}, {age} one than this Ogive's {known}: {advice}")
+    if not 1 <= found <= known:
+        raise StoreError(f"{what} has format {found}, and this Ogive reads up to {known}: upgrade Ogive")
 
 
 def new_layout(partitions: int, source: str) -> dict[bytes, bytes]:

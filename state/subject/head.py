@@ -86,6 +86,8 @@ class Head(Record):
 
 
 class SeenId(Record):
+    """The id of a response that counts for the subject, and is not in its own history."""
+
     key: I64
     arrival: U32  # Unix seconds
 

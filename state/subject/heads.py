@@ -7,11 +7,8 @@ import numpy as np
 from ogive.models.compiled import Array
 
 from .head import Head
-from .packing import ROW_TYPES
-
-_START = len(ROW_TYPES) * np.dtype(np.uint32).itemsize  # a value begins with the sizes of its lists
-_END = _START + Head.dtype.itemsize
+from .packing import head_in
 
 
 def heads_in(values: Iterable[bytes]) -> Array:
-    return np.frombuffer(b"".join([value[_START:_END] for value in values]), Head.dtype)
+    return np.frombuffer(b"".join(map(head_in, values)), Head.dtype)

@@ -1,11 +1,11 @@
 """A subject's stored form.
 
 It is stored under its name as one value: the sizes of its lists, its `Head`, and the unfilled last page of
-each list. Each full page has a field of its own.
+each list. The trailer of its history follows. Each full page has a field of its own.
 """
 
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -26,29 +26,58 @@ ITEMS, SKILLS, IDS, SITES, DETECTORS, VERSIONS, RESULTS, OUTPUTS, FORECASTS = AL
 
 _SIZES = struct.Struct(f"<{len(ROW_TYPES)}I")
 _SIZES_BYTES, _HEAD_BYTES = _SIZES.size, Head.dtype.itemsize
+_ROW_BYTES = [row.dtype.itemsize for row in ROW_TYPES]
 
 
 def page_field(field: bytes, list_number: int, page: int) -> bytes:
     return b"%b\xff%d.%d" % (field, list_number, page)
 
 
+def split_value(value: bytes) -> tuple[bytes, bytes]:
+    """A stored value as the subject's record and its history's trailer. Format 1 has no trailer."""
+    sizes = _SIZES.unpack_from(value)
+    length = _SIZES_BYTES + _HEAD_BYTES
+    length += sum([size % PAGE_ROWS * row for size, row in zip(sizes, _ROW_BYTES, strict=True)])
+    return value[:length], value[length:]
+
+
+def head_in(value: bytes) -> bytes:
+    return value[_SIZES_BYTES : _SIZES_BYTES + _HEAD_BYTES]
+
+
+def packed_record(record: Sequence[bytes]) -> tuple[list[int], bytes]:
+    """From a head and the rows of each list, the lists' sizes and the bytes that `unpack` reads."""
+    head, *lists = record
+    sizes = [len(rows) // row for rows, row in zip(lists, _ROW_BYTES, strict=True)]
+    tails = []
+    pages = []
+    for rows, size, row in zip(lists, sizes, _ROW_BYTES, strict=True):
+        end_of_pages = (size - size % PAGE_ROWS) * row
+        pages.append(rows[:end_of_pages])
+        tails.append(rows[end_of_pages:])
+    return sizes, b"".join([_SIZES.pack(*sizes), head, *tails, *pages])
+
+
 class StoredSubject(NamedTuple):
     """A subject's value as read from the store, with the rows wanted of each list and the pages they take."""
 
     field: bytes
-    value: bytes
+    record: bytes
+    trailer: bytes
     sizes: list[int]
     page_fields: list[bytes]
 
     @classmethod
     def of(cls, field: bytes, value: bytes, lists: Iterable[int], most_rows: int | None) -> "StoredSubject":
         """`most_rows` is a whole number of pages."""
-        stored, sizes, pages = _SIZES.unpack_from(value), [0] * len(ROW_TYPES), []
+        stored = _SIZES.unpack_from(value)
+        sizes = [0] * len(ROW_TYPES)
+        pages = []
         for number in sorted(lists):
             sizes[number] = min(stored[number], most_rows or stored[number])
             if sizes[number] >= PAGE_ROWS:
                 pages += [page_field(field, number, page) for page in range(sizes[number] // PAGE_ROWS)]
-        return cls(field, value, sizes, pages)
+        return cls(field, *split_value(value), sizes, pages)
 
 
 class RawRaggedTable(NamedTuple):

@@ -9,7 +9,6 @@ import hashlib
 import os
 import re
 import struct
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,14 +18,10 @@ from typing import IO
 import msgspec
 from msgspec import Struct
 
+from ogive.state.compression import zstd
 from ogive.state.format import FORMAT_VERSION
 from ogive.state.stores import Table
 from ogive.state.stores.base import check_format
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 BACKUP_VERSION = 1
 _MAX_CHUNK_BYTES = 1 << 30
@@ -47,6 +42,7 @@ class Manifest(Struct):
     topic_id: str | None  # Kafka's own, which a topic made anew under the same name does not share
     positions: list[Position]  # none for the embedded store
     is_complete: bool  # the topic held no record that the store had not counted
+    last_position: int = 0  # of any entry in a history
 
 
 class Chunk(Struct, array_like=True):

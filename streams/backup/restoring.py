@@ -9,11 +9,12 @@ from typing import Literal
 import msgspec
 
 from ogive.schema.settings import Settings
-from ogive.state.format import StoreError
+from ogive.state.format import FORMAT_VERSION, StoreError
 from ogive.state.stores import HOME, Claim, Commit, FencedError, Store, Table
-from ogive.state.stores.base import RESTORING, new_layout
+from ogive.state.stores.base import CLOCK, MIGRATING, RESTORING, WATERMARKS, new_layout
 from ogive.streams.connections import check_pairing, connect_store, open_transport, source_of
 from ogive.streams.worker.messages import OutgoingRecords, Topic, Transport
+from ogive.streams.worker.migration import migrate
 from ogive.streams.worker.partition import decode_outbox
 
 from .archive import Archive
@@ -59,14 +60,19 @@ async def restore(
         if not is_continued:
             await _check_empty(store, partitions)
         target, wanted = _Target(store, claims), new_layout(partitions, source_of(settings))
+        if archive.manifest.store_format < FORMAT_VERSION:
+            wanted[MIGRATING] = b""
         await target.put(HOME, Table.LAYOUT, wanted | {RESTORING: archive.checksum})
         # 2. The data.
         counts, outboxes = await _copy(archive, target, transport, on_progress)
         # 3. Where to go on from, and last the mark by which workers know that the store is whole.
         for number, (offset, watermarks) in enumerate(resumed.starts):
-            progress = {b"offset": b"%d" % offset, b"trail": watermarks.to_bytes()}
+            progress = {b"offset": b"%d" % offset, WATERMARKS: watermarks.to_bytes()}
             progress[b"outbox"] = msgspec.msgpack.encode(_outgoing_for(number, outboxes, transport))
             await target.put(number, Table.PROGRESS, progress)
+        for number in range(partitions):
+            await target.put(number, Table.PROGRESS, {CLOCK: b"%d" % archive.manifest.last_position})
+        await migrate(store, settings)
         await store.drop(HOME, Table.LAYOUT, [RESTORING])
         return Outcome(counts, resumed.remark)
 
@@ -105,7 +111,7 @@ async def _copy(
             outboxes += decode_outbox(chunk.entries[b"outbox"])
             continue
         shares = defaultdict[int, dict[bytes, bytes]](dict)
-        for partition, field, value in placed(chunk, transport.partition_of):
+        for partition, field, value in placed(chunk, transport):
             shares[partition][field] = value
         for partition, entries in shares.items():
             await target.put(partition, chunk.table, entries)

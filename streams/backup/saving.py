@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ogive.schema.settings import Settings
-from ogive.state.format import FORMAT_VERSION, StoreError
+from ogive.state.format import StoreError
 from ogive.state.stores import HOME, Store, Table
-from ogive.state.stores.base import RESTORING, pause_for
+from ogive.state.stores.base import CLOCK, FORMAT_1_WATERMARKS, MIGRATING, RESTORING, WATERMARKS, pause_for
 from ogive.streams.connections import check_pairing, connect_store, file_of, source_of
 from ogive.streams.worker.partition import decode_outbox
 from ogive.streams.worker.scale_cache import load_scale, merge, read_evidence
@@ -35,6 +35,7 @@ class _Progress(NamedTuple):
     offset: bytes | None
     watermarks: bytes | None
     outbox: bytes | None
+    clock: bytes | None
 
 
 class _ChangedError(StoreError):
@@ -63,9 +64,11 @@ async def back_up(
         layout = await store.layout()
         if b"partitions" not in layout or RESTORING in layout:
             raise StoreError("the store is empty or half restored; are `redis_prefix` and the address right?")
+        if MIGRATING in layout:
+            raise StoreError("the store is half migrated: start `ogive serve` to finish that")
         partitions = int(layout[b"partitions"])
         await store.open(partitions, source_of(settings))
-        copy = _Copy(settings, store, partitions, on_progress)
+        copy = _Copy(settings, store, partitions, int(layout[b"format"]), on_progress)
         if pauses and settings.redis:
             await stack.enter_async_context(_paused(store))
             for _ in range(_ATTEMPTS - 1):
@@ -103,10 +106,16 @@ async def _paused(store: Store) -> AsyncIterator[None]:
 
 class _Copy:
     def __init__(
-        self, settings: Settings, store: Store, partitions: int, on_progress: Callable[[float], None]
+        self,
+        settings: Settings,
+        store: Store,
+        partitions: int,
+        store_format: int,
+        on_progress: Callable[[float], None],
     ) -> None:
         self._settings, self._store, self._on_progress = settings, store, on_progress
         self._numbers = range(partitions)
+        self._format = store_format
 
     async def write(self, file: Path) -> Outcome:
         before, counts = [await self._progress(number) for number in self._numbers], Counter[Table]()
@@ -129,7 +138,8 @@ class _Copy:
         )
 
     async def _progress(self, partition: int) -> _Progress:
-        fields = [b"commits", b"offset", b"trail", b"outbox"]
+        watermarks = FORMAT_1_WATERMARKS if self._format == 1 else WATERMARKS
+        fields = [b"commits", b"offset", watermarks, b"outbox", CLOCK]
         return _Progress(*await self._store.get(partition, Table.PROGRESS, fields))
 
     async def _check(self, partition: int, before: list[_Progress]) -> None:
@@ -138,7 +148,8 @@ class _Copy:
             raise _ChangedError
 
     async def _manifest(self, progress: list[_Progress]) -> Manifest:
-        manifest = Manifest(FORMAT_VERSION, source_of(self._settings), None, [], not self._settings.redis)
+        manifest = Manifest(self._format, source_of(self._settings), None, [], not self._settings.redis)
+        manifest.last_position = max(int(each.clock or 0) for each in progress)
         for number, each in enumerate(progress if self._settings.redis else ()):
             if not each.watermarks:
                 raise StoreError(f"the store has lost partition {number}, or no worker has read it yet")
@@ -160,8 +171,9 @@ class _Copy:
     async def _chunks(self, progress: list[_Progress]) -> AsyncIterator[Chunk]:
         async for chunk in self._scales():
             yield chunk
-        async for entries in self._store.scan(HOME, Table.BANKS, 1):
-            yield Chunk(Table.BANKS, HOME, entries)
+        for table in (Table.SCALE_SUMMARIES, Table.BANKS):
+            async for entries in self._store.scan(HOME, table, 1):
+                yield Chunk(table, HOME, entries)
         tables = [table for table in Table if table not in (*NOT_COPIED, *OF_NO_PARTITION)]
         for number in self._numbers:
             if outbox := progress[number].outbox:

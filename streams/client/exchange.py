@@ -86,6 +86,12 @@ Exchange = Generator[Request, bytes, Result]
 Attempts = Generator[Attempt, Reply | NoReply, Result]
 
 
+def ask(method: str, target: str, result: type[Result], body: bytes | None = None) -> Exchange[Result]:
+    """One request, whose reply is JSON of the type `result`."""
+    reply = yield Request(method, target, body)
+    return decode(reply, type=result)
+
+
 def retrying(exchange: Exchange[Result], url: str, retries: int) -> Attempts[Result]:
     """Runs an operation to its end. A request that fails raises inside the operation, where it was made."""
     try:
@@ -119,10 +125,10 @@ def _attempts_at(request: Request, url: str, retries: int) -> Attempts[bytes]:
             break
         outcome = yield Attempt(request, min(pause, LONGEST_PAUSE_SECONDS))
         backoff = max(2 * backoff, FIRST_PAUSE_SECONDS)
-    return _body_of(outcome, url)
+    return body_of(outcome, url)
 
 
-def _body_of(outcome: Reply | NoReply, url: str) -> bytes:
+def body_of(outcome: Reply | NoReply, url: str) -> bytes:
     if isinstance(outcome, NoReply):
         reason = str(outcome.error) or type(outcome.error).__name__
         raise ConnectionError(f"no answer from {url}: {reason}") from outcome.error

@@ -1,13 +1,30 @@
 """The blocking client over HTTP."""
 
+import os
 import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import Self
 
 import urllib3
 
-from .exchange import Exchange, NoReply, Reply, Request, Result, checked_url, common_headers, retrying
+from ogive.schema.listings import ExportSummary
+
+from .exchange import (
+    Exchange,
+    NoReply,
+    Reply,
+    Request,
+    Result,
+    body_of,
+    checked_url,
+    common_headers,
+    retrying,
+)
 from .methods import Blocking
 from .operations import Operations
+from .targets import query, scale_path
 
 
 class Client(Operations, Blocking):
@@ -45,6 +62,40 @@ class Client(Operations, Blocking):
         self._retries = retries
         self._pool = urllib3.connection_from_url(self.url, maxsize=32, timeout=timeout, retries=False)
 
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        scale: str = "default",
+        *,
+        since: str | None = None,
+        csv: bool = False,
+    ) -> ExportSummary:
+        """Writes a scale's responses, abilities, items and alerts into a folder, in bounded memory.
+
+        Args:
+            folder: Where the four files go. They replace those of an earlier export once all are whole.
+            scale: The scale's name.
+            since: The `cursor` of an earlier export, or a time. Then only the responses that have come, or
+                have been corrected, since then are written. Those that no longer count have `void` set.
+            csv: Write CSV, and not Parquet.
+
+        Returns:
+            The count of rows in each file, and the cursor from which a later export can go on.
+
+        Raises:
+            RefusedError: If there is no such scale.
+            ConnectionError: If the export is cut off. No file is then written.
+
+        >>> _ = client.send({"subject": "ada", "score": 1, "scale": "exported"})
+        >>> client.export("out", "exported").rows["responses"]
+        1
+        """
+        from .export import export_scale  # Polars is slow to import
+
+        request = Request("GET", f"{scale_path(scale)}/export{query(since=since)}")
+        with self._streaming(request) as stream:
+            return export_scale(stream, self, scale, Path(folder), csv=csv)
+
     def close(self) -> None:
         """Closes the connections, as the end of a `with` block does. Later calls raise `ConnectionError`.
 
@@ -70,6 +121,21 @@ class Client(Operations, Blocking):
         except StopIteration as end:
             result: Result = end.value
             return result
+
+    @contextmanager
+    def _streaming(self, request: Request) -> Iterator[Callable[[int], bytes]]:
+        """Gives a function that reads so many bytes of the reply."""
+        try:
+            target = self._root + request.target
+            reply = self._pool.urlopen(
+                request.method, target, None, self._headers, redirect=False, preload_content=False
+            )
+            with closing(reply):
+                if reply.status >= 300:
+                    body_of(Reply(reply.status, reply.reason, "", reply.data), self.url)
+                yield reply.read
+        except urllib3.exceptions.HTTPError as error:
+            raise ConnectionError(f"no whole answer from {self.url}: {error.__cause__ or error}") from error
 
     def _try(self, request: Request) -> Reply | NoReply:
         headers = {**self._headers, **request.headers}

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from functools import cached_property, lru_cache
@@ -14,7 +14,9 @@ from kafka import KafkaConsumer, KafkaProducer, TopicPartition
 from kafka.errors import CommitFailedError, KafkaError, KafkaTimeoutError, RebalanceInProgressError
 from kafka.partitioner import murmur2
 from msgspec.json import Decoder
+from msgspec.json import encode as encode_json
 
+from ogive.schema.corrections import Correction, CorrectionMessage, check_correction
 from ogive.schema.events import Rejection
 from ogive.schema.kafka_security import KafkaSecurity
 from ogive.schema.outputs import Alert, Decision
@@ -135,6 +137,37 @@ class KafkaClient:
                 vars(self).pop("_producer", None)
                 self._disconnect(producer)
                 raise
+
+    def correct(self, correction: Correction | Mapping[str, Any], scale: str = "default") -> str:
+        """Writes a correction of the responses that were written before it.
+
+        Args:
+            correction: A `Correction`, or a mapping of its fields. A dry run needs `Client`.
+            scale: The scale's name.
+
+        Returns:
+            Its id, under which `Client.corrections` will list it.
+
+        Raises:
+            ValueError: The correction is not valid.
+            ConnectionError: Kafka did not confirm it. Send it again with the same `id`, and it applies once.
+        """
+        checked = check_correction(correction).with_id()
+        message = CorrectionMessage(scale, checked)
+        self.send_encoded([(checked.where.subject or scale, encode_json(message))])
+        return str(checked.id)
+
+    def undo(self, correction_id: str, scale: str = "default") -> None:
+        """Writes the order to take a correction back.
+
+        Args:
+            correction_id: The id that `correct` gave.
+            scale: The scale's name.
+
+        Raises:
+            ConnectionError: Kafka did not confirm it.
+        """
+        self.send_encoded([(scale, encode_json(CorrectionMessage(scale, undo=correction_id)))])
 
     def decisions(
         self, group: str | None = None, start: Start = "earliest", idle: float | None = None

@@ -28,12 +28,13 @@ from ogive.schema.outputs import (
 )
 
 from .encoding import InvalidInListError, ResponseLike, encode, with_id, with_ids
-from .exchange import Exchange, RefusedError, Request, Result
+from .exchange import Exchange, RefusedError, Request, ask
+from .history_operations import HistoryOperations
 from .methods import operation
 from .targets import query, scale_path, segment, subject_path
 
 
-class Operations:
+class Operations(HistoryOperations):
     @operation
     def send(self, response: ResponseLike) -> Exchange[Decision]:
         """Sends one response.
@@ -55,7 +56,7 @@ class Operations:
             body = encode(with_id(response))
         except InvalidResponseError as fault:
             raise _refusal(fault, index=None) from None
-        return _ask("POST", "/v1/responses", Decision, body)
+        return ask("POST", "/v1/responses", Decision, body)
 
     @operation
     def send_many(self, responses: Iterable[ResponseLike]) -> Exchange[list[Decision]]:
@@ -218,7 +219,7 @@ class Operations:
         'hard'
         """
         parameters = query(session=session, candidates=candidates)
-        return _ask("GET", f"{subject_path(scale, subject)}/next{parameters}", Decision)
+        return ask("GET", f"{subject_path(scale, subject)}/next{parameters}", Decision)
 
     @operation
     def subject(self, subject: str, scale: str = "default") -> Exchange[SubjectSummary]:
@@ -239,7 +240,7 @@ class Operations:
         >>> summary.responses, list(summary.skills)
         (1, ['halves'])
         """
-        return _ask("GET", subject_path(scale, subject), SubjectSummary)
+        return ask("GET", subject_path(scale, subject), SubjectSummary)
 
     @operation
     def subjects(
@@ -272,7 +273,7 @@ class Operations:
         ['bo', 'ada']
         """
         parameters = query(search=search, order=order, offset=offset, limit=limit)
-        return _ask("GET", f"{scale_path(scale)}/subjects{parameters}", Standings)
+        return ask("GET", f"{scale_path(scale)}/subjects{parameters}", Standings)
 
     @operation
     def scales(self, *, search: str = "", offset: int = 0, limit: int = 50) -> Exchange[ScaleList]:
@@ -292,7 +293,7 @@ class Operations:
         >>> client.scales(search="astronomy")
         ScaleList(total=0, scales=[])
         """
-        return _ask("GET", f"/v1/scales{query(search=search, offset=offset, limit=limit)}", ScaleList)
+        return ask("GET", f"/v1/scales{query(search=search, offset=offset, limit=limit)}", ScaleList)
 
     @operation
     def trajectory(
@@ -318,7 +319,7 @@ class Operations:
         ('step', 6.0)
         """
         parameters = query(forecast=map(float, forecast))
-        return _ask("GET", f"{subject_path(scale, subject)}/trajectory{parameters}", Trajectory)
+        return ask("GET", f"{subject_path(scale, subject)}/trajectory{parameters}", Trajectory)
 
     @operation
     def forecast(
@@ -353,7 +354,7 @@ class Operations:
         [5.0, 14.0]
         """
         parameters = query(at=at, ahead=ahead, goal=goal, goal_score=goal_score)
-        return _ask("GET", f"{subject_path(scale, subject)}/forecast{parameters}", Forecast)
+        return ask("GET", f"{subject_path(scale, subject)}/forecast{parameters}", Forecast)
 
     @operation
     def plan(
@@ -386,7 +387,7 @@ class Operations:
         60
         """
         parameters = query(budget=budget, at=at, ahead=ahead)
-        return _ask("GET", f"{subject_path(scale, subject)}/plan{parameters}", Plan)
+        return ask("GET", f"{subject_path(scale, subject)}/plan{parameters}", Plan)
 
     @operation
     def register_forecast(
@@ -417,7 +418,7 @@ class Operations:
         10.0
         """
         parameters = query(at=at, ahead=ahead)
-        return _ask("POST", f"{subject_path(scale, subject)}/forecasts{parameters}", RegisteredForecast)
+        return ask("POST", f"{subject_path(scale, subject)}/forecasts{parameters}", RegisteredForecast)
 
     @operation
     def registered_forecasts(
@@ -440,7 +441,7 @@ class Operations:
         >>> [(each.time, each.covered) for each in client.registered_forecasts("run", "pending")]
         [(10.0, None)]
         """
-        return _ask("GET", f"{subject_path(scale, subject)}/forecasts", list[RegisteredForecast])
+        return ask("GET", f"{subject_path(scale, subject)}/forecasts", list[RegisteredForecast])
 
     @operation
     def forecast_record(self, scale: str = "default") -> Exchange[ForecastRecord]:
@@ -458,7 +459,7 @@ class Operations:
         >>> client.forecast_record()
         ForecastRecord(registered=0, scored=0, covered=0, log_score=None)
         """
-        return _ask("GET", f"{scale_path(scale)}/forecasts", ForecastRecord)
+        return ask("GET", f"{scale_path(scale)}/forecasts", ForecastRecord)
 
     @operation
     def results(self, subject: str, scale: str = "default", *, version: str) -> Exchange[list[ItemResult]]:
@@ -480,7 +481,7 @@ class Operations:
         [('q7', 1.0)]
         """
         target = f"{subject_path(scale, subject)}/results{query(version=version)}"
-        return _ask("GET", target, list[ItemResult])
+        return ask("GET", target, list[ItemResult])
 
     @operation
     def erase(self, subject: str, scale: str = "default") -> Exchange[None]:
@@ -531,7 +532,7 @@ class Operations:
         [('model', 'regression')]
         """
         parameters = query(scale=scale, status=status, name=name, kind=kind, limit=limit)
-        return _ask("GET", f"/v1/alerts{parameters}", list[Alert])
+        return ask("GET", f"/v1/alerts{parameters}", list[Alert])
 
     @operation
     def accept(self, alert_id: str) -> Exchange[Alert]:
@@ -551,7 +552,7 @@ class Operations:
         >>> client.accept(client.alerts("known")[0].id).status
         'accepted'
         """
-        return _ask("POST", f"/v1/alerts/{segment(alert_id)}/accept", Alert)
+        return ask("POST", f"/v1/alerts/{segment(alert_id)}/accept", Alert)
 
     @operation
     def judges(self, scale: str = "default") -> Exchange[list[JudgeSummary]]:
@@ -572,7 +573,7 @@ class Operations:
         >>> sorted(judge.name for judge in client.judges("essays"))
         ['firm', 'kind']
         """
-        return _ask("GET", f"{scale_path(scale)}/judges", list[JudgeSummary])
+        return ask("GET", f"{scale_path(scale)}/judges", list[JudgeSummary])
 
     @operation
     def tutors(self, scale: str = "default") -> Exchange[list[TutorSummary]]:
@@ -591,7 +592,7 @@ class Operations:
         >>> [(tutor.name, tutor.responses) for tutor in client.tutors("aided")]
         [('hints', 1)]
         """
-        return _ask("GET", f"{scale_path(scale)}/tutors", list[TutorSummary])
+        return ask("GET", f"{scale_path(scale)}/tutors", list[TutorSummary])
 
     @operation
     def leaderboard(self, scale: str = "default") -> Exchange[list[Ranked]]:
@@ -611,7 +612,7 @@ class Operations:
         >>> [ranked.subject for ranked in client.leaderboard("arena")]
         ['large', 'small']
         """
-        return _ask("GET", f"{scale_path(scale)}/leaderboard", list[Ranked])
+        return ask("GET", f"{scale_path(scale)}/leaderboard", list[Ranked])
 
     @operation
     def load_bank(self, file: bytes, scale: str = "default") -> Exchange[int]:
@@ -699,15 +700,9 @@ class Operations:
         return _probe("/readyz")
 
 
-def _ask(method: str, target: str, result: type[Result], body: bytes | None = None) -> Exchange[Result]:
-    """One request, whose reply is JSON of the type `result`."""
-    reply = yield Request(method, target, body)
-    return decode(reply, type=result)
-
-
 def _export(target: str, export: Mapping[str, Any] | bytes) -> Exchange[Exported]:
     if not isinstance(export, bytes):
-        return (yield from _ask("POST", target, Exported, encode(export)))
+        return (yield from ask("POST", target, Exported, encode(export)))
     headers = {"Content-Type": "application/x-protobuf", "Accept": "application/json"}
     reply = yield Request("POST", target, export, headers)
     return decode(reply, type=Exported)
@@ -725,7 +720,7 @@ def _send_encoded(responses: Iterable[bytes]) -> Exchange[list[Decision]]:
     decisions: list[Decision] = []
     for batch in _batches_of(responses):
         try:
-            decisions += yield from _ask("POST", "/v1/responses", list[Decision], b"[%b]" % b",".join(batch))
+            decisions += yield from ask("POST", "/v1/responses", list[Decision], b"[%b]" % b",".join(batch))
         except RefusedError as refusal:
             if refusal.index is not None:
                 refusal.index += len(decisions)

@@ -30,7 +30,7 @@ _PRIVATE = {
     "X-Content-Type-Options": "nosniff",
 }
 
-Method = TypeVar("Method", bound=Callable[..., Awaitable[web.Response]])
+Method = TypeVar("Method", bound=Callable[..., Awaitable[web.StreamResponse]])
 
 
 class RefusalError(Exception):
@@ -150,16 +150,14 @@ async def _explaining_errors(request: web.Request, handler: Handler) -> web.Stre
 
 
 def _bound(owner: object, each: Route, guard: Guard) -> Handler:
+    names = {name for name, _, _ in parameters_of(each) if f"{{{name}}}" not in each.path}
     lists = {name for name, schema, _ in parameters_of(each) if "array" in repr(schema)}
 
-    async def handle(request: web.Request) -> web.Response:
+    async def handle(request: web.Request) -> web.StreamResponse:
         request[ROUTE] = each
         if each.right:
             guard.admit(request, each.right)
-        given = {
-            name: request.query.getall(name) if name in lists else request.query[name]
-            for name in request.query
-        }
+        given = _parameters_in(request, names, lists)
         try:
             query = each.query and msgspec.convert({**given, **request.match_info}, each.query, strict=False)
         except msgspec.ValidationError as error:
@@ -169,6 +167,22 @@ def _bound(owner: object, each: Route, guard: Guard) -> Handler:
         return await each.handler(owner, request, query)
 
     return handle
+
+
+def _parameters_in(request: web.Request, names: set[str], lists: set[str]) -> dict[str, str | list[str]]:
+    """Refuses what it would otherwise have to ignore."""
+    given: dict[str, str | list[str]] = {}
+    for name in dict.fromkeys(request.query):
+        if name not in names:
+            known = f"it takes {', '.join(sorted(names))}" if names else "it takes none"
+            raise InvalidResponseError(
+                "invalid_field", name[:40], f"is not a parameter of this route; {known}"
+            )
+        values = request.query.getall(name)
+        if len(values) > 1 and name not in lists:
+            raise InvalidResponseError("invalid_field", name, "is given twice")
+        given[name] = values if name in lists else values[0]
+    return given
 
 
 def _check_scale(each: Route, grant: Grant, scale: str | None) -> None:

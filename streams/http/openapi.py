@@ -23,7 +23,7 @@ class Route(NamedTuple):
 
     method: str
     path: str
-    handler: Callable[..., Awaitable[web.Response]]
+    handler: Callable[..., Awaitable[web.StreamResponse]]
     query: type[Struct] | None  # the path's parts and the query's parameters
     body: Any
     result: Any

@@ -15,6 +15,7 @@ from msgspec import Meta, Struct
 from ogive.formats.platforms import caliper, xapi
 from ogive.formats.platforms.outcomes import Outcome, Reason, Skipped, shaped
 from ogive.formats.platforms.repeats import Report, find_repeats
+from ogive.schema.corrections import CorrectionMessage, voiding_of
 from ogive.schema.events import (
     MAX_REQUEST_BYTES,
     MAX_RESPONSES_PER_REQUEST,
@@ -24,10 +25,12 @@ from ogive.schema.events import (
     explain_malformed,
     parse_response,
 )
+from ogive.streams.worker.messages import command_for
 from ogive.streams.worker.skip_counter import skip_counter_of
 from ogive.streams.worker.worker import Worker
 
 from .application import RefusalError, json_reply, route
+from .guard import grant_of
 from .submit import submit
 
 _JSON = "application/json"
@@ -148,8 +151,17 @@ class ProtocolRoutes:
         dropped |= find_repeats(standing)
         raws = [raw for index, raw in responses.items() if index not in dropped]
         await submit(self._worker, request, raws, is_array=False)
+        await self._void(request, scale, sorted(filter(None, voided)))
         skipped = Counter(each.reason for each in passed) + Counter(dropped.values())
         self._skipped.add(source, skipped)
+
+    async def _void(self, request: web.Request, scale: str, statement_ids: list[str]) -> None:
+        by = grant_of(request).name
+        messages = [CorrectionMessage(scale, voiding_of(name), by=by) for name in statement_ids]
+        records = [(scale, msgspec.json.encode(command_for(message))) for message in messages]
+        for answer in await self._worker.router.ask(records, is_command=True) if records else ():
+            if answer.status != 200:
+                raise RefusalError(answer.status, msgspec.json.decode(answer.body, type=Problem))
 
 
 def _version_of(request: web.Request) -> str:

@@ -17,6 +17,7 @@ from ogive.schema.events import (
 )
 from ogive.schema.outputs import (
     Alert,
+    AlertStatus,
     Decision,
     ItemResult,
     JudgeSummary,
@@ -27,7 +28,7 @@ from ogive.schema.outputs import (
 )
 from ogive.streams.queries.queries import Queries
 from ogive.streams.queries.stored_alerts import Heading, alerts_as_json
-from ogive.streams.tasks.expiry import redact_alerts
+from ogive.streams.tasks.erasing import erase_subject
 from ogive.streams.worker.messages import Answer, Command
 from ogive.streams.worker.worker import Worker
 
@@ -64,7 +65,7 @@ class AlertsQuery(Struct):
     scale: Name | None = None
     name: Name | None = None
     kind: Literal["regression", "improvement", "drift"] | None = None
-    status: Literal["firing", "resolved", "accepted"] | None = None
+    status: AlertStatus | None = None
     limit: Annotated[int, Meta(ge=1)] = 10_000
 
 
@@ -111,17 +112,8 @@ class Routes:
 
     @route("DELETE", SUBJECT_PATH, query=OfSubject, status=204, right="administer")
     async def erase(self, _: web.Request, query: OfSubject) -> web.Response:
-        """Erases a subject's record, trajectory and alerts."""
-        scale, subject = query.scale, query.subject
-        if not await self._queries.is_contender(scale, subject):
-            return await self._command(Command("erase", scale, subject))
-        # Partitions are merged in any order, so earlier evidence could otherwise bring the name back.
-        await self._queries.merged()
-        reply = await self._command(Command("erase", scale, subject, is_contender=True))
-        await self._queries.merged()
-        await redact_alerts(self._worker, scale, [subject])
-        await self._worker.store.scrub()
-        return reply
+        """Erases a subject's responses, record, trajectory and alerts."""
+        return relay(await erase_subject(self._worker, self._queries, query.scale, query.subject))
 
     @route("GET", f"{SUBJECT_PATH}/trajectory", query=TrajectoryQuery, result=Trajectory)
     async def trajectory(self, _: web.Request, query: TrajectoryQuery) -> web.Response:
@@ -199,7 +191,7 @@ class Routes:
         (answer,) = await self._worker.router.ask(
             [(command.subject, msgspec.json.encode(command))], is_command=True
         )
-        return _relay(answer)
+        return relay(answer)
 
 
 def _elements(body: bytes) -> list[bytes]:
@@ -210,5 +202,5 @@ def _elements(body: bytes) -> list[bytes]:
     return list(map(bytes, raws))
 
 
-def _relay(answer: Answer) -> web.Response:
+def relay(answer: Answer) -> web.Response:
     return json_reply(Raw(answer.body), answer.status) if answer.body else web.Response(status=answer.status)

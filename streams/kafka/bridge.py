@@ -23,6 +23,7 @@ from aiokafka.errors import (
 )
 
 from ogive.formats.tables.messages import Converted, convert_messages
+from ogive.schema.corrections import CorrectionMessage, voiding_of
 from ogive.schema.mapping import Mapping
 from ogive.streams.worker.messages import OutgoingRecords
 from ogive.streams.worker.skip_counter import skip_counter_of
@@ -116,6 +117,12 @@ class Bridge:
             keys, values = by_partition[self._worker.transport.partition_of(subject)]
             keys.append(subject.encode())
             values.append(line)
+        rule = self._mapping.rules.get("scale")
+        scale = str(rule.value) if rule and rule.value is not None else "default"
+        for statement_id in sorted(converted.voided):
+            keys, values = by_partition[self._worker.transport.partition_of(scale)]
+            keys.append(scale.encode())
+            values.append(msgspec.json.encode(CorrectionMessage(scale, voiding_of(statement_id))))
         outbox = [
             OutgoingRecords("responses", partition, *outgoing) for partition, outgoing in by_partition.items()
         ]

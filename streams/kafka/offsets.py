@@ -6,6 +6,7 @@ from aiokafka import TopicPartition
 
 from ogive.state.format import StoreError
 from ogive.state.stores import Commit, Table
+from ogive.state.stores.base import WATERMARKS
 from ogive.streams.worker.metrics import Metrics
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.watermarks import Watermarks
@@ -86,7 +87,7 @@ class StoredOffsets:
         self._worker.metrics.gaps["topic_deleted",] += 1
         watermarks = Watermarks(None, 0, 0)  # the state now holds responses that the topic never did
         changes = Commit()
-        changes.puts[Table.PROGRESS] = {TOPIC: identity.to_bytes(), b"trail": watermarks.to_bytes()}
+        changes.puts[Table.PROGRESS] = {TOPIC: identity.to_bytes(), WATERMARKS: watermarks.to_bytes()}
         changes.drops[Table.PROGRESS].append(REBUILD_END)
         await self.move(partition, 0, changes)
         partition.watermarks = watermarks

@@ -19,7 +19,7 @@ from aiokafka.errors import KafkaError
 from ogive.schema.settings import Settings
 from ogive.state.format import StoreError
 from ogive.state.stores import Table
-from ogive.state.stores.base import RESTORING, is_paused
+from ogive.state.stores.base import RESTORING, WATERMARKS, is_paused
 from ogive.state.stores.redis import RedisStore
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.watermarks import Watermarks
@@ -161,7 +161,7 @@ class StoreIntegrityCheck:
         return await asyncio.gather(*map(self._progress, self._numbers))
 
     async def _progress(self, number: int) -> _Progress:
-        fields = [b"trail", b"offset", b"commits", REBUILD_END, TOPIC]
+        fields = [WATERMARKS, b"offset", b"commits", REBUILD_END, TOPIC]
         watermarks, offset, commits, rebuild_end, topic = await self._store.get(
             number, Table.PROGRESS, fields
         )
@@ -203,7 +203,7 @@ class StoreIntegrityCheck:
                 settings.responses_topic,
             )
         for number, (offset, watermarks) in starts.items():
-            entries = {b"offset": b"%d" % offset, b"trail": watermarks.to_bytes()}
+            entries = {b"offset": b"%d" % offset, WATERMARKS: watermarks.to_bytes()}
             if number in earlier:  # the group's offsets are a second or two behind what was answered
                 entries[REBUILD_END] = b"%d" % bounds[number].end
             await self._store.put_missing(number, Table.PROGRESS, entries)

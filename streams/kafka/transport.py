@@ -4,19 +4,18 @@ import asyncio
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import lru_cache
 from itertools import repeat
 
 import msgspec
 from aiokafka import TopicPartition
 from aiokafka.errors import KafkaError
-from aiokafka.partitioner import murmur2
 from redis.exceptions import RedisClusterException, RedisError
 
 from ogive.schema.settings import Settings
 from ogive.state.stores.redis import RedisStore
 from ogive.streams.worker.faust_app import App
 from ogive.streams.worker.messages import Answer, OutgoingRecords, Submission, Topic
+from ogive.streams.worker.partitioning import partition_hash
 from ogive.streams.worker.worker import Worker
 
 from .consumer import GroupMember, KafkaApp
@@ -31,12 +30,6 @@ log = logging.getLogger("Ogive")
 _FEW_RECORDS = 100
 _pack = msgspec.msgpack.Encoder().encode
 _decode_answers = msgspec.msgpack.Decoder(list[Answer]).decode
-
-
-@lru_cache(1 << 16)
-def _hash_of(subject: str) -> int:
-    """As the Java client and kafka-python partition."""
-    return int(murmur2(subject.encode()) & 0x7FFFFFFF)
 
 
 class KafkaTransport:
@@ -93,7 +86,7 @@ class KafkaTransport:
             await lookup.close()
 
     def partition_of(self, subject: str) -> int:
-        return _hash_of(subject) % self.partitions
+        return partition_hash(subject) % self.partitions
 
     async def submit(self, submissions: Sequence[Submission]) -> None:
         records = defaultdict(list)

@@ -4,6 +4,7 @@ import asyncio
 import secrets
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 
 import msgspec
@@ -12,12 +13,13 @@ from ogive.engine.cold_start.loading import is_predictable
 from ogive.engine.fit.joint_solve import adopt, solver_for
 from ogive.engine.fit.run_history import may_be_one_pass
 from ogive.engine.reads.parties import joint_posterior
+from ogive.engine.reads.scales import is_caught_up, status_of
 from ogive.engine.reads.subjects import at_joint_level, history_of, results_of, summary_of, trajectory_of
 from ogive.engine.scale_processor import ScaleProcessor
 from ogive.formats.banks.writing import format_bank
 from ogive.models.bank import Bank
 from ogive.schema.access import Grant
-from ogive.schema.listings import ScaleList, ScaleOverview
+from ogive.schema.listings import ScaleList, ScaleOverview, ScaleStatus
 from ogive.schema.outputs import Alert, Decision, ItemResult, SubjectSummary, Trajectory
 from ogive.schema.settings import MAX_SCALES
 from ogive.state.format import key_of
@@ -27,13 +29,14 @@ from ogive.state.scale.joint_model import JointModelState
 from ogive.state.scale.population import ability_quantiles
 from ogive.state.stores import HOME, Table
 from ogive.state.subject.packing import ITEMS, RESULTS, SITES, SKILLS, VERSIONS
-from ogive.state.subject.subjects import Subjects, subject_field
+from ogive.state.subjects import Subjects, names_of, subject_field
 from ogive.streams.trajectories.smoother import Smoother, job_of
 from ogive.streams.worker.bank_priors import uploaded_bank
 from ogive.streams.worker.messages import BankOrder
-from ogive.streams.worker.pacing import viewed
+from ogive.streams.worker.pacing import paced, viewed
 from ogive.streams.worker.partition import decode_alert
 from ogive.streams.worker.request_router import ANSWER_SECONDS
+from ogive.streams.worker.scale_cache import read_evidence
 from ogive.streams.worker.worker import Worker
 
 
@@ -151,6 +154,43 @@ class Queries:
         names = [name for name in stored if grant.covers(name) and search.lower() in name.lower()]
         return ScaleList(len(names), [await self.overview(name) for name in names[offset : offset + limit]])
 
+    async def status(self, name: str) -> ScaleStatus:
+        waiting = await read_evidence(self._store, len(self._partitions))
+        is_merged = not any(name in evidence for _, _, evidence in waiting)
+        (revision,) = await self._store.get(HOME, Table.REVISIONS, [name.encode()])
+        settings = self.worker.settings
+        if is_merged and not revision and name != "default" and name not in settings.scales:
+            raise NotFoundError(f"there is no scale {name!r}")
+        scale = await self.worker.scales.complete(name)
+        is_settled = is_merged and is_caught_up(scale)
+        if is_settled:
+            await self.worker.scales.refresh()  # for the reads that will follow
+        return status_of(name, scale, settings, is_settled=is_settled)
+
+    async def summaries(self, scale: str, partition: int, fields: Sequence[bytes]) -> list[SubjectSummary]:
+        """Of many subjects at once. Those that are judged or paired are as the last joint solve left them."""
+        subjects = Subjects()
+        processor = await self.processor(scale)
+        state = processor.scale
+        lists = [SKILLS, VERSIONS, SITES, RESULTS]
+        slots = await load_subjects(self._store, partition, fields, subjects, lists)
+        heads = subjects.records.heads
+        slots = [slot for slot in slots if heads["sequence"][slot]]
+        names = [names_of(subjects.fields[slot])[1] for slot in slots]
+        found = []
+        async for slot, decision in paced(
+            zip(slots, processor.current_decisions(subjects, names), strict=True)
+        ):
+            if may_be_one_pass(heads[slot], state):
+                with suppress(NotFoundError):
+                    found.append(await self.subject(scale, decision.subject, solves=False))
+                continue
+            joint = joint_posterior(state.joint_model, decision.subject)
+            found.append(
+                await viewed(partial(summary_of, at_joint_level(decision, joint)), subjects, slot, state)
+            )
+        return found
+
     async def overview(self, name: str) -> ScaleOverview:
         scale = (await self.processor(name)).scale
         counts = scale.population["subjects"][0]
@@ -213,6 +253,6 @@ class Queries:
 
     async def _load_known(self, scale: str, subject: str, lists: Sequence[int]) -> tuple[Subjects, int]:
         subjects, slot = await self._load(scale, subject, lists)
-        if slot is None:
+        if slot is None or not subjects.records.heads["sequence"][slot]:  # all its responses may be void
             raise NotFoundError(f"scale {scale!r} has no subject {subject!r}")
         return subjects, slot

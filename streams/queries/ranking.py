@@ -19,7 +19,7 @@ from ogive.schema.listings import Order, Standing, Standings
 from ogive.state.loading import load_subjects
 from ogive.state.stores import Table
 from ogive.state.subject.heads import heads_in
-from ogive.state.subject.subjects import Subjects, subject_field
+from ogive.state.subjects import Subjects, subject_field
 from ogive.streams.worker.worker import Worker
 
 from .queries import NotFoundError, Queries
@@ -61,7 +61,7 @@ class Ranking:
                 heads, names = heads_in(step.values()), [field[len(prefix) :].decode() for field in step]
                 columns = names, heads["standing"]["theta"].astype(float), None, heads["sequence"].copy()
                 parts.append(pl.DataFrame(dict(zip(_COLUMNS, columns, strict=True)), _COLUMNS))
-        rows = pl.concat(parts)
+        rows = pl.concat(parts).filter(pl.col("responses") > 0)
         better = [
             (each.subject, each.ability.value, (each.ability.high - each.ability.value) / Z95, each.responses)
             for each in leaderboard_of((await self._queries.processor(scale)).scale.joint_model)

@@ -7,7 +7,7 @@ whose erasure another has already passed.
 import msgspec
 
 from ogive.state.stores import Table
-from ogive.state.subject.subjects import names_of
+from ogive.state.subjects import names_of
 from ogive.streams.queries.queries import Queries
 from ogive.streams.worker.messages import Command
 from ogive.streams.worker.worker import Worker

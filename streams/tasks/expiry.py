@@ -7,14 +7,16 @@ from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
 
+from ogive.engine.history.ledger import merges_in, senders_of
 from ogive.engine.monitor.alerts import is_output_of
 from ogive.models.dynamics.prior import DAY
 from ogive.state.format import key_of
 from ogive.state.stores import Table
 from ogive.state.subject.heads import heads_in
-from ogive.state.subject.subjects import names_of
+from ogive.state.subjects import names_of
+from ogive.streams.queries.histories import read_histories
 from ogive.streams.queries.stored_alerts import Heading, find_alerts
-from ogive.streams.worker.messages import Command
+from ogive.streams.worker.messages import Answer, Command
 from ogive.streams.worker.worker import Worker
 
 _SHORTEST_REST, _LONGEST_REST = 0.5, 3600.0
@@ -51,7 +53,7 @@ async def redact_alerts(worker: Worker, scale: str, erased: Collection[str]) -> 
         for subject in erased
         if any(is_output_of(each, subject) for each in alert.items)
     ]
-    await _order(worker, commands)
+    await give_commands(worker, commands)
 
 
 async def _idle_subjects(worker: Worker, partition: int, since: float) -> AsyncIterator[list[Command]]:
@@ -71,16 +73,27 @@ async def _idle_subjects(worker: Worker, partition: int, since: float) -> AsyncI
 
 
 async def _expire(worker: Worker, scale: str, commands: list[Command]) -> None:
-    """Spares opponents, who can be in play without sending anything themselves."""
-    joint_model = (await worker.scales.complete(scale)).joint_model
-    opponents = set(joint_model.cells()["opponent"].tolist())
-    commands = [command for command in commands if key_of(command.subject) not in opponents]
-    await _order(worker, commands)
-    if contenders := {command.subject for command in commands} & joint_model.contenders.rows.keys():
+    """Spares opponents, who can be in play without sending anything themselves.
+
+    A subject that has been merged into another holds some of that one's responses, and expires with it.
+    """
+    state = await worker.scales.complete(scale)
+    opponents = set(state.joint_model.cells()["opponent"].tolist())
+    merges = merges_in(state.log)
+    givers = {giver for giver, _ in merges}
+    commands = [
+        each for each in commands if key_of(each.subject) not in opponents and each.subject not in givers
+    ]
+    await give_commands(worker, commands)
+    expired = {command.subject for command in commands}
+    for receiver in expired.intersection(receiver for _, receiver in merges):
+        if not await read_histories(worker, scale, [receiver]):
+            merged_in = senders_of(receiver, state.log)[1:]
+            await give_commands(worker, [Command("erase", scale, name) for name in merged_in])
+    if contenders := expired & state.joint_model.contenders.rows.keys():
         await redact_alerts(worker, scale, contenders)
 
 
-async def _order(worker: Worker, commands: Sequence[Command]) -> None:
-    if commands:
-        records = [(command.subject, msgspec.json.encode(command)) for command in commands]
-        await worker.router.ask(records, is_command=True)
+async def give_commands(worker: Worker, commands: Sequence[Command]) -> list[Answer]:
+    records = [(command.subject, msgspec.json.encode(command)) for command in commands]
+    return await worker.router.ask(records, is_command=True) if records else []

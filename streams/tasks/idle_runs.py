@@ -5,7 +5,7 @@ import time
 import msgspec
 
 from ogive.state.stores import Table
-from ogive.state.subject.subjects import names_of
+from ogive.state.subjects import names_of
 from ogive.streams.worker.messages import Command, OpenRun
 from ogive.streams.worker.worker import Worker
 

@@ -13,6 +13,7 @@ import msgspec
 from ogive.engine.fit.joint_solve import adopt, solver_for
 from ogive.engine.monitor.item_alerts import item_verdicts
 from ogive.engine.monitor.joint_alerts import verdicts_of
+from ogive.engine.reads.scales import has_verdicts
 from ogive.schema.outputs import Verdict
 from ogive.schema.settings import ScaleSettings
 from ogive.state.scale.joint_model import JointModelState
@@ -64,6 +65,7 @@ class JointSolveTask:
         working = 0.0
         async for name, scale in paced(list(self._merger.owned.items())):
             joint_model = scale.joint_model
+            responses = scale.responses
             if joint_model.responses > joint_model.solved_at:
                 started = time.monotonic()
                 await _solve_apart(scale, self._worker.settings.of_scale(name))
@@ -85,6 +87,12 @@ class JointSolveTask:
                 scale, item_verdicts(name, scale)
             ):
                 self._items_seen_at[scale] = changes
+            is_delivered = self._items_seen_at.get(scale) == changes and (
+                not joint_model.parties or self._settled_at.get(joint_model) == solved_at
+            )
+            if is_delivered and has_verdicts(scale) and scale.log.reported_responses != responses:
+                scale.log.reported_responses = responses
+                self._merger.mark_changed(name)
         return max(_REST * working, 0.5)
 
     async def _deliver(

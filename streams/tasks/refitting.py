@@ -11,7 +11,7 @@ from ogive.state.loading import load_subjects
 from ogive.state.scale.scale import Scale
 from ogive.state.stores import Table
 from ogive.state.subject.packing import ITEMS, RESULTS, SITES
-from ogive.state.subject.subjects import Subjects, subject_field
+from ogive.state.subjects import Subjects, subject_field
 from ogive.streams.worker.pacing import paced, viewed
 from ogive.streams.worker.worker import Worker
 
@@ -26,9 +26,11 @@ class Refit(NamedTuple):
     def adopt(self, scale: Scale) -> None:
         if self.noise:
             guess_and_slip.adopt(scale, self.noise)
+            scale.log.note_refit(scale.responses, "guess_and_slip")
         if self.change:
             dynamics.adopt(scale, self.change)
             scale.fitted["dynamics_at"] = self.responses
+            scale.log.note_refit(scale.responses, "dynamics")
 
 
 def is_due(scale: Scale) -> bool:

@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 from ogive.schema.outputs import SubjectSummary
 from ogive.state.scale.scale import Scale
 from ogive.state.stores import Table
-from ogive.state.subject.subjects import names_of, subject_field
+from ogive.state.subjects import names_of, subject_field
 from ogive.streams.queries.queries import Queries
 from ogive.streams.worker.metrics import Series, gauge
 from ogive.streams.worker.worker import Worker

@@ -13,8 +13,9 @@ from ogive.models.dynamics.prior import STEP
 from ogive.state.scale.scale import Baseline, ScaleEvidence
 from ogive.state.stores import Commit, Table
 from ogive.state.subject.packing import FORECASTS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 from ogive.streams.worker.partition import Partition
+from ogive.streams.worker.pending_commit import add_subjects
 from ogive.streams.worker.worker import Worker
 
 _NEW_PER_ROUND = 8  # each holds decisions up for a fraction of a millisecond, so a busy scale gets a sample
@@ -34,8 +35,7 @@ def score_and_register(
             changed |= news
             evidence[name] = [baseline.evidence()]
     if changed:
-        changes = subjects.drain_changes(list(changed))
-        commit.puts[Table.SUBJECTS], commit.puts[Table.PAGES] = changes.heads, changes.pages
+        add_subjects(commit, subjects, list(changed))
         commit.puts[Table.EVIDENCE][b"%d" % number] = msgspec.msgpack.encode(evidence)
         worker.scales.keep(partition.number, number, evidence)
 

@@ -12,9 +12,9 @@ from ogive.engine.reads.subjects import history_of
 from ogive.models.compiled import Array
 from ogive.models.dynamics.sites import Site
 from ogive.models.dynamics.trajectory import History, posteriors
-from ogive.state.loading import StoredPosterior, load_subjects
+from ogive.state.loading import StoredPosterior
 from ogive.state.stores import Commit, Table
-from ogive.state.subject.subjects import Subjects, names_of
+from ogive.state.subjects import Subjects, names_of
 from ogive.streams.worker.partition import Partition
 from ogive.streams.worker.worker import Worker
 
@@ -100,7 +100,7 @@ class Smoother:
         subjects = partition.subjects
         names = {field: names_of(field) for field in islice(partition.stale, _SUBJECTS_PER_ROUND)}
         absent = [field for field in names if subjects.slot_of(*names[field]) is None]
-        await load_subjects(self._worker.store, partition.number, absent, subjects)
+        await partition.load(absent)
         await self._worker.scales.ensure({scale for scale, _ in names.values()})
         partition.smoothing = set(names)
         return names

@@ -5,10 +5,26 @@ from typing import Literal, NamedTuple, Protocol
 
 from msgspec import Struct
 
+from ogive.engine.history.folding import Fold
+from ogive.engine.history.recompute import RecomputedParty
 from ogive.models.compiled import Array
+from ogive.schema.corrections import CorrectionMessage
 from ogive.schema.outputs import Verdict
 
 Topic = Literal["responses", "decisions", "alerts", "rejected"]
+
+Action = Literal[
+    "erase",
+    "expire",  # erase, unless the subject has answered since
+    "redact",  # take an erased subject's outputs off an alert
+    "forget",  # take an erased opponent out of the subject's history
+    "accept",
+    "close",  # an idle run
+    "verdict",
+    "promise",  # register a forecast
+    "correct",
+    "adopt",  # what a recomputation has staged
+]
 
 
 class ReplyTo(Struct, array_like=True, gc=False):
@@ -23,15 +39,23 @@ class ReplyTo(Struct, array_like=True, gc=False):
 class Command(Struct):
     """Travels like a response, so that it takes effect in order, in the worker that owns the subject."""
 
-    action: Literal["erase", "expire", "redact", "accept", "close", "verdict", "promise"]
+    action: Action
     scale: str
     subject: str
     alert: str = ""  # to accept, or to redact
-    erased: str = ""  # the subject whose outputs a redacted alert must no longer list
+    erased: str = ""  # the subject to redact, or to forget
     is_contender: bool = False  # to erase; the worker that owns it may not have heard of that yet
     sequence: int = 0  # at which to close the subject's run or let it expire; a later response calls that off
     due: float = 0.0  # of a forecast to register
     verdict: Verdict | None = None  # on the party that `subject` names
+    correction: CorrectionMessage | None = None
+    staged: str = ""  # the field of what is to be adopted
+
+
+def command_for(message: CorrectionMessage) -> Command:
+    """It goes to the subject that it corrects, if there is one, which is then measured again at once."""
+    subject = message.correction.where.subject if message.correction else None
+    return Command("correct", message.scale, subject or "", correction=message)
 
 
 class BankOrder(Struct):
@@ -39,6 +63,17 @@ class BankOrder(Struct):
 
     scale: str
     file: bytes
+
+
+class Staged(Struct):
+    """What a recomputation has for some parties of one partition. It is too large for a record of Kafka."""
+
+    position: int  # up to which the partition's histories were read
+    parties: list[RecomputedParty] = []
+    folds: list[Fold] = []
+
+    def names(self) -> list[str]:
+        return [party.name for party in self.parties] + [fold.name for fold in self.folds]
 
 
 class OpenRun(Struct, array_like=True):

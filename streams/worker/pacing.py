@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import ITEMS, RESULTS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 Part = TypeVar("Part")
 View = TypeVar("View")

@@ -9,22 +9,29 @@ from typing import NamedTuple
 import msgspec
 from msgspec.structs import replace
 
+from ogive.engine.history.recording import Clock
 from ogive.engine.monitor.alerts import AlertRegistry, is_output_of
+from ogive.schema.corrections import parse_message
 from ogive.schema.events import InvalidResponseError, Response, parse_responses
 from ogive.schema.outputs import Alert
 from ogive.schema.response_columns import by_scale
 from ogive.schema.settings import MAX_SCALES
-from ogive.state.loading import load_subjects
+from ogive.state.history.tombstone import Tombstone
+from ogive.state.loading import load_whole_subjects
 from ogive.state.stores import Claim, Commit, FencedError, Table
-from ogive.state.subject.subjects import Subjects, subject_field
+from ogive.state.stores.base import CLOCK, WATERMARKS
+from ogive.state.subjects import Subjects, subject_field
 
+from .commands import CommandRunner
 from .context import WorkerContext
-from .messages import Command, Fetch, OutgoingRecords
+from .messages import Command, Fetch, OutgoingRecords, Staged, command_for
+from .partitioning import tombstone_field
 from .pending_commit import PendingCommit
 from .watermarks import NO_WATERMARKS, Watermarks
 
 decode_alert = msgspec.json.Decoder(Alert).decode
 decode_outbox = msgspec.msgpack.Decoder(list[OutgoingRecords]).decode
+_decode_staged = msgspec.msgpack.Decoder(Staged).decode
 
 
 class StepError(Exception):
@@ -46,12 +53,14 @@ class Partition:
         claim: Claim,
         watermarks: Watermarks,
         stored: dict[Table, dict[bytes, bytes]],
+        clock: Clock,
+        has_tombstones: bool,
     ) -> None:
-        self.number, self.offset, self.commits = number, claim.offset, claim.commits
-        self.subjects, self.registry = (
-            Subjects(),
-            AlertRegistry(map(decode_alert, stored[Table.ALERTS].values())),
-        )
+        self.number = number
+        self.offset = claim.offset
+        self.commits = claim.commits
+        self.subjects = Subjects()
+        self.registry = AlertRegistry(map(decode_alert, stored[Table.ALERTS].values()))
         self.undelivered = {
             field: decode_alert(value) for field, value in sorted(stored[Table.UNDELIVERED].items())
         }
@@ -62,6 +71,8 @@ class Partition:
         self.is_lost = False
         self.watermarks = watermarks
         self._worker, self._epoch = worker, claim.epoch
+        self._clock = clock
+        self._has_tombstones = has_tombstones
         self._outbox_is_stored = claim.outbox is not None
 
     @classmethod
@@ -69,7 +80,7 @@ class Partition:
         """Fences out every earlier owner, and sends what the last one may not have sent."""
         store = worker.store
         claim = await store.claim(number)
-        (stored,) = await store.get(number, Table.PROGRESS, [b"trail"])
+        stored, position = await store.get(number, Table.PROGRESS, [WATERMARKS, CLOCK])
         if worker.transport.publishes and not stored:
             raise OSError(f"the store has just lost partition {number}")
         watermarks = Watermarks.from_bytes(stored) if stored else NO_WATERMARKS
@@ -82,7 +93,19 @@ class Partition:
             claim,
             watermarks,
             {table: await store.read_all(number, table) for table in tables},
+            Clock(int(position or 0)),
+            bool(await store.sample(number, Table.TOMBSTONES, b"", 1)),
         )
+
+    async def load(self, fields: Sequence[bytes]) -> None:
+        """Reads subjects that are not in memory, and the tombstones of any that were erased."""
+        store = self._worker.store
+        await load_whole_subjects(store, self.number, fields, self.subjects)
+        if self._has_tombstones:
+            found = await store.get(self.number, Table.TOMBSTONES, list(map(tombstone_field, fields)))
+            for field, stored in zip(fields, found, strict=True):
+                if stored:
+                    self.subjects.tombstones[field] = Tombstone.from_bytes(stored)
 
     async def process(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
         """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
@@ -93,16 +116,16 @@ class Partition:
         # 1. Decode the records, and read the subjects and scales that are not in memory.
         with _blaming_the_records():
             parsed = _parse(fetch, refuse)
-            strays = await self._prepare(parsed)
+            staged = await self._read_staged(parsed)
+            strays = await self._prepare(parsed, staged)
 
         # 2. Compute, with no pause in which another partition could see half of it.
-        pending = PendingCommit(
-            fetch, self.subjects, self.registry, worker.settings.responses_topic, worker.settings.public_url
-        )
+        pending = PendingCommit(fetch, self.subjects, self.registry, self._clock, worker.settings)
         with _blaming_the_records(), worker.scales.changing():
-            self._compute(pending, parsed, strays)
+            self._compute(pending, parsed, strays, CommandRunner(pending, staged))
             commit = pending.commit(number, with_outbox=publishes)
         worker.scales.keep(self.number, number, pending.evidence)
+        self._has_tombstones |= bool(pending.erased)
         self._mark_stale(pending, commit)
         self._withdraw_erased(pending, commit)
         undelivered = self._queue_deliveries(pending, commit, number, fetch)
@@ -154,21 +177,37 @@ class Partition:
             if [int(value or 0) for value in found] != [self._epoch, self.commits]:
                 raise FencedError(f"partition {self.number} is not in the store as this worker left it")
 
-    async def _prepare(self, parsed: _Parsed) -> dict[str, int]:
+    async def _read_staged(self, parsed: _Parsed) -> dict[str, Staged]:
+        fields = [command.staged for command in parsed.commands.values() if command.action == "adopt"]
+        if not fields:
+            return {}
+        await self._worker.scales.refresh()  # the recomputed scale was stored first
+        found = await self._worker.store.get(self.number, Table.STAGED, [field.encode() for field in fields])
+        return {field: _decode_staged(value) for field, value in zip(fields, found, strict=True) if value}
+
+    async def _prepare(self, parsed: _Parsed, staged: dict[str, Staged]) -> dict[str, int]:
         """Returns the subjects that belong to other partitions, with those partitions."""
         worker, slots = self._worker, self.subjects.slots
         named: Sequence[Response | Command] = [*parsed.responses, *parsed.commands.values()]
         absent = {
             (each.scale, each.subject) for each in named if each.subject not in slots.get(each.scale, ())
         }
+        for command in parsed.commands.values():
+            if command.staged in staged:
+                in_memory = slots.get(command.scale, ())
+                absent |= {
+                    (command.scale, name) for name in staged[command.staged].names() if name not in in_memory
+                }
         owners = {subject: worker.transport.partition_of(subject) for _, subject in absent}
         if fields := [subject_field(*names) for names in absent if owners[names[1]] == self.number]:
-            await load_subjects(worker.store, self.number, fields, self.subjects)
+            await self.load(fields)
         if scales := {each.scale for each in named}.difference(worker.scales.processors):
             await worker.scales.ensure(scales)
         return {subject: owner for subject, owner in owners.items() if owner != self.number}
 
-    def _compute(self, pending: PendingCommit, parsed: _Parsed, strays: dict[str, int]) -> None:
+    def _compute(
+        self, pending: PendingCommit, parsed: _Parsed, strays: dict[str, int], commands: CommandRunner
+    ) -> None:
         processors = self._worker.scales.processors
         for row, fault in parsed.faults.items():
             pending.reject(row, fault)
@@ -197,12 +236,13 @@ class Partition:
                             row, InvalidResponseError("limit", "scale", f"would exceed {MAX_SCALES:,} scales")
                         )
             if command := parsed.commands.get(command_row):
-                pending.apply_command(command_row, command, processors.get(command.scale))
+                commands.apply(command_row, command, processors.get(command.scale))
 
     def _mark_stale(self, pending: PendingCommit, commit: Commit) -> None:
         for field in pending.erased:
             self.stale.pop(field, None)
             self.smoothing.discard(field)
+        self.smoothing -= pending.recomputed
         if newly_stale := [field for field in commit.puts[Table.SUBJECTS] if field not in self.stale]:
             self.stale.update(dict.fromkeys(newly_stale))
             commit.puts[Table.STALE] = dict.fromkeys(newly_stale, b"")
@@ -265,8 +305,19 @@ def _parse(fetch: Fetch, refuse: InvalidResponseError | None) -> _Parsed:
         rows = [row for row in rows if row not in commands]
         values = [values[row] for row in rows]
     responses, faults = parse_responses(values)
-    usable = [row for place, row in enumerate(rows) if place not in faults] if faults else rows
-    return _Parsed(usable, responses, commands, {rows[place]: fault for place, fault in faults.items()})
+    if not faults:
+        return _Parsed(rows, responses, commands, {})
+    usable = [row for place, row in enumerate(rows) if place not in faults]
+    rejected = {}
+    for place, fault in faults.items():
+        try:
+            if fault.cause != "too_large" and (message := parse_message(values[place])):
+                commands[rows[place]] = command_for(message)
+            else:
+                rejected[rows[place]] = fault
+        except InvalidResponseError as faulty_correction:
+            rejected[rows[place]] = faulty_correction
+    return _Parsed(usable, responses, commands, rejected)
 
 
 def _between_commands(rows: Sequence[int], commands: dict[int, Command]) -> Iterator[tuple[slice, int]]:

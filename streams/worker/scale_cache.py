@@ -44,6 +44,12 @@ async def load_scale(store: Store, settings: Settings, name: str) -> Scale:
     return await _restored(stored, settings, name)
 
 
+async def load_summary(store: Store, settings: Settings, name: str) -> tuple[Scale, bytes | None]:
+    """The scale with its banks, as it was before any response that is kept, and that as it is stored."""
+    (stored,) = await store.get(HOME, Table.SCALE_SUMMARIES, [name.encode()])
+    return await _restored(stored, settings, name), stored
+
+
 async def load_scales(
     store: Store, settings: Settings, names: Sequence[str]
 ) -> AsyncIterator[tuple[str, Scale, bytes | None]]:

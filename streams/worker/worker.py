@@ -11,7 +11,7 @@ from ogive.schema.events import InvalidResponseError
 from ogive.schema.outputs import Alert
 from ogive.schema.settings import Settings
 from ogive.state.stores import FencedError, Store
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 from .context import WorkerContext
 from .messages import Fetch, Transport

@@ -112,3 +112,10 @@ def test_one_json_value_is_bounded(tmp_path, monkeypatch):
     (path := tmp_path / "log.json").write_text(f'[{{"subject": "{"a" * 2**24}"}}]')
     with pytest.raises(ValueError, match="one JSON value may have"):
         read_table(path)
+
+
+def test_an_eval_log_that_expands_too_far_is_refused(tmp_path):
+    start = b'{"version": 2, "status": "success", "eval": {"task": "'
+    (path := tmp_path / "log.json.gz").write_bytes(gzip.compress(start) + gzip.compress(b"a" * 2**22) * 50)
+    with pytest.raises(ValueError, match="expands to over"):
+        read_table(path)

@@ -1,7 +1,7 @@
 import numpy as np
 
 from ogive.state.subject.packing import IDS
-from ogive.state.subject.subjects import Subjects
+from ogive.state.subjects import Subjects
 
 
 def test_a_shelf_that_grows_keeps_every_row_and_drops_what_subjects_moved_out_of():

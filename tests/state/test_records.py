@@ -1,6 +1,5 @@
 """Subjects and scales through their stored form."""
 
-import time
 import zlib
 
 import numpy as np
@@ -9,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numba import njit
 
+from ogive.engine.history.recording import Clock, record
 from ogive.engine.scale_processor import ScaleProcessor
 from ogive.models.coupled.cells import Cell
 from ogive.models.coupled.terms import ContenderTerms, JudgeTerms, TutorTerms
@@ -26,8 +26,8 @@ from ogive.state.scale.fitted import Fitted
 from ogive.state.scale.population import PopulationStats, mean_ability
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.head import Head
-from ogive.state.subject.packing import ALL_LISTS, IDS, ITEMS, ROW_TYPES, StoredSubject, page_field
-from ogive.state.subject.subjects import Subjects, subject_field
+from ogive.state.subject.packing import ALL_LISTS, ITEMS, ROW_TYPES, StoredSubject, page_field
+from ogive.state.subjects import Subjects, subject_field
 from ogive.streams import Response
 from tests.sittings import bank_of, random_log
 
@@ -41,9 +41,12 @@ class Worker:
             load_bank(scale, bank)
         self.processor = ScaleProcessor("default", scale, Settings.model_construct())
         self.subjects, self.heads, self.pages, self.is_forgetful = Subjects(), {}, {}, is_forgetful
+        self.history, self.clock = {}, Clock()
 
     def take(self, responses):
-        step = self.processor.step(self.subjects, responses, np.full(len(responses), np.nan))
+        recorded = record(self.subjects, "default", responses, np.zeros(len(responses)), self.clock)
+        arrivals = np.full(len(responses), np.nan)
+        step = self.processor.step(self.subjects, responses, arrivals, repeats=recorded.repeats)
         self.commit()
         return step.decisions()
 
@@ -53,11 +56,12 @@ class Worker:
             del self.pages[field]
         self.heads |= self.changes.heads
         self.pages |= self.changes.pages
+        self.history |= self.changes.history
         stored = [StoredSubject.of(field, value, ALL_LISTS, None) for field, value in self.heads.items()]
         assert self.pages.keys() == {page for subject in stored for page in subject.page_fields}
         if self.is_forgetful:
             self.subjects = Subjects()
-            self.subjects.restore(stored, self.pages)
+            self.subjects.fill_histories(self.subjects.restore(stored, self.pages), self.history)
 
 
 def varied_log(seed, count):
@@ -72,7 +76,7 @@ def varied_log(seed, count):
             int(random.random() < (0.85 if row < count / 2 else 0.2)),
             sometimes(str(random.integers(80)), 0.9),
             id=sometimes(str(random.integers(1000))),
-            time=sometimes(DAY * (row + random.integers(-3, 3))),
+            time=sometimes(DAY * (row + int(random.integers(-3, 3)))),
             skill=sometimes(tuple(f"k{k}" for k in random.integers(25, size=2))),
             error=sometimes("timeout", 0.05),
             version=f"v{row // 40}" if subject == "a" else None,
@@ -91,23 +95,13 @@ def test_storing_and_restoring_at_every_step_changes_nothing(seed, batch, has_ba
         assert forgetful.take(log[start : start + batch]) == keeping.take(log[start : start + batch])
     assert len(keeping.pages) >= 10
     for slot in range(2):
-        for number in set(ALL_LISTS) - {IDS}:  # ids carry the clock
+        for number in ALL_LISTS:
             rows = keeping.subjects.rows(slot, number)
             assert forgetful.subjects.rows(slot, number).tobytes() == rows.tobytes()
 
 
 def answers(numbers):
     return [Response("s", number % 2, str(number), id=str(number)) for number in numbers]
-
-
-@pytest.mark.parametrize("is_forgetful", [False, True])
-def test_ids_are_forgotten_only_after_their_period(is_forgetful, monkeypatch):
-    worker, start = Worker(is_forgetful=is_forgetful), time.time()
-    for day, numbers in (0, range(32)), (29, range(32, 64)), (31, range(64, 70)):
-        monkeypatch.setattr(time, "time", lambda day=day: start + day * DAY)
-        worker.take(answers(numbers))
-    assert worker.subjects.rows(0, IDS)["key"].tolist() == [key_of(str(n)) for n in range(32, 70)]
-    assert [each.sequence for each in worker.take(answers([32, 69, 31]))] == [70, 70, 71]
 
 
 @njit
@@ -127,11 +121,12 @@ def test_a_halved_list_keeps_its_newer_rows_in_memory_and_in_the_store():
 
 
 def test_a_commit_writes_no_more_after_a_long_history():
-    worker = Worker(bank_of(5000))
+    worker = Worker(bank_of(5020))
     worker.take(answers(range(4990)))
-    for number in range(4990, 5000):
+    for number in range(4990, 5020):
         worker.take(answers([number]))
-        assert sum(map(len, [*worker.changes.heads.values(), *worker.changes.pages.values()])) < 4000
+        heads, pages, _, history = worker.changes
+        assert sum(map(len, [*heads.values(), *pages.values(), *history.values()])) < 6000
 
 
 def test_a_scale_survives_its_stored_form():
@@ -173,40 +168,46 @@ def test_two_workers_evidence_merges_to_about_what_one_learns():
 
 STORED = Head, *ROW_TYPES, SmoothedPoint, Item, ItemTerms, SkillTerms, ScaleTerms, Fitted, PopulationStats
 STORED += Cell, JudgeTerms, TutorTerms, ContenderTerms, JointPoint, Reading, CommonEffects, ItemDetector
+# The same in formats 1 and 2.
 LAYOUTS = {
-    1: {
-        "Head": 4106962919,
-        "OwnItem": 2161687378,
-        "OwnSkill": 2101202008,
-        "SeenId": 4162701131,
-        "Site": 3531320903,
-        "ChangeDetector": 737059364,
-        "Version": 766756499,
-        "Result": 1332846155,
-        "Output": 1156684203,
-        "StoredForecast": 2288518859,
-        "SmoothedPoint": 2431403034,
-        "Item": 1740661635,
-        "ItemTerms": 3677573017,
-        "SkillTerms": 2568049379,
-        "ScaleTerms": 2099178755,
-        "Fitted": 1561383480,
-        "PopulationStats": 733678009,
-        "Cell": 1137213540,
-        "JudgeTerms": 1366755193,
-        "TutorTerms": 1963095097,
-        "ContenderTerms": 1085929040,
-        "JointPoint": 337974292,
-        "Reading": 4212202031,
-        "CommonEffects": 3222936877,
-        "ItemDetector": 1677280615,
-    },
+    "Head": 3732693059,
+    "OwnItem": 2122917031,
+    "OwnSkill": 2157159086,
+    "SeenId": 3122421249,
+    "Site": 1960404267,
+    "ChangeDetector": 396128268,
+    "Version": 965631490,
+    "Result": 418815146,
+    "Output": 88145533,
+    "StoredForecast": 2645577511,
+    "SmoothedPoint": 3449078602,
+    "Item": 4285836981,
+    "ItemTerms": 3929962171,
+    "SkillTerms": 3929962171,
+    "ScaleTerms": 500526572,
+    "Fitted": 2821891530,
+    "PopulationStats": 3718325932,
+    "Cell": 632150914,
+    "JudgeTerms": 3047610042,
+    "TutorTerms": 562583783,
+    "ContenderTerms": 3025658063,
+    "JointPoint": 3314151641,
+    "Reading": 886018616,
+    "CommonEffects": 1351806259,
+    "ItemDetector": 3597907800,
 }
 
 
+def places_and_types(dtype):
+    """The names of fields are not stored, so they may change."""
+    if dtype.names:
+        return [(dtype.fields[name][1], places_and_types(dtype[name])) for name in dtype.names]
+    return (places_and_types(dtype.base), dtype.shape) if dtype.shape else dtype.str
+
+
 def test_what_is_stored_changes_only_with_the_format_version():
-    """Stores of an earlier layout would be misread. Raise FORMAT_VERSION, and pin its layouts here."""
-    found = {record.__name__: zlib.crc32(str(record.dtype.descr).encode()) for record in STORED}
-    assert list(found.items()) == list(LAYOUTS[FORMAT_VERSION].items())
+    """Stores of an earlier layout would be misread. A change needs a new FORMAT_VERSION and a migration."""
+    found = {record.__name__: zlib.crc32(repr(places_and_types(record.dtype)).encode()) for record in STORED}
+    assert (FORMAT_VERSION, list(found.items())) == (2, list(LAYOUTS.items()))
     assert (key_of("007"), key_of("é")) == (21424769650173633, 8919947510432695897)
     assert (page_field(subject_field("a", "b"), 2, 10), PAGE_ROWS) == (b"a\xffb\xff2.10", 16)

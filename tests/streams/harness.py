@@ -48,6 +48,10 @@ def eventually(found, expected):
     assert value == expected
 
 
+def settle(worker, scale="default"):
+    until(lambda: worker.client.scale(scale).settled)
+
+
 class Worker:
     def __init__(self, folder, settings, fault):
         [self._port] = free_ports(1)

@@ -92,7 +92,13 @@ def test_everything_survives_a_round_trip_through_two_partition_counts(embedded,
     worker.process.wait(PATIENCE)
 
     original = tables_in(embedded.settings["data"])
-    assert {table for table in Table if not original[table]} == {Table.BANKS, Table.ERASURES}
+    assert {table for table in Table if not original[table]} == {
+        Table.BANKS,
+        Table.ERASURES,
+        Table.STAGED,
+        Table.SCALE_SUMMARIES,
+        Table.TOMBSTONES,
+    }
     done(embedded.ogive("backup", folder / "0"))
     for number, partitions in enumerate((3, 5)):
         with Service(folder, kafka_hosts, redis_url, partitions=partitions) as service:

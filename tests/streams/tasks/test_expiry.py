@@ -9,7 +9,7 @@ import numpy as np
 
 from ogive.schema.settings import load_settings
 from ogive.state.subject.heads import heads_in
-from ogive.state.subject.subjects import subject_field
+from ogive.state.subjects import subject_field
 from ogive.streams import Response
 from ogive.streams.tasks.expiry import expire_idle_subjects
 from tests.streams.harness import answers, collapse, until
