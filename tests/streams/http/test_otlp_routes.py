@@ -13,7 +13,7 @@ from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsSer
 from ogive.schema.events import MAX_REQUEST_BYTES
 from ogive.streams import Client, RefusedError
 from ogive.streams.client.upload import upload
-from tests.streams.harness import PATIENCE, Service
+from tests.streams.harness import PATIENCE, Service, eventually
 from tests.telemetry import Application, as_json, inferred
 
 SECRET = "hunter2-hunter2-"
@@ -182,3 +182,15 @@ def test_a_span_and_its_evaluation_meet_across_workers(service, app):
     export(second, "logs", app.logs)
     export(first, "logs", app.logs)
     assert counts(second.client, "correctness", "large", "helpdesk") == [1, 0]
+
+
+def test_an_evaluation_that_comes_before_its_span_moves_to_its_model(worker, client, app):
+    for number in range(20):
+        with app.chat("large" if number % 4 else "small"):
+            app.evaluate("early", number % 2)
+    export(worker, "logs", app.logs)
+    assert counts(client, "early", "large", "small", "helpdesk") == [0, 0, 20]
+    for _ in range(2):
+        export(worker, "traces", app.spans)
+        export(worker, "logs", app.logs)
+    eventually(lambda: counts(client, "early", "large", "small", "helpdesk"), [15, 5, 0])
