@@ -13,7 +13,7 @@ from ogive.state.format import FORMAT_VERSION, StoreError
 
 
 class Table(StrEnum):
-    PROGRESS = "progress"  # epoch, commits, offset, outbox and trail
+    PROGRESS = "progress"  # epoch, commits, offset, outbox, watermarks and clock
     SUBJECTS = "subjects"
     PAGES = "pages"
     HISTORY = "history"  # the sealed blocks and the summary of each subject

@@ -1,1 +1,1 @@
-"""The background work of a worker. `streams/server.py` lists when each task runs."""
+"""The background work of a worker. `streams/app.py` lists when each task runs."""
