@@ -1,14 +1,18 @@
 """The client over HTTP, for asyncio."""
 
 import asyncio
-from functools import cached_property
+import os
+from functools import cached_property, partial
 from io import BytesIO
 from typing import Self
 
 import aiohttp
 from yarl import URL
 
+from ogive.schema.listings import ExportSummary
+
 from .exchange import Exchange, NoReply, Reply, Request, Result, checked_url, common_headers, retrying
+from .http import Client
 from .methods import Awaiting, with_coroutines
 from .operations import Operations
 
@@ -51,7 +55,29 @@ class AsyncClient(Operations, Awaiting):
         self._headers = common_headers(token)
         self._timeout = timeout
         self._retries = retries
+        self._blocking = partial(Client, url, token=token, timeout=timeout, retries=retries)
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
+
+    async def export(
+        self,
+        folder: str | os.PathLike[str],
+        scale: str = "default",
+        *,
+        since: str | None = None,
+        csv: bool = False,
+    ) -> ExportSummary:
+        """`Client.export`, with its arguments, result and errors. It writes files, so it runs in a thread.
+
+        >>> _ = client.send({"subject": "ada", "score": 1, "scale": "awaited"})
+        >>> asyncio.run(AsyncClient(url).export("out", "awaited")).rows["responses"]
+        1
+        """
+
+        def write() -> ExportSummary:
+            with self._blocking() as client:
+                return client.export(folder, scale, since=since, csv=csv)
+
+        return await asyncio.to_thread(write)
 
     async def close(self) -> None:
         """Closes the connections, as the end of `async with` does. Later calls raise `ConnectionError`.
