@@ -62,18 +62,22 @@ class Admission:
             await asyncio.sleep(0.01)
 
     async def _answer(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        """A store that has just lost its data would have a read say that a known subject is new."""
+        """A store that has just lost its data would have a read say that a known subject is new.
+
+        The data may be lost during the read, or be made up during it. So the store is checked on both sides.
+        """
+        if request.method != "GET":
+            return await handler(request)
+        await self._check_store(request)
         try:
             reply = await handler(request)
         except NotFoundError:
             await self._check_store(request)
             raise
-        if request.method == "GET":
-            await self._check_store(request)
+        await self._check_store(request)
         return reply
 
     async def _check_store(self, request: web.Request) -> None:
-        """After the read, since the data may be lost at any moment before it."""
         subject = request.match_info.get("subject")
         partition = self._worker.transport.partition_of(subject) if subject else HOME
         if not await self._is_whole(partition):

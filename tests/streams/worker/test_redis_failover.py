@@ -64,10 +64,12 @@ def test_a_failover_behind_one_address_that_loses_the_last_commits(tmp_path, kaf
         new.replicaof("NO", "ONE")
         service.send(events[80:160])
         service.decisions(160)
+        service.wait_until_read()
 
-        address.target = new_url
         new.config_set("repl-diskless-sync-delay", 0)
+        address.target = new_url
         old.replicaof(*address_of(new_url))
+        until(lambda: old.info("replication")["master_link_status"] == "up")
 
         def has_caught_up():
             reply = worker.request("GET", "/v1/scales/default/subjects/s0")
