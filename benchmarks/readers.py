@@ -10,6 +10,7 @@ its CPU time is taken without imports. Memory is read from Linux's /proc. --keep
 """
 
 import argparse
+import hashlib
 import json
 import math
 import os
@@ -59,6 +60,7 @@ def write_lm_eval(path, size):
             prompt = prompts[n % len(prompts)]
             line = {"doc_id": n, "doc": {"question": prompt}, "arguments": {"gen_args_0": {"arg_0": prompt}}}
             line |= {"filtered_resps": ["4"], "filter": "none", "metrics": ["acc"], "acc": float(n % 3 > 0)}
+            line["doc_hash"] = hashlib.sha256(f"{n} {prompt}".encode()).hexdigest()
             print(json.dumps(line), file=file)
 
 
@@ -75,7 +77,7 @@ def write_inspect(path, size):
     spec |= {"dataset": {"sample_ids": list(range(size))}, "config": {}}
     with zipfile.ZipFile(path, "w", zipfile.ZIP_ZSTANDARD) as archive:
         for n in range(size):
-            question = questions[n % len(questions)]
+            question = f"{n}. {questions[n % len(questions)]}"
             answer = {"id": f"a{n}", "role": "assistant", "content": questions[-n % len(questions)]}
             shared = {
                 "id": n,

@@ -2,7 +2,6 @@
 
 import sys
 import zlib
-from collections import Counter
 from functools import lru_cache
 from pathlib import Path
 from typing import IO, Any, NamedTuple
@@ -22,8 +21,11 @@ _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _GRADER_FAULTS = ("grader_failed", "scoring_failed", "grade_parse_failure")
 _NO_GRADE = "Grade not found in model output"  # older versions say only this, and score it as incorrect
-_SHORTENED = ("...", "(content truncated)", "Key removed from summary (> 1k)")  # how a summary's texts end
+_SHORTENED = ("...", "(content truncated)")  # how a summary's texts end
+_REMOVED = "Key removed from summary (> 1k)"  # in place of long metadata
+_KEPT_OF_METADATA = 800  # characters that a summary surely keeps of a text, with its spaces collapsed
 _LONGEST_LABEL = 80
+_PLAIN = (str, int, float)
 
 SampleId = int | str
 
@@ -121,8 +123,7 @@ def _read_archive(path: Path, file: IO[bytes]) -> Log:
             if start not in names:
                 raise ValueError("it has no header.json")
             header = read_document(archive.open(start), Header)
-            outcomes = _summarised(archive, names, header) if "summaries.json" in names else {}
-            outcomes = _with_unique_wording(outcomes, names)
+            outcomes = _summarised(archive, names) if "summaries.json" in names else {}
             known = {_member(*key) for key in outcomes}
             for name in names:
                 if name.startswith("samples/") and name.endswith(".json") and name not in known:
@@ -140,14 +141,13 @@ def _member(epoch: int, sample_id: SampleId) -> str:
     return f"samples/{sample_id}_epoch_{epoch}.json"
 
 
-def _summarised(archive: Any, names: dict[str, None], header: Header) -> dict[tuple[int, SampleId], Outcome]:
+def _summarised(archive: Any, names: dict[str, None]) -> dict[tuple[int, SampleId], Outcome]:
     """Summaries spare reading every transcript. Those that lack a part of their question are passed over."""
     outcomes = {}
-    cluster_keys = header.cluster_keys()
 
     def keep(fields: object) -> None:
         summary = msgspec.convert(fields, _Sample)
-        is_whole = _member(summary.epoch, summary.id) not in names or not _is_shortened(summary, cluster_keys)
+        is_whole = _member(summary.epoch, summary.id) not in names or not _is_shortened(summary)
         if summary.completed is not None and is_whole:
             outcomes[summary.epoch, summary.id] = _outcome(summary)
 
@@ -160,22 +160,9 @@ def _summarised(archive: Any, names: dict[str, None], header: Header) -> dict[tu
     return outcomes
 
 
-def _with_unique_wording(
-    outcomes: dict[tuple[int, SampleId], Outcome], names: dict[str, None]
-) -> dict[tuple[int, SampleId], Outcome]:
-    """Samples that ask the same are told apart by their metadata, which a summary shortens too."""
-    uses = Counter((epoch, each.wording) for (epoch, _), each in outcomes.items())
-    return {
-        key: each
-        for key, each in outcomes.items()
-        if uses[key[0], each.wording] == 1 or _member(*key) not in names
-    }
-
-
-def _is_shortened(summary: _Sample, cluster_keys: list[str]) -> bool:
+def _is_shortened(summary: _Sample) -> bool:
     texts = [summary.input] if isinstance(summary.input, str) else [m.get("content") for m in summary.input]
     texts += summary.target if isinstance(summary.target, list) else [summary.target or ""]
-    texts += [str((summary.metadata or {}).get(key)) for key in cluster_keys]
     return any(not isinstance(text, str) or text.endswith(_SHORTENED) for text in texts)
 
 
@@ -187,7 +174,7 @@ def _outcome(sample: _Sample) -> Outcome:
             own = dict.fromkeys(own, GraderFailure(cause))
         scores |= own
     metadata = (sample.metadata or {}).items()
-    labels = {name: _label(value) for name, value in metadata if isinstance(value, str | int | float)}
+    labels = {name: _label(value) for name, value in metadata if isinstance(value, _PLAIN) and value != _REMOVED}
     costs = [
         usage.total_cost for usage in (sample.model_usage or {}).values() if usage.total_cost is not None
     ]
@@ -204,7 +191,7 @@ def _outcome(sample: _Sample) -> Outcome:
 
 
 def _label(value: object) -> str:
-    text = str(value)
+    text = " ".join(str(value).split())[:_KEPT_OF_METADATA]
     return sys.intern(text if len(text) <= _LONGEST_LABEL else digest(text))
 
 
