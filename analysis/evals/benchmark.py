@@ -62,10 +62,12 @@ class Benchmark:
         lower_is_better: The items on which lower is better. If that is all of them, scores are reported as
             they are given. Otherwise these count as 1 less their score.
 
-    >>> benchmark = Benchmark.from_bank(Bank.of([f"q{n}" for n in range(101)], b=np.linspace(-4, 4, 101)))
+    >>> bank = Bank.of([f"q{n}" for n in range(101)], a=3.0, b=np.linspace(-4, 4, 101))
+    >>> benchmark = Benchmark.from_bank(bank)
     >>> chosen = benchmark.subset(20)
-    >>> round(benchmark.estimate(dict.fromkeys(chosen, 0.5)).score)
-    50
+    >>> found = benchmark.estimate({item: int(item[1:]) < 70 for item in chosen})
+    >>> found.items, found.low < 70 < found.high
+    (20, True)
     """
 
     def __init__(self, items: Sequence[str], predictor: Predictor, earlier: Vector | None = None) -> None:

@@ -174,7 +174,9 @@ def _outcome(sample: _Sample) -> Outcome:
             own = dict.fromkeys(own, GraderFailure(cause))
         scores |= own
     metadata = (sample.metadata or {}).items()
-    labels = {name: _label(value) for name, value in metadata if isinstance(value, _PLAIN) and value != _REMOVED}
+    labels = {
+        name: _label(value) for name, value in metadata if isinstance(value, _PLAIN) and value != _REMOVED
+    }
     costs = [
         usage.total_cost for usage in (sample.model_usage or {}).values() if usage.total_cost is not None
     ]
