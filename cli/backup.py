@@ -11,7 +11,7 @@ from .terminal import BankFile, Config, Data, Kafka, Redis, out, progress_bar, r
 
 if TYPE_CHECKING:
     from ogive.schema.settings import Settings
-    from ogive.streams.backup.saving import Outcome
+    from ogive.streams.backup.saving import BackupSummary
 
 Prefix = Annotated[str | None, typer.Option(help="Of the store's keys in Redis.", show_default="ogive")]
 Topic = Annotated[str | None, typer.Option(help="The responses topic.", show_default="ogive.responses")]
@@ -90,7 +90,9 @@ def _name_of(settings: "Settings") -> str:
     return f"Redis (prefix {settings.redis_prefix})" if settings.redis else str(settings.data)
 
 
-def _run(heading: str, work: "Callable[[Callable[[float], None]], Coroutine[Any, Any, Outcome]]") -> None:
+def _run(
+    heading: str, work: "Callable[[Callable[[float], None]], Coroutine[Any, Any, BackupSummary]]"
+) -> None:
     import logging
 
     from ogive.state.stores import Table

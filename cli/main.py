@@ -25,7 +25,7 @@ from .send import send
 from .serve import serve
 from .simulate import simulate
 from .subset import estimate, subset
-from .terminal import Command
+from .terminal import StrictCommand
 from .trace import trace
 
 app = typer.Typer(
@@ -64,4 +64,4 @@ COMMANDS: dict[str, list[Callable[..., None]]] = {
 }
 for heading, commands in COMMANDS.items():
     for command in commands:
-        app.command(cls=Command, rich_help_panel=heading)(command)
+        app.command(cls=StrictCommand, rich_help_panel=heading)(command)

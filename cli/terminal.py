@@ -85,7 +85,7 @@ MinScore = Annotated[float | None, _reading(metavar="X", help="The lowest possib
 MaxScore = Annotated[float | None, _reading(metavar="X", help="The highest possible score, for every row.")]
 
 
-class Command(TyperCommand):
+class StrictCommand(TyperCommand):
     """Refuses an option that takes one value and is given twice, where Typer would keep only the last."""
 
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:

@@ -136,9 +136,25 @@ class Correction(Struct, omit_defaults=True, forbid_unknown_fields=True):
 class CorrectionRecord(Struct, kw_only=True):
     """A correction that was made, or with no `id` one that a dry run has counted.
 
-    `responses` counts those that it changed, and is None until one that came through Kafka has been counted.
-    `summarised` counts responses that it may concern but cannot change, because only a summary of them is
-    kept. `correction` is None once a subject that it named has been erased.
+    Attributes:
+        id: What undoes it.
+        scale: The scale's name.
+        action: `void`, `rescore`, `merge` or `rename`.
+        correction: As it was sent. None once a subject that it named has been erased.
+        responses: How many it changed. For one that came through Kafka, None until they have been counted.
+        summarised: How many it may concern but cannot change, because only a summary of them is kept.
+        note: Says that in words, if there are any.
+        by: The name of the token that sent it.
+        time: When it was made, in ISO 8601.
+        undone_by: The name of the token that took it back.
+        undone_time: When it was taken back. None while it is in force.
+
+    >>> from ogive.streams import Engine
+    >>> engine = Engine()
+    >>> _ = engine.respond({"subject": "ada", "score": 1})
+    >>> record = engine.correct({"action": "void", "where": {"subject": "ada"}, "dry_run": True})
+    >>> record.id, record.responses
+    (None, 1)
     """
 
     id: str | None
@@ -148,7 +164,7 @@ class CorrectionRecord(Struct, kw_only=True):
     responses: int | None
     summarised: int = 0
     note: str | None = None
-    by: str | None = None  # the name of the token
+    by: str | None = None
     time: str | None = None
     undone_by: str | None = None
     undone_time: str | None = None

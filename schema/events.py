@@ -40,6 +40,36 @@ class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False)
         scale: The scale that the response is measured on.
         id: Makes the response safe to send twice. Other content under a known id replaces the response.
         time: ISO 8601 or Unix seconds. After construction it is in Unix seconds.
+        skill: One name or several. By default, the item's.
+        min_score: The worst score that can be had.
+        max_score: The best.
+        score_type: `grade`, `fraction` or `count`. By default the item's, and else the scale's.
+        error: Why the run or the grading failed. Such a response is counted, and never scored.
+        version: A model's release.
+        step: Its training step.
+        session: The sitting. By default, a long gap starts a new one.
+        feedback: False marks a probe that teaches nothing. Text names the kind, such as "hint".
+        candidates: The items from which the next may be chosen.
+        judge: Who graded it.
+        judge_version: That judge's release.
+        output: The id of what was graded, which links two judges' grades of it.
+        opponent: Makes it a pairwise comparison, in which 1 is a win.
+        tutor: Who helped.
+        family: The subject's family of models, for a judge's self-preference.
+        judge_family: The judge's.
+        length: That of the output, for a judge's length bias.
+        opponent_length: That of the opponent's output.
+        tags: Each is `name=value` or plain.
+        group: The subject's class or cohort.
+        cluster: Names the responses that share their luck, such as the questions on one passage.
+        link: The URL of the trace or transcript.
+        seconds: How long the answer took.
+        choice: The option that was chosen.
+        mode: The activity, such as "placement".
+        parent: The subject or version that this one was forked from.
+        revision: Orders the sendings of one `id`. The highest stands.
+        void: Withdraws the response that has this `id`.
+        lower_is_better: In place of the scale's setting, for this score.
 
     Raises:
         ValueError: The score is missing or out of bounds, or the time cannot be read.
@@ -83,7 +113,7 @@ class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False)
     parent: Name | None = None
     revision: Annotated[int, Meta(ge=0, le=2**53)] | None = None
     void: bool = False
-    lower_is_better: bool | None = None  # in place of the scale's setting
+    lower_is_better: bool | None = None
 
     def __post_init__(self) -> None:
         if self.void:
@@ -117,12 +147,24 @@ Cause = Literal[
 
 
 class Rejection(Struct):
-    """A response that could not be used. `original` holds its bytes, which JSON carries as Base64."""
+    """A response that could not be used.
+
+    Attributes:
+        cause: The kind of fault, such as `missing_field`.
+        field: The field at fault, if it is one field.
+        message: The fault in words.
+        source: Where the response stood: `topic:partition:offset`, or `file:line`.
+        original: Its bytes, which JSON carries as Base64.
+
+    >>> fault = InvalidResponseError("missing_field", "subject", "is required")
+    >>> fault.rejection("answers.csv:7", b"{}").message
+    '`subject` is required'
+    """
 
     cause: Cause
     field: str | None
     message: str
-    source: str  # topic:partition:offset, or file:line
+    source: str
     original: bytes
 
 

@@ -39,7 +39,7 @@ class ScaleList(Struct):
     scales: list[ScaleOverview]
 
 
-class Standing(Struct):
+class SubjectRank(Struct):
     rank: int
     subject: str
     theta: float
@@ -47,12 +47,12 @@ class Standing(Struct):
     responses: int
 
 
-class Standings(Struct):
+class SubjectList(Struct):
     """Part of a scale's subjects, as they stood at `time`. `total` counts all that match the search."""
 
     time: str
     total: int
-    subjects: list[Standing]
+    subjects: list[SubjectRank]
 
 
 class KeptResponse(Response, kw_only=True):

@@ -15,7 +15,7 @@ PAGE_ROWS = 16
 _NONE_DIRTY = 2**31 - 1
 
 
-class Span(Record):
+class Extent(Record):
     start: I64
     size: I32
     capacity: I32  # zero, or a power of two from PAGE_ROWS up
@@ -34,7 +34,11 @@ class RaggedTable(NamedTuple):
     def empty(cls, row: type[Record], rows: int, subjects: int) -> "RaggedTable":
         flags = np.zeros(rows // PAGE_ROWS, bool)
         return cls(
-            row.zeros(rows), np.zeros(2 * rows, np.int32), flags, Span.zeros(subjects), np.zeros(1, np.int64)
+            row.zeros(rows),
+            np.zeros(2 * rows, np.int32),
+            flags,
+            Extent.zeros(subjects),
+            np.zeros(1, np.int64),
         )
 
     def with_room(self, rows: int, subjects: int) -> "RaggedTable":
@@ -46,7 +50,7 @@ class RaggedTable(NamedTuple):
 
     def repacked(self) -> "RaggedTable":
         """A copy without the rows that subjects have moved out of, and with room for any subject to move."""
-        spans = self.spans.view(np.uint8).copy().view(Span.dtype)
+        spans = self.spans.view(np.uint8).copy().view(Extent.dtype)
         pages = spans["capacity"].astype(np.int64) // PAGE_ROWS
         starts = np.cumsum(pages) - pages
         held = int(pages.sum())
@@ -200,6 +204,6 @@ def row_with_key(table: RaggedTable, slot: int, key: int) -> int:
 
 
 @subkernel
-def mark_stored(span: Span) -> None:
+def mark_stored(span: Extent) -> None:
     span.stored_pages = span.size // PAGE_ROWS
     span.first_dirty_page = _NONE_DIRTY

@@ -34,7 +34,7 @@ _SUBJECT_BYTES = 600 + 100 * TAIL_ENTRIES
 _ENTRY_BYTES = 60
 
 
-class Records(NamedTuple):
+class SubjectArrays(NamedTuple):
     """What the kernels see. A subject is the same slot in each."""
 
     heads: Array
@@ -94,9 +94,9 @@ class Subjects:
         self.entries_held = 0
         self.has_sequence_offsets = False
         tables = (RaggedTable.empty(row, PAGE_ROWS, 4) for row in ROW_TYPES)
-        self._hold(Records(Head.zeros(4), ClosedRanges.zeros(4), *tables))
+        self._hold(SubjectArrays(Head.zeros(4), ClosedRanges.zeros(4), *tables))
 
-    def _hold(self, records: Records) -> None:
+    def _hold(self, records: SubjectArrays) -> None:
         self.records = records
         tables = records.ragged_tables
         self._raw = records.heads.view(np.uint8), tuple(map(RawRaggedTable.of, tables))
@@ -133,13 +133,13 @@ class Subjects:
         tables = (
             table.with_room(free, subjects) for table, free in zip(records.ragged_tables, rows, strict=True)
         )
-        self._hold(Records(grown(records.heads, subjects), grown(records.closed, subjects), *tables))
+        self._hold(SubjectArrays(grown(records.heads, subjects), grown(records.closed, subjects), *tables))
 
     def enlarge(self, list_number: int) -> None:
         """Makes room in a table that is full."""
         tables = list(self.records.ragged_tables)
         tables[list_number] = tables[list_number].repacked()
-        self._hold(Records(self.records.heads, self.records.closed, *tables))
+        self._hold(SubjectArrays(self.records.heads, self.records.closed, *tables))
 
     def restore(self, stored: Sequence[StoredSubject], pages: Mapping[bytes, bytes]) -> list[int]:
         """Adds subjects as they were read from a store. Their histories lack their blocks and summaries."""

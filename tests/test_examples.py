@@ -25,9 +25,20 @@ def service_names(tmp_path_factory):
         yield {"client": worker.client, "url": worker.url}
 
 
+@pytest.fixture
+def kafka_names(tmp_path, kafka_hosts, redis_url):
+    with Service(tmp_path, kafka_hosts, redis_url) as service:
+        service.start()
+        yield {"kafka": service.kafka}
+
+
 @pytest.mark.parametrize("name", MODULES_WITH_EXAMPLES)
 def test_examples(name, tmp_path, monkeypatch, request):
-    given = request.getfixturevalue("service_names") if name.startswith("ogive.streams.client.") else {}
+    given = {}
+    if name == "ogive.streams.client.kafka":
+        given = request.getfixturevalue("kafka_names")
+    elif name.startswith("ogive.streams.client."):
+        given = request.getfixturevalue("service_names")
     monkeypatch.chdir(tmp_path)
     module = importlib.import_module(name)
     flags = doctest.ELLIPSIS | doctest.NORMALIZE_WHITESPACE

@@ -32,6 +32,7 @@ def report(ledger: Ledger, seen: Observations, found: Audit) -> None:
         return ", ".join(f"{name}: {count:,}" for name, count in counts.most_common())
 
     print(f"\n{ledger.routes.total():,} responses ({listed(ledger.routes)}), {len(ledger.poison):,} poison")
+    print(f"{ledger.corrections.total():,} corrections, of which {len(ledger.pupils):,} were undone")
     print(f"{len(ledger.collapsed):,} collapses, {found.alerts:,} alerts")
     print(f"{found.repeated_decisions:,} decisions came more than once\n")
     for name, count in found.errors.items():

@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaError, Message, TopicPartition
 
+from benchmarks.chaos.corrections import CORRECT_HISTORY, SCALE
 from benchmarks.chaos.stack import ALERTS, DECISIONS, PARTITIONS, PATIENCE, REJECTED, ChaosError, Stack
 from benchmarks.chaos.traffic import Ledger
 from ogive.state.scale.banking import as_bank
-from ogive.state.scale.scale import Scale
 from ogive.state.subject.heads import heads_in
 from ogive.state.subjects import names_of
+from ogive.streams import Client, RefusedError
 
 
 class Audit(NamedTuple):
@@ -45,6 +46,7 @@ def audit(stack: Stack, ledger: Ledger) -> Audit:
         "responses lost from subjects' records": (ledger.responses - responses).total(),
         "responses counted twice in subjects' records": (responses - ledger.responses).total(),
         **_errors_in_scales(stack, ledger),
+        **_errors_in_corrections(stack, ledger),
         "decisions missing": sum(
             len(set(range(1, sent + 1)) - sequences[names]) for names, sent in ledger.responses.items()
         ),
@@ -62,7 +64,7 @@ def _responses_in_records(stack: Stack) -> Counter[tuple[str, str]]:
     for records in map(stack.store.hgetall, stack.keys("subjects")):
         sequences = heads_in(records.values())["sequence"].tolist()
         counts.update(dict(zip(map(names_of, records), sequences, strict=True)))
-    return counts
+    return Counter({names: count for names, count in counts.items() if names[0] != SCALE})
 
 
 def _errors_in_scales(stack: Stack, ledger: Ledger) -> dict[str, int]:
@@ -70,8 +72,10 @@ def _errors_in_scales(stack: Stack, ledger: Ledger) -> dict[str, int]:
     sent, merged = Counter[tuple[str, ...]](ledger.items), Counter[tuple[str, ...]]()
     for (name, _), count in ledger.responses.items():
         sent.update({(name, "responses"): count, (name, "subjects"): 1})
-    for field, value in stack.store.hgetall(stack.keys("scales")[0]).items():
-        name, scale = field.decode(), Scale.from_bytes(value)
+    for _ in ledger.pupils:
+        sent.update({(SCALE, "responses"): len(CORRECT_HISTORY), (SCALE, "subjects"): 1})
+        sent.update((SCALE, item) for item, _ in CORRECT_HISTORY)
+    for name, scale in stack.scales().items():
         merged[name, "responses"] = scale.responses
         merged[name, "subjects"] = int(scale.population["subjects"].sum())
         bank, columns = as_bank(scale)
@@ -82,6 +86,25 @@ def _errors_in_scales(stack: Stack, ledger: Ledger) -> dict[str, int]:
         "counts lost from the scales' totals": (sent - merged).total(),
         "counts too many in the scales' totals": (merged - sent).total(),
     }
+
+
+def _errors_in_corrections(stack: Stack, ledger: Ledger) -> dict[str, int]:
+    with Client(stack.workers[0].url, timeout=PATIENCE) as client:
+        recorded = Counter({scale: len(client.corrections(scale)) for scale in ledger.corrections})
+        wrong = sum(not _is_corrected(client, pupil) for pupil in ledger.pupils)
+    return {
+        "corrections lost": (ledger.corrections - recorded).total(),
+        "corrections made twice": (recorded - ledger.corrections).total(),
+        "corrected histories that are wrong": wrong,
+    }
+
+
+def _is_corrected(client: Client, pupil: str) -> bool:
+    try:
+        history = [(each.item, each.score) for each in client.responses(pupil, SCALE).responses]
+    except RefusedError:
+        return False
+    return history == CORRECT_HISTORY and client.subject(pupil, SCALE).responses == len(history)
 
 
 def _decisions(stack: Stack) -> tuple[dict[tuple[str, str], set[int]], list[list[float]], int]:

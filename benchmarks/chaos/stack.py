@@ -15,6 +15,7 @@ from benchmarks.chaos.link import Link
 from deploy.processes import LOOPBACK, answers_ok, ending_of, free_ports
 from deploy.services import create_topics, redis, relayed_kafka
 from deploy.worker import Served, worker
+from ogive.state.scale.scale import Scale
 
 RESPONSES, DECISIONS, ALERTS, REJECTED = (
     f"ogive.{name}" for name in ("responses", "decisions", "alerts", "rejected")
@@ -97,7 +98,7 @@ class Stack(ExitStack):
         self.wait_until(lambda: all(map(int.__gt__, self._offsets(), ends)), "every partition to be read")
 
     def wait_until_settled(self) -> None:
-        """Until all is read, published, merged and delivered. Each step feeds the next, hence the order."""
+        """Until all is read, published, merged, corrected and delivered. Each step feeds the next."""
 
         def is_settled() -> bool:
             offsets = self._offsets()
@@ -105,9 +106,15 @@ class Stack(ExitStack):
                 not any(self.store.hexists(key, "outbox") for key in self.keys("progress"))
                 and offsets == self.ends()
                 and not self.store.exists(*self.keys("evidence"), *self.keys("undelivered"))
+                and not any(scale.log.needs_recomputing for scale in self.scales().values())
             )
 
-        self.wait_until(is_settled, "the service to finish its work")
+        # The last correction can end between two of the checks, and leave evidence and alerts behind.
+        self.wait_until(lambda: is_settled() and is_settled(), "the service to finish its work")
+
+    def scales(self) -> dict[str, Scale]:
+        stored = self.store.hgetall(self.keys("scales")[0])
+        return {name.decode(): Scale.from_bytes(value) for name, value in stored.items()}
 
     def keys(self, table: str) -> list[str]:
         return [f"ogive:{{{partition}}}:{table}" for partition in range(PARTITIONS)]

@@ -1,4 +1,4 @@
-"""Seeded responses and poison, the clients that send them, and the ledger of what was sent."""
+"""Seeded responses, corrections and poison, the clients that send them, and the ledger of what was sent."""
 
 import itertools
 import random
@@ -14,15 +14,16 @@ import urllib3
 from confluent_kafka import Producer
 from msgspec.json import encode
 
+from benchmarks.chaos.corrections import CORRECTIONS_A_PUPIL, SCALE, Event, pupils_events, rescoring_for_all
 from benchmarks.chaos.stack import PATIENCE, RESPONSES, ChaosError, Stack
 from deploy.services import kafka_java
-
-Event = dict[str, Any]
 
 _LEARNERS, _ITEMS = 2000, 200
 _TICK_SECONDS = 0.2
 _GOOD_SPELL, _BAD_SPELL = 400, 200  # responses of a model before its collapse, and after
 _MODELS_ON_A_SCALE = 8
+_SENDS_A_PUPIL = 5
+_SENDS_A_RESCORING = 50
 _ROUTES = {"murmur2": 70, "java": 15, "crc32": 10, "unkeyed": 5}  # and their shares
 _POISON = (
     b"\xff\xfe not text %d",
@@ -52,6 +53,8 @@ class Ledger:
     routes: Counter[str] = field(default_factory=Counter)
     poison: set[bytes] = field(default_factory=set)
     collapsed: set[str] = field(default_factory=set)  # models, each of which must get an alert
+    pupils: list[str] = field(default_factory=list)  # whose responses are corrected
+    corrections: Counter[str] = field(default_factory=Counter)  # by scale
 
     def note(self, event: Event, route: str) -> None:
         self.responses[event["scale"], event["subject"]] += 1
@@ -69,6 +72,8 @@ class Senders(ExitStack):
         self._serials, self._models = itertools.count(), self._collapsing_models()
         self._lock, self._is_over, self._failures = threading.RLock(), threading.Event(), list[object]()
         self._is_java_alone = False
+        self._pupils = pupils_events()
+        self._sends = itertools.count()
 
     def start(self, rate: int) -> None:
         self._start_librdkafka()
@@ -99,7 +104,7 @@ class Senders(ExitStack):
         self._is_java_alone = False
 
     def send(self, count: int) -> None:
-        """So many learners' responses, with a tenth as many of models, and a piece of poison."""
+        """So many learners' responses, a tenth as many of models, poison, and at times corrections."""
         with self._lock:
             for route in self._random.choices(list(_ROUTES), list(_ROUTES.values()), k=count):
                 self._produce(self._answer(), route)
@@ -107,6 +112,7 @@ class Senders(ExitStack):
                 self._produce(event, "murmur2")
             self.ledger.poison.add(poison := self._random.choice(_POISON) % next(self._serials))
             self._crc32.produce(RESPONSES, poison)
+            self._send_corrections(next(self._sends))
 
     def request(self, count: int) -> list[Event]:
         """Responses for `post`. They have ids, since a request that fails may still have been taken."""
@@ -128,6 +134,18 @@ class Senders(ExitStack):
             for event in events if statuses[-1] == 200 else ():
                 self.ledger.note(event, "http")
         return statuses[0]
+
+    def _send_corrections(self, turn: int) -> None:
+        if turn % _SENDS_A_PUPIL == 0:
+            pupil, events = next(self._pupils)
+            for event in events:
+                self._murmur2.produce(RESPONSES, encode(event), pupil.encode())
+            self.ledger.pupils.append(pupil)
+            self.ledger.corrections[SCALE] += CORRECTIONS_A_PUPIL
+        if turn % _SENDS_A_RESCORING == 0:
+            item = f"item-{self._random.randrange(_ITEMS)}"
+            self._crc32.produce(RESPONSES, encode(rescoring_for_all("learners", item)))
+            self.ledger.corrections["learners"] += 1
 
     def _keep_sending(self, count: int) -> None:
         while not self._is_over.wait(_TICK_SECONDS):

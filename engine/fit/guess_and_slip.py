@@ -79,7 +79,7 @@ def adopt(scale: Scale, fit: NoiseFit) -> None:
     moved = np.abs(np.subtract(scale.fitted["noise"][0].item(), (fit.guess, fit.slip))).max()
     scale.fitted["edition"] += moved > _NOTICEABLE_RATE
     scale.fitted["refitted_at"], scale.fitted["noise"] = scale.responses, (fit.guess, fit.slip)
-    # Forms also stand in for items that are not known yet, so what was learned of them early must not bind.
+    # Transient effects also stand in for items that are not known yet, so their early estimate must not bind.
     for name in ("transient_loading", "skill_transient_loading", "skill_offset_loading"):
         variance = scale.own.terms[name]["variance"]
         variance[:] = np.maximum(variance, _LOADING_VARIANCE)

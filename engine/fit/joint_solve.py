@@ -30,7 +30,7 @@ def judges_of(joint_model: JointModelState) -> dict[int, JudgeName]:
 
 
 def solver_for(joint_model: JointModelState, settings: ScaleSettings) -> Callable[[], list[Party]]:
-    """Takes what the solve needs, so that it may run in another thread while the panel moves on."""
+    """Copies what the solve needs, so that it may run in another thread while responses go on."""
     judges, latest, predecessors = judges_of(joint_model), dict[tuple[str, bool], int](), {}
     for key, name in judges.items():
         if (earlier := latest.get((name.judge, name.on_pairs))) is not None:

@@ -104,7 +104,7 @@ def _sites(run: Array, scores: Array, samples: Array, items: Array, scale: Scale
 
 
 def _of_one_pass(own: Array, sites: Array, head: Any, scale: Scale) -> RunHistory | None:
-    """A change that a watch found divides the pass. Several in a file without times are just its topics."""
+    """A detected change divides the pass. Several in a file without times are just its topics."""
     own = own[own["responses"] > 0]
     if len(own) != head["sequence"] - head["errors"] or not len(own) or (own["first_share"] % 255).any():
         return None

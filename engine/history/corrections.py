@@ -10,9 +10,10 @@ from typing import NamedTuple
 import polars as pl
 
 from ogive.schema.corrections import Correction, Where
-from ogive.state.scale.log import StoredCorrection
+from ogive.state.scale.log import Signature, StoredCorrection
 
 from .ledger import correction_in
+from .recording import MICROSECONDS
 from .table import column
 
 
@@ -58,13 +59,13 @@ def corrected(table: pl.DataFrame, corrections: Iterable[StoredCorrection]) -> C
 def changes(table: pl.DataFrame, stored: StoredCorrection) -> pl.Series:
     """Flags the rows that a correction changes."""
     correction = correction_in(stored)
-    # A response that was graded again after a rescoring already has the right score.
-    arrival = pl.col("last_arrival" if correction.action == "rescore" else "arrival")
     is_changed = matches(table, correction.where, stored.items_of_skill)
     is_changed &= ~pl.col("void")
     if not stored.voided_id:  # such a void may overtake its response
-        is_changed &= arrival <= stored.made.arrival
+        is_changed &= _came_before(stored.made, "arrival", "position")
     if correction.action == "rescore":
+        # A response that was graded again after the rescoring already has the right score.
+        is_changed &= _came_before(stored.made, "last_arrival", "last_position")
         score = _new_score(table, correction)
         is_changed &= (score != column(table, "score")) & _is_in_bounds(table, score)
     return table.with_columns(flag=is_changed.fill_null(False))["flag"]
@@ -104,6 +105,12 @@ def matches(table: pl.DataFrame, where: Where, items_of_skill: Sequence[str]) ->
             case _:
                 conditions.append(column(table, name) == pl.lit(value))
     return pl.all_horizontal(conditions).fill_null(False)
+
+
+def _came_before(made: Signature, arrival: str, position: str) -> pl.Expr:
+    """Kafka stamps whole batches alike, so among equal arrivals the order of the commits decides."""
+    lead = ((made.arrival - pl.col(arrival)) * MICROSECONDS).round()
+    return (lead > 0) | ((lead == 0) & (pl.col(position) < made.position))
 
 
 def _applied(table: pl.DataFrame, correction: Correction, is_changed: pl.Series) -> pl.DataFrame:

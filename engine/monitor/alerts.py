@@ -1,4 +1,4 @@
-"""Alerts: their wording, and the book of those raised for one set of subjects."""
+"""Alerts: their wording, and the registry of those raised for one set of subjects."""
 
 import dataclasses
 from collections.abc import Collection, Iterable, Sequence
@@ -10,9 +10,9 @@ from ogive.schema.events import iso_time
 from ogive.schema.outputs import Alert, Verdict
 from ogive.state.format import key_of
 
-from .findings import AlertSource, Change, Finding, Recovery, Retraction
+from .findings import AlertSource, Finding, FoundChange, Recovery, Retraction
 
-MAX_ALERTS = 20_000  # in one book; the oldest go first, and firing regressions last
+MAX_ALERTS = 20_000  # in one registry; the oldest go first, and firing regressions last
 _WITHDRAWN = "Withdrawn, since the responses that it rested on were corrected. "
 
 
@@ -27,7 +27,7 @@ def in_points(gain: float, lower_is_better: bool) -> str:
     return f"{sent:+.1f} points of expected score{' (lower is better)' * lower_is_better}"
 
 
-def _message(change: Change, lasted: int) -> str:
+def _message(change: FoundChange, lasted: int) -> str:
     size, low, high = change.logits
     release = [f"version {change.version}"] * bool(change.version) + [f"step {change.step:.15g}"] * (
         change.step >= 0
@@ -56,7 +56,7 @@ def _message(change: Change, lasted: int) -> str:
     )
 
 
-def _alert(change: Change, base_url: str | None) -> Alert:
+def _alert(change: FoundChange, base_url: str | None) -> Alert:
     size, low, high = (round(value, 3) for value in change.logits)
     time, since = (iso_time(round(at, 3)) if at == at else None for at in (change.time, change.since))
     is_bad = size < 0 or change.basis == "contamination"
@@ -85,13 +85,13 @@ def _alert(change: Change, base_url: str | None) -> Alert:
     )
 
 
-def _is_graver(change: Change, alerts: list[Alert]) -> bool:
+def _is_graver(change: FoundChange, alerts: list[Alert]) -> bool:
     """Whether nobody was paged for it yet, or was told of less than half of it."""
     told = sum(alert.points for alert in alerts)
     return all(alert.severity != "critical" for alert in alerts) or change.points < 2 * told
 
 
-def _escalated(alert: Alert, change: Change) -> Alert:
+def _escalated(alert: Alert, change: FoundChange) -> Alert:
     """The same alert, paging, with its size as it is now known."""
     now = _alert(dataclasses.replace(change, kind=alert.kind, since_sequence=alert.since_sequence), None)
     fields = "change", "low", "high", "points", "severity", "message"
@@ -179,7 +179,7 @@ class AlertRegistry:
         """Returns the alerts that are new, or whose status or severity changed."""
         news: list[Alert] = []
         for finding in findings:
-            if isinstance(finding, Change):
+            if isinstance(finding, FoundChange):
                 news.append(self._file(_alert(finding, base_url)))
                 continue
             if isinstance(finding, Retraction):

@@ -31,9 +31,9 @@ from .findings import (
     ITEMS_NAMED,
     TRAFFIC_MAY_HAVE_CHANGED,
     AlarmContext,
-    Change,
     Confirmation,
     Finding,
+    FoundChange,
     Recovery,
     interval,
 )
@@ -109,7 +109,7 @@ def _change(
     logits: tuple[float, float, float],
     age: float,
     log_odds: float,
-) -> Change:
+) -> FoundChange:
     size, is_errors = logits[0], key == ERRORS
     points, remark = _in_points(context, key, before, size)
     return context.change(

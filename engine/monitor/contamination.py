@@ -18,7 +18,7 @@ from ogive.state.subject.head import WHOLE
 from ogive.state.subject.packing import SITES
 
 from .changes import shift_baseline
-from .findings import AlarmContext, Change, Finding, Recovery, Retraction, interval
+from .findings import AlarmContext, Finding, FoundChange, Recovery, Retraction, interval
 
 _SUSPECT_LOG_ODDS = 1.0
 
@@ -69,7 +69,7 @@ def credible(context: AlarmContext, findings: list[Finding]) -> list[Finding]:
     contrast = context.head["contrast"]
 
     def is_tainted(finding: Finding) -> bool:
-        if not isinstance(finding, Change) or finding.logits[0] < 0 or finding.basis == "contamination":
+        if not isinstance(finding, FoundChange) or finding.logits[0] < 0 or finding.basis == "contamination":
             return False
         if contrast["state"] != CLEAN:
             return finding.basis == "rerun"  # the detectors allow for its advantage

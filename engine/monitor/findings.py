@@ -35,7 +35,7 @@ class AlertSource:
 
 
 @dataclass(kw_only=True)
-class Change(AlertSource):
+class FoundChange(AlertSource):
     kind: Literal["regression", "improvement", "drift"]
     logits: tuple[float, float, float]  # the estimate, then its interval
     points: float
@@ -59,7 +59,7 @@ class Recovery(AlertSource):
 class Confirmation(AlertSource):
     """An open regression has come to deserve a page."""
 
-    change: Change  # as it is now known
+    change: FoundChange  # as it is now known
 
 
 @dataclass(kw_only=True)
@@ -69,7 +69,7 @@ class Retraction(AlertSource):
     since_sequence: int
 
 
-Finding = Change | Recovery | Confirmation | Retraction
+Finding = FoundChange | Recovery | Confirmation | Retraction
 
 
 @dataclass
@@ -94,8 +94,8 @@ class AlarmContext:
         first = min(max(since_sequence, 1), sequence)
         return {"sequence": sequence, "since_sequence": first, "time": time, "since": since, "step": step}
 
-    def change(self, party: dict[str, Any], moment: dict[str, Any], **found: Any) -> Change:
-        return Change(**party, **moment, **found, lower_is_better=self.settings.lower_is_better)
+    def change(self, party: dict[str, Any], moment: dict[str, Any], **found: Any) -> FoundChange:
+        return FoundChange(**party, **moment, **found, lower_is_better=self.settings.lower_is_better)
 
     def version_name(self, key: int) -> str | None:
         versions = self.subjects.rows(self.slot, VERSIONS)

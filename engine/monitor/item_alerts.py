@@ -6,7 +6,7 @@ from ogive.models.dynamics.item_change import ALERTED
 from ogive.models.dynamics.item_review import MISCALIBRATED, RANDOM, REVERSED
 from ogive.models.likelihood import Z95
 from ogive.schema.events import iso_time
-from ogive.schema.outputs import Alert, Claim, Verdict
+from ogive.schema.outputs import Alert, ProposedAlert, Verdict
 from ogive.state.format import key_of
 from ogive.state.scale.item_drift import MOST_WITHHELD
 from ogive.state.scale.scale import Scale
@@ -66,7 +66,9 @@ def item_verdicts(name: str, scale: Scale) -> dict[tuple[str, str], Verdict]:
     for detector in detectors[detectors["finding"]["sequence"] > 0]:
         if item := scale.items.names_by_key.get(int(detector["key"])):
             claims = (
-                [Claim(_alert(name, item, detector["finding"]), True)] if detector["state"] == ALERTED else []
+                [ProposedAlert(_alert(name, item, detector["finding"]), True)]
+                if detector["state"] == ALERTED
+                else []
             )
             verdicts["item", item] = Verdict(name, "item", item, claims)
     return verdicts

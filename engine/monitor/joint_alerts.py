@@ -11,7 +11,7 @@ from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party, PartyEpi
 from ogive.models.dynamics.prior import DAY, STEP, TIME
 from ogive.models.likelihood import Z95, logistic
 from ogive.schema.events import iso_time
-from ogive.schema.outputs import Alert, Claim, Verdict
+from ogive.schema.outputs import Alert, ProposedAlert, Verdict
 from ogive.schema.settings import ScaleSettings
 from ogive.state.format import key_of
 from ogive.state.scale.joint_model import NOBODY, JointModelState, JudgeName
@@ -138,6 +138,8 @@ def verdicts_of(
             if episode.is_sure and -episode.size * open_size >= RECOVERED_SHARE * open_size**2 > 0:
                 claims[-1].alert.status, open_size = "resolved", 0.0
             else:
-                claims.append(Claim(_alert(scale, joint_model, party, episode, settings), episode.is_sure))
+                claims.append(
+                    ProposedAlert(_alert(scale, joint_model, party, episode, settings), episode.is_sure)
+                )
                 open_size = episode.size if role != "subject" or episode.size < 0 else 0.0
     return verdicts

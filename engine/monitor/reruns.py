@@ -16,7 +16,7 @@ from ogive.state.subject.head import ERRORS, WHOLE
 from ogive.state.subject.packing import DETECTORS, ITEMS, RESULTS, VERSIONS
 
 from .changes import party_of, shift_baseline
-from .findings import ITEMS_NAMED, AlarmContext, Change, Finding, Recovery, interval
+from .findings import ITEMS_NAMED, AlarmContext, Finding, FoundChange, Recovery, interval
 
 _RUNS_COMPARED = 8
 _SKILLS_NAMED = 5
@@ -46,7 +46,7 @@ def review_run(context: AlarmContext) -> list[Finding]:
     pairs = _pairs(context) if run["pairs"] >= FEWEST_PAIRS and not is_compared else None
     fewest = FEWEST_PAIRS if _is_release(context) else _FEWEST_UNMARKED_PAIRS
     findings = _weigh(context, pairs) if pairs and len(pairs.rows) >= fewest else []
-    if canary is not None and any(isinstance(finding, Change) for finding in findings):
+    if canary is not None and any(isinstance(finding, FoundChange) for finding in findings):
         canary["state"] = SETTLED
     start_run(context.head)
     return findings
@@ -206,7 +206,7 @@ def _recoveries(context: AlarmContext, pairs: _Pairs, changes: dict[int, PairedC
     return findings
 
 
-def _change(context: AlarmContext, pairs: _Pairs, key: int, level: float, remark: str) -> Change:
+def _change(context: AlarmContext, pairs: _Pairs, key: int, level: float, remark: str) -> FoundChange:
     found, head = pairs.change, context.head
     size, low, high = (
         logits_between(head["mix"], found.before, found.before + move, found.items)

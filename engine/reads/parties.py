@@ -10,7 +10,7 @@ from ogive.models.coupled.verdicts import JUDGE, SUBJECT, TUTOR, Party
 from ogive.models.dynamics.prior import AXES
 from ogive.models.dynamics.trajectory import Posterior, SmoothedPoint
 from ogive.models.likelihood import Z95
-from ogive.schema.outputs import Estimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
+from ogive.schema.outputs import IntervalEstimate, JudgeSummary, Ranked, TrajectoryPoint, TutorSummary
 from ogive.state.format import key_of
 from ogive.state.scale.joint_model import JointModelState, JudgeName
 
@@ -18,12 +18,12 @@ _DOUBLING = math.log(2)  # the filter counts length by its natural logarithm
 _UNMEASURED_VARIANCE = 0.235  # of a bias that is still about as its prior has it
 
 
-def _estimate(mean: float, variance: float) -> Estimate:
+def _estimate(mean: float, variance: float) -> IntervalEstimate:
     margin = Z95 * math.sqrt(variance)
-    return Estimate(*(round(float(value), 4) for value in (mean, mean - margin, mean + margin)))
+    return IntervalEstimate(*(round(float(value), 4) for value in (mean, mean - margin, mean + margin)))
 
 
-def _now(party: Party, sign: int = 1) -> Estimate:
+def _now(party: Party, sign: int = 1) -> IntervalEstimate:
     last = party.trajectory[-1]
     return _estimate(sign * last["mean"], last["sd"] ** 2)
 
@@ -67,7 +67,7 @@ def _judge_summary(joint_model: JointModelState, party: Party, name: JudgeName) 
     )
 
 
-def _bias(belief: Any, unit: float = 1.0) -> Estimate | None:
+def _bias(belief: Any, unit: float = 1.0) -> IntervalEstimate | None:
     mean, variance = belief.item()
     return _estimate(unit * mean, unit**2 * variance) if variance < _UNMEASURED_VARIANCE else None
 

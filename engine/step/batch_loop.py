@@ -16,7 +16,7 @@ from ogive.state.ragged_table import (
 )
 from ogive.state.subject.head import Head
 from ogive.state.subject.packing import DETECTORS, ITEMS, OUTPUTS, RESULTS, SITES, SKILLS, VERSIONS
-from ogive.state.subjects import Records
+from ogive.state.subjects import SubjectArrays
 
 from .decide import choose, estimate, estimate_skills, keep_standing
 from .detectors import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
@@ -38,7 +38,7 @@ MAX_OUTPUTS = 1 << 17
 
 
 @subkernel
-def _full_list(records: Records, observation: Observation, item: int, skills: int) -> int:
+def _full_list(records: SubjectArrays, observation: Observation, item: int, skills: int) -> int:
     """Makes room for all that a response may add. Returns the list that must grow first, or DONE."""
     slot = int(observation.slot)
     head: Head = records.heads[slot]
@@ -64,7 +64,7 @@ def _full_list(records: Records, observation: Observation, item: int, skills: in
 
 @subkernel
 def _review_first(
-    head: Head, observation: Observation, time: float, records: Records, workspace: KernelWorkspace
+    head: Head, observation: Observation, time: float, records: SubjectArrays, workspace: KernelWorkspace
 ) -> int:
     """What must be reviewed before this response is taken, if anything."""
     arrives = version_arrives(head, index_of(records.versions, int(observation.slot)), observation.version)
@@ -78,7 +78,7 @@ def _review_first(
 @kernel
 def run(
     batch: ObservationBatch,
-    records: Records,
+    records: SubjectArrays,
     arrays: ScaleArrays,
     results: BatchResults,
     now: float,

@@ -14,7 +14,7 @@ from ogive.models.likelihood import Gaussian
 from ogive.state.ragged_table import index_of
 from ogive.state.scale.population import PopulationStats, count_subject
 from ogive.state.subject.head import Head
-from ogive.state.subjects import Records
+from ogive.state.subjects import SubjectArrays
 
 from .records import ANY_ITEM, Observation, StepOutcome
 from .time_update import level_of
@@ -40,7 +40,12 @@ def estimate(head: Head, practice: float, rules: Rules, outcome: StepOutcome, es
 
 @subkernel
 def estimate_skills(
-    observation: Observation, level: Gaussian, skill_set: int, records: Records, shared: Shared, found: Array
+    observation: Observation,
+    level: Gaussian,
+    skill_set: int,
+    records: SubjectArrays,
+    shared: Shared,
+    found: Array,
 ) -> None:
     skills = shared.skill_sets[skill_set]
     own_skills = index_of(records.skills, int(observation.slot))
@@ -62,7 +67,7 @@ def choose(
     candidates: Array,
     is_new_test: bool,
     outcome: StepOutcome,
-    records: Records,
+    records: SubjectArrays,
     arrays: ScaleArrays,
 ) -> None:
     workspace: KernelWorkspace = arrays.workspace[0]

@@ -27,7 +27,7 @@ from ogive.models.measurement import Measurement, update_terms
 from ogive.state.ragged_table import RaggedTable, append, index_of, touch, touch_from
 from ogive.state.scale.joint_model import NOBODY
 from ogive.state.subject.head import Head, Output
-from ogive.state.subjects import Records
+from ogive.state.subjects import SubjectArrays
 
 from .facets import Facets, ResponseFacets
 from .records import Observation
@@ -257,7 +257,12 @@ def _update_parties(
 
 @subkernel
 def measure_with_facets(
-    head: Head, terms: Terms, observation: Observation, score_type: int, records: Records, arrays: ScaleArrays
+    head: Head,
+    terms: Terms,
+    observation: Observation,
+    score_type: int,
+    records: SubjectArrays,
+    arrays: ScaleArrays,
 ) -> Measurement:
     workspace: KernelWorkspace = arrays.workspace[0]
     facets = arrays.facets

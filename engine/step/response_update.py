@@ -26,7 +26,7 @@ from ogive.models.measurement import update_terms
 from ogive.state.ragged_table import RaggedTable, index_of, touch, touch_from
 from ogive.state.scale.fitted import Fitted
 from ogive.state.subject.head import Head
-from ogive.state.subjects import Records
+from ogive.state.subjects import SubjectArrays
 
 from .detectors import (
     CANARY_ENDED,
@@ -160,7 +160,7 @@ def _follow_edition(head: Head, detectors: RaggedTable, slot: int, edition: int)
 
 
 @subkernel
-def _starts_version(head: Head, observation: Observation, records: Records) -> bool:
+def _starts_version(head: Head, observation: Observation, records: SubjectArrays) -> bool:
     """False for a version that is live beside another, and only takes its turn."""
     versions = index_of(records.versions, int(observation.slot))
     row = find(versions, observation.version) if observation.version not in (0, head.version) else -1
@@ -189,7 +189,7 @@ def apply_response(
     time: float,
     outcome: StepOutcome,
     readings: Array,
-    records: Records,
+    records: SubjectArrays,
     arrays: ScaleArrays,
 ) -> None:
     workspace: KernelWorkspace = arrays.workspace[0]

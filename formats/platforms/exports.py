@@ -24,7 +24,7 @@ MARKS = (*_ASSISTMENTS_LOGS, _STUDENT, _PROBLEM, _STEP, *_OUTCOMES)
 
 
 @dataclass(frozen=True)
-class Export:
+class PlatformExport:
     """Rows with one `id` are one answer. They are put in the order of the column `order`, or else of time."""
 
     rules: dict[str, Rule]
@@ -32,7 +32,7 @@ class Export:
     order: str | None = None
 
 
-def recognise(names: Sequence[str]) -> Export | None:
+def recognise(names: Sequence[str]) -> PlatformExport | None:
     if _among(names, *_ASSISTMENTS) == _ASSISTMENTS and _among(names, *_ASSISTMENTS_LOGS):
         return _assistments(names)
     if len(_among(names, _STUDENT, _PROBLEM)) == 2 and _among(names, *_OUTCOMES):
@@ -40,7 +40,7 @@ def recognise(names: Sequence[str]) -> Export | None:
     return None
 
 
-def _assistments(names: Sequence[str]) -> Export:
+def _assistments(names: Sequence[str]) -> PlatformExport:
     log = _among(names, *_ASSISTMENTS_LOGS)[0]
     rules = {"subject": Rule("user_id"), "item": Rule("problem_id"), "id": Rule(log)}
     if _among(names, "skill_id"):
@@ -51,10 +51,10 @@ def _assistments(names: Sequence[str]) -> Export:
         rules["seconds"] = Rule("ms_first_response", unit="ms")
     if _among(names, "answer_id"):  # it is filled for multiple choice alone
         rules["choice"] = Rule("answer_id")
-    return Export(rules, order=log if log == "order_id" else None)
+    return PlatformExport(rules, order=log if log == "order_id" else None)
 
 
-def _datashop(names: Sequence[str]) -> Export:
+def _datashop(names: Sequence[str]) -> PlatformExport:
     outcome, item = _among(names, *_OUTCOMES)[0], _among(names, _PROBLEM, _STEP)
     rules = {"subject": Rule(_STUDENT), "item": Rule(item), "score": Rule(outcome, values=_POINTS)}
     if models := [name for name in names if _SKILL_MODEL.fullmatch(plain_name(name))]:
@@ -71,7 +71,7 @@ def _datashop(names: Sequence[str]) -> Export:
         conditions["not_an_answer"] = Condition(_ATTEMPT, ("",), is_wanted=False)
         conditions["later_attempt"] = Condition(_ATTEMPT, ("1",), is_wanted=True)
     conditions["ungraded"] = Condition(outcome, tuple(_POINTS), is_wanted=True)
-    return Export(rules, conditions)
+    return PlatformExport(rules, conditions)
 
 
 def _among(names: Sequence[str], *wanted: str) -> tuple[str, ...]:

@@ -29,7 +29,7 @@ _MOST_SECONDS = 1e9
 _ID_NAMESPACE = UUID("6f676976-6500-4000-8000-000078617069")
 
 
-class Answer(NamedTuple):
+class ScoredStatement(NamedTuple):
     """A statement that holds the score of one item."""
 
     fields: dict[str, Any]  # of a response
@@ -142,7 +142,7 @@ def derived_id(statement: dict[str, Any]) -> str | None:
     return str(uuid5(_ID_NAMESPACE, json.dumps(parts, sort_keys=True)))
 
 
-def read(record: dict[str, Any]) -> Answer | Skipped:
+def read(record: dict[str, Any]) -> ScoredStatement | Skipped:
     """
     >>> read({
     ...     "actor": {"mbox": "mailto:ada@example.org"},
@@ -186,7 +186,7 @@ def read(record: dict[str, Any]) -> Answer | Skipped:
         parents=_parents(statement.context),
         is_echo=_is_echo(statement),
     )
-    return Answer(fields, report)
+    return ScoredStatement(fields, report)
 
 
 def _is_echo(statement: _Statement) -> bool:

@@ -17,7 +17,7 @@ from ogive.schema.events import InvalidResponseError
 from ogive.schema.mapping import Mapping, as_text
 
 Record = dict[str, Any]
-Reader = Callable[[Record], Outcome | xapi.Answer]
+Reader = Callable[[Record], Outcome | xapi.ScoredStatement]
 
 _OWN_KEYS = frozenset(("subject", "score", "correct"))  # no protocol has them at the top
 _decode = msgspec.json.Decoder(Record | list[Record]).decode
@@ -127,7 +127,7 @@ def _translate(records: Records, row: int, read: Reader) -> None:
         del records.originals[row]
         records.skipped[outcome.reason] += 1
         records.voided.update(filter(None, [outcome.voids]))
-    elif isinstance(outcome, xapi.Answer):
+    elif isinstance(outcome, xapi.ScoredStatement):
         records.translated[row] = outcome.fields
         records.reports[row] = outcome.report
     else:

@@ -10,7 +10,7 @@ from ogive.schema.mapping import as_text
 
 from .attributes import APPLICATION, MODELS, FieldFinder, flattened, model_in
 from .evaluations import Attributes, Findings, Span
-from .otlp import Batch, attributes_of, id_of, value_of
+from .otlp import ScopeBatch, attributes_of, id_of, value_of
 from .values import DIRECTIONS, annotation, json_object, new_evaluation, number_of
 
 EVENT = "gen_ai.evaluation.result"
@@ -30,7 +30,7 @@ _NAMED_RESULT = re.compile(  # Arize's own spelling
 )
 
 
-def find_evaluations(batches: Iterable[Batch], finder: FieldFinder) -> Findings:
+def find_evaluations(batches: Iterable[ScopeBatch], finder: FieldFinder) -> Findings:
     """The evaluations and spans of one export request."""
     reader = _RequestReader(finder)
     for batch in batches:
@@ -46,7 +46,7 @@ class _RequestReader:
         self._resource: Attributes = {}
         self._sender: list[Any] = []
 
-    def read(self, batch: Batch) -> None:
+    def read(self, batch: ScopeBatch) -> None:
         self._resource = self._finder.kept(batch.resource)
         self._sender = [batch.resource.get(APPLICATION), batch.resource.get("service.instance.id")]
         for read, messages in ((self._read_log_record, batch.log_records), (self._read_span, batch.spans)):

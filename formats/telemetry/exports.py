@@ -16,7 +16,7 @@ from .attributes import FieldFinder, model_in
 from .conventions import find_evaluations
 from .evaluations import Evaluation, Span
 from .scores import Scorer, UnknownMeaningError
-from .traces import Trace, by_key, completed
+from .traces import SpanTree, by_key, completed
 from .values import Record
 
 OTLP = "otlp"
@@ -85,7 +85,7 @@ class Export:
         except ValueError as fault:
             self.faults[number] = str(fault)
 
-    def add_request(self, number: int, batches: Iterable[otlp.Batch], mapped: Record) -> None:
+    def add_request(self, number: int, batches: Iterable[otlp.ScopeBatch], mapped: Record) -> None:
         findings = find_evaluations(batches, self._finder)
         self._has_otlp = True
         self._spans += findings.spans
@@ -111,7 +111,7 @@ class Export:
         rows = [row for row in self._named_rows() if name in (None, row.evaluation.name)]
         _drop_placeholders([row.evaluation for row in rows])
         self._scorer.survey(row.evaluation for row in rows)
-        traces = {key: Trace(spans) for key, spans in by_key(self._spans).items()}
+        traces = {key: SpanTree(spans) for key, spans in by_key(self._spans).items()}
         for number, evaluation, mapped in rows:
             if described := completed(evaluation, traces):
                 evaluation = described

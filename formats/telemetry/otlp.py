@@ -95,7 +95,7 @@ class _Request(_Message):
     resource_spans: list[_Resource] | None = None
 
 
-class Batch(NamedTuple):
+class ScopeBatch(NamedTuple):
     """The log records and the spans of one scope, as messages of either encoding."""
 
     resource: Attributes
@@ -106,7 +106,7 @@ class Batch(NamedTuple):
 _decode = msgspec.json.Decoder(_Request, strict=False).decode  # 64-bit numbers come as text
 
 
-def from_json(body: bytes | str, signal: Signal | None = None) -> list[Batch]:
+def from_json(body: bytes | str, signal: Signal | None = None) -> list[ScopeBatch]:
     """Raises `InvalidResponseError`, also for an export of another signal than the given one."""
     try:
         request = _decode(body)
@@ -121,7 +121,7 @@ def from_json(body: bytes | str, signal: Signal | None = None) -> list[Batch]:
     return [*_logs(request.resource_logs or []), *_traces(request.resource_spans or [])]
 
 
-def from_protobuf(body: bytes, signal: Signal) -> list[Batch]:
+def from_protobuf(body: bytes, signal: Signal) -> list[ScopeBatch]:
     """Raises `InvalidResponseError`."""
     from google.protobuf.message import DecodeError
     from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -140,7 +140,7 @@ def from_protobuf(body: bytes, signal: Signal) -> list[Batch]:
     return batches
 
 
-def from_protobuf_file(content: bytes) -> Iterator[list[Batch]]:
+def from_protobuf_file(content: bytes) -> Iterator[list[ScopeBatch]]:
     """One request, or any number as the Collector writes them: each after its length, in four bytes."""
     start = 0
     while start < len(content):
@@ -158,16 +158,18 @@ def from_protobuf_file(content: bytes) -> Iterator[list[Batch]]:
         start = end
 
 
-def _logs(resources: Iterable[Any]) -> Iterator[Batch]:
+def _logs(resources: Iterable[Any]) -> Iterator[ScopeBatch]:
     for each in resources:
         resource = attributes_of(each.resource)
-        yield from (Batch(resource, scope.log_records, []) for scope in each.scope_logs if scope.log_records)
+        yield from (
+            ScopeBatch(resource, scope.log_records, []) for scope in each.scope_logs if scope.log_records
+        )
 
 
-def _traces(resources: Iterable[Any]) -> Iterator[Batch]:
+def _traces(resources: Iterable[Any]) -> Iterator[ScopeBatch]:
     for each in resources:
         resource = attributes_of(each.resource)
-        yield from (Batch(resource, [], scope.spans) for scope in each.scope_spans if scope.spans)
+        yield from (ScopeBatch(resource, [], scope.spans) for scope in each.scope_spans if scope.spans)
 
 
 def attributes_of(message: Any, wanted: Wanted | None = None) -> Attributes:

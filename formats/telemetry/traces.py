@@ -29,7 +29,7 @@ def by_key(spans: Iterable[Span]) -> dict[str, list[Span]]:
     return found
 
 
-def completed(evaluation: Evaluation, traces: Mapping[str, "Trace"]) -> Evaluation | None:
+def completed(evaluation: Evaluation, traces: Mapping[str, "SpanTree"]) -> Evaluation | None:
     """The evaluation as its spans describe it. None if no span of its trace or its response is known.
 
     The id of a response comes first, since an evaluator that runs later reports in a trace of its own.
@@ -40,7 +40,7 @@ def completed(evaluation: Evaluation, traces: Mapping[str, "Trace"]) -> Evaluati
     return trace.complete(evaluation) if trace else None
 
 
-class Trace:
+class SpanTree:
     """The spans of one key, as far as they are known. The order in which they came does not matter."""
 
     def __init__(self, spans: Iterable[Span]) -> None:

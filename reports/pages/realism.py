@@ -28,16 +28,16 @@ _SAMPLES = {"generated": OTHERS_COLOURS[1], "real, fitted": BLUE, "real, held ou
 _MAX_DOTS = 400
 
 
-class Row(NamedTuple):
+class RealismRow(NamedTuple):
     label: str
     measure: str
     generated: str
     real: str
 
 
-def rows_of(made: Synthetic) -> list[Row]:
+def rows_of(made: Synthetic) -> list[RealismRow]:
     return [
-        Row(*_STATISTICS[name], *("-" if np.isnan(gap) else f"{gap:.3f}" for gap in gaps))
+        RealismRow(*_STATISTICS[name], *("-" if np.isnan(gap) else f"{gap:.3f}" for gap in gaps))
         for name, *gaps in made.table().iter_rows()
     ]
 

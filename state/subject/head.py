@@ -6,10 +6,10 @@ from ogive.models.dynamics.contamination import Contrast
 from ogive.models.dynamics.mix import Mix, Repeats, Scatter
 from ogive.models.filter import Belief, SubjectTerms
 
-WHOLE, ERRORS = 1, 2  # the keys of the watches that are not over a skill
+WHOLE, ERRORS = 1, 2  # the keys of the detectors that are not over a skill
 
 
-class Standing(Record):
+class LastDecision(Record):
     """The subject's current decision, less what the window can give again."""
 
     theta: F32
@@ -25,7 +25,7 @@ class SkillSums(Record):
     responses: F32
 
 
-class Run(Record):
+class RunState(Record):
     """Consecutive responses of one version, step and session: one pass over a set of items."""
 
     number: I32
@@ -46,7 +46,7 @@ class Head(Record):
     errors: U32
 
     terms: SubjectTerms
-    transient_clock: F64  # time scales that the forms have lived through
+    transient_clock: F64  # time scales that the transient effects have lived through
     age: F64  # seconds since its first response, by which it forgets
     practice: F32  # the mean of log(1 + attempts so far) over its skills, weighted by their responses
     skill_sums: SkillSums
@@ -74,15 +74,15 @@ class Head(Record):
     aided_streak: U8
 
     window: Window
-    standing: Standing
+    standing: LastDecision
 
-    baseline: Belief  # the ability that the subject has had all along, unless a watch says otherwise
+    baseline: Belief  # the ability that the subject has had all along, unless a detector says otherwise
     edition: I32  # of the scale that the baseline was learned on
     error_baseline: Belief  # the log odds of no error
     mix: Mix
     scatter: Scatter
     contrast: Contrast
-    run: Run
+    run: RunState
 
 
 class SeenId(Record):

@@ -81,7 +81,7 @@ class StoredSubject(NamedTuple):
 
 
 class RawRaggedTable(NamedTuple):
-    """A shelf without its row type, so that one kernel can loop over all of them."""
+    """A ragged table without its row type, so that one kernel can loop over all of them."""
 
     data: Array
     row_bytes: int

@@ -2,7 +2,7 @@
 
     ogive-backup VERSION\\n  |  one Zstandard frame  |  SHA-256 of all that precedes it
 
-The frame holds MessagePack values, each after its length in four bytes: a `Manifest`, then `Chunk`s.
+The frame holds MessagePack values, each after its length in four bytes: a `Manifest`, then `TablePart`s.
 """
 
 import hashlib
@@ -45,20 +45,20 @@ class Manifest(Struct):
     last_position: int = 0  # of any entry in a history
 
 
-class Chunk(Struct, array_like=True):
+class TablePart(Struct, array_like=True):
     table: Table
     partition: int
     entries: dict[bytes, bytes]
 
 
 @contextmanager
-def writing(file: Path, manifest: Manifest) -> Iterator[Callable[[Chunk], None]]:
+def writing(file: Path, manifest: Manifest) -> Iterator[Callable[[TablePart], None]]:
     """The file appears only once it is whole and on the disk, and only its owner may read it."""
     with _appearing_whole(file) as output:
         output.write(b"ogive-backup %d\n" % BACKUP_VERSION)
         with zstd.ZstdFile(output, "w") as frame:
 
-            def add(value: Manifest | Chunk) -> None:
+            def add(value: Manifest | TablePart) -> None:
                 data = msgspec.msgpack.encode(value)
                 frame.write(_LENGTH.pack(len(data)))
                 frame.write(data)
@@ -110,8 +110,8 @@ class Archive:
         self.manifest = msgspec.msgpack.decode(self._next(), type=Manifest)
         check_format(f"the store in {file}", self.manifest.store_format, FORMAT_VERSION)
 
-    def chunks(self) -> Iterator[Chunk]:
-        return map(msgspec.msgpack.Decoder(Chunk).decode, iter(self._next, b""))
+    def chunks(self) -> Iterator[TablePart]:
+        return map(msgspec.msgpack.Decoder(TablePart).decode, iter(self._next, b""))
 
     @property
     def share_read(self) -> float:

@@ -18,7 +18,7 @@ from ogive.streams.worker.migration import migrate
 from ogive.streams.worker.partition import decode_outbox
 
 from .archive import Archive
-from .saving import Outcome
+from .saving import BackupSummary
 from .tables import DATA, placed
 from .topic import Resumption, check_nothing_is_left, resumption
 
@@ -30,7 +30,7 @@ async def restore(
     start: Literal["earliest", "latest"] | None = None,
     abandons_unread: bool = False,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> Outcome:
+) -> BackupSummary:
     """Checks the whole file, the store and the topic before it writes. If it is cut off, run it again."""
     check_pairing(settings)
     async with AsyncExitStack() as stack:
@@ -74,7 +74,7 @@ async def restore(
             await target.put(number, Table.PROGRESS, {CLOCK: b"%d" % archive.manifest.last_position})
         await migrate(store, settings)
         await store.drop(HOME, Table.LAYOUT, [RESTORING])
-        return Outcome(counts, resumed.remark)
+        return BackupSummary(counts, resumed.remark)
 
 
 class _Target:

@@ -17,7 +17,7 @@ from ogive.streams.worker.partition import decode_outbox
 from ogive.streams.worker.scale_cache import load_scale, merge, read_evidence
 from ogive.streams.worker.watermarks import Watermarks
 
-from .archive import Chunk, Manifest, Position, writing
+from .archive import Manifest, Position, TablePart, writing
 from .tables import NOT_COPIED, OF_NO_PARTITION
 
 _PAUSE_SECONDS = 30.0  # for which a pause outlives this process
@@ -25,7 +25,7 @@ _NOTICE_SECONDS = 3.0  # in which workers see a pause
 _ATTEMPTS = 5  # of a paused backup, which a worker that was slow to notice can disturb
 
 
-class Outcome(NamedTuple):
+class BackupSummary(NamedTuple):
     counts: Counter[Table]  # of entries
     remark: str
 
@@ -49,7 +49,7 @@ async def back_up(
     *,
     pauses: bool = False,
     on_progress: Callable[[float], None] = lambda _: None,
-) -> Outcome:
+) -> BackupSummary:
     """Raises `ValueError`, and leaves no file, if anything is committed to the store meanwhile."""
     if file.exists():
         raise ValueError(f"{file} exists already; name a new file")
@@ -117,7 +117,7 @@ class _Copy:
         self._numbers = range(partitions)
         self._format = store_format
 
-    async def write(self, file: Path) -> Outcome:
+    async def write(self, file: Path) -> BackupSummary:
         before, counts = [await self._progress(number) for number in self._numbers], Counter[Table]()
         manifest = await self._manifest(before)
         with writing(file, manifest) as add:
@@ -128,12 +128,12 @@ class _Copy:
             for number in self._numbers:
                 await self._check(number, before)
         if manifest.is_complete:
-            return Outcome(counts, "")
+            return BackupSummary(counts, "")
         if manifest.topic_id:
-            return Outcome(
+            return BackupSummary(
                 counts, f"{manifest.source} holds later responses, which a restore onto it will read."
             )
-        return Outcome(
+        return BackupSummary(
             counts, f"{manifest.source} was not seen, and may hold responses that this does not count."
         )
 
@@ -168,22 +168,22 @@ class _Copy:
             manifest.is_complete = is_read and "responses" not in unsent
         return manifest
 
-    async def _chunks(self, progress: list[_Progress]) -> AsyncIterator[Chunk]:
+    async def _chunks(self, progress: list[_Progress]) -> AsyncIterator[TablePart]:
         async for chunk in self._scales():
             yield chunk
         for table in (Table.SCALE_SUMMARIES, Table.BANKS):
             async for entries in self._store.scan(HOME, table, 1):
-                yield Chunk(table, HOME, entries)
+                yield TablePart(table, HOME, entries)
         tables = [table for table in Table if table not in (*NOT_COPIED, *OF_NO_PARTITION)]
         for number in self._numbers:
             if outbox := progress[number].outbox:
-                yield Chunk(Table.PROGRESS, number, {b"outbox": outbox})
+                yield TablePart(Table.PROGRESS, number, {b"outbox": outbox})
             for done, table in enumerate(tables, 1):
                 async for entries in self._store.scan(number, table):
-                    yield Chunk(table, number, entries)
+                    yield TablePart(table, number, entries)
                 self._on_progress((number + done / len(tables)) / len(self._numbers))
 
-    async def _scales(self) -> AsyncIterator[Chunk]:
+    async def _scales(self) -> AsyncIterator[TablePart]:
         """Each with its waiting evidence merged, and with no memory of the old store's commits."""
         waiting = await read_evidence(self._store, len(self._numbers))
         names = {name.decode() for name in await self._store.read_all(HOME, Table.REVISIONS)}
@@ -192,5 +192,5 @@ class _Copy:
             for partition, commit, evidence in waiting:
                 merge(scale, partition, commit, evidence.get(name, ()))
             scale.merged = {}
-            yield Chunk(Table.SCALES, HOME, {name.encode(): scale.to_bytes()})
-            yield Chunk(Table.REVISIONS, HOME, {name.encode(): secrets.token_bytes(8)})
+            yield TablePart(Table.SCALES, HOME, {name.encode(): scale.to_bytes()})
+            yield TablePart(Table.REVISIONS, HOME, {name.encode(): secrets.token_bytes(8)})

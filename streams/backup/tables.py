@@ -7,7 +7,7 @@ from ogive.streams.worker.messages import Transport
 from ogive.streams.worker.partition import decode_alert
 from ogive.streams.worker.partitioning import partition_of_tombstone
 
-from .archive import Chunk
+from .archive import TablePart
 
 # A restore makes these anew, evidence goes into the scales, and what is staged is recomputed again.
 NOT_COPIED = Table.PROGRESS, Table.LAYOUT, Table.EVIDENCE, Table.STAGED
@@ -15,7 +15,7 @@ OF_NO_PARTITION = Table.SCALES, Table.SCALE_SUMMARIES, Table.REVISIONS, Table.BA
 DATA = [table for table in Table if table not in (Table.PROGRESS, Table.LAYOUT)]
 
 
-def placed(chunk: Chunk, transport: Transport) -> Iterator[tuple[int, bytes, bytes]]:
+def placed(chunk: TablePart, transport: Transport) -> Iterator[tuple[int, bytes, bytes]]:
     """Each entry's partition, field and value in the new store."""
     partition_of = transport.partition_of
     for field, value in chunk.entries.items():

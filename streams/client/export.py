@@ -27,14 +27,14 @@ _ALERT_NUMBERS = ("step", "change", "low", "high", "points")
 _ALL_ALERTS = 10**9
 
 
-class Service(Protocol):
+class ExportSource(Protocol):
     def export_bank(self, scale: str) -> bytes: ...
 
     def alerts(self, scale: str, *, limit: int) -> list[Alert]: ...
 
 
 def export_scale(
-    read: Callable[[int], bytes], service: Service, scale: str, folder: Path, *, csv: bool
+    read: Callable[[int], bytes], service: ExportSource, scale: str, folder: Path, *, csv: bool
 ) -> ExportSummary:
     folder.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=folder, prefix="partial-export-") as name:
@@ -113,7 +113,7 @@ def _write(parts: Iterator[pl.DataFrame], stem: Path, *, csv: bool) -> int:
     return rows
 
 
-def _items(service: Service, scale: str) -> pl.DataFrame:
+def _items(service: ExportSource, scale: str) -> pl.DataFrame:
     try:
         file = service.export_bank(scale)
     except RefusedError as refusal:

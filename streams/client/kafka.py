@@ -53,10 +53,23 @@ class KafkaClient:
         ConnectionError: The brokers refuse `security`, or do not answer.
         ValueError: A certificate or a key in `security` cannot be read.
 
-    Example:
-        >>> with KafkaClient("127.0.0.1:9092", responses_topic="tutor.answers") as client:
-        ...     client.responses_topic, client.decisions_topic
-        ('tutor.answers', 'ogive.decisions')
+    Here `kafka` is a client of a running service:
+
+    >>> kafka.send({"subject": "ada", "score": 1, "id": "r1"})
+    'r1'
+    >>> kafka.send_many([{"subject": "ada", "score": 0, "id": "r2"}])
+    ['r2']
+    >>> decisions = kafka.decisions()
+    >>> next(decisions).id, next(decisions).id
+    ('r1', 'r2')
+    >>> kafka.send_encoded([("ada", b'{"subject": "ada"}')])
+    >>> next(kafka.rejections()).cause
+    'missing_field'
+    >>> list(kafka.alerts(idle=0.1))
+    []
+    >>> mistake = kafka.correct({"action": "void", "where": {"subject": "ada"}})
+    >>> kafka.undo(mistake)
+    >>> kafka.close()
     """
 
     def __init__(
@@ -125,7 +138,6 @@ class KafkaClient:
             responses: Pairs of a subject, which chooses the partition, and the JSON of its response.
 
         Raises:
-            ValueError: A mapping is no valid response. Nothing was written.
             ConnectionError: Kafka did not confirm them all. Some may have been written.
         """
         with self._reporting(self.responses_topic):

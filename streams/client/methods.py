@@ -22,7 +22,7 @@ class Awaiting:
         raise NotImplementedError
 
 
-class Method(Protocol[Arguments, Returned_co]):
+class ClientMethod(Protocol[Arguments, Returned_co]):
     """For type checkers: an operation returns its result on one client, and a coroutine on the other."""
 
     @overload
@@ -35,7 +35,9 @@ class Method(Protocol[Arguments, Returned_co]):
     ) -> Callable[Arguments, Coroutine[Any, Any, Returned_co]]: ...
 
 
-def operation(begin: Callable[Concatenate[Any, Arguments], Exchange[Result]]) -> Method[Arguments, Result]:
+def operation(
+    begin: Callable[Concatenate[Any, Arguments], Exchange[Result]],
+) -> ClientMethod[Arguments, Result]:
     """Turns a method that returns an exchange into one that has the client perform it."""
 
     @wraps(begin)
@@ -45,7 +47,7 @@ def operation(begin: Callable[Concatenate[Any, Arguments], Exchange[Result]]) ->
     signature = inspect.signature(begin)
     result = get_args(signature.return_annotation)[-1]
     vars(method).update(is_operation=True, __signature__=signature.replace(return_annotation=result))
-    return cast(Method[Arguments, Result], method)
+    return cast(ClientMethod[Arguments, Result], method)
 
 
 def with_coroutines(client: Class) -> Class:

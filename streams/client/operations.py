@@ -9,7 +9,7 @@ from typing import Any
 from msgspec.json import decode
 
 from ogive.schema.events import MAX_REQUEST_BYTES, MAX_RESPONSES_PER_REQUEST, InvalidResponseError
-from ogive.schema.listings import Order, ScaleList, Standings
+from ogive.schema.listings import Order, ScaleList, SubjectList
 from ogive.schema.otlp_replies import Exported
 from ogive.schema.outputs import (
     Alert,
@@ -251,7 +251,7 @@ class Operations(HistoryOperations):
         order: Order = "highest",
         offset: int = 0,
         limit: int = 50,
-    ) -> Exchange[Standings]:
+    ) -> Exchange[SubjectList]:
         """Lists a scale's subjects by ability, a page at a time.
 
         Args:
@@ -273,7 +273,7 @@ class Operations(HistoryOperations):
         ['bo', 'ada']
         """
         parameters = query(search=search, order=order, offset=offset, limit=limit)
-        return ask("GET", f"{scale_path(scale)}/subjects{parameters}", Standings)
+        return ask("GET", f"{scale_path(scale)}/subjects{parameters}", SubjectList)
 
     @operation
     def scales(self, *, search: str = "", offset: int = 0, limit: int = 50) -> Exchange[ScaleList]:

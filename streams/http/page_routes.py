@@ -10,7 +10,7 @@ from msgspec import Meta, Struct
 from ogive.models.likelihood import Z95
 from ogive.reports.layout.templates import templates
 from ogive.schema.events import Name
-from ogive.schema.listings import Order, ScaleList, Standings
+from ogive.schema.listings import Order, ScaleList, SubjectList
 from ogive.streams.queries.queries import NotFoundError, Queries
 from ogive.streams.queries.ranking import Ranking
 from ogive.streams.queries.stored_alerts import needs_attention
@@ -84,7 +84,7 @@ class HomeRoutes:
         grant = grant_of(request)
         return json_reply(await self._queries.scales(grant, query.search, query.offset, query.limit))
 
-    @route("GET", "/v1/scales/{scale}/subjects", query=SubjectsQuery, result=Standings)
+    @route("GET", "/v1/scales/{scale}/subjects", query=SubjectsQuery, result=SubjectList)
     async def subjects(self, _: web.Request, query: SubjectsQuery) -> web.Response:
         """A scale's subjects in order of ability. `search` finds any part of a name, in either case."""
         return json_reply(

@@ -124,7 +124,7 @@ class ProtocolRoutes:
         scale: str,
         source: str,
         events: Sequence[Any],
-        read: Callable[[Any], Outcome | xapi.Answer],
+        read: Callable[[Any], Outcome | xapi.ScoredStatement],
     ) -> None:
         """All of the events, or none."""
         responses: dict[int, bytes] = {}
@@ -136,7 +136,7 @@ class ProtocolRoutes:
                 if isinstance(outcome, Skipped):
                     passed.append(outcome)
                     continue
-                if isinstance(outcome, xapi.Answer):
+                if isinstance(outcome, xapi.ScoredStatement):
                     reports[index] = outcome.report
                     outcome = outcome.fields
                 responses[index] = msgspec.json.encode(outcome | {"scale": scale})

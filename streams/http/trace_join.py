@@ -21,7 +21,7 @@ from msgspec import Struct
 
 from ogive.formats.telemetry.attributes import FieldFinder
 from ogive.formats.telemetry.evaluations import Evaluation, Span
-from ogive.formats.telemetry.traces import Trace, by_key, completed, keys_of
+from ogive.formats.telemetry.traces import SpanTree, by_key, completed, keys_of
 from ogive.state.stores import Store
 
 Fields = dict[str, Any]
@@ -89,8 +89,8 @@ class TraceJoin:
             for field, value in notes[key].items()
             if field.startswith(_EVALUATION)
         }
-        traces: dict[str, Trace] = {}
-        traces_before: dict[str, Trace] = {}
+        traces: dict[str, SpanTree] = {}
+        traces_before: dict[str, SpanTree] = {}
         places: dict[str, dict[str, list[_Place]]] = {}
         due: list[Fields] = []
         unwritten: Notes = defaultdict(dict)
@@ -103,8 +103,10 @@ class TraceJoin:
             for key in keys:
                 if key not in traces:
                     spans = _spans_in(notes[key])
-                    traces[key] = Trace(spans.values())
-                    traces_before[key] = Trace(spans[each] for each in spans.keys() - own.get(key, {}).keys())
+                    traces[key] = SpanTree(spans.values())
+                    traces_before[key] = SpanTree(
+                        spans[each] for each in spans.keys() - own.get(key, {}).keys()
+                    )
                     places[key] = _places_in(notes[key])
 
             evaluation = completed(scored.evaluation, traces) or scored.evaluation

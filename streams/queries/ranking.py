@@ -15,7 +15,7 @@ import polars as pl
 from ogive.engine.reads.parties import leaderboard_of
 from ogive.models.likelihood import Z95
 from ogive.schema.events import iso_time
-from ogive.schema.listings import Order, Standing, Standings
+from ogive.schema.listings import Order, SubjectList, SubjectRank
 from ogive.state.loading import load_subjects
 from ogive.state.stores import Table
 from ogive.state.subject.heads import heads_in
@@ -43,7 +43,7 @@ class Ranking:
 
     async def standings(
         self, scale: str, search: str, order: Order, offset: int, limit: int, *, waits: bool, rest: float = 10
-    ) -> Standings | None:
+    ) -> SubjectList | None:
         """None while a large scale is read for the first time, unless it `waits` for that."""
         read = partial(self._read, scale)
         index = await self._indexes.get(scale, read, rest=rest, patience=_PATIENCE)
@@ -52,7 +52,7 @@ class Ranking:
         if index is None:
             return None
         total, rows = await asyncio.to_thread(_pick, index.rows, search, order, offset, limit)
-        return Standings(iso_time(round(index.time)), total, await self._complete(scale, rows))
+        return SubjectList(iso_time(round(index.time)), total, await self._complete(scale, rows))
 
     async def _read(self, scale: str) -> _Index:
         started, prefix, parts = time.time(), subject_field(scale, ""), [pl.DataFrame(schema=_COLUMNS)]
@@ -74,7 +74,7 @@ class Ranking:
         rows = pl.concat([pl.DataFrame(better, _COLUMNS, orient="row"), rows])
         return _Index(started, await asyncio.to_thread(_ranked, rows))
 
-    async def _complete(self, scale: str, rows: pl.DataFrame) -> list[Standing]:
+    async def _complete(self, scale: str, rows: pl.DataFrame) -> list[SubjectRank]:
         """Adds the standard errors, and leaves out whoever has been erased since the index was read."""
         subjects, fields = Subjects(), defaultdict[int, list[bytes]](list)
         for name in rows["subject"]:
@@ -82,13 +82,13 @@ class Ranking:
         for partition, own in fields.items():
             await load_subjects(self._worker.store, partition, own, subjects, [])
         processor, found = await self._queries.processor(scale), []
-        for rank, name, theta, se, responses in rows.select(Standing.__struct_fields__).rows():
+        for rank, name, theta, se, responses in rows.select(SubjectRank.__struct_fields__).rows():
             if (
                 subjects.slot_of(scale, name) is not None
                 or name in processor.scale.joint_model.contenders.rows
             ):
                 se = se or processor.current_decision(subjects, name, None, ()).se
-                found.append(Standing(rank, name, round(theta, 5), round(se, 5), responses))
+                found.append(SubjectRank(rank, name, round(theta, 5), round(se, 5), responses))
                 await asyncio.sleep(0)
         return found
 

@@ -12,7 +12,7 @@ from ogive.engine.history.adoption import restart_edited
 from ogive.engine.history.ledger import any_voided
 from ogive.engine.history.recording import Clock, record
 from ogive.engine.monitor.alerts import AlertRegistry
-from ogive.engine.monitor.findings import Change, Finding
+from ogive.engine.monitor.findings import Finding, FoundChange
 from ogive.engine.scale_processor import ScaleProcessor
 from ogive.engine.step.run_counts import FEWEST_PAIRS
 from ogive.schema.events import MAX_RESPONSE_BYTES, InvalidResponseError, Problem, Response
@@ -62,7 +62,7 @@ class PendingCommit:
         self.announced: list[Alert] = []
         self._outgoing: dict[tuple[Topic, int], OutgoingRecords] = {}
         self._counts: list[tuple[str, int, int, int]] = []
-        self._raised: list[Change | Alert] = []
+        self._raised: list[FoundChange | Alert] = []
         self._rejected: Counter[tuple[str, ...]] = Counter()
         self._forwarded = 0
 
@@ -172,7 +172,7 @@ class PendingCommit:
 
     def report(self, findings: list[Finding]) -> None:
         self.announce(self.registry.record(findings, self.settings.public_url))
-        self._raised += [finding for finding in findings if isinstance(finding, Change)]
+        self._raised += [finding for finding in findings if isinstance(finding, FoundChange)]
 
     def report_news(self, alerts: list[Alert], known_ids: Collection[str]) -> None:
         """For alerts that were brought in line with a solve or a recomputation."""

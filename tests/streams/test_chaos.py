@@ -26,7 +26,7 @@ def test_nothing_is_lost_counted_twice_or_missing(aftermath):
     _, ledger, _, found = aftermath
     assert errors_in(found) == {}
     assert set(ledger.routes) == {"murmur2", "java", "crc32", "unkeyed", "http"}
-    assert ledger.poison and ledger.collapsed and found.alerts
+    assert ledger.poison and ledger.collapsed and ledger.pupils and found.alerts
 
 
 def test_no_worker_is_ready_without_a_store_to_write_to(aftermath):
@@ -39,9 +39,14 @@ def test_the_audit_finds_each_kind_of_harm(aftermath):
     ledger = copy.deepcopy(ledger)
     ledger.note({"scale": "learners", "subject": "unsent", "item": "unasked"}, "murmur2")
     ledger.poison.pop()
+    ledger.pupils[0] = "unsent"
+    ledger.corrections.update({"learners": 1, "corrected": -1})
     assert errors_in(audit(stack, ledger)) == {
         "responses lost from subjects' records": 1,
         "counts lost from the scales' totals": 3,  # a response, a subject and an item
+        "corrections lost": 1,
+        "corrections made twice": 1,
+        "corrected histories that are wrong": 1,
         "decisions missing": 1,
         "responses wrongly rejected": 1,
     }

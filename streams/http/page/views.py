@@ -12,7 +12,7 @@ from ogive.models.likelihood import Z95
 from ogive.reports.layout.templates import Overlay
 from ogive.schema.access import Grant
 from ogive.schema.events import MAX_NAME_LENGTH, Name
-from ogive.schema.listings import Order, ScaleOverview, Standing
+from ogive.schema.listings import Order, ScaleOverview, SubjectRank
 from ogive.schema.outputs import Alert, SubjectSummary
 from ogive.streams.queries.queries import Queries
 from ogive.streams.queries.ranking import Ranking
@@ -124,7 +124,7 @@ class Views:
             "histogram": await self._histogram(scale),
         }
 
-    async def _card(self, scale: ScaleOverview) -> tuple[ScaleOverview, Histogram | None, list[Standing]]:
+    async def _card(self, scale: ScaleOverview) -> tuple[ScaleOverview, Histogram | None, list[SubjectRank]]:
         if histogram := await self._histogram(scale.name):
             return scale, histogram, []
         # Many cards are shown at once, so each rests for longer.

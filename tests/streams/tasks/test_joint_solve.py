@@ -5,7 +5,7 @@ import pytest
 from scipy.special import expit
 
 from ogive.engine.monitor.alerts import AlertRegistry
-from ogive.schema.outputs import Claim, Verdict
+from ogive.schema.outputs import ProposedAlert, Verdict
 from ogive.streams import RefusedError
 from tests.reports.test_overview import alert as an_alert
 from tests.streams.harness import DIFFICULTIES, Service, eventually, until
@@ -253,7 +253,7 @@ def test_an_accepted_alert_does_not_swallow_a_later_change():
         found = an_alert(
             "sour", id=str(raised), role="judge", basis="joint", sequence=raised, since_sequence=since
         )
-        return Verdict("default", "judge", "sour", [Claim(found, True)])
+        return Verdict("default", "judge", "sour", [ProposedAlert(found, True)])
 
     registry = AlertRegistry()
     registry.reconcile(verdict(100, since=80), None)
