@@ -33,8 +33,11 @@ class Estimate(Struct):
     """A full score that was estimated from some of a benchmark's items.
 
     Attributes:
-        score: The mean over all items, in points from 0 to 100. `low` to `high` is its 95% interval.
-        theta: The ability, in standard deviations of the earlier runs, with its standard error `se`.
+        score: The mean over all items, in points from 0 to 100.
+        low: The lower end of its 95% interval.
+        high: The upper end.
+        theta: The ability, in standard deviations of the earlier runs.
+        se: The ability's standard error.
         items: How many items were scored.
         checked_runs: How many earlier runs' errors checked the interval. With 0 it rests on the model alone.
         errors: The items that gave no score.
@@ -58,6 +61,8 @@ class Benchmark:
 
     Attributes:
         items: Their names. The full score is the mean over all of them.
+        predictor: The fitted model of their scores.
+        earlier: The earlier runs' shares, runs by items; None for a bank.
         sample_ids: For an item of an eval log, whose name is a hash, its task and the tool's own id.
         lower_is_better: The items on which lower is better. If that is all of them, scores are reported as
             they are given. Otherwise these count as 1 less their score.
@@ -71,7 +76,9 @@ class Benchmark:
     """
 
     def __init__(self, items: Sequence[str], predictor: Predictor, earlier: Vector | None = None) -> None:
-        self.items, self.predictor, self._earlier = list(items), predictor, earlier
+        self.items = list(items)
+        self.predictor = predictor
+        self.earlier = earlier
         self.sample_ids: dict[str, str] = {}
         self.lower_is_better: set[str] = set()
         self._places = {item: at for at, item in enumerate(items)}
@@ -83,6 +90,9 @@ class Benchmark:
 
         Args:
             bank: A `Bank`, or its file.
+
+        Returns:
+            The benchmark.
 
         Raises:
             ValueError: The bank is empty, or an item has no difficulty.
@@ -104,9 +114,17 @@ class Benchmark:
             client: A `Client` of the service.
             scale: Whose bank to take.
 
+        Returns:
+            The benchmark.
+
         Raises:
             ValueError: An item has no difficulty yet.
             ConnectionError: The service is out of reach.
+
+        >>> from unittest.mock import Mock
+        >>> client = Mock(export_bank=lambda scale: b"item,a,b\\nq1,1,0\\nq2,1,1")
+        >>> Benchmark.from_service(client).items
+        ['q1', 'q2']
         """
         return cls.from_bank(parse_bank(client.export_bank(scale)))
 
@@ -121,8 +139,17 @@ class Benchmark:
             overrides: As for `read_run`.
             scale: Which scale to take, if there are several.
 
+        Returns:
+            The benchmark.
+
         Raises:
             ValueError: A file cannot be read, or there are under 5 runs or over 50 million runs × items.
+
+        >>> from pathlib import Path
+        >>> rows = [f"m{run},q{item},{int(run > item)}" for run in range(6) for item in range(3)]
+        >>> _ = Path("runs.csv").write_text("\\n".join(["subject,item,score", *rows]))
+        >>> Benchmark.from_results("runs.csv").items
+        ['q0', 'q1', 'q2']
         """
         results = Results.read(paths, overrides).where(scale=scale)
         if len(scales := results.rows["scale"].unique(maintain_order=True)) > 1:
@@ -154,8 +181,14 @@ class Benchmark:
             items: A name for each column.
             scores: Shares from 0 to 1, runs by items, with NaN where an item was not run.
 
+        Returns:
+            The benchmark.
+
         Raises:
             ValueError: The shape or a score is wrong, or there are under 5 runs.
+
+        >>> Benchmark.from_scores(["q1", "q2", "q3"], np.tri(6, 3, -1)).items
+        ['q1', 'q2', 'q3']
         """
         from ogive.models.evals.rehearsal import FEWEST_RUNS, fit
 
@@ -240,12 +273,12 @@ class Benchmark:
         Returns:
             The mean `error` beside that of random items, as shares; None with under 5 complete runs.
         """
-        if self._earlier is None:
+        if self.earlier is None:
             return None
         from ogive.models.evals.rehearsal import cross_validate
 
         if (design := (size, min(batch or size, size))) not in self._accuracies:
-            self._accuracies[design] = cross_validate(self._earlier, *design)
+            self._accuracies[design] = cross_validate(self.earlier, *design)
         return self._accuracies[design]
 
     def _spread(self, scores: Mapping[str, float | None]) -> Vector:

@@ -39,7 +39,10 @@ class Selection(Struct):
     Attributes:
         best: The name of the checkpoint with the best score.
         tied: The names of those that are not shown to be worse.
+        false_alarm_rate: The chance that the truly best checkpoint is called worse.
+        lower_is_better: The best has the lowest score.
         checkpoints: All of them, the best first.
+        notes: What else a reader should know.
 
     >>> from pathlib import Path
     >>> _ = Path("run.csv").write_text("subject,step,item,score\\nm,1,q1,0\\nm,2,q1,1")

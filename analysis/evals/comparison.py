@@ -70,8 +70,19 @@ class Comparison(Struct):
 
     Attributes:
         verdict: `incomplete` and `ambiguous` mean that the runs cannot vouch for a pass.
-        overall: The change on all items. `parts` has those on each skill and tag.
-        worse: The items whose score fell. Items of an eval log go by the tool's own ids here.
+        method: `paired` item by item, or linked through a `bank`.
+        margin: The drop in points that was allowed.
+        false_alarm_rate: The chance that an unchanged model fails this comparison.
+        lower_is_better: A rise of the score is the regression.
+        overall: The change on all items.
+        parts: The change on each skill and tag: regressions first, then from the worst to the best.
+        worse: The items that got worse, the largest moves first. Those of a log go by the tool's own ids.
+        better: The same for the items that got better.
+        old: What the old run has and lacks.
+        new: The same for the new run.
+        incomplete: Why the runs cannot vouch for a pass.
+        notes: What else a reader should know, such as the settings in which two logs differ.
+        judges: How the judges were linked, where the runs have more than one.
         clusters: How many independent groups the items form, if they are clustered.
 
     >>> from pathlib import Path
@@ -86,14 +97,14 @@ class Comparison(Struct):
     false_alarm_rate: float
     lower_is_better: bool
     overall: Change
-    parts: list[Change]  # skills and tags: regressions first, then from the worst change to the best
-    worse: list[Flip]  # the largest moves first
+    parts: list[Change]
+    worse: list[Flip]
     better: list[Flip]
     old: Coverage
     new: Coverage
-    incomplete: list[str]  # why the runs cannot vouch for a pass
+    incomplete: list[str]
     notes: list[str]
-    judges: Judges | None = None  # where the runs have more than one
+    judges: Judges | None = None
     clusters: int | None = None
 
     @property

@@ -26,9 +26,11 @@ class GateReport(Struct):
 
     Attributes:
         verdict: The gravest of the checks' verdicts.
+        false_alarm_rate: The chance that an unchanged model fails any of the checks.
         comparisons: For each metric, scale or subject, by its name.
         ratios: For each limit on latency or cost, by its name.
         incomplete: Why a pass cannot be vouched for, beyond what each comparison says.
+        notes: What else a reader should know, such as the scales that only NEW has.
 
     >>> from pathlib import Path
     >>> _ = Path("run.csv").write_text("subject,scale,item,score\\nm,facts,q1,1\\nm,style,q1,0")

@@ -42,18 +42,24 @@ class Run:
     """One subject's results on one scale. `read_run`, `find_runs` and `service_run` make these.
 
     Attributes:
+        name: What reports call it.
+        scale: The scale of its responses.
         items: A row for each item. `score` is the mean share of its scored samples, or null. Of its
             `samples`, some may be `errored` or `unscored`. `skill` and `tag` are lists, and
             `lower_is_better` is null where the responses do not say.
         logs: What the run's eval logs say of it.
+        notes: What was left out in reading it.
         oriented: A service has already turned the scores so that higher is better.
-        grades: A row for each output and judge. `other_grades` has those of third runs.
+        grades: A row for each output and judge.
+        other_grades: The same for third runs, whose grades may link two judges.
         clusters: A row for each item and each cluster that it shares with another item.
 
     >>> from pathlib import Path
     >>> _ = Path("run.csv").write_text("subject,item,score\\nm,q1,1\\nm,q1,0")
     >>> read_run("run.csv").items.select("item", "score", "samples").rows()
     [('q1', 0.5, 2)]
+    >>> Run.of(Results.read("run.csv"), "nightly").name
+    'nightly'
     """
 
     name: str
@@ -68,7 +74,19 @@ class Run:
 
     @classmethod
     def of(cls, results: Results, name: str, others: Results | None = None) -> "Run":
-        """Raises `ValueError` unless `results` are one run. Grades in `others` may link its judges."""
+        """Sums up responses by item.
+
+        Args:
+            results: The responses.
+            name: What reports call the run.
+            others: Responses of third runs, whose grades may link its judges.
+
+        Returns:
+            The run.
+
+        Raises:
+            ValueError: The responses are of several runs, or none has an item.
+        """
         results.require_one_run()
         itemless = results.rows["item"].null_count()
         if itemless == len(results.rows):

@@ -16,15 +16,28 @@ class RunInfo:
     """One subject's run of one task, as its log tells it. `describe` returns these.
 
     Attributes:
+        tool: Which tool wrote the log.
+        path: Where the log is.
+        task: The task, scenario or suite of tests.
+        model: The model, adapter or provider.
         subject: The `model`. If it ran the task under several settings, those that differ follow in brackets.
+        version: The `release`, or else the run's own id or time stamp.
+        step: The training step, if the release has one in its name.
         release: The revision or checkpoint, if the log names one.
         time: When it ran, in Unix seconds.
         settings: What else makes this run the thing it is, such as shots or effort. Secrets are left out.
-        metric: The metric that gives the scores; None if none could. `metrics` has all that are on offer.
+        metric: The metric that gives the scores; None if none could.
+        metrics: All that are on offer.
         lower_is_better: The direction of one sample's score.
         judges: The graders that the log names for the metric.
+        status: `finished`, `cancelled`, `failed` or `unfinished`.
         limited: The tool was asked to run only a part of the task.
         planned: How many responses the run set out to give; None if the log does not say.
+        scored: How many responses have a score.
+        errored: How many failed, in the model or in its grader.
+        unscored: How many have neither a score nor an error.
+        mean: The mean of the scores; None if there are none.
+        notes: What a user should know of how the log was read.
         sample_ids: For each item, the id that the tool gave its question in this run.
 
     >>> run = RunInfo(tool="HELM", path="runs/a", task="quiz", subject="m", version="v1", step=None, time=0,

@@ -40,7 +40,17 @@ class Chunk:
     faults: dict[int, InvalidResponseError] = field(default_factory=dict)
 
     def parse(self, index: int) -> Response:
-        """`parse_response` on one line, with a message in the file's terms for a bad cell or a ragged row."""
+        """Reads one of the lines.
+
+        Args:
+            index: Its place in `lines`.
+
+        Returns:
+            The response.
+
+        Raises:
+            ValueError: The row is bad. The message names the cell in the file's own terms.
+        """
         try:
             return parse_response(self.lines[index])
         except InvalidResponseError as error:
