@@ -170,7 +170,10 @@ def _usable(table: pl.DataFrame, notes: list[str]) -> pl.DataFrame:
     if table["subject"].has_nulls():
         raise ValueError(f"row {table['subject'].is_null().arg_true()[0] + 1:,} has no `subject`")
     table = table.cast({"subject": pl.String, "opponent": pl.String, "score": pl.Float64})
+    sides = pl.col("subject"), pl.col("opponent")
+    game = pl.struct("id", first=pl.min_horizontal(sides), second=pl.max_horizontal(sides))
     faults = {
+        "the other side of a game with the same `id`": pl.col("id").is_not_null() & ~game.is_first_distinct(),
         "no `opponent`": pl.col("opponent").is_null(),
         "a subject that is its own opponent": pl.col("opponent") == pl.col("subject"),
     }

@@ -14,6 +14,8 @@ from ogive.formats.text.cells import split_names
 from ogive.models.bank import MAX_SKILLS, Bank
 from ogive.schema.column_names import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, find_columns
 
+from .resent import IS_VOID, as_corrected
+
 if TYPE_CHECKING:
     from ogive.models.compiled import Array  # the release gate does not wait for Numba
 
@@ -24,10 +26,6 @@ _DEFAULTS = {"min_score": 0.0, "max_score": 1.0, "scale": "default"}
 POINTS = pl.col("max_score") - pl.col("min_score")
 SHARE = (pl.col("score") - pl.col("min_score")) / POINTS
 IS_LOWER_BETTER = pl.col("lower_is_better").cast(pl.String) == "true"  # null where a row does not say
-_UNUSABLE = {
-    "a repeated `id`": pl.col("id").is_not_null() & ~pl.col("id").is_first_distinct(),
-    "an `error`": pl.col("error").is_not_null(),
-}
 
 
 def table_of(source: Source) -> pl.DataFrame:
@@ -85,6 +83,8 @@ def completed(table: Table, further: Sequence[str] = ()) -> pl.DataFrame:
     sound = SHARE.is_between(0, 1).fill_null(False) & (POINTS > 0)
     if "error" in table:
         sound |= pl.col("error").is_not_null()
+    if "void" in table and "id" in table:
+        sound |= IS_VOID & pl.col("id").is_not_null()
     for row in table.select(pl.arg_where(~sound | pl.col("subject").is_null())).to_series():
         raise ValueError(
             f"row {row} of the table needs a subject, and a score from `min_score` to `max_score`"
@@ -141,12 +141,16 @@ def some_of(names: Sequence[str], most: int = 10) -> str:
 
 
 def without_faults(table: pl.DataFrame, faults: Mapping[str, pl.Expr], notes: list[str]) -> pl.DataFrame:
-    """Leaves out repeats, errors and the rows with these `faults`, and notes how many for each reason.
+    """Leaves out repeated, replaced and voided rows, errors and the rows with these `faults`.
 
-    In the rows that remain, a score that says `lower_is_better` has been turned.
+    It notes how many for each reason. In the rows that remain, a score that says `lower_is_better` has been
+    turned.
     """
-    table = oriented(table)
-    for reason, fault in {**_UNUSABLE, **faults}.items():
+    sent = len(table)
+    table = oriented(as_corrected(table))
+    if len(table) < sent:
+        notes.append(f"rows left out for a repeated `id`: {sent - len(table):,}")
+    for reason, fault in {"an `error`": pl.col("error").is_not_null(), **faults}.items():
         applies = all(name in table for name in fault.meta.root_names())
         if applies and (count := table.select(fault.sum()).item()):
             table = table.filter(~fault)

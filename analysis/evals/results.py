@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from ogive.analysis.resent import as_corrected
 from ogive.formats.eval_logs import RunInfo, is_eval_log, ragas
 from ogive.formats.eval_logs.settings import RunNames
 from ogive.formats.tables.evaluation_rows import holds_evaluations
@@ -70,7 +71,7 @@ class Results:
         names = RunNames()
         for log in logs:
             names.claim(log)
-        return cls(name_of(files), _as_corrected(rows), logs)
+        return cls(name_of(files), as_corrected(rows, within=RUN_FIELDS), logs)
 
     def values(self, column: str) -> list[Any]:
         return self.rows[column].unique(maintain_order=True).to_list()
@@ -148,19 +149,3 @@ def _table_options(path: Origin, overrides: Overrides) -> dict[str, Any]:
     elif metric is not None:
         rules["score"] = Rule(metric)
     return options | {"mapping": replace(mapping, rules=rules, keeps_unscored=True)}
-
-
-def _as_corrected(rows: pl.DataFrame) -> pl.DataFrame:
-    """Of the rows with one id in a run, the last new content counts, unless a row withdraws the id."""
-    if not rows["id"].count():
-        return rows
-    response = pl.struct("scale", "subject", "id")
-    if rows["id"].drop_nulls().is_unique().all() and not rows["void"].count():
-        return rows
-    withdrawn = rows.filter(pl.col("void").cast(pl.String) == "true").select(response).to_series()
-    rows = rows.filter(pl.col("id").is_null() | ~response.is_in(withdrawn.implode()))
-    content = pl.struct(name for name, kind in rows.schema.items() if kind != NAMES)
-    rows = rows.filter(pl.col("id").is_null() | content.is_first_distinct())
-    is_last = pl.struct("id", *RUN_FIELDS).is_last_distinct()
-    latest = rows.with_row_index("_row").sort("revision", "_row").filter(pl.col("id").is_null() | is_last)
-    return latest.sort("_row").drop("_row")

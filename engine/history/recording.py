@@ -3,7 +3,6 @@
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 import msgspec
 import numpy as np
@@ -11,6 +10,7 @@ import numpy as np
 from ogive.models.compiled import Array
 from ogive.schema.events import Response
 from ogive.schema.outputs import Decision, Status
+from ogive.schema.revisions import Sending, against_earlier
 from ogive.state.format import key_of
 from ogive.state.history.blocks import Entry
 from ogive.state.history.id_index import find_all, keys_of
@@ -91,7 +91,9 @@ def record(
             if row in recorded.statuses:
                 continue
             if first := int(firsts[row]):
-                status, takes_effect = against_earlier(responses[row], earlier.with_id(slot, first))
+                status, takes_effect = against_earlier(
+                    Sending.of(responses[row]), earlier.with_id(slot, first)
+                )
                 recorded.statuses[row] = status
                 if not takes_effect:
                     continue
@@ -181,28 +183,6 @@ def _remembered(subjects: Subjects, slots: Array, keys: Array) -> list[int]:
     return rows
 
 
-def against_earlier(response: Response, earlier: Sequence[Response]) -> tuple[Status, bool]:
-    """The status of a response whose id is known, and whether it takes the place of the earlier ones."""
-    revisions = [each.revision for each in earlier if each.revision is not None]
-    highest = max(revisions, default=-1)
-    is_higher = response.revision is not None and response.revision > highest
-    if not is_higher:
-        is_lower = response.revision is not None and response.revision < highest
-        if is_lower or _content_of(response) in map(_content_of, earlier):
-            return "repeat", False
-        if earlier[-1].void:
-            return "voided", False
-    return "voided" if response.void else "replaced", True
-
-
-def _content_of(response: Response) -> tuple[Any, ...]:
-    """What two sendings of one response agree in, through whichever door they came."""
-    skills = (response.skill,) if isinstance(response.skill, str) else response.skill or None
-    tags = tuple(sorted(response.tags)) if response.tags else None
-    plain = msgspec.structs.replace(response, skill=skills, tags=tags, candidates=None, revision=None)
-    return msgspec.structs.astuple(plain)
-
-
 class _EarlierResponses:
     """Reads back the responses that have had an id. Each block is opened once."""
 
@@ -212,9 +192,9 @@ class _EarlierResponses:
         self._first_position = first_position
         self._entries: dict[int, dict[int, Entry]] = {}  # by slot and position
 
-    def with_id(self, slot: int, first: int) -> list[Response]:
+    def with_id(self, slot: int, first: int) -> list[Sending]:
         later = self._subjects.id_index.replacements.get((slot, first), ())
-        return [self._at(slot, position) for position in (first, *later)]
+        return [Sending.of(self._at(slot, position)) for position in (first, *later)]
 
     def _at(self, slot: int, position: int) -> Response:
         if position >= self._first_position:

@@ -5,11 +5,9 @@ from collections import defaultdict
 import numpy as np
 
 from ogive.models.compiled import Array
-from ogive.schema.events import Response
 from ogive.schema.response_columns import ResponseColumns
+from ogive.schema.revisions import Sending, standing
 from ogive.state.format import key_of
-
-from .recording import against_earlier
 
 
 def resolve_ids(rows: ResponseColumns) -> tuple[Array, Array]:
@@ -17,6 +15,7 @@ def resolve_ids(rows: ResponseColumns) -> tuple[Array, Array]:
 
     A response stays in the place of the first row that had its id.
 
+    >>> from ogive.schema.events import Response
     >>> sent = [Response("ada", 0, id="a"), Response("ada", 1, id="b"), Response("ada", 1, id="a")]
     >>> resolve_ids(ResponseColumns.of(sent))
     (array([2, 1, 2]), array([False, False,  True]))
@@ -24,15 +23,12 @@ def resolve_ids(rows: ResponseColumns) -> tuple[Array, Array]:
     contents = np.arange(len(rows))
     is_idle = np.zeros(len(rows), bool)
     is_idle |= np.asarray(rows.numbers("void", bool), bool)
-    for first, *later in _rows_that_share_an_id(rows):
-        earlier = [rows[first]]
-        is_idle[later] = True
-        for row in later:
-            response: Response = rows[row]
-            if against_earlier(response, earlier)[1]:
-                earlier.append(response)
-                is_idle[first] = response.void
-                contents[first] = contents[first] if response.void else row
+    for group in _rows_that_share_an_id(rows):
+        is_idle[group] = True
+        place = standing([Sending.of(rows[row]) for row in group])
+        if place is not None:
+            is_idle[group[0]] = False
+            contents[group[0]] = group[place]
     return contents, is_idle
 
 
