@@ -7,7 +7,7 @@ from typing import Annotated
 
 import typer
 
-from .terminal import Config, Url, client_for, out, progress_bar, reporting_bad_input
+from .terminal import Config, Url, check_folder, client_for, out, progress_bar, reporting_bad_input
 
 
 class Format(StrEnum):
@@ -38,6 +38,7 @@ def export(
     from ogive.schema.settings import load_settings
 
     with reporting_bad_input(), client_for(load_settings(config=config, url=url)) as client:
+        check_folder(folder, (), [])
         if scale is None:
             scale = _only_scale([each.name for each in client.scales(limit=10).scales])
         with progress_bar() as bar:

@@ -263,7 +263,7 @@ def voiding_statement(statement_id: str) -> dict[str, Any]:
     '0b8f6a52-4c1e-4d57-9a3b-7e2f10c4d968'
     """
     return {
-        "actor": {},
+        "actor": {"objectType": "Group", "member": []},
         "verb": {"id": _VOIDED},
         "object": {"objectType": "StatementRef", "id": statement_id},
     }

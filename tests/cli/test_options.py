@@ -12,7 +12,9 @@ from typer.testing import CliRunner
 from ogive.cli.main import app
 
 COMMANDS = typer.main.get_command(app).commands
-READERS = sorted(COMMANDS.keys() - {"demo", "serve", "backup", "restore"})
+# Their options choose among a service's responses, and read no file.
+OF_THE_HISTORY = {"correct", "export"}
+READERS = sorted(COMMANDS.keys() - {"demo", "serve", "backup", "restore"} - OF_THE_HISTORY)
 # A fit's own: the model's name and size, and what its prior is for.
 OF_EACH_FIT = {"--model", "--dimensions", "--prior"}
 
@@ -43,7 +45,7 @@ def log(tmp_path, monkeypatch):
 
 def test_an_option_has_one_help_text():
     texts = defaultdict(set)
-    for command in COMMANDS:
+    for command in COMMANDS.keys() - OF_THE_HISTORY:
         for name, option in options_of(command).items():
             texts[name, option.metavar if name == "--out" else ""].add(
                 option.help.removesuffix(" Repeatable.")
@@ -61,7 +63,7 @@ def test_every_reader_takes_the_reading_options(command):
 
 
 @pytest.mark.parametrize(
-    "command", ["demo", *(f"{name} log.csv" for name in READERS if "--out" in options_of(name))]
+    "command", ["demo", "export", *(f"{name} log.csv" for name in READERS if "--out" in options_of(name))]
 )
 def test_a_wrong_kind_of_target_is_refused(log, command):
     is_folder = options_of(command.split()[0])["--out"].metavar != "FILE"

@@ -166,7 +166,7 @@ def test_a_store_keeps_its_identity_and_refuses_another_layout(store):
     with pytest.raises(StoreError, match="offsets in answers, not grades"):
         store.open(4, "grades")
     store.commit(HOME, store.claim(HOME).epoch, 1, changes({b"format": b"999"}, table=Table.LAYOUT))
-    with pytest.raises(StoreError, match=r"format 999, a newer one.*upgrade Ogive"):
+    with pytest.raises(StoreError, match=r"format 999, and this Ogive reads up to 2: upgrade Ogive"):
         store.open(4, "answers")
 
 

@@ -1,5 +1,6 @@
 """Looking up, correcting and exporting responses in the running service. Each test has scales of its own."""
 
+import json
 import secrets
 
 import polars as pl
@@ -134,6 +135,14 @@ def test_an_xapi_statement_is_voided_from_another_request_in_either_order(runnin
     (learner,) = client.subjects(scale).subjects
     assert [each.id for each in client.responses(learner.subject, scale).responses] == [uuid(2)]
     assert (learner.responses, len(client.corrections(scale))) == (1, 2)
+
+
+def test_a_file_voids_the_statements_of_an_earlier_file(running, client, scale, tmp_path):
+    for night in [statement(1), statement(2)], [statement(3), voiding(11, 1)]:
+        (tmp_path / "night.json").write_text(json.dumps(night))
+        ogive(running, "send", tmp_path / "night.json", "--as-scale", scale)
+    (learner,) = client.subjects(scale).subjects
+    assert [each.id for each in client.responses(learner.subject, scale).responses] == [uuid(2), uuid(3)]
 
 
 def test_nightly_files_count_only_their_new_rows(running, client, scale, tmp_path):

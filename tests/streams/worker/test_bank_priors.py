@@ -5,8 +5,8 @@ from ogive.streams.files import parse_bank
 from tests.streams.harness import DIFFICULTIES, answers, until
 
 # The steps follow the difficulty, and nobody has answered the last two items.
-TABLE = "item,steps\n" + "".join(f"q{n},{round(2 * b + 4)}\n" for n, b in enumerate(DIFFICULTIES))
-TABLE += "short,1\nlong,7\n"
+TABLE = "item,b,steps\n" + "".join(f"q{n},,{round(2 * b + 4)}\n" for n, b in enumerate(DIFFICULTIES))
+TABLE += "short,,1\nlong,,7\n"
 
 
 def test_every_worker_serves_new_items_from_what_the_scale_has_learned(service):
