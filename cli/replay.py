@@ -106,15 +106,17 @@ def measure(
     from ogive.engine.replay import Replay
     from ogive.engine.warm_up import warm_up
     from ogive.formats.tables.screening import read_screened
+    from ogive.formats.tables.wide.moodle_quizzes import MoodleQuizzes
 
     with waiting():
         warm_up(with_storage=False)
     with progress_bar() as bar:
         run = Replay(settings, predictions, rejections)
         tell = telling_runs()
+        quizzes = MoodleQuizzes()
         for file in files:
             task = bar.add_task(file.name, total=1)
-            for rows in read_screened(file, overrides, tell):
+            for rows in read_screened(file, overrides, tell, quizzes):
                 run.add(rows)
                 bar.update(task, completed=rows.progress)
         measuring = bar.add_task("measuring", total=1)

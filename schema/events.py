@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from functools import lru_cache
 from typing import Annotated, Any, Literal
 
@@ -191,7 +191,9 @@ class OwnOpponentError(InvalidResponseError):
     """Arenas log such games. A stream rejects them one by one, and a whole table keeps them for its job."""
 
 
-def unix_seconds(time: float | str) -> float:
+def unix_seconds(time: float | str | datetime) -> float:
+    if isinstance(time, datetime):
+        time = time.isoformat()
     if isinstance(time, str):
         time = float(time) if _NUMBER.fullmatch(time) else _parse_iso(time)
     if not EARLIEST_TIME <= time <= LATEST_TIME:
@@ -256,7 +258,7 @@ def parse_responses(raws: Sequence[bytes]) -> tuple[list[Response], dict[int, In
 def check_response(response: Response | Mapping[str, Any]) -> Response:
     """Holds a Python value to the rules of `parse_response`. NumPy's numbers and arrays count as Python's."""
     try:
-        return parse_response(_encode(response))
+        return parse_response(encode(response))
     except (TypeError, UnicodeError) as error:
         raise InvalidResponseError("invalid_field", None, str(error)) from None
 
@@ -275,14 +277,23 @@ def check_responses(responses: Iterable[Response | Mapping[str, Any]]) -> list[R
 
 
 def _plain(value: Any) -> Any:
+    """What JSON can hold of a value of NumPy, pandas or PyTorch."""
     if isinstance(value, Mapping):
         return dict(value)
+    if type(value).__name__ in ("NAType", "NaTType"):  # pandas is slow to import
+        return None
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, timedelta):
+        return value.total_seconds()
+    if type(value).__name__ == "datetime64":
+        return value.astype("datetime64[us]").item()
     if not hasattr(value, "tolist"):
         raise TypeError(f"a {type(value).__name__} cannot be part of a response")
     return value.tolist()
 
 
-_encode = msgspec.json.Encoder(enc_hook=_plain).encode
+encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 
 def _parse_loose(raw: bytes) -> Response:

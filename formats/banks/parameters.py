@@ -24,6 +24,9 @@ _NAMES: Vocabulary = {
         "discrim",
         "dscrmn",
         "z1",
+        "a.F1",
+        "a.Dim1",
+        "alpha1",
         "B.Cat1.Dim1",
     ),
     "b": ("difficulty", "diff", "dffclt", "xsi"),
@@ -49,7 +52,9 @@ _ALL_NAMES = {plain_name(name) for names in PARAMETERS.values() for name in name
 
 _DIFFICULTY = re.compile(r"[bd]\d*|(minus_)?intercept")
 # These two match a name without its spaces, dots and underscores.
-FURTHER_SLOPE = re.compile(r"(items)?(a|z|disc|discrimination|slopes?|bcat1dim)([2-9]|1\d)")
+NUMBERED_SLOPE = re.compile(
+    r"(items)?(a|z|alpha|disc|discrim|discrimination|dscrmn|slopes?|bcat1)(f|dim|factor|theta)?1?\d"
+)
 PARTIAL_CREDIT_STEP = re.compile(r"(items)?(d0|(ak|catgr|tau|taucat|deltaj|steps)\d+|axsicat[2-9])")
 
 _SCALING_CONSTANTS = (1.7, 1.702)  # they make a logistic curve match a normal one

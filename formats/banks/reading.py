@@ -1,11 +1,13 @@
 """Reads item banks. A CSV bank is read without Polars, whose import would take longer than the reading."""
 
+import logging
 import math
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import chain
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 
@@ -17,7 +19,7 @@ from ogive.schema.column_names import RESPONSE_COLUMNS, Vocabulary, explain_miss
 
 from . import py_irt
 from .parameters import (
-    FURTHER_SLOPE,
+    NUMBERED_SLOPE,
     PARAMETERS,
     PARTIAL_CREDIT_STEP,
     Numbers,
@@ -31,12 +33,16 @@ from .parameters import (
 from .q_matrix import take_skills
 from .rules import first_fault
 
+if TYPE_CHECKING:
+    from ogive.formats.tables.frames import Table
+
 MAX_FEATURES = 1000
 
 Features = dict[str, list[str | None]]
 
 _COLUMNS: Vocabulary = {
-    **{name: RESPONSE_COLUMNS[name] for name in ("item", "skill", "score_type")},
+    **{name: RESPONSE_COLUMNS[name] for name in ("skill", "score_type")},
+    "item": (*RESPONSE_COLUMNS["item"], "xsi.label"),
     **PARAMETERS,
     "a_se": ("se_a", "a_std", "discrimination_se"),
     "b_se": ("se_b", "b_std", "difficulty_se", "se.xsi"),
@@ -44,10 +50,15 @@ _COLUMNS: Vocabulary = {
     "b_sd": (),
     "text": ("item_text", "question_text", "question", "prompt", "stem"),
 }
-_ROW_NAMES = ("", "id", "name", "unnamed:0")  # R and pandas leave the heading empty
+# R and pandas leave the heading of row names empty, and make one up when they read it.
+_ROW_NAMES = ("", "id", "name", "unnamed:0", "x", "1", "rowname")
 # These are not known of a new item, so they are no features.
 _RESULTS = re.compile(r"responses|flags|.*_se|(slope|intercept):.*|xsi\.item|", re.IGNORECASE)
 _USE_GRADED = "fit a graded response model"
+_STEPS_LOOK_ALIKE = (
+    "`b1`, `b2`, ... are taken as the thresholds of a graded model. mirt gives those names to the steps of a"
+    " partial credit model too; saved without `IRTpars = TRUE`, the two can be told apart"
+)
 _NO_PARAMETERS = ("id", "text", "minscore", "maxscore")  # whatever numbers they hold
 
 
@@ -61,11 +72,12 @@ class _Table:
     rows: list[dict[str, str]] = field(default_factory=list)
 
 
-def read_bank(path: StrPath, *, item_table: bool = False) -> Bank:
+def read_bank(path: "StrPath | Table", *, item_table: bool = False) -> Bank:
     """Reads a bank of items, in Ogive's columns or in those of mirt, ltm, TAM, catR, py-irt and others.
 
     Args:
-        path: CSV, TSV, a workbook, JSON or Parquet, with a row for each item.
+        path: CSV, TSV, a workbook, JSON or Parquet, or a pandas, Polars or Arrow table, with a row for
+            each item.
         item_table: The file describes items that may have no parameters yet, as `predict_items` and
             `calibrate` take it. Numbers in unknown columns are then features, also with no difficulty.
 
@@ -82,7 +94,13 @@ def read_bank(path: StrPath, *, item_table: bool = False) -> Bank:
     >>> bank.items, bank.a, bank.b
     (['q1'], array([1.2]), array([-0.5]))
     """
-    with open_source(path) as source:
+    if isinstance(path, str | os.PathLike):
+        opened = open_source(path)
+    else:
+        from ogive.formats.tables.frames import NAME, as_parquet
+
+        opened = open_bytes(NAME, as_parquet(path))
+    with opened as source:
         return _read(source, item_table)
 
 
@@ -113,7 +131,7 @@ def _read(source: Source, item_table: bool) -> Bank:
         skills = take_skills(features, source, table.lines) or skills
     has_difficulty = any(map(is_difficulty, table.columns))
     needs_parameters = has_difficulty or not item_table
-    if needs_parameters and (problem := _unusable_numbers(features, has_difficulty)):
+    if needs_parameters and (problem := _unusable_numbers(features, has_difficulty, "a" in table.columns)):
         raise source.error(table.header.line, problem)
     for line, row in zip(table.lines, table.rows, strict=True):
         if "xsi" in table.header.names and re.search(r"_(Cat|step)\d+$", row.get("item", "")):
@@ -122,6 +140,8 @@ def _read(source: Source, item_table: bool) -> Bank:
             )
 
     items = _parameters(source, table)
+    if table.header.names[:1] == [""] and {"b1", "b2"} <= set(table.header.names):
+        logging.getLogger("Ogive").warning("%s: %s", source.name, _STEPS_LOOK_ALIKE)
     thresholds = np.full((len(items), max((len(item.thresholds) for item in items), default=0)), np.nan)
     for padded, item in zip(thresholds, items, strict=True):
         padded[: len(item.thresholds)] = item.thresholds
@@ -165,14 +185,16 @@ def _features(table: _Table) -> Features:
     return features
 
 
-def _unusable_numbers(features: Features, has_difficulty: bool) -> str | None:
+def _unusable_numbers(features: Features, has_difficulty: bool, has_slope: bool) -> str | None:
     """Why the bank would not mean what its tool meant, if the further columns were passed over."""
     numeric = {name: numbers for name, cells in features.items() if (numbers := _numbers_in(cells))}
     if steps := [name for name in numeric if PARTIAL_CREDIT_STEP.fullmatch(plain_name(name))]:
         return f"{_listed(steps)} are of a partial credit or nominal model; {_USE_GRADED}"
-    slopes = [name for name in numeric if FURTHER_SLOPE.fullmatch(plain_name(name)) and any(numeric[name])]
-    if slopes:
+    slopes = [name for name in numeric if NUMBERED_SLOPE.fullmatch(plain_name(name)) and any(numeric[name])]
+    if slopes and has_slope:
         return f"has {len(slopes) + 1} dimensions ({_listed(slopes)} beside the first); a bank may have one"
+    if slopes:
+        return f"has slopes under {_listed(slopes)}; a bank may have one dimension, whose slope is named `a`"
     unknown = [name for name in numeric if plain_name(name) not in _NO_PARAMETERS]
     if unknown and not has_difficulty:
         return (
@@ -204,6 +226,11 @@ def _parameters(source: Source, table: _Table) -> list[Parameters]:
             given.append(_numbers_of_item(row, table.header.decimal_comma))
         except ValueError as error:
             raise source.error(line, str(error)) from None
+    # mirt's rating scale models and its `gpcmIRT` shift an item's steps by `c`.
+    for line, numbers in zip(table.lines, given, strict=True):
+        if {"c", "b1", "b2"} <= numbers.keys() and "b" not in numbers:
+            problem = "`c` beside `b1`, `b2`, ... is of a rating scale or partial credit model"
+            raise source.error(line, f"{problem}; {_USE_GRADED}")
     meanings = meanings_of_letters(given)
     items = []
     for line, numbers in zip(table.lines, given, strict=True):
@@ -243,6 +270,7 @@ def _table_in(source: Source) -> _Table:
     for batch in read_batches(source, _COLUMNS, lambda header: _choose_columns(source, header)):
         for line, (_, problem) in batch.unreadable.items():
             raise source.error(line, problem or "is not a JSON object")
+        table.header = batch.header
         table.columns.update(batch.cells.columns)
         for row in batch.cells.iter_rows(named=True):
             table.lines.append(row.pop(ROW))

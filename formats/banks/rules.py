@@ -55,4 +55,5 @@ def _rules(bank: Bank) -> Iterator[tuple[str, ArrayLike]]:
     # Each grade must be harder to reach than the last, which a negative slope turns around.
     steps = np.diff(bank.thresholds) * np.where(bank.a < 0, -1, 1)[:, None]
     order = "`b1`, `b2`, ... must rise if `a` is positive, and `d1`, `d2`, ... must fall"
+    order += "; the steps of a partial credit model, which need not, cannot be used"
     yield f"has thresholds out of order: {order}", (steps <= 0).any(axis=1)

@@ -8,7 +8,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from ogive.formats.text.cells import fitted, to_number
+from ogive.formats.text.cells import fitted, is_heading_of_row_names, to_number
 from ogive.schema.column_names import RESPONSE_COLUMNS, find_columns, plain_name
 
 _MOST_COLUMNS = 10_000  # a wider table is a benchmark's, and searching its rows would be slow
@@ -51,7 +51,8 @@ def recognise_quiz(names: Sequence[str]) -> Quiz | None:
     quiz = _google_forms(names) or _canvas_classic(names) or _canvas_new(names) or _moodle(names)
     if quiz is None or {"subject", "item", "score"} <= find_columns(names, RESPONSE_COLUMNS).keys():
         return None
-    return replace(quiz, questions=_named_apart(quiz.questions))
+    labels = [at for at in quiz.labels if not is_heading_of_row_names(names[at])]
+    return replace(quiz, questions=_named_apart(quiz.questions), labels=labels)
 
 
 def advice_on(names: Sequence[str]) -> str | None:
@@ -84,15 +85,19 @@ def _as_saved(names: Sequence[str]) -> Sequence[str]:
 
 
 def _moodle(names: Sequence[str]) -> Quiz | None:
-    grade = next((at for at, name in enumerate(names) if _MOODLE_GRADE.fullmatch(name)), 0)
+    grade = next((at for at, name in enumerate(names) if _MOODLE_GRADE.fullmatch(name)), None)
     questions = [
         Question(name, at, to_number(found[1], decimal_comma=True))
         for at, name in enumerate(names)
         if (found := _MOODLE_QUESTION.fullmatch(name))
     ]
-    if not questions or not _MOODLE_COLUMNS_OF_ATTEMPT <= grade < questions[0].points:
+    if grade is None or not questions:
         return None
-    labels = range(grade)
+    # The grade parts the questions from the labels, also in a sheet that runs from right to left.
+    places = range(grade) if grade < questions[0].points else range(len(names) - 1, grade, -1)
+    labels = [at for at in places if not is_heading_of_row_names(names[at])]
+    if len(labels) < _MOODLE_COLUMNS_OF_ATTEMPT or questions[-1].points in places:
+        return None
     times = labels[-_MOODLE_COLUMNS_OF_ATTEMPT:][::-1]
     return Quiz(questions, labels, times, names=labels[:-_MOODLE_COLUMNS_OF_ATTEMPT][:2], is_by_place=True)
 
@@ -138,7 +143,8 @@ def _google_forms(names: Sequence[str]) -> Quiz | None:
             questions.append(Question(title or "Untitled", at, answer=answer))
     # A form asks for the student's name as it asks any question.
     labels = [at for at, name in enumerate(names) if not name.endswith("]")]
-    return Quiz(questions, labels, times=[_position(names, "timestamp") or 0])
+    first = int(is_heading_of_row_names(names[0]))
+    return Quiz(questions, labels, times=[_position(names, "timestamp") or first])
 
 
 def _ending_of_scores(names: Sequence[str]) -> str | None:

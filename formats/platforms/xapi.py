@@ -3,10 +3,12 @@
 import json
 import re
 from collections.abc import Collection
+from contextlib import suppress
 from sys import intern
 from typing import Any, NamedTuple
 from uuid import UUID, uuid5
 
+import msgspec
 from msgspec import Struct, field
 
 from ogive.formats.text.cells import as_choice, fitted
@@ -119,7 +121,11 @@ def is_statement(keys: Collection[str]) -> bool:
 def statement_in(record: dict[str, Any]) -> dict[str, Any] | None:
     """The statement that a record store has exported under a key of its own."""
     for key in _KEYS_OF_EXPORTS if may_wrap_statements(record) else ():
-        if isinstance(inner := record.get(key), dict) and is_statement(inner):
+        inner = record.get(key)
+        if isinstance(inner, str):  # ClickHouse keeps it as text
+            with suppress(ValueError, RecursionError):
+                inner = msgspec.json.decode(inner)
+        if isinstance(inner, dict) and is_statement(inner):
             return inner
     return None
 

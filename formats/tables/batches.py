@@ -50,7 +50,7 @@ class Batch:
     is_unordered: bool = False
     reports: dict[int, Report] = field(default_factory=dict)  # of xAPI statements, by row
     notes: Sequence[str] = ()  # what was left out, or read in one of several ways
-    names_items_by_place: bool = False
+    items_named_by_place: frozenset[str] = frozenset()  # other quizzes have items of these names too
 
 
 # Picks the columns to keep: their positions in the header, under the names that they get.

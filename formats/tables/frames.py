@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeGuard, cast
 import polars as pl
 
 from ogive.formats.text.source import FileError
+from ogive.schema.column_names import RESPONSE_COLUMNS, find_columns
 
 NAME = "the table"  # in messages, where a file's name would stand
 
@@ -57,11 +58,11 @@ def _is_of_pandas(value: object) -> bool:
 
 def _from_pandas(frame: Any) -> pl.DataFrame:
     """Polars' own conversion needs PyArrow, drops the index, and refuses a column of mixed types."""
-    columns = [(str(name), frame.iloc[:, at]) for at, name in enumerate(frame.columns)]
+    columns = [(name, frame.iloc[:, at]) for at, name in enumerate(_headings_of_columns(frame.columns))]
     headings = {name for name, _ in columns}
     for level in reversed(range(frame.index.nlevels)):
         index = frame.index.get_level_values(level)
-        if (name := _heading_of_index(index)) is not None and name not in headings:
+        if (name := _heading_of_index(index, frame)) is not None and name not in headings:
             columns.insert(0, (name, index.to_series()))
             headings.add(name)
     # A file may repeat a heading, as Canvas does, and Polars may not. Readers trim the spaces again.
@@ -73,13 +74,30 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
     return pl.DataFrame(converted)
 
 
-def _heading_of_index(index: Any) -> str | None:
+def _headings_of_columns(columns: Any) -> list[str]:
+    """Of several levels, as `pivot` makes them, those that tell the columns apart."""
+    levels = [columns.get_level_values(level) for level in range(columns.nlevels)]
+    telling = [level for level in levels if level.nunique() > 1] or levels[-1:]
+    return ["/".join(filter(None, map(str, parts))) for parts in zip(*telling, strict=True)]
+
+
+def _heading_of_index(index: Any, frame: Any) -> str | None:
     """None for an index that only numbers the rows."""
     if index.name is not None:
         return str(index.name)
     if index.dtype.kind == "M":
         return "time"
-    return None if index.dtype.kind in "iu" else ""
+    if index.dtype.kind in "iu" and not _numbers_name_subjects(index, frame):
+        return None
+    return "Unnamed: 0"  # as pandas reads it from a file; Polars would rename an empty heading
+
+
+def _numbers_name_subjects(index: Any, frame: Any) -> bool:
+    """They do in a bare matrix of scores, unless they are the index that pandas made itself."""
+    has_only_numbers = all(dtype.kind in "biuf" for dtype in frame.dtypes)
+    if not has_only_numbers or find_columns(list(map(str, frame.columns)), RESPONSE_COLUMNS):
+        return False
+    return bool(index.is_unique and index.tolist() != list(range(len(index))))
 
 
 def _from_pandas_column(column: Any) -> pl.Series:
@@ -115,8 +133,10 @@ def _from_objects(values: list[Any]) -> pl.Series:
         )
     if kinds in ({bool}, {int}, {float}):
         return pl.Series(values, strict=False)
-    texts = [
-        None if value is None else str(value).removesuffix(".0" * isinstance(value, float))
-        for value in values
-    ]
-    return pl.Series(texts, dtype=pl.String)
+    if kinds == {bytes}:
+        return pl.Series(values).cast(pl.String)
+    return pl.Series([None if value is None else _as_text(value) for value in values], dtype=pl.String)
+
+
+def _as_text(value: object) -> str:
+    return str(value).removesuffix(".0") if isinstance(value, float) else str(value)

@@ -41,6 +41,7 @@ from .layout import Layout
 from .ordering import in_order
 from .similar_names import SimilarNames
 from .times import TimeReader
+from .wide.moodle_quizzes import MoodleQuizzes
 from .wide.table import WideTable
 
 log = logging.getLogger("Ogive")
@@ -70,10 +71,12 @@ class ResponseReader:
         overrides: Overrides,
         times: TimeReader | None = None,
         further: Further = (),
+        quizzes: MoodleQuizzes | None = None,
     ) -> None:
+        """The readers of files that are measured together share their `quizzes`."""
         self._parquet = frames.as_parquet(origin) if frames.is_table(origin) else None
         self.name = str(origin) if self._parquet is None else frames.NAME
-        self.names_items_by_place = False  # known once the file has been read
+        self._quizzes = quizzes
         self._options = overrides
         self._overrides = {field: value for field, value in overrides.items() if field not in OPTIONS}
         if unknown := self._overrides.keys() - RESPONSE_COLUMNS.keys():
@@ -96,10 +99,10 @@ class ResponseReader:
             return
         skipped: Counter[Reason] = Counter()
         with self._open() as source:
-            for batch in in_order(self._cells(source, may_be_wide), self._times):
+            cells = map(self._with_quiz_named, self._cells(source, may_be_wide))
+            for batch in in_order(cells, self._times):
                 skipped += batch.skipped
                 self.voided |= batch.voided
-                self.names_items_by_place |= batch.names_items_by_place
                 for note in batch.notes:
                     log.warning("%s: %s", self.name, note)
                 if len(batch.cells) or batch.unreadable:
@@ -118,6 +121,16 @@ class ResponseReader:
             yield batch, typed, bad
         if names is None:
             seen.report(self.name)
+
+    def _with_quiz_named(self, batch: Batch) -> Batch:
+        if not batch.items_named_by_place or "item" in self._overrides:
+            return batch
+        if self._quizzes:
+            return self._quizzes.named_apart(self.name, batch)
+        if "scale" in self._overrides:
+            return batch
+        note = "Moodle names a question only by its place, so give each quiz a scale of its own (--as-scale)"
+        return replace(batch, notes=[*batch.notes, note])
 
     def _open(self) -> AbstractContextManager[Source]:
         return open_source(self.name) if self._parquet is None else open_bytes(self.name, self._parquet)

@@ -31,6 +31,7 @@ from .batches import ROW, Batch
 from .chunks import Chunk, to_chunk
 from .eval_rows import OnRun
 from .responses import ResponseReader
+from .wide.moodle_quizzes import MoodleQuizzes
 
 # With so few names in each list, and no text longer than a name, a row is below the limit of bytes.
 _FEW_NAMES = 64
@@ -46,10 +47,14 @@ class Screened(NamedTuple):
 
 
 def read_screened(
-    path: StrPath, overrides: Overrides | None = None, on_run: OnRun | None = None
+    path: StrPath,
+    overrides: Overrides | None = None,
+    on_run: OnRun | None = None,
+    quizzes: MoodleQuizzes | None = None,
 ) -> Iterator[Screened]:
     """What parsing each line of `read_responses` would give."""
-    for batch, typed, bad in ResponseReader(path, overrides or {}).typed_batches(on_run):
+    reader = ResponseReader(path, overrides or {}, quizzes=quizzes)
+    for batch, typed, bad in reader.typed_batches(on_run):
         sound, doubtful = screen(batch, typed, bad)
         columns = as_response_columns(sound)
         rows = []  # of the accepted responses; those of one quiz attempt share a row

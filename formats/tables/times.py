@@ -8,6 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from ogive.formats.text.cells import to_number
+from ogive.formats.text.month_names import with_numbered_month
 from ogive.formats.text.source import FileError
 
 from .batches import ROW, map_distinct
@@ -67,6 +68,7 @@ class TimeReader:
         readers: list[Callable[[pl.Series], pl.Series]] = [
             self._spelled,
             lambda left: map_distinct(left, lambda text: _one_time(text, decimal_comma), pl.Float64),
+            lambda left: self._spelled(map_distinct(left, with_numbered_month, pl.String)),
         ]
         for read in readers:
             if len(left := (seconds.is_null() & texts.is_not_null()).arg_true()):

@@ -14,9 +14,10 @@ from .batches import ROW, compacted
 from .chunks import Chunk
 from .eval_rows import OnRun
 from .frames import NAME, Table, is_table
-from .responses import Further, ResponseReader, log
+from .responses import Further, ResponseReader
 from .screening import screen
 from .similar_names import SimilarNames
+from .wide.moodle_quizzes import MoodleQuizzes
 
 Origin = StrPath | Table
 Origins = Origin | Iterable[Origin]
@@ -82,19 +83,13 @@ def read_table(
         raise ValueError("no file was given")
     names = SimilarNames()
     frames = []
-    by_place = []
+    quizzes = MoodleQuizzes()
     for origin in origins:
-        reader = ResponseReader(origin, overrides or {}, further=further)
+        reader = ResponseReader(origin, overrides or {}, further=further, quizzes=quizzes)
         found = list(_frames(reader, on_run, names))
         if not any(map(len, found)):
             raise FileError(reader.name, None, "has no responses")
         frames += found
-        if reader.names_items_by_place:
-            by_place.append(reader.name)
-    if len(by_place) > 1:
-        log.warning(
-            "%s are taken to be of one quiz: Moodle names a question only by its place", ", ".join(by_place)
-        )
     names.report(name_of(origins))
     table = pl.concat(frames, how="diagonal")
     standard = [

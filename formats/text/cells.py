@@ -108,3 +108,8 @@ def fitted(name: str) -> str:
     if not name.isascii():
         name = name.encode(errors="replace").decode()  # tools cut text in the middle of an emoji
     return name if len(name) <= MAX_NAME_LENGTH else f"{name[: MAX_NAME_LENGTH - 17]}~{digest(name)}"
+
+
+def is_heading_of_row_names(heading: str) -> bool:
+    """R and pandas save row names under no heading, and pandas makes one up when it reads them."""
+    return not heading or heading.lower().startswith("unnamed: ")

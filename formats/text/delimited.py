@@ -127,7 +127,8 @@ def _count_of_fields(names: list[str], vocabulary: Vocabulary) -> int:
 
 def _spans_the_table(names: list[str], widths_below: list[int]) -> bool:
     """A title is narrower than the table. R leaves out the heading of the row names."""
-    if len(names) < 2 or names[0].startswith("#"):
+    is_comment = names[0].startswith("#") and names[0] != "#"  # alone, it heads the numbers of the rows
+    if len(names) < 2 or is_comment:
         return False
     return len(names) + 1 >= median_low(widths_below or [0])
 

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 from ogive.schema.events import InvalidResponseError, Response, check_response
+from ogive.schema.events import encode as encode
 
 ResponseLike = Response | Mapping[str, Any]
 
@@ -37,15 +38,3 @@ class InvalidInListError(InvalidResponseError):
         super().__init__(fault.cause, None, f"response {index}: {fault}")
         self.field = fault.field
         self.index = index
-
-
-def _builtin(value: Any) -> Any:
-    """Scores and candidates often come from NumPy, pandas or PyTorch."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "tolist"):
-        return value.tolist()
-    raise TypeError(f"a response cannot hold a {type(value).__name__}")
-
-
-encode = msgspec.json.Encoder(enc_hook=_builtin).encode

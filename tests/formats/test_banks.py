@@ -203,3 +203,33 @@ def test_any_name_is_read_back_exactly(tmp_path_factory, names):
     assert read_table(path).select(table.columns).rows() == table.rows()
     bank = parse_bank(format_bank(Bank.of(names, skills=[tuple(names)] * len(names))))
     assert (bank.items, bank.skills[0]) == (names, tuple(names))
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (",a1,b1,b2,c\nq,0.9,-2,1,0", "rating scale or partial credit"),
+        (",a,b1,b2\nq,0.9,1,-2", "the steps of a partial credit model"),
+        ("item,a.F1,a.F2,d\nq,1.5,1,0.3", "2 dimensions"),
+        ("item,disc_0,disc_1,diff\nq,1.5,1,0.3", "slopes under 'disc_0', 'disc_1'"),
+    ],
+)
+def test_a_model_that_a_bank_cannot_hold_is_refused(text, message):
+    with pytest.raises(ValueError, match=message):
+        parse_bank(text.encode())
+
+
+def test_thresholds_that_may_be_mirts_steps_get_a_warning(caplog):
+    parse_bank(b"item,a,b1,b2\nq,1,-1,1")
+    parse_bank(b",a1,d1,d2\nq,1,1,-1")
+    assert caplog.messages == []
+    parse_bank(b",a,b1,b2\nq,1,-1,1")
+    assert "partial credit" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "text", [",xsi.label,xsi.index,xsi\n1,q,1,0.5", "X,a1,d\nq,2,-1", "...1,a,b\nq,2,0.5"]
+)
+def test_where_r_puts_the_names_of_items(text):
+    bank = parse_bank(text.encode())
+    assert (bank.items, bank.b.tolist()) == (["q"], [0.5])

@@ -12,10 +12,11 @@ import pytest
 from polars.testing import assert_frame_equal
 
 from ogive.analysis.whole_tables import table_of
+from ogive.schema.events import Response, check_response, check_responses
 from ogive.streams.calibrate import calibrate
 from ogive.streams.diagnose import diagnose
 from ogive.streams.evals import compare, find_runs, gate
-from ogive.streams.files import read_responses, read_table
+from ogive.streams.files import read_bank, read_responses, read_table
 from ogive.streams.leaderboard import leaderboard
 from ogive.streams.tracing import prepare
 
@@ -148,3 +149,40 @@ def test_the_gate_takes_tables(kind):
     renamed = [read_table(rows).rename({"score": "accuracy"}) for rows in (old, new)]
     assert gate(*renamed, metrics=["accuracy"]).verdict == "regression"
     assert gate(old, new).verdict == gate("v1", "v2", within=both).verdict == "regression"
+
+
+def test_whole_numbers_in_the_index_name_the_subjects_of_a_bare_matrix():
+    matrix = pd.DataFrame({"q1": [1, 0], "q2": [1, 1]}, index=[17, 5])
+    assert read_table(matrix)["subject"].to_list() == ["17", "17", "5", "5"]
+    assert read_table(matrix.assign(name=["Ana", "Bo"]))["subject"].to_list() == ["Ana", "Ana", "Bo", "Bo"]
+
+
+def test_a_pivoted_table_gives_its_responses_back():
+    long = pd.DataFrame({"subject": [*"aabb"], "item": [*"xyxy"], "score": [1, 0, 0, 1]})
+    assert_frame_equal(read_table(long.pivot(index="subject", columns="item")), read_table(long))
+
+
+@pytest.mark.parametrize("kind", ["pandas", "pandas, nullable", "pandas on Arrow"])
+def test_the_records_of_a_table_are_responses(kind):
+    columns = {"subject": ["a", "b"], "score": [1, 0], "time": [MOMENT, None]}
+    frame = KINDS[kind](pd.DataFrame(columns | {"seconds": pd.to_timedelta([1.5, None], unit="s")}))
+    responses = check_responses(frame.to_dict("records"))
+    assert [(each.time, each.seconds) for each in responses] == [(MOMENT.timestamp(), 1.5), (None, None)]
+
+
+@pytest.mark.parametrize(
+    "time", [MOMENT, pd.Timestamp(MOMENT), np.datetime64("2026-01-05T09:30:00.25", "ns")]
+)
+def test_a_response_takes_a_real_time_stamp(time):
+    assert check_response({"subject": "a", "score": 1, "time": time}).time == MOMENT.timestamp()
+
+
+def test_a_typed_response_takes_a_datetime():
+    assert Response("a", 1, time=MOMENT).time == MOMENT.timestamp()
+
+
+@pytest.mark.parametrize("kind", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_a_bank_may_be_a_table(kind):
+    bank = read_bank(kind({"item": ["q1", "q2"], "Discrimination": [2.0, 1.0], "d": [1.0, None]}))
+    assert bank.items == ["q1", "q2"]
+    np.testing.assert_array_equal([bank.a, bank.b], [[2, 1], [-0.5, np.nan]])

@@ -48,8 +48,9 @@ class TestXapi:
             lambda statements: lines({"_id": 1, "statement": each} for each in statements),
             lambda statements: lines({"_index": "s", "_source": each} for each in statements),
             lambda statements: lines({"event_id": 1, "event": each} for each in statements),
+            lambda statements: lines({"event_id": 1, "event": json.dumps(each)} for each in statements),
         ],
-        ids=["array", "lines", "result", "pages", "store", "Elasticsearch", "ClickHouse"],
+        ids=["array", "lines", "result", "pages", "store", "Elasticsearch", "ClickHouse", "as text"],
     )
     def test_every_packing_gives_the_answers_in_order_of_time(self, save, pack):
         path = save(pack([statement(1), statement(2, result={"success": False})]))

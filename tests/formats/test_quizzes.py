@@ -138,30 +138,71 @@ def test_a_regraded_answer_keeps_its_id(save):
 
 def test_what_is_left_out_is_counted(save, caplog):
     responses(save(MOODLE))
-    assert caplog.messages[0].endswith("skipped 6 (answers with no score: 4; rows of averages: 2)")
+    assert caplog.messages[-1].endswith("skipped 6 (answers with no score: 4; rows of averages: 2)")
 
 
-def test_moodle_in_another_language(save, caplog):
-    rows = grid("""
+@pytest.mark.parametrize(
+    ("day", "time"),
+    [
+        ("12. Februar 2026", at(10)),
+        ("12 de febrero de 2026 ", at(10)),
+        ("jeudi 12 févr. 2026,", at(10)),
+        ("quinta-feira, 12 fev. 2026,", at(10)),
+        ("Thursday, 12 February 2026,", at(10)),
+        ("Thursday, February 12, 2026,", at(10)),
+        ("2026年 02月 12日", at(10)),
+        ("12 lutego 2026", None),
+    ],
+)
+def test_moodle_in_another_language(save, caplog, day, time):
+    rows = grid(f"""
     Nachname|Vorname|Status|Begonnen am|Beendet|Zeit|Bewertung/3,00|F 1 /1,000|F 2 /2,000
-    Lee|Ana|Beendet|12. März 2026 13:00|12. März 2026 13:10|10 Minuten|1,50|1,000|0,500
-    Lee|Bo|Beendet|12. März 2026 13:00|12. März 2026 13:10|10 Minuten|0,00|0,000|-
+    Lee|Ana|Beendet|{day} 13:00|{day} 13:10|10 Minuten|1,50|1,000|0,500
+    Lee|Bo|Beendet|{day} 13:00|{day} 13:10|10 Minuten|0,00|0,000|-
     Gesamtdurchschnitt||||||0,75|0,500|0,250
     """)
     assert found(save(rows), "subject", "score", "max_score", "time") == [
-        ("Lee Ana", 1, 1, None),
-        ("Lee Ana", 0.5, 2, None),
-        ("Lee Bo", 0, 1, None),
+        ("Lee Ana", 1, 1, time),
+        ("Lee Ana", 0.5, 2, time),
+        ("Lee Bo", 0, 1, time),
     ]
-    assert "dates could not be read" in caplog.text
+    assert ("dates could not be read" in caplog.text) == (time is None)
+
+
+def test_moodles_columns_may_run_from_right_to_left(save):
+    mirrored = found(save([row[::-1] for row in MOODLE]), *FIELDS, "id")
+    assert set(mirrored) == set(found(save(MOODLE), *FIELDS, "id"))
+
+
+@pytest.mark.parametrize("heading", ["", "Unnamed: 0"])
+@pytest.mark.parametrize("tool", TABLES)
+def test_row_names_of_pandas_or_r_change_nothing(save, tool, heading):
+    header, *rows = TABLES[tool]
+    numbered = [[heading, *header], *([number, *row] for number, row in enumerate(rows))]
+    assert found(save(numbered), *FIELDS) == EXPECTED[tool]
+
+
+@pytest.mark.parametrize(
+    ("asked", "expected"),
+    [
+        ({"Nombre y apellidos": ["Ana", "Bo"]}, ["Ana", "Bo"]),
+        ({"Name": ["Ana", "Bo"], "Teacher's email": ["t@x.org"] * 2}, ["Ana", "Bo"]),
+        ({"Name": ["Ana", "Bo"], "Roll number": ["1", "1"]}, ["Ana (1)", "Bo (1)"]),
+        ({"Name": ["Ana", "Ana Lee"], "Student number": ["71", "71"]}, ["71", "71"]),
+    ],
+)
+def test_what_a_form_asks_about_the_student(save, asked, expected):
+    columns = {"Timestamp": ["2026-02-12 13:10"] * 2, **asked, "Pick [Score]": ["1 / 1"] * 2}
+    assert read_table(save([columns, *zip(*columns.values(), strict=True)]))["subject"].to_list() == expected
 
 
 def test_a_form_without_addresses_takes_the_name_that_it_asked_for(save):
     assert found(save(without(FORMS, "Username")), "subject") == [("Ana",), ("Ana",), ("Ana (2)",)]
 
 
-def test_each_anonymous_attempt_is_a_subject(save):
+def test_each_anonymous_attempt_is_a_subject(save, caplog):
     assert read_table(save(without(CANVAS, "name", "id", "sis_id")))["subject"].n_unique() == 3
+    assert "each attempt is a subject" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -186,11 +227,42 @@ def test_a_long_table_is_no_quiz_whatever_else_it_has(save):
     assert found(save(rows), "subject", "item", "score") == [("a", "q", 1)]
 
 
-def test_two_reports_of_moodle_are_taken_as_one_quiz_with_a_warning(save, caplog):
-    read_table([save(CANVAS, "xlsx"), save(MOODLE)])
-    assert "of one quiz" not in caplog.text
-    read_table([save(MOODLE, "xlsx"), save(MOODLE)])
-    assert "of one quiz" in caplog.text
+def replaced(rows, old, new):
+    return [[cell.replace(old, new) for cell in row] for row in rows]
+
+
+NEXT_DAY = replaced(MOODLE, "12 February", "13 February")
+OTHER_CLASS = replaced(MOODLE, "@x.org", "@y.org")
+
+
+@pytest.mark.parametrize(
+    ("rows", "name", "suffix"),
+    [
+        pytest.param([*MOODLE, *NEXT_DAY[1:3]], "later", "", id="a later download"),
+        pytest.param(OTHER_CLASS, "BIO-Cells-grades (1)", "", id="another class"),
+        pytest.param(NEXT_DAY, "week 2", " (week 2)", id="the same students again"),
+        pytest.param(OTHER_CLASS, "BIO-Genes-grades", " (BIO-Genes)", id="another title"),
+        pytest.param(without(OTHER_CLASS, "Q. 2 /2.00"), "short", " (short)", id="other questions"),
+    ],
+)
+def test_the_questions_of_two_moodle_quizzes_stay_apart(save, tmp_path, rows, name, suffix):
+    first = save(MOODLE).rename(tmp_path / "BIO-Cells-grades.csv")
+    second = save(rows).rename(tmp_path / f"{name}.csv")
+    expected = {"Q. 1 /1.00", "Q. 2 /2.00"} | {item + suffix for item in rows[0][9:]}
+    assert set(read_table([first, second])["item"]) == expected
+
+
+def test_replay_keeps_two_moodle_quizzes_apart(save, tmp_path):
+    files = [str(save(MOODLE, "xlsx")), str(save(NEXT_DAY))]
+    assert CliRunner().invoke(app, ["replay", *files, "--out", str(tmp_path / "out")]).exit_code == 0
+    assert pd.read_csv(tmp_path / "out/items.csv")["item"].nunique() == 4
+
+
+def test_a_moodle_report_that_is_sent_without_a_scale_gets_a_warning(save, caplog):
+    list(read_responses(save(MOODLE), {"scale": "cells"}))
+    assert "a scale of its own" not in caplog.text
+    list(read_responses(save(MOODLE)))
+    assert "a scale of its own" in caplog.text
 
 
 def test_a_section_is_a_group(save):

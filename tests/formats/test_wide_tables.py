@@ -47,6 +47,8 @@ BESIDE_THE_ITEMS = {
     "Age (years)": 9 + np.arange(12) % 3,
     "Alter": 14 + np.arange(12) % 4,
     "Edad": 18 + np.arange(12) ** 2 // 2,
+    "Age on 1 May": 14 + np.arange(12) % 2,
+    "Female": np.arange(12) % 2,
     "Sex": 1 + np.arange(12) % 2,
     "Matrikel": 20_260_000 + 7 * np.arange(12),
     "Rij": 1 + np.arange(12),
@@ -77,7 +79,38 @@ def test_the_totals_of_parts_are_no_items(save):
 def test_an_item_with_more_points_than_the_others_stays(save, caplog, heading, lowest, maximum):
     table = read_table(save({"name": NAMES} | ITEMS | {heading: [lowest, 10, 9] * 4}))
     assert table.filter(item=heading)["max_score"].to_list() == [maximum] * 12
+    assert "left out" not in caplog.text
+
+
+def test_an_item_that_is_not_numbered_like_the_others_is_named(save, caplog):
+    read_table(save({"name": NAMES} | ITEMS))
+    read_table(save("model,law,maths,spelling\na,40,30,85\nb,70,55,99"))
     assert caplog.messages == []
+    read_table(save({"name": NAMES, "Boarder": [0, 1] * 6} | ITEMS))
+    assert "not numbered like the others: 'Boarder'" in caplog.text
+
+
+def test_the_scores_of_subscales_are_no_items(save):
+    parts = {"Algebra": SCORES[:, ::2].sum(axis=1), "Part 2": SCORES[:, 1::2].sum(axis=1)}
+    assert scores(save({"name": NAMES} | ITEMS | parts | {"Alles": TOTALS})) == EXPECTED
+    assert scores(save({"name": NAMES} | parts | ITEMS)) == EXPECTED
+
+
+@pytest.mark.parametrize("heading", ["No.", "#", "", "Unnamed: 0"])
+def test_a_number_in_the_class_list_gives_way_to_the_name(save, heading):
+    numbers = {heading: range(1, 13)}
+    assert scores(save(numbers | {"Kid": NAMES} | ITEMS)) == EXPECTED
+    assert scores(save(numbers | {"Class": ["7B"] * 12, "Name": NAMES} | ITEMS)) == EXPECTED
+    assert subjects(save(numbers | ITEMS)) == [str(number) for number in range(1, 13)]
+
+
+def test_an_average_at_the_top_is_no_student(save):
+    columns = {item: [column.mean().round(2), *column] for item, column in ITEMS.items()}
+    assert scores(save({"name": ["Everyone", *NAMES]} | columns)) == EXPECTED
+
+
+def test_an_absent_student_has_no_scores(save):
+    assert scores(save({"name": NAMES} | ITEMS, [["Zed", *["Absent"] * 5, "EX"]])) == EXPECTED
 
 
 def test_an_easy_task_among_percentages_stays(save):
@@ -115,6 +148,8 @@ def test_items_are_never_taken_for_totals_by_chance(save):
         [["Total", *SCORES.sum(axis=0)]],
         [["% correct", *(f"{mean:.0%}" for mean in SCORES.mean(axis=0))]],
         [["", *SCORES.mean(axis=0).round(2)]],
+        [["Medel", *SCORES.mean(axis=0).round(1)]],
+        [["Facility", *(100 * SCORES.mean(axis=0)).round()]],
         [["Summa", *SCORES.sum(axis=0)], ["Medel", *SCORES.mean(axis=0).round(3)]],
     ],
     ids=lambda rows: rows[0][0],

@@ -16,7 +16,7 @@ from ogive.formats.text.delimited import Header
 from ogive.formats.text.source import Source
 
 from .grid import Grid
-from .headings import SUMMARY_ROW, role_of
+from .headings import SUMMARY_ROW, is_number_in_a_list, role_of
 from .subjects import full_names, identifiers, numbered_where_shared, turns
 from .summaries import Mask, Points
 
@@ -58,7 +58,7 @@ def quiz_responses(source: Source, grid: Grid, quiz: Quiz) -> Batch:
         skipped=skipped,
         is_unordered=True,
         notes=notes,
-        names_items_by_place=quiz.is_by_place,
+        items_named_by_place=frozenset(items if quiz.is_by_place else ()),
     )
 
 
@@ -113,12 +113,21 @@ def _subjects(
     grid: Grid, quiz: Quiz, labels: Sequence[pl.Series], occasions: pl.Series, notes: list[str]
 ) -> pl.Series:
     """An id if the row has one, or else a name, or else a name made for that one attempt."""
-    ids = identifiers(labels) if quiz.student_id is None else grid[quiz.student_id]
+    parts = [column for column in labels if role_of(column.name) == "name"]
+    names = full_names(parts or [grid[at] for at in quiz.names])
+    if quiz.student_id is not None:
+        ids: pl.Series | None = grid[quiz.student_id]
+    elif names is None:
+        ids = identifiers(labels)
+    else:  # each class has its number 1
+        ids = identifiers([column for column in labels if not is_number_in_a_list(column.name)])
+        if ids is None and (numbers := identifiers(labels)) is not None:
+            ids = names + " (" + numbers + ")"
+    if ids is None and names is None:
+        notes.append("no column has the students' names, ids or addresses, so each attempt is a subject")
     if ids is None:
         ids = pl.repeat(None, len(grid), dtype=pl.String, eager=True)
-    parts = [column for column in labels if role_of(column.name) == "name"]
     anonymous = "anonymous-" + occasions
-    names = full_names(parts or [grid[at] for at in quiz.names])
     names = anonymous if names is None else names.fill_null(anonymous)
     names = pl.select(pl.when(ids.is_null()).then(names)).to_series()
     return ids.fill_null(numbered_where_shared(names, turns(names), notes))

@@ -1,7 +1,6 @@
 """Turns a table of scores that follows no tool's layout into responses."""
 
 import math
-import re
 from collections import Counter
 from functools import partial
 
@@ -16,12 +15,20 @@ from ogive.schema.column_names import RESPONSE_COLUMNS, explain_missing, plain_n
 
 from . import summaries
 from .grid import Grid
-from .headings import MAXIMUM_ROW, SUMMARY_ROW, is_part_of_a_name, role_of, stated_maximum
+from .headings import (
+    MAXIMUM_ROW,
+    SUMMARY_ROW,
+    is_number_in_a_list,
+    is_numbered,
+    is_part_of_a_name,
+    role_of,
+    stated_maximum,
+)
 from .subjects import full_names, identifiers, numbered_where_shared, turns, with_ids_where_shared
 
 MAX_POINTS = 100  # above this a column holds ids or times, or needs a stated maximum
 _HUGE = 1e100  # sums of squares stay finite, and the cell is refused later all the same
-_UNANSWERED = (*ABSENT, "nan", ".", "-", "--", "\u2013", "\u2014")
+_UNANSWERED = (*ABSENT, "nan", ".", "-", "--", "\u2013", "\u2014", "absent", "abs", "excused", "ex")
 _OCCASION = ("scale", "version", "step", "session", "time", "judge")
 
 
@@ -84,6 +91,7 @@ class ScoreMatrix:
                 spelled = [f"{maximum:e}" for maximum in maxima]  # 1.250 could be read as thousands
                 cells = cells.with_columns(max_score=pl.Series(spelled)[columns])
         self._note_columns_left_out()
+        self._note_doubtful_items()
         return Batch(grid.header, cells, 1.0, notes=self._notes)
 
     def _scores_in(self, positions: summaries.Positions) -> summaries.Points:
@@ -100,14 +108,18 @@ class ScoreMatrix:
             return
         self._drop_rows(summaries.summary_rows(self._points))
         self._drop_items(np.isnan(self._points).sum(axis=0) == len(self._grid))
-        # A numbered heading, or a stated maximum, marks an item whatever its scores are.
-        is_numbered = np.array([bool(re.search(r"\d", self._names[at])) for at in self._items])
-        is_unmarked = ~is_numbered & np.isnan(self._maxima) & (not self._has_max_score)
+        is_unmarked = self._is_unmarked() & (not self._has_max_score)
         is_measurement = summaries.measurement_columns(self._points) & is_unmarked
         # With no column that could name the subjects, this may be a long table of ids, which is refused.
         if "subject" in self._fields or self._labels or is_measurement[0]:
             self._drop_items(is_measurement)
         self._drop_items(summaries.total_columns(self._points))
+        self._drop_items(summaries.subtotal_columns(self._points))
+
+    def _is_unmarked(self) -> summaries.Mask:
+        """A numbered heading, or a stated maximum, marks an item whatever its scores are."""
+        has_number = np.array([is_numbered(self._names[at]) for at in self._items], bool)
+        return np.asarray(~has_number & np.isnan(self._maxima))
 
     def _labelled(self, pattern: str) -> summaries.Mask:
         """The rows whose name, or whose first text beside the scores, matches."""
@@ -151,6 +163,16 @@ class ScoreMatrix:
                 " an item is kept under a heading with its number and maximum, such as 'Q7 /10'"
             )
 
+    def _note_doubtful_items(self) -> None:
+        """Among numbered items, a column with another kind of heading may be a fact about the subject."""
+        unmarked = self._items[self._is_unmarked()]
+        if 0 < 2 * len(unmarked) < len(self._items):
+            shown = ", ".join(repr(self._names[at][:40]) for at in unmarked[:20])
+            self._notes.append(
+                f"columns taken as items, though not numbered like the others: {shown};"
+                " delete those that hold no scores"
+            )
+
     def _subjects(self) -> pl.Series | None:
         """None if no column names them."""
         labels = [self._grid[at] for at in self._labels]
@@ -158,10 +180,13 @@ class ScoreMatrix:
         names = self._naming_column(labels)
         if names is None or is_part_of_a_name(names.name):
             whole_names = full_names([column for column in labels if role_of(column.name) == "name"])
-            if ids is not None and not ids.has_nulls():
-                names = ids.alias("id")
+            own_ids = identifiers([column for column in labels if not is_number_in_a_list(column.name)])
+            if own_ids is not None and not own_ids.has_nulls():
+                names = own_ids.alias("id")
             elif whole_names is not None:
                 names = whole_names.alias("name")
+            elif ids is not None and not ids.has_nulls():
+                names = ids.alias("id")
         if names is None:
             return None
         is_unique_by_nature = role_of(names.name) == "id" or plain_name(names.name) == "model"
@@ -182,10 +207,13 @@ class ScoreMatrix:
         """The `subject`, or else the first column, unless that is an item or says something else."""
         if "subject" in self._fields:
             return self._grid[self._fields["subject"]]
-        is_leading = bool(labels) and self._labels[0] < self._items[0]
-        if not is_leading or not labels[0].count() or role_of(labels[0].name) in ("total", "background"):
-            return None
-        return labels[0]
+        leading = [column for at, column in zip(self._labels, labels, strict=True) if at < self._items[0]]
+        if len(leading) > 1 and _numbers_the_rows(leading[0]):
+            if _may_name(leading[1]):
+                return leading[1]
+            if any(role_of(column.name) == "name" for column in leading):
+                return None
+        return leading[0] if leading and _may_name(leading[0]) else None
 
     def _check_scores(self, texts: pl.Series, is_answered: summaries.Mask, is_named: bool) -> None:
         # With no subject column, a large number is more likely an id.
@@ -201,3 +229,11 @@ class ScoreMatrix:
     def _neither(self, line: int | None, problem: str) -> FileError:
         missing = explain_missing("score", self._names, RESPONSE_COLUMNS)
         return self._source.error(line, f"as a wide table, {problem}; as a long one, it {missing}")
+
+
+def _numbers_the_rows(column: pl.Series) -> bool:
+    return is_number_in_a_list(column.name) and bool(column.str.contains(r"^\d+\.?$").all())
+
+
+def _may_name(column: pl.Series) -> bool:
+    return column.count() > 0 and role_of(column.name) not in ("total", "background")

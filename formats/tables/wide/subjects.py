@@ -5,18 +5,19 @@ from collections.abc import Sequence
 import polars as pl
 
 from ogive.formats.tables.batches import map_distinct
-from ogive.formats.text.cells import fitted
+from ogive.formats.text.cells import fitted, is_heading_of_row_names
 
-from .headings import role_of
+from .headings import is_of_someone_else, role_of
 
 _ADDRESS = r"^[^@\s]+@[^@\s]+$"
 
 
 def identifiers(columns: Sequence[pl.Series]) -> pl.Series | None:
     """Each row's e-mail address, or else its first id. Unnamed row numbers identify nobody."""
-    filled = [column for column in columns if column.count()]
+    filled = [column for column in columns if column.count() and not is_of_someone_else(column.name)]
     addresses = [column for column in filled if column.str.contains(_ADDRESS).all()]
-    ids = [column for column in filled if role_of(column.name) == "id" and column.name]
+    named = [column for column in filled if not is_heading_of_row_names(column.name)]
+    ids = [column for column in named if role_of(column.name) == "id"]
     found = [*addresses, *ids]
     return pl.select(pl.coalesce(found)).to_series() if found else None
 

@@ -16,14 +16,17 @@ Positions = NDArray[np.int_]
 FEWEST_ROWS = 5
 _FEWEST_VALUES = 3
 _ROUNDING = 0.02  # of a total, as a share of its range
-_ROUNDING_OF_MEANS = 0.0051  # to two decimals
 _MOST_SUMMARY_ROWS = 4
 _MOST_TOTALS = 50
 _ENOUGH_ROWS = 500  # to tell a total by
 
 
 def summary_rows(points: Points) -> Mask:
-    """The rows at the end that hold the mean or the sum of every column of the rows above them."""
+    """The rows at the top or the end that hold the mean or the sum of every column of the other rows."""
+    return _last_summaries(points) | _last_summaries(points[::-1])[::-1]
+
+
+def _last_summaries(points: Points) -> Mask:
     height = len(points)
     for start in range(max(height - _MOST_SUMMARY_ROWS, FEWEST_ROWS), height):
         if all(_summarises(row, points[:start]) for row in points[start:]):
@@ -40,7 +43,21 @@ def _summarises(row: Points, above: Points) -> bool:
         return False
     sums = np.nansum(above, axis=0)
     means = sums / np.maximum((~np.isnan(above)).sum(axis=0), 1)
-    return any(np.abs(row - summary).max() <= _ROUNDING_OF_MEANS for summary in (sums, means))
+    percentages = 100 * means / np.fmax(np.fmax.reduce(above, axis=0), 1)
+    return (
+        _rounds_to(sums, row, fewest_decimals=2)
+        or _rounds_to(means, row, fewest_decimals=1 if _has_finer_steps(row, above) else 2)
+        or _rounds_to(percentages, row, fewest_decimals=0)
+    )
+
+
+def _has_finer_steps(row: Points, above: Points) -> bool:
+    """Whether the row has fractions, where the others have whole or half points."""
+    return bool((row % 0.5).any() and not np.nan_to_num(above % 0.5).any())
+
+
+def _rounds_to(exact: Points, row: Points, fewest_decimals: int) -> bool:
+    return bool(np.abs(row - exact).max() <= 0.51 * 10.0**-fewest_decimals)
 
 
 def total_columns(points: Points) -> Mask:
@@ -79,6 +96,29 @@ def _further_totals(columns: Points, is_total: Mask) -> Mask:
     # Items that everyone scored alike are multiples of their sum too.
     is_copy = (columns == np.roll(items, 1, axis=0)).all(axis=1)
     return np.asarray((of_all | of_part) & is_varied & ~is_copy & ~is_total)
+
+
+def subtotal_columns(points: Points) -> Mask:
+    """A block of columns at either end that shares out the sum of all the others, as subscales do.
+
+    >>> items = np.array([[0, 0, 0, 1], [1, 0, 1, 0], [0, 1, 1, 1], [1, 1, 0, 0], [1, 1, 1, 1]])
+    >>> subtotal_columns(np.column_stack([items, items[:, :2] + items[:, 2:]])).tolist()
+    [False, False, False, False, True, True]
+    """
+    if len(points) < FEWEST_ROWS or not points.size:
+        return np.zeros(points.shape[1], bool)
+    points = np.nan_to_num(points[:: 1 + len(points) // _ENOUGH_ROWS])
+    return _first_subtotals(points) | _first_subtotals(points[:, ::-1])[::-1]
+
+
+def _first_subtotals(points: Points) -> Mask:
+    width = points.shape[1]
+    sums = points.sum(axis=1, keepdims=True)
+    running = np.cumsum(points[:, : width // 3], axis=1)  # a subtotal is of two items or more
+    ends = np.flatnonzero(np.isclose(2 * running, sums).all(axis=0))
+    if not len(ends) or len(np.unique(sums)) < _FEWEST_VALUES:
+        return np.zeros(width, bool)
+    return np.asarray(np.arange(width) <= ends[0])
 
 
 def are_multiples(columns: Points, sums: Points) -> Mask:
