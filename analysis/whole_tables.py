@@ -8,11 +8,12 @@ import polars as pl
 
 from ogive.formats.tables.batches import map_distinct
 from ogive.formats.tables.frames import Table, as_polars, is_table
-from ogive.formats.tables.responses import NO_ERROR
+from ogive.formats.tables.responses import NO_ERROR, WORDS
 from ogive.formats.tables.whole_files import Origins, read_table
 from ogive.formats.text.cells import split_names
 from ogive.models.bank import MAX_SKILLS, Bank
 from ogive.schema.column_names import LIST_FIELDS, NUMBER_FIELDS, RESPONSE_COLUMNS, find_columns
+from ogive.schema.events import EARLIEST_TIME, LATEST_TIME
 
 from .resent import IS_VOID, as_corrected
 
@@ -48,7 +49,9 @@ def typed(table: Table, further: Sequence[str] = ()) -> pl.DataFrame:
     frame = as_polars(table)
     fields = find_columns(frame.columns, RESPONSE_COLUMNS)
     is_named_so = all([frame.columns[at] for at in places] == [name] for name, places in fields.items())
-    if is_named_so and {"subject", "score"} <= fields.keys():
+    # Beside no `item`, the other columns may be those of a wide table.
+    is_long = bool(fields.keys() & {"item", "opponent"}) or set(frame.columns) <= {*fields, *further}
+    if is_named_so and is_long and {"subject", "score"} <= fields.keys():
         columns = [_cast(frame[name]) for name in fields]
         if all(column is not None for column in columns):
             return frame.with_columns(columns)
@@ -62,8 +65,10 @@ def _cast(column: pl.Series) -> pl.Series | None:
     if name == "time" and dtype in (pl.Datetime, pl.Date):
         return as_clock(column)
     if name == "time" or name in NUMBER_FIELDS:
-        is_number = dtype.is_numeric() or dtype in (pl.Boolean, pl.Null)
-        return column.cast(pl.Float64).fill_nan(None) if is_number else None
+        if not (dtype.is_integer() or dtype in (pl.Float64, pl.Boolean, pl.Null)):
+            return None
+        numbers = column.cast(pl.Float64).fill_nan(None)
+        return numbers if name != "time" or numbers.is_between(EARLIEST_TIME, LATEST_TIME).all() else None
     if name in LIST_FIELDS and dtype == pl.List:
         return column.cast(pl.List(pl.String))
     if not (dtype.is_integer() or dtype in (pl.String, pl.Categorical, pl.Enum, pl.Null)):
@@ -71,6 +76,8 @@ def _cast(column: pl.Series) -> pl.Series | None:
     texts = column.cast(pl.String)
     if name in LIST_FIELDS:
         return map_distinct(texts, lambda text: split_names(text) or None, pl.List(pl.String))
+    if name in WORDS and name != "error":
+        return texts if set(texts.unique()) <= {None, *WORDS[name].values()} else None
     is_blank = texts.str.to_lowercase().is_in(("", *NO_ERROR)) if name == "error" else texts == ""
     return None if is_blank.any() else texts
 

@@ -51,7 +51,7 @@ Further = Sequence[str] | Literal["few"]  # the columns to keep beside the field
 NO_ERROR = ("false", "no", "0", *ABSENT)  # what people write under `error` when there was none
 
 _COUNTS = ("step", "length", "opponent_length")  # often in the thousands
-_WORDS: dict[str, dict[str, str | None]] = {
+WORDS: dict[str, dict[str, str | None]] = {
     "error": dict.fromkeys(NO_ERROR),
     "feedback": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0"), "false"),
     "void": dict.fromkeys(("true", "yes", "1"), "true") | dict.fromkeys(("false", "no", "0", *ABSENT)),
@@ -219,8 +219,8 @@ class ResponseReader:
             return self._times.seconds(texts, decimal_comma)
         if name in LIST_FIELDS and (name != "skill" or texts.str.contains(r"[;|]|^\[").any()):
             return map_distinct(texts, lambda text: split_names(text) or None, pl.List(pl.String))
-        if name in _WORDS:
-            return map_distinct(texts, lambda text: _WORDS[name].get(text.lower(), text), pl.String)
+        if name in WORDS:
+            return map_distinct(texts, lambda text: WORDS[name].get(text.lower(), text), pl.String)
         return texts
 
     def _scan_times(self) -> Iterator[pl.DataFrame]:
@@ -239,7 +239,7 @@ def _with_unscored(texts: pl.DataFrame) -> pl.DataFrame:
     """Gives each row without a score an `error` that says so, unless it has one."""
     absent = (pl.lit(None, pl.String).alias(name) for name in ("score", "error") if name not in texts)
     is_empty = pl.col("score").str.to_lowercase().is_in(("", "nan", *ABSENT)).fill_null(True)
-    has_no_error = pl.col("error").str.to_lowercase().is_in(("", *_WORDS["error"])).fill_null(True)
+    has_no_error = pl.col("error").str.to_lowercase().is_in(("", *WORDS["error"])).fill_null(True)
     return texts.with_columns(absent).with_columns(
         score=pl.when(~is_empty).then("score"),
         error=pl.when(is_empty & has_no_error)

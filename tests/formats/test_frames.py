@@ -186,3 +186,23 @@ def test_a_bank_may_be_a_table(kind):
     bank = read_bank(kind({"item": ["q1", "q2"], "Discrimination": [2.0, 1.0], "d": [1.0, None]}))
     assert bank.items == ["q1", "q2"]
     np.testing.assert_array_equal([bank.a, bank.b], [[2, 1], [-0.5, np.nan]])
+
+
+@pytest.mark.parametrize(
+    "columns",
+    [
+        {"item": ["q"] * 2, "lower_is_better": [1, 0]},
+        {"item": ["q"] * 2, "feedback": ["no", "Yes"]},
+        {"item": ["q"] * 2, "score": np.float32([0.3, 0.1]), "max_score": [0.3] * 2},
+        {"q1": [1, 0], "q2": [1, 1], "score": [2, 1]},
+    ],
+    ids=["numbers for truth", "words for truth", "single precision", "wide with a total"],
+)
+def test_a_job_reads_a_table_with_the_fields_own_names_by_the_rules_for_files(columns):
+    frame = pl.DataFrame({"subject": ["a", "b"], "score": [1, 0]} | columns)
+    assert_frame_equal(table_of(frame), read_table(frame))
+
+
+def test_a_job_refuses_milliseconds_in_a_table():
+    with pytest.raises(ValueError, match="not milliseconds"):
+        table_of(pl.DataFrame({"subject": ["a"], "item": ["q"], "score": [1], "time": [1772532000000]}))
