@@ -138,6 +138,8 @@ def _line(record: "CorrectionRecord") -> str:
         parts.append(f"by {record.by}")
     if record.undone_time:
         parts.append(f"undone {record.undone_time}")
+    if record.note:
+        parts.append(record.note)
     return "  ".join(parts)
 
 

@@ -3,7 +3,9 @@
 It goes by the count of responses alone, so the same steps always give the same results.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from typing import Literal
 
 import numpy as np
 
@@ -14,7 +16,6 @@ from ogive.schema.outputs import Alert
 from ogive.schema.settings import Settings
 from ogive.state.format import key_of
 from ogive.state.scale.joint_model import JointModelState
-from ogive.state.scale.log import RefitKind
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.packing import ITEMS
 from ogive.state.subjects import Subjects
@@ -32,6 +33,9 @@ from .step.run_counts import FEWEST_PAIRS
 
 LONGEST_STEP = 2048  # items are monitored, and refits made, between steps
 
+RefitKind = Literal["guess_and_slip", "dynamics"]
+Schedule = list[tuple[int, RefitKind]]  # each refit, with the scale's count of responses at the time
+
 
 class Runner:
     """`new_scale` gives the state that a scale of that name starts from."""
@@ -42,6 +46,7 @@ class Runner:
         self.processors: dict[str, ScaleProcessor] = {}
         self.registry = AlertRegistry(limit=None)
         self.solves = True  # the joint model, between steps
+        self.refits = defaultdict[str, Schedule](list)  # that it has made, by scale
         self._new_scale = new_scale
         self._selects = selects
 
@@ -99,7 +104,7 @@ class Runner:
 
     def refit(self, scale: str, kind: RefitKind) -> None:
         state = self.processors[scale].scale
-        state.log.note_refit(state.responses, kind)
+        self.refits[scale].append((state.responses, kind))
         if kind == "guess_and_slip":
             latest = list(self.subjects.slots.get(scale, {}).values())[-guess_and_slip.SAMPLE_SUBJECTS :]
             sample = guess_and_slip.sample_of(state, (self.subjects.rows(slot, ITEMS) for slot in latest))

@@ -206,7 +206,8 @@ class ScaleProcessor:
         readings = results.readings[: self._place.item(0)[-1]]
         if subjects.has_sequence_offsets:
             slots = batch.observations["slot"].tolist()
-            results.outcomes["sequence"] += [subjects.histories[slot].sequence_offset for slot in slots]
+            offsets = [subjects.histories[slot].sequence_offset for slot in slots]
+            results.outcomes["sequence"] += np.array(offsets, np.int64)
         status: Status | None = None if is_query else "new"
         return Step(
             self.name, scale, responses, batch.observations, results, readings, findings, None, status

@@ -1,6 +1,7 @@
 """Corrections of responses that were sent earlier, and the record of them."""
 
 import math
+import re
 import secrets
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self, TypeVar
@@ -47,6 +48,10 @@ class Where(Struct, omit_defaults=True, forbid_unknown_fields=True, kw_only=True
 
 
 def _moment(field: str, given: float | str | None) -> float | None:
+    if re.fullmatch(r"(19|20)\d\d(\d\d){0,2}", str(given)):
+        raise ValueError(
+            f"`{field}` could be a date or Unix seconds: write a date as 2026-01-31, or {given}.0"
+        )
     try:
         return None if given is None else unix_seconds(given)
     except InvalidResponseError as error:

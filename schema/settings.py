@@ -84,6 +84,7 @@ class Settings(BaseSettings):
     text_model: str | None = None
     id_retention_days: Annotated[float, Field(gt=0)] = 30  # always met: ids are kept as long as their subject
     history_limit: Annotated[int, Field(ge=100)] = 1_000_000
+    settle_after_seconds: Annotated[float, Field(ge=0)] = 2
     run_idle_seconds: Annotated[float, Field(gt=0)] = 600
     cache_megabytes: Annotated[int, Field(gt=0)] = 1024
     webhook: HttpUrl | None = Field(None, repr=False)

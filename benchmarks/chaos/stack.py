@@ -15,6 +15,8 @@ from benchmarks.chaos.link import Link
 from deploy.processes import LOOPBACK, answers_ok, ending_of, free_ports
 from deploy.services import create_topics, redis, relayed_kafka
 from deploy.worker import Served, worker
+from ogive.engine.reads.scales import is_caught_up
+from ogive.schema.settings import Settings
 from ogive.state.scale.scale import Scale
 
 RESPONSES, DECISIONS, ALERTS, REJECTED = (
@@ -106,7 +108,7 @@ class Stack(ExitStack):
                 not any(self.store.hexists(key, "outbox") for key in self.keys("progress"))
                 and offsets == self.ends()
                 and not self.store.exists(*self.keys("evidence"), *self.keys("undelivered"))
-                and not any(scale.log.needs_recomputing for scale in self.scales().values())
+                and all(is_caught_up(scale, Settings()) for scale in self.scales().values())
             )
 
         # The last correction can end between two of the checks, and leave evidence and alerts behind.

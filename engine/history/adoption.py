@@ -15,8 +15,9 @@ from ogive.state.subject.packing import FORECASTS
 from ogive.state.subjects import Subjects, names_of
 
 from .corrections import corrected
+from .history_runner import HistoryRunner, in_time_order
 from .ledger import merges_in
-from .recompute import RecomputedParty, ScheduledRunner, apply_renames
+from .recompute import RecomputedParty, apply_renames
 from .recording import MICROSECONDS, Recorded, arrival_of, response_in
 from .table import table_of
 
@@ -46,7 +47,7 @@ def restart(
     apply_renames(runner.scale, processor.scale.log)
     runner.start_from_summaries(histories)
     table = corrected(table_of(histories), processor.scale.log.in_force()).table
-    runner.measure(table.filter(table["subject"] == table["sender"]))
+    runner.measure(in_time_order(table.filter(table["subject"] == table["sender"])))
     names = [names_of(subjects.fields[slot])[1] for slot in chosen]
     records = [runner.subjects.record_of(slot) for slot in runner.subjects.slots_for(processor.name, names)]
     _replace_records(subjects, processor.scale, chosen, records, position)
@@ -144,10 +145,10 @@ def _catch_up(
         party.alerts = runner.registry.of_subject(processor.name, party.name)
 
 
-def _scratch_runner(processor: ScaleProcessor, settings: Settings) -> ScheduledRunner:
+def _scratch_runner(processor: ScaleProcessor, settings: Settings) -> HistoryRunner:
     """On a copy of the scale, which has learned from these responses already and must not do so again."""
     copy = Scale.from_bytes(processor.scale.to_bytes())
-    runner = ScheduledRunner(settings, processor.name, copy, copy.log)
+    runner = HistoryRunner(settings, processor.name, copy, schedule=[])
     runner.solves = False
     return runner
 

@@ -8,11 +8,13 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import polars as pl
+from msgspec.structs import replace
 
 from ogive.schema.corrections import Correction, Where
 from ogive.state.scale.log import Signature, StoredCorrection
 
 from .ledger import correction_in
+from .moved import once_each
 from .recording import MICROSECONDS
 from .table import column
 
@@ -33,16 +35,17 @@ class _Present:
         if (wanted := getattr(correction.where, field)) is None:
             return True
         if field not in self._values:
-            self._values[field] = set(table[field].unique()) if field in table else set()
+            columns = ["subject", "opponent"] if field == "subject" else ["id"]
+            self._values[field] = {name for each in columns if each in table for name in table[each].unique()}
         if correction.into and wanted in self._values[field]:
             self._values[field].add(correction.into)
         return wanted in self._values[field]
 
 
 def corrected(table: pl.DataFrame, corrections: Iterable[StoredCorrection]) -> Corrected:
+    """If any rows get another subject or item, the table gains the columns of `once_each`."""
     counts = {}
     present = _Present()
-    has_merged = False
     for stored in corrections:
         correction = correction_in(stored)
         if not present.may_match(table, correction):
@@ -50,25 +53,37 @@ def corrected(table: pl.DataFrame, corrections: Iterable[StoredCorrection]) -> C
             continue
         is_changed = changes(table, stored)
         counts[stored.id] = int(is_changed.sum())
-        if counts[stored.id]:
-            table = _applied(table, correction, is_changed)
-            has_merged |= correction.action == "merge"
-    return Corrected(_once_each(table) if has_merged else table, counts)
+        if not counts[stored.id]:
+            continue
+        table = _applied(table, correction, is_changed)
+        if correction.action == "merge" or (correction.action == "rename" and correction.where.item):
+            earlier = pl.col("moved") if "moved" in table else pl.lit(None, pl.Float64)
+            table = table.with_columns(moved=earlier.fill_null(pl.when(is_changed).then(stored.made.arrival)))
+    return Corrected(once_each(table) if "moved" in table else table, counts)
 
 
 def changes(table: pl.DataFrame, stored: StoredCorrection) -> pl.Series:
     """Flags the rows that a correction changes."""
     correction = correction_in(stored)
     is_changed = matches(table, correction.where, stored.items_of_skill)
-    is_changed &= ~pl.col("void")
-    if not stored.voided_id:  # such a void may overtake its response
-        is_changed &= _came_before(stored.made, "arrival", "position")
-    if correction.action == "rescore":
-        # A response that was graded again after the rescoring already has the right score.
-        is_changed &= _came_before(stored.made, "last_arrival", "last_position")
-        score = _new_score(table, correction)
-        is_changed &= (score != column(table, "score")) & _is_in_bounds(table, score)
-    return table.with_columns(flag=is_changed.fill_null(False))["flag"]
+    match correction.action:
+        case "void" if stored.voided_id:
+            pass  # it may overtake its response
+        case "void":
+            is_changed &= _came_before(stored.made, "answer_arrival", "answer_position")
+        case "rescore":
+            # A response that was graded again after the rescoring already has the right score.
+            is_changed &= _came_before(stored.made, "score_arrival", "score_position")
+            score = _new_score(table, correction)
+            is_changed &= (score != column(table, "score")) & _is_in_bounds(table, score)
+        case "merge":
+            others = replace(correction.where, subject=None)
+            is_opponent = column(table, "opponent") == pl.lit(correction.where.subject)
+            is_changed |= is_opponent & matches(table, others, stored.items_of_skill)
+            is_changed &= _came_before(stored.made, "arrival", "position")
+        case "rename":
+            is_changed &= _came_before(stored.made, "arrival", "position")
+    return table.with_columns(flag=(is_changed & ~pl.col("void")).fill_null(False))["flag"]
 
 
 def check_bounds(table: pl.DataFrame, stored: StoredCorrection) -> None:
@@ -121,13 +136,21 @@ def _applied(table: pl.DataFrame, correction: Correction, is_changed: pl.Series)
         case "rescore":
             field, value = "score", _new_score(table, correction)
         case "merge":
-            field, value = "subject", pl.lit(correction.into)
+            return _merged(table, correction, is_changed)
         case "rename" if where.item:
             field, value = "item", pl.lit(correction.to)
         case "rename":
             renamed = pl.element().replace(where.skill, correction.to)
             field, value = "skill", column(table, "skill").list.eval(renamed).list.unique(maintain_order=True)
     return table.with_columns(pl.when(is_changed).then(value).otherwise(column(table, field)).alias(field))
+
+
+def _merged(table: pl.DataFrame, correction: Correction, is_changed: pl.Series) -> pl.DataFrame:
+    for side in ("subject", "opponent") if "opponent" in table else ("subject",):
+        renamed = pl.col(side).replace(correction.where.subject, correction.into)
+        table = table.with_columns(pl.when(is_changed).then(renamed).otherwise(side).alias(side))
+    is_against_itself = column(table, "opponent").eq_missing(pl.col("subject"))
+    return table.with_columns(void=pl.col("void") | is_against_itself)
 
 
 def _new_score(table: pl.DataFrame, correction: Correction) -> pl.Expr:
@@ -151,15 +174,3 @@ def _highest(table: pl.DataFrame) -> pl.Expr:
 
 def _is_in_bounds(table: pl.DataFrame, score: pl.Expr) -> pl.Expr:
     return score.is_between(_lowest(table), _highest(table))
-
-
-def _once_each(table: pl.DataFrame) -> pl.DataFrame:
-    """After a merge, a platform may send or void the same responses under the subject's other name."""
-    if "id" not in table:
-        return table
-    table = table.sort("position")
-    has_id = pl.col("id").is_not_null()
-    answer = pl.struct("subject", "id", column(table, "item"), column(table, "time"))
-    is_lone_void = pl.col("void") & column(table, "score").is_null() & column(table, "error").is_null()
-    is_withdrawn = is_lone_void.any().over("subject", "id")
-    return table.with_columns(void=pl.col("void") | (has_id & (~answer.is_last_distinct() | is_withdrawn)))

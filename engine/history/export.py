@@ -18,7 +18,7 @@ from .corrections import corrected
 from .recording import MICROSECONDS
 from .table import column, table_of
 
-_CORRECTABLE = ("void", "score", "subject", "item", "skill")
+_CORRECTABLE = ("void", "score", "subject", "opponent", "item", "skill")
 _ABILITIES = pl.Schema(
     {
         "scale": pl.String,
@@ -35,24 +35,31 @@ _ABILITIES = pl.Schema(
 class Cursor(NamedTuple):
     """How far an export reached: the last correction or undo, and the last entry of each partition."""
 
+    scale: str
     corrections: int
     entries: list[int]
 
     def __str__(self) -> str:
-        return "c" + "-".join(f"{position:x}" for position in (self.corrections, *self.entries))
+        return "c" + "-".join(f"{part:x}" for part in (_mark_of(self.scale), self.corrections, *self.entries))
 
     @classmethod
-    def parse(cls, text: str, partitions: int) -> "Cursor":
+    def parse(cls, text: str, scale: str, partitions: int) -> "Cursor":
         """From what `str` gave, or from a time."""
-        if not re.fullmatch(r"c[0-9a-f]{1,15}(-[0-9a-f]{1,15})+", text):
+        if not re.fullmatch(r"c[0-9a-f]{1,15}(-[0-9a-f]{1,15}){2,}", text):
             try:
                 position = round(unix_seconds(text) * MICROSECONDS) - 1
             except InvalidResponseError:
                 raise ValueError("`since` is neither the cursor of an earlier export nor a time") from None
-            return cls(position, [position] * partitions)
-        corrections, *entries = (int(part, 16) for part in text[1:].split("-"))
+            return cls(scale, position, [position] * partitions)
+        mark, corrections, *entries = (int(part, 16) for part in text[1:].split("-"))
+        if mark != _mark_of(scale):
+            raise ValueError(f"`since` is the cursor of another scale than {scale!r}")
         # After a move to other partitions, some rows come again rather than any be missed.
-        return cls(corrections, entries if len(entries) == partitions else [min(entries)] * partitions)
+        return cls(scale, corrections, entries if len(entries) == partitions else [min(entries)] * partitions)
+
+
+def _mark_of(scale: str) -> int:
+    return key_of(scale) & 0xFFFFFFFF
 
 
 def last_change(log: ScaleLog) -> int:
@@ -79,6 +86,8 @@ def responses_table(
     else:
         seen = {_sender_of(each): since.entries[at] for each, at in zip(histories, partitions, strict=True)}
         is_new = pl.col("last_position") > _by_sender(seen)
+        if "successor" in table:
+            is_new |= pl.col("successor").is_in(table.filter(is_new)["position"].implode()).fill_null(False)
         table = table.sort("sender", "position")
         table = table.filter(is_new | _is_corrected_since(sent, table, log, since.corrections))
 

@@ -3,6 +3,7 @@
 import polars as pl
 from msgspec import Struct
 
+from ogive.engine.runner import Schedule
 from ogive.schema.outputs import Alert
 from ogive.schema.settings import Settings
 from ogive.state.format import key_of
@@ -15,7 +16,8 @@ from ogive.state.subject.packing import IDS
 from ogive.state.subjects import Subjects, names_of
 
 from .corrections import corrected
-from .recompute import ScheduledRunner, remember
+from .history_runner import HistoryRunner, in_time_order
+from .recompute import remember
 from .table import table_of
 
 
@@ -28,7 +30,12 @@ class Fold(Struct, array_like=True):
 
 
 def fold(
-    history: SubjectHistory, summary: Scale, log: ScaleLog, alerts: list[Alert], settings: Settings
+    history: SubjectHistory,
+    summary: Scale,
+    log: ScaleLog,
+    alerts: list[Alert],
+    settings: Settings,
+    schedule: Schedule | None = None,
 ) -> Fold:
     """Also adds those entries to the scale's summary, unless an interrupted fold has done so."""
     scale, name = names_of(history.subject_field)
@@ -41,9 +48,9 @@ def fold(
     corrections = [each for each in log.in_force() if each.action != "merge"]
     table = corrected(table_of([history]), corrections).table.filter(pl.col("position") < before)
 
-    runner = ScheduledRunner(settings, scale, summary, log)
+    runner = HistoryRunner(settings, scale, summary, schedule)
     runner.start_from_summaries([history])
-    runner.measure(table)
+    runner.measure(in_time_order(table))
     (slot,) = runner.subjects.slots_for(scale, [name])
     if "id" in table:
         remember(runner.subjects, slot, keys_of(table["id"].drop_nulls().to_list()).tolist())

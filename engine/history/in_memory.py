@@ -15,14 +15,22 @@ from ogive.models.bank import Bank
 from ogive.schema.corrections import Correction, CorrectionRecord, Where
 from ogive.schema.events import Response
 from ogive.schema.listings import ResponsePage
-from ogive.schema.outputs import Decision
+from ogive.schema.outputs import Alert, Decision
 from ogive.schema.settings import Settings
 from ogive.state.history.subject_history import SubjectHistory
 from ogive.state.scale.banking import load_bank
 from ogive.state.scale.log import LogEvidence, Signature
 from ogive.state.scale.scale import Scale
 
-from .ledger import any_voided, earlier_sending, record_of, senders_of, stored_form, summarised_in
+from .ledger import (
+    any_voided,
+    earlier_sending,
+    only_subject_of,
+    record_of,
+    senders_of,
+    stored_form,
+    summarised_in,
+)
 from .recording import MICROSECONDS, Clock, record
 
 _RECORDED_AT_ONCE = 32 * LONGEST_STEP
@@ -62,7 +70,7 @@ class RecordingRunner(Runner):
         if earlier := earlier_sending(correction, state.log):
             return record_of(earlier, scale, state.log)
         stored = stored_form(correction.with_id(), state, self._signature())
-        histories = self._histories(scale, correction.where.subject)
+        histories = self._histories(scale, only_subject_of(correction, state))
         stored.responses = count_changes(state, histories, stored)
         stored.summarised = summarised_in(histories, correction)
         if not correction.dry_run:
@@ -86,6 +94,10 @@ class RecordingRunner(Runner):
         self._summaries[scale] = summary.to_bytes()
         self.follow_items(scale)
 
+    def accept_alert(self, alert: Alert) -> Alert:
+        self.processor(alert.scale).scale.log.absorb(LogEvidence(accepted=(alert.id, self._clock.advance())))
+        return super().accept_alert(alert)
+
     def settle_all(self) -> None:
         for scale in sorted(self._unsettled):
             self.settle(scale)
@@ -107,6 +119,7 @@ class RecordingRunner(Runner):
             until=None,
             alerts=self.registry.of_scale(scale),
             idle_since=self.runs_closed_at,
+            schedule=self.refits[scale],
         ).run()
         succeed(old, recomputed.scale)
         processor = self.set_up(scale, recomputed.scale)
@@ -145,7 +158,10 @@ class RecordingRunner(Runner):
         summary = Scale.from_bytes(self._summaries[scale])
         log = self.processors[scale].scale.log
         while history.is_longer_than(self.settings.history_limit):
-            folded = fold(history, summary, log, self.registry.of_scale(scale), self.settings)
+            folded = fold(
+                history, summary, log, self.registry.of_scale(scale), self.settings, self.refits[scale]
+            )
+            log.last_folded = self._now()
             adopt_fold(self.subjects, slot, folded)
         self._summaries[scale] = summary.to_bytes()
 

@@ -65,6 +65,12 @@ def senders_of(subject: str, log: ScaleLog) -> list[str]:
     return senders
 
 
+def only_subject_of(correction: Correction, scale: Scale) -> str | None:
+    """None if it may concern any subject's responses, as the merge of someone's opponent does."""
+    subject = correction.where.subject
+    return None if correction.into and subject in scale.joint_model.contenders.rows else subject
+
+
 def summarised_in(histories: Iterable[SubjectHistory], correction: Correction) -> int:
     """How many responses the correction may concern, of which only a summary is kept."""
     where = correction.where
@@ -97,6 +103,10 @@ def record_of(stored: StoredCorrection, scale: str, log: ScaleLog) -> Correction
     if undone := log.undone.get(stored.id):
         record.undone_by = undone.by
         record.undone_time = _time_of(undone)
+        if stored.made.arrival < log.last_folded:
+            record.note = (
+                "Any responses that were folded into a summary while it was in force stay corrected."
+            )
     return record
 
 

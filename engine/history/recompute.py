@@ -1,8 +1,12 @@
-"""Measures a scale's corrected history from the start, as if it had been right all along."""
+"""Measures a scale's corrected history from the start, as if it had been right all along.
+
+What a service measures live depends on how responses fell into partitions and batches, and on when it had
+time to refit. This does not. It takes the responses in order of time, as `ogive replay` does.
+"""
 
 import threading
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -11,43 +15,22 @@ from msgspec import Struct
 
 from ogive.engine.fit import dynamics
 from ogive.engine.monitor.alerts import counterparts
-from ogive.engine.runner import Runner
-from ogive.formats.tables.screening import as_response_columns
-from ogive.schema.events import Response
+from ogive.engine.runner import Runner, Schedule
 from ogive.schema.outputs import Alert
 from ogive.schema.settings import Settings
 from ogive.state.history.subject_history import SubjectHistory
 from ogive.state.scale.banking import rename_item, rename_skill
-from ogive.state.scale.log import RefitKind, ScaleLog
+from ogive.state.scale.log import ScaleLog
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.head import SeenId
 from ogive.state.subject.packing import IDS
 from ogive.state.subjects import Subjects, names_of
 
 from .corrections import corrected
+from .history_runner import HistoryRunner, as_taken, in_time_order
 from .ledger import correction_in, merges_in
-from .recording import answer_key
+from .recording import answer_keys
 from .table import column, table_of
-
-# No estimate depends on these.
-_ONLY_KEPT = (
-    "id",
-    "tags",
-    "group",
-    "cluster",
-    "link",
-    "seconds",
-    "choice",
-    "mode",
-    "parent",
-    "revision",
-    "void",
-)
-_ROWS_AT_ONCE = 1 << 18  # a whole number of steps
-
-
-class CancelledError(Exception):
-    pass
 
 
 class RecomputedParty(Struct, array_like=True):
@@ -58,46 +41,6 @@ class RecomputedParty(Struct, array_like=True):
     had_history: bool
     alerts: list[Alert]
     known_alerts: list[str]  # the ids of those that it had when the histories were read
-
-
-class ScheduledRunner(Runner):
-    """Refits a scale at the counts of responses at which it was refitted the first time.
-
-    The service refits when it has time. Any other schedule would move abilities that no correction concerns.
-    """
-
-    def __init__(self, settings: Settings, name: str, start: Scale, log: ScaleLog) -> None:
-        super().__init__(settings, lambda _: start, selects=False)
-        self.name = name
-        self.scale = self.processor(name).scale
-        self._schedule = deque(refit for refit in log.refits if refit[0] > start.responses)
-
-    def start_from_summaries(self, histories: Sequence[SubjectHistory]) -> None:
-        summarised = [history for history in histories if history.summary]
-        names = [names_of(history.subject_field)[1] for history in summarised]
-        records = [history.summary_record() or [] for history in summarised]
-        self.subjects.put_records(self.subjects.slots_for(self.name, names), records)
-
-    def measure(self, table: pl.DataFrame, stop: threading.Event | None = None) -> None:
-        """Takes the rows that count, in the order that they were first taken."""
-        counted = table.drop(_ONLY_KEPT, strict=False).filter(~table["void"]).sort("position")
-        for rows in counted.iter_slices(_ROWS_AT_ONCE):
-            for _ in self.steps(self.name, as_response_columns(rows), rows["arrival"].to_numpy()):
-                if stop and stop.is_set():
-                    raise CancelledError
-
-    def finish_schedule(self) -> None:
-        """Fewer responses count now than did at the last refits."""
-        for kind in dict.fromkeys(kind for _, kind in self._schedule):
-            self.refit(self.name, kind)
-
-    def batch_size(self, upcoming: Sequence[Response], scale: str = "default") -> int:
-        size = super().batch_size(upcoming, scale)
-        return min(size, self._schedule[0][0] - self.scale.responses) if self._schedule else size
-
-    def _due_refits(self, scale: Scale) -> Iterator[RefitKind]:
-        while self._schedule and self._schedule[0][0] <= scale.responses:
-            yield self._schedule.popleft()[1]
 
 
 @dataclass
@@ -112,25 +55,33 @@ class Recomputation:
     until: list[int] | None  # the last position to read of each history
     alerts: list[Alert]
     idle_since: float  # a run whose last response arrived before this has been closed
+    schedule: Schedule | None = None  # of an `Engine`, whose own order and refits are then repeated
     stop: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> "Recomputed":
         table, counts = corrected(table_of(self.histories, self.until), self.log.in_force())
         summarised_alerts = set(self.summary.log.summarised_alerts)
         apply_renames(self.summary, self.log)
-        runner = ScheduledRunner(self.settings, self.name, self.summary, self.log)
+        runner = HistoryRunner(self.settings, self.name, self.summary, self.schedule)
         runner.start_from_summaries(self.histories)
         runner.registry.add(alert for alert in self.alerts if alert.id in summarised_alerts)
 
-        runner.measure(table, self.stop)
+        rows = in_time_order(table) if self.schedule is None else as_taken(table)
+        done = 0
+        for end, alert in self._acceptances(rows):
+            runner.measure(rows[done:end], self.stop)
+            self._accept_again(runner, alert)
+            done = end
+        runner.measure(rows[done:], self.stop)
         self._close_idle_runs(runner, table)
         runner.finish_schedule()
         if runner.scale.fitted["dynamics_at"][0] and not runner.scale.joint_model.is_joint:
             dynamics.adopt(runner.scale, dynamics.fit(runner.histories(self.name), level=False))
         runner.solved(self.name)
         runner.follow_items(self.name)
-        self._accept_again(runner)
-        _remember_merged_ids(runner.subjects, self.name, table)
+        for alert in self.alerts:  # any that were raised later this time than they had been accepted
+            self._accept_again(runner, alert)
+        _remember_moved(runner.subjects, self.name, table)
         return Recomputed(self, runner, counts)
 
     def _close_idle_runs(self, runner: Runner, table: pl.DataFrame) -> None:
@@ -140,16 +91,29 @@ class Recomputation:
             if names_of(runner.subjects.fields[slot])[1] not in active:
                 runner.close_run(self.name, slot)
 
-    def _accept_again(self, runner: Runner) -> None:
-        for name in {alert.name for alert in self.alerts if alert.status == "accepted"}:
-            before = [alert for alert in self.alerts if alert.name == name]
-            for old, new in counterparts(before, runner.registry.of_subject(self.name, name)):
-                if old and new and old.status == "accepted":
-                    runner.accept_alert(new)
+    def _acceptances(self, rows: pl.DataFrame) -> list[tuple[int, Alert]]:
+        """Each accepted alert, with the count of rows that come before that moment. In that order."""
+        found = []
+        for alert in self.alerts:
+            if position := self.log.accepted.get(alert.id):
+                is_earlier = pl.col("position") < position
+                if alert.role == "subject":
+                    is_earlier &= pl.col("subject") == pl.lit(alert.name)
+                last = rows.select(pl.arg_where(is_earlier).max()).item()
+                found.append((0 if last is None else last + 1, alert))
+        return sorted(found, key=lambda acceptance: acceptance[0])
+
+    def _accept_again(self, runner: Runner, alert: Alert) -> None:
+        if alert.status != "accepted":
+            return
+        before = [each for each in self.alerts if each.name == alert.name]
+        for old, new in counterparts(before, runner.registry.of_subject(self.name, alert.name)):
+            if old is alert and new:
+                runner.accept_alert(new)
 
 
 class Recomputed:
-    def __init__(self, source: Recomputation, runner: ScheduledRunner, counts: dict[str, int]) -> None:
+    def __init__(self, source: Recomputation, runner: HistoryRunner, counts: dict[str, int]) -> None:
         self.scale = runner.scale
         self.counts = counts  # of the responses that each correction changed
         self._runner = runner
@@ -197,13 +161,15 @@ def succeed(old: Scale, new: Scale) -> None:
     new.counts[:] = old.counts  # each subject moves in these as its record is replaced
 
 
-def _remember_merged_ids(subjects: Subjects, scale: str, table: pl.DataFrame) -> None:
-    """So that a response is known when it comes again under the name that it was merged into."""
-    answers = table.filter(pl.col("subject") != pl.col("sender"), column(table, "id").is_not_null())
-    answers = answers.with_columns(column(table, field) for field in ("item", "time", "id"))
-    for (name,), own in answers.partition_by("subject", as_dict=True).items():
+def _remember_moved(subjects: Subjects, scale: str, table: pl.DataFrame) -> None:
+    """So that a merged or renamed response is known when it comes again under its new names."""
+    if "moved" not in table:
+        return
+    moved = table.filter(pl.col("moved").is_not_null(), ~pl.col("void"))
+    moved = moved.select("subject", *(column(table, field) for field in ("item", "time", "id")))
+    for (name,), own in moved.partition_by("subject", as_dict=True, include_key=False).items():
         (slot,) = subjects.slots_for(scale, [str(name)])
-        remember(subjects, slot, [answer_key(*row) for row in own.select("item", "time", "id").iter_rows()])
+        remember(subjects, slot, [key for row in own.iter_rows() for key in answer_keys(*row)])
 
 
 MAX_REMEMBERED_IDS = 1 << 21

@@ -79,8 +79,8 @@ def record(
     dropped = _rows_not_kept(subjects, responses, slot_array, keys, recorded)
     keys[dropped] = 0
     firsts = subjects.id_index.find_or_add(slot_array, keys, positions)
-    merged = _rows_merged_in(subjects, responses, slot_array)
-    unusual = {*dropped, *merged, *np.flatnonzero(firsts).tolist()}
+    moved = _rows_moved_here(subjects, responses, slot_array)
+    unusual = {*dropped, *moved, *np.flatnonzero(firsts).tolist()}
     unusual.update(row for row, response in enumerate(responses) if response.void)
 
     earlier = _EarlierResponses(subjects, responses, first_position)
@@ -91,6 +91,11 @@ def record(
             if row in recorded.statuses:
                 continue
             if first := int(firsts[row]):
+                if row in moved and earlier.item_of(slot, first) != responses[row].item:
+                    recorded.statuses[row] = (
+                        "repeat"  # two merged subjects have given one id to two responses
+                    )
+                    continue
                 status, takes_effect = against_earlier(
                     Sending.of(responses[row]), earlier.with_id(slot, first)
                 )
@@ -128,9 +133,12 @@ def arrival_of(entry: Entry) -> float:
     return float(entry["position"] - entry["lag"]) / MICROSECONDS
 
 
-def answer_key(item: str | None, time: float | str | None, response_id: str | None = None) -> int:
-    """Knows an answer by its item and time, also under another subject's name or with another id."""
-    return key_of(repr((item, time, response_id)))
+def answer_keys(item: str | None, time: float | str | None, response_id: str | None) -> list[int]:
+    """Know an answer by its item with its time, and by its item with its id, under any subject's name."""
+    keys = [] if time is None else [key_of(repr((item, float(time), None)))]
+    if response_id is not None:
+        keys.append(key_of(repr((item, None, response_id))))
+    return keys
 
 
 def _lines_of(responses: Sequence[Response], scale: str) -> list[bytes]:
@@ -159,8 +167,8 @@ def _rows_not_kept(
             continue
         response = responses[row]
         is_erased = tombstone.holds(int(keys[row]))
+        is_erased |= any(map(tombstone.holds, answer_keys(response.item, response.time, response.id)))
         if isinstance(response.time, float | int):
-            is_erased |= tombstone.holds(answer_key(response.item, float(response.time)))
             is_erased |= response.time <= tombstone.summarised_until
         if is_erased:
             recorded.statuses[row] = "voided"
@@ -168,12 +176,17 @@ def _rows_not_kept(
     return list(recorded.statuses)
 
 
-def _rows_merged_in(subjects: Subjects, responses: Sequence[Response], slots: Array) -> list[int]:
-    """Responses that first came under the name of a subject that has been merged into this one."""
+def _rows_moved_here(subjects: Subjects, responses: Sequence[Response], slots: Array) -> set[int]:
+    """Responses that first came under other names, and got these by a merge or a renaming."""
     if not subjects.records.ids.used[0]:
-        return []
-    keys = [answer_key(each.item, each.time, each.id) if each.id else 0 for each in responses]
-    return _remembered(subjects, slots, np.array(keys, np.int64))
+        return set()
+    rows = []
+    keys = []
+    for row in np.flatnonzero(subjects.records.ids.spans["size"][slots]).tolist():
+        for key in answer_keys(responses[row].item, responses[row].time, responses[row].id):
+            rows.append(row)
+            keys.append(key)
+    return {rows[place] for place in _remembered(subjects, slots[rows], np.array(keys, np.int64))}
 
 
 def _remembered(subjects: Subjects, slots: Array, keys: Array) -> list[int]:
@@ -195,6 +208,9 @@ class _EarlierResponses:
     def with_id(self, slot: int, first: int) -> list[Sending]:
         later = self._subjects.id_index.replacements.get((slot, first), ())
         return [Sending.of(self._at(slot, position)) for position in (first, *later)]
+
+    def item_of(self, slot: int, first: int) -> str | None:
+        return self._at(slot, first).item
 
     def _at(self, slot: int, position: int) -> Response:
         if position >= self._first_position:

@@ -4,7 +4,9 @@ Besides the fields that any of the responses has, a row holds:
 
     sender           the subject under which it was sent
     position         of its first entry, and `arrival` in Unix seconds
-    last_position    of the entry that it now has its content from, and `last_arrival`
+    last_position    of the entry that it now has its content from
+    answer_position  of the last entry that gave it another time or a revision, and `answer_arrival`
+    score_position   the same, or of a later entry that gave it another score, and `score_arrival`
     void             true if it no longer counts
 """
 
@@ -44,9 +46,11 @@ def table_of(histories: Sequence[SubjectHistory], until: Sequence[int] | None = 
     entries = entries.with_columns(
         subject="sender",
         arrival=arrival,
-        last_arrival=arrival,
         last_position="position",
         void=column(entries, "void").fill_null(False),
+    )
+    entries = entries.with_columns(
+        **{f"{kind}_{name}": name for kind in ("answer", "score") for name in ("position", "arrival")}
     )
     return _replaced(entries.drop("lag", strict=False))
 
@@ -82,7 +86,24 @@ def _replaced(entries: pl.DataFrame) -> pl.DataFrame:
     later = entries.filter(pl.col("replaces").is_not_null()).with_columns(position="replaces")
     # The join leaves out an entry whose first has been folded into a summary.
     later = later.drop("arrival").join(firsts.select(*response, "arrival"), response).sort("last_position")
-    contents = later.filter(~pl.col("void")).unique(response, keep="last")
-    lasts = later.unique(response, keep="last").select(*response, "void", "last_position", "last_arrival")
+    versions = pl.concat([firsts.join(later, response, how="semi"), later.select(firsts.columns)])
+    contents = _with_changes(versions.filter(~pl.col("void")), response).unique(response, keep="last")
+    lasts = later.unique(response, keep="last").select(*response, "void", "last_position")
     rows = pl.concat([firsts.join(contents, response, how="anti"), contents.select(firsts.columns)])
     return rows.update(lasts, response).drop("replaces").sort("position")
+
+
+def _with_changes(versions: pl.DataFrame, response: list[str]) -> pl.DataFrame:
+    """A platform that adds a column to its export replaces every response, and changes no answer."""
+
+    def differs(field: str) -> pl.Expr:
+        return pl.col(field).ne_missing(pl.col(field).shift()) if field in versions else pl.lit(False)
+
+    is_first = pl.int_range(pl.len()) == 0
+    is_new_answer = is_first | differs("time") | differs("revision")
+    changes = {"answer": is_new_answer, "score": is_new_answer | differs("score") | differs("choice")}
+    return versions.with_columns(
+        pl.when(is_changed).then(f"{kind}_{name}").forward_fill().over(response)
+        for kind, is_changed in changes.items()
+        for name in ("position", "arrival")
+    )

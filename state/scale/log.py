@@ -1,11 +1,8 @@
-"""What has been done to a scale: its corrections, its refits, and how far its estimates have followed."""
+"""What has been done to a scale: its corrections, and how far its estimates have followed."""
 
 import math
-from typing import Literal
 
 from msgspec import Struct
-
-RefitKind = Literal["guess_and_slip", "dynamics"]
 
 
 class Signature(Struct):
@@ -38,6 +35,8 @@ class LogEvidence(Struct, array_like=True):
     undone: tuple[str, Signature] | None = None
     erased_key: int = 0
     has_long_history: bool = False
+    responses: int = 0  # that are new
+    accepted: tuple[str, int] | None = None  # an alert's id, and the position of that moment
 
 
 class ScaleLog(Struct):
@@ -48,7 +47,9 @@ class ScaleLog(Struct):
     has_long_history: bool = False  # one that is due to be folded
     edits: int = 0
     recomputed_edits: int = 0  # those that the scale's estimates and alerts cover
-    refits: list[tuple[int, RefitKind]] = []  # each with the scale's count of responses at the time
+    responses_since: int = 0  # the last recomputation; they have only been measured as they arrived
+    accepted: dict[str, int] = {}  # by an alert's id, the position at which it was accepted
+    last_folded: float = -math.inf  # when responses were last folded into a summary, in Unix seconds
     reported_responses: int = 0  # that the alerts on judges, tutors and items cover
 
     # Only in a scale's summary:
@@ -64,10 +65,6 @@ class ScaleLog(Struct):
         standing = [each for each in self.corrections.values() if each.request and each.id not in self.undone]
         return sorted(standing, key=lambda each: (each.made.arrival, each.made.position))
 
-    def note_refit(self, responses: int, kind: RefitKind) -> None:
-        if (responses, kind) not in self.refits[-2:]:
-            self.refits.append((responses, kind))
-
     def absorb(self, evidence: LogEvidence) -> None:
         # A response that was sent before a correction may be read after it, from another partition.
         is_edit = evidence.is_edit or evidence.earliest_arrival <= self.last_corrected
@@ -80,6 +77,9 @@ class ScaleLog(Struct):
             is_edit = True
         if evidence.erased_key:
             is_edit |= self._erase(evidence.erased_key)
+        if evidence.accepted:
+            self.accepted.setdefault(*evidence.accepted)
+        self.responses_since += evidence.responses
         self.has_long_history |= evidence.has_long_history
         self.edits += is_edit
 

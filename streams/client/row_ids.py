@@ -1,6 +1,7 @@
 """Ids for the rows of a file that have none, which are the same in every export that holds those rows."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 from msgspec.json import encode
 from xxhash import xxh3_128_digest
@@ -14,9 +15,8 @@ class RowIds:
     """For one file. Two rows that are alike in it get different ids, so both count.
 
     >>> answer = Response("ada", 1, "q1", time=60)
-    >>> tonight, tomorrow = RowIds(), RowIds()
-    >>> first, second = tonight.of(answer), tonight.of(answer)
-    >>> first == second, first == tomorrow.of(Response("ada", 0, "q1", time=60))
+    >>> first, second = RowIds().of([answer, answer])
+    >>> first == second, [first] == RowIds().of([Response("ada", 0, "q1", time=60)])
     (False, True)
     """
 
@@ -24,9 +24,14 @@ class RowIds:
         self._alike = Counter[bytes]()
         self._last_of_subject: dict[tuple[str, str], bytes] = {}
 
-    def of(self, response: Response) -> str:
-        digest = self._by_order(response) if response.time is None else self._by_time(response)
-        return digest[:_ID_BYTES].hex()
+    def of(self, responses: Sequence[Response]) -> list[str]:
+        """For the file's next rows."""
+        digests = {row: self._by_order(each) for row, each in enumerate(responses) if each.time is None}
+        # Attempts that share a date are numbered by their scores, since each export may sort them anew.
+        timed = [row for row, each in enumerate(responses) if each.time is not None]
+        for row in sorted(timed, key=lambda row: (responses[row].error or "", responses[row].score or 0.0)):
+            digests[row] = self._by_time(responses[row])
+        return [digests[row][:_ID_BYTES].hex() for row in range(len(responses))]
 
     def _by_time(self, response: Response) -> bytes:
         """The score is left out where an item tells the row apart, so a regraded row replaces the old one."""

@@ -72,22 +72,27 @@ class _Upload:
 
     def _checked(self, chunk: Chunk) -> tuple[list[tuple[str, bytes]], dict[int, str]]:
         """Each row's subject ("" if the row is bad) and JSON, and the faults."""
-        rows = []
+        rows = [("", line) for line in chunk.lines]
         faults = {}
-        for index, (number, line) in enumerate(zip(chunk.rows, chunk.lines, strict=True)):
+        responses = {}
+        for index, number in enumerate(chunk.rows):
             try:
-                response = chunk.parse(index)
-                if response.id is None:
-                    # Spliced in last, so that it wins over an empty id and the other fields stay as written.
-                    line = b'%b,"id":"%b"}' % (line.rstrip()[:-1], self._ids.of(response).encode())
-                    if len(line) > MAX_RESPONSE_BYTES:
-                        parse_response(line)  # raises
-                rows.append((response.subject, line))
-                self._scales.add(response.scale)
+                responses[index] = chunk.parse(index)
             except InvalidResponseError as fault:
                 faults[number] = str(fault)
-                rows.append(("", line))
-        return rows, faults
+        unnamed = [index for index, response in responses.items() if response.id is None]
+        ids = dict(zip(unnamed, self._ids.of([responses[index] for index in unnamed]), strict=True))
+        for index, response in responses.items():
+            line = chunk.lines[index]
+            try:
+                if index in ids:
+                    line = _with_id(line, ids[index])
+            except InvalidResponseError as fault:
+                faults[chunk.rows[index]] = str(fault)
+            else:
+                rows[index] = response.subject, line
+                self._scales.add(response.scale)
+        return rows, dict(sorted(faults.items()))
 
     def _void(self, statement_ids: list[str], scale: str) -> None:
         """A file of xAPI statements may void some that an earlier file held."""
@@ -98,3 +103,11 @@ class _Upload:
         for start in range(0, len(statement_ids), MAX_RESPONSES_PER_REQUEST):
             part = statement_ids[start : start + MAX_RESPONSES_PER_REQUEST]
             self._client.send_xapi(map(voiding_statement, part), scale)
+
+
+def _with_id(line: bytes, response_id: str) -> bytes:
+    """Spliced in last, so that it wins over an empty id and the other fields stay as written."""
+    line = b'%b,"id":"%b"}' % (line.rstrip()[:-1], response_id.encode())
+    if len(line) > MAX_RESPONSE_BYTES:
+        parse_response(line)  # raises
+    return line

@@ -13,6 +13,7 @@ from msgspec import Meta
 from ogive.engine.history.ledger import (
     correction_in,
     earlier_sending,
+    only_subject_of,
     record_of,
     records_of,
     senders_of,
@@ -153,7 +154,7 @@ class HistoryRoutes:
     async def _concerned(
         self, name: str, scale: Scale, correction: Correction
     ) -> AsyncIterator[list[SubjectHistory]]:
-        if subject := correction.where.subject:
+        if subject := only_subject_of(correction, scale):
             yield await read_histories(self._worker, name, senders_of(subject, scale.log))
         else:
             async for histories in scan_for_corrections(self._worker, name, scale.log):

@@ -22,10 +22,10 @@ async def export_frames(queries: Queries, scale: str, since: str | None) -> Asyn
     """Raises `ValueError` for a bad `since`, before the first frame is asked for."""
     worker = queries.worker
     partitions = range(worker.transport.partitions)
-    start = None if since is None else Cursor.parse(since, len(partitions))
+    start = None if since is None else Cursor.parse(since, scale, len(partitions))
     positions = [await worker.store.get(partition, Table.PROGRESS, [CLOCK]) for partition in partitions]
     log = (await worker.scales.complete(scale)).log
-    end = Cursor(last_change(log), [int(position or 0) for (position,) in positions])
+    end = Cursor(scale, last_change(log), [int(position or 0) for (position,) in positions])
     return _frames(queries, scale, log, start, end)
 
 

@@ -162,7 +162,7 @@ class Queries:
         if is_merged and not revision and name != "default" and name not in settings.scales:
             raise NotFoundError(f"there is no scale {name!r}")
         scale = await self.worker.scales.complete(name)
-        is_settled = is_merged and is_caught_up(scale)
+        is_settled = is_merged and is_caught_up(scale, settings)
         if is_settled:
             await self.worker.scales.refresh()  # for the reads that will follow
         return status_of(name, scale, settings, is_settled=is_settled)

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 
 import msgspec
 
-from ogive.engine.history.ledger import senders_of
+from ogive.engine.history.erasure import Erasure, locate
+from ogive.engine.history.ledger import merges_in, senders_of
 from ogive.state.format import key_of
 from ogive.state.history.blocks import read_columns
 from ogive.state.history.subject_history import SubjectHistory
 from ogive.state.subjects import names_of
-from ogive.streams.queries.histories import scan_histories
-from ogive.streams.queries.queries import Queries
+from ogive.streams.queries.histories import read_histories, scan_histories
+from ogive.streams.queries.queries import NotFoundError, Queries
 from ogive.streams.worker.messages import Answer, Command
 from ogive.streams.worker.worker import Worker
 
@@ -19,10 +20,15 @@ from .expiry import give_commands, redact_alerts
 
 
 async def erase_subject(worker: Worker, queries: Queries, scale: str, subject: str) -> Answer:
-    """With all subjects that have been merged into it. Returns the answer for the subject itself."""
+    """Erases the responses that are now the subject's, under whichever names they were sent."""
     state = await worker.scales.complete(scale)
-    senders = senders_of(subject, state.log)
-    contenders = [name for name in senders if name in state.joint_model.contenders.rows]
+    erasure = Erasure([subject], {})
+    if any(subject in merge for merge in merges_in(state.log)):
+        histories = await read_histories(worker, scale, senders_of(subject, state.log))
+        erasure = await asyncio.to_thread(locate, subject, histories, state.log)
+        if not any(names_of(history.subject_field)[1] == subject for history in histories):
+            erasure.whole.insert(0, subject)  # it may have been an opponent
+    contenders = [name for name in erasure.whole if name in state.joint_model.contenders.rows]
     is_corrected = any(key_of(subject) in each.subject_keys for each in state.log.corrections.values())
     is_named_by_scale = bool(contenders) or is_corrected
     if is_named_by_scale:
@@ -30,8 +36,16 @@ async def erase_subject(worker: Worker, queries: Queries, scale: str, subject: s
     # First the other histories, since a recomputation would otherwise find the name there.
     for name in contenders:
         await _forget_opponent(worker, scale, name)
-    commands = [Command("erase", scale, name, is_contender=name in contenders) for name in senders]
-    answers = await give_commands(worker, commands[::-1])  # the subject last, so that a retry finds the rest
+    commands = [Command("trim", scale, name, positions=own) for name, own in erasure.positions.items()]
+    # The subject comes last, so that a retry finds the rest.
+    commands += [
+        Command("erase", scale, name, is_contender=name in contenders) for name in erasure.whole[::-1]
+    ]
+    if not commands:
+        raise NotFoundError(
+            f"scale {scale!r} has no subject {subject!r}: its responses were merged into another"
+        )
+    answers = await give_commands(worker, commands)
     if is_named_by_scale:
         await queries.merged()
         await redact_alerts(worker, scale, contenders)

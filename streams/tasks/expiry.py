@@ -7,10 +7,12 @@ from collections.abc import AsyncIterator, Collection, Sequence
 
 import msgspec
 
+from ogive.engine.history.erasure import locate
 from ogive.engine.history.ledger import merges_in, senders_of
 from ogive.engine.monitor.alerts import is_output_of
 from ogive.models.dynamics.prior import DAY
 from ogive.state.format import key_of
+from ogive.state.scale.log import ScaleLog
 from ogive.state.stores import Table
 from ogive.state.subject.heads import heads_in
 from ogive.state.subjects import names_of
@@ -73,25 +75,32 @@ async def _idle_subjects(worker: Worker, partition: int, since: float) -> AsyncI
 
 
 async def _expire(worker: Worker, scale: str, commands: list[Command]) -> None:
-    """Spares opponents, who can be in play without sending anything themselves.
-
-    A subject that has been merged into another holds some of that one's responses, and expires with it.
-    """
+    """Spares opponents, who can be in play without sending anything themselves."""
     state = await worker.scales.complete(scale)
     opponents = set(state.joint_model.cells()["opponent"].tolist())
-    merges = merges_in(state.log)
-    givers = {giver for giver, _ in merges}
-    commands = [
-        each for each in commands if key_of(each.subject) not in opponents and each.subject not in givers
-    ]
-    await give_commands(worker, commands)
+    merged = {name for merge in merges_in(state.log) for name in merge}
+    commands = [each for each in commands if key_of(each.subject) not in opponents]
+    await give_commands(worker, [each for each in commands if each.subject not in merged])
+    for command in commands:
+        if command.subject in merged and command.sequence:
+            await _expire_merged(worker, command, state.log)
     expired = {command.subject for command in commands}
-    for receiver in expired.intersection(receiver for _, receiver in merges):
-        if not await read_histories(worker, scale, [receiver]):
-            merged_in = senders_of(receiver, state.log)[1:]
-            await give_commands(worker, [Command("erase", scale, name) for name in merged_in])
     if contenders := expired & state.joint_model.contenders.rows.keys():
         await redact_alerts(worker, scale, contenders)
+
+
+async def _expire_merged(worker: Worker, command: Command, log: ScaleLog) -> None:
+    """Its responses may lie under other names, and others' under its own."""
+    scale = command.scale
+    histories = await read_histories(worker, scale, senders_of(command.subject, log))
+    erasure = await asyncio.to_thread(locate, command.subject, histories, log)
+    if command.subject in erasure.whole:
+        await give_commands(worker, [command])
+        if await read_histories(worker, scale, [command.subject]):
+            return  # it has just answered
+    commands = [Command("trim", scale, name, positions=own) for name, own in erasure.positions.items()]
+    commands += [Command("erase", scale, name) for name in erasure.whole if name != command.subject]
+    await give_commands(worker, commands)
 
 
 async def give_commands(worker: Worker, commands: Sequence[Command]) -> list[Answer]:

@@ -1,12 +1,13 @@
-"""Recomputes a scale from its corrected history, and folds histories that have outgrown their bound.
+"""Recomputes a scale from its history, and folds histories that have outgrown their bound.
 
-The owner of the scales does it, in a thread, while the partitions go on taking responses:
+A scale is recomputed after a correction, and when it has grown and its responses pause. The owner of the
+scales does it, in a thread, while the partitions go on taking responses:
 
 1. It notes how far each partition has come, and reads the histories up to there.
 2. It measures them from the start, with the corrections applied.
 3. It adds the evidence that has been merged meanwhile, and stores the result as the scale.
 4. Each partition adopts its subjects' records and alerts, and adds the responses that came meanwhile.
-5. It notes in the scale which corrections are now covered.
+5. It notes in the scale which responses and corrections are now covered.
 
 Until step 5 the scale says that it needs recomputing, so after a crash the next owner starts again.
 """
@@ -17,12 +18,14 @@ import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import NamedTuple
 
 import msgspec
 
 from ogive.engine.history.folding import fold
 from ogive.engine.history.ledger import merges_in
 from ogive.engine.history.recompute import Recomputation, Recomputed, RecomputedParty, succeed
+from ogive.engine.reads.scales import has_grown
 from ogive.schema.outputs import Alert
 from ogive.state.history.subject_history import SubjectHistory
 from ogive.state.loading import load_histories, load_whole_subjects
@@ -41,7 +44,8 @@ from ogive.streams.worker.worker import Worker
 from .scale_merger import MergedEvidence, ScaleMerger
 
 _POLL_SECONDS = 0.2
-_REST = 3  # seconds for each second of recomputing, before the same scale's next turn
+_REST = 3  # seconds for each second of recomputing
+_LONGEST_WAIT_SECONDS = 600  # for a pause
 # What one commit adopts, and so how long it holds its partition's decisions up.
 _STAGED_PARTIES = 500
 _STAGED_BYTES = 4 << 20
@@ -51,6 +55,14 @@ class NoLongerOwnedError(Exception):
     pass
 
 
+class _Growth(NamedTuple):
+    """Of a scale that waits for a pause. The times are monotonic."""
+
+    responses: int
+    began_at: float
+    changed_at: float
+
+
 class RecomputeTask:
     def __init__(self, worker: Worker, merger: ScaleMerger) -> None:
         self._worker = worker
@@ -58,6 +70,8 @@ class RecomputeTask:
         self._merger = merger
         self._partitions = range(worker.transport.partitions)
         self._rested_at: dict[str, float] = {}
+        self._growth: dict[str, _Growth] = {}
+        self._all_rested_at = 0.0
 
     async def run(self) -> float:
         """One round. Returns the seconds to rest before the next."""
@@ -67,24 +81,55 @@ class RecomputeTask:
             if scale.log.needs_recomputing or scale.log.has_long_history
         ]
         for name in sorted(due, key=lambda name: self._rested_at.get(name, 0.0)):
-            if self._worker.unfit or time.monotonic() < self._rested_at.get(name, 0.0):
-                break
-            started = time.monotonic()
-            try:
-                with suppress(NoLongerOwnedError):
-                    await self._drop_staged()
-                    await self._fold_long_histories(name)
-                    await self._recompute(name)
-            finally:
-                self._rested_at[name] = time.monotonic() + _REST * (time.monotonic() - started)
+            if time.monotonic() >= self._rested_at.get(name, 0.0):
+                await self._take_turn(name)
+        # Growth is less urgent than a correction, so here all scales share one rest.
+        if time.monotonic() >= self._all_rested_at and (paused := self._paused_scales()):
+            del self._growth[paused[0]]  # so that one that fails goes to the back
+            await self._take_turn(paused[0])
+            self._all_rested_at = self._rested_at.get(paused[0], 0.0)
         return _POLL_SECONDS
+
+    def _paused_scales(self) -> list[str]:
+        """Those that have grown and whose responses have paused, the one that has waited longest first."""
+        settings = self._worker.settings
+        now = time.monotonic()
+        growth = {}
+        for name, scale in self._merger.owned.items():
+            if has_grown(scale, settings):
+                responses = scale.log.responses_since
+                seen = self._growth.get(name) or _Growth(responses, now, now)
+                growth[name] = seen if seen.responses == responses else _Growth(responses, seen.began_at, now)
+        self._growth = growth
+        paused = [
+            name
+            for name, seen in growth.items()
+            if now - seen.changed_at >= settings.settle_after_seconds
+            or now - seen.began_at >= _LONGEST_WAIT_SECONDS
+        ]
+        return sorted(paused, key=lambda name: growth[name].began_at)
+
+    async def _take_turn(self, name: str) -> None:
+        if self._worker.unfit:
+            return
+        started = time.monotonic()
+        busy_before = time.process_time()
+        try:
+            with suppress(NoLongerOwnedError):
+                await self._drop_staged()
+                await self._fold_long_histories(name)
+                await self._recompute(name)
+        finally:
+            busy = min(time.process_time() - busy_before, time.monotonic() - started)
+            self._rested_at[name] = time.monotonic() + _REST * busy
 
     async def _recompute(self, name: str) -> None:
         await self._merger.merge()
         old = self._owned(name)
-        if not old.log.needs_recomputing:
+        if not old.log.needs_recomputing and not has_grown(old, self._worker.settings):
             return
         edits = old.log.edits
+        responses = old.log.responses_since
         bank_version = old.bank_version
         with self._merger.recording(name) as merged_meanwhile:
             progress = [await self._progress(partition) for partition in self._partitions]
@@ -108,6 +153,7 @@ class RecomputeTask:
             for parties in _in_parts(recomputed, own):
                 await self._hand_over(name, new, partition, Staged(positions[partition], parties))
         new.log.recomputed_edits = edits
+        new.log.responses_since -= responses
         self._merger.mark_changed(name)
         await self._merger.merge()
 
@@ -163,6 +209,7 @@ class RecomputeTask:
                     fold, history, summary, _copy_of(scale.log), alerts, settings
                 )
                 if await self._merger.replace_summary(name, stored, summary):
+                    scale.log.last_folded = time.time()
                     await self._hand_over(name, scale, partition, Staged(0, folds=[folded]))
                 scale.log.has_long_history = True  # until a pass finds none
 

@@ -26,11 +26,9 @@ class Refit(NamedTuple):
     def adopt(self, scale: Scale) -> None:
         if self.noise:
             guess_and_slip.adopt(scale, self.noise)
-            scale.log.note_refit(scale.responses, "guess_and_slip")
         if self.change:
             dynamics.adopt(scale, self.change)
             scale.fitted["dynamics_at"] = self.responses
-            scale.log.note_refit(scale.responses, "dynamics")
 
 
 def is_due(scale: Scale) -> bool:

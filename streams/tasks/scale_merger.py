@@ -192,6 +192,8 @@ class ScaleMerger:
             summary = await self._summary(order.scale)
             load_bank(self._scales[order.scale], bank)
             load_bank(summary, bank)
+            scale = self._scales[order.scale]
+            scale.log.responses_since += scale.responses  # all are to be measured by the new bank
         except ValueError:
             log.exception("a bank for scale %r could not be loaded", order.scale)
         if task := self._refits.pop(order.scale, None):

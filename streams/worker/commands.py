@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import msgspec
 
 from ogive.engine.history.adoption import adopt, adopt_alerts, restart
-from ogive.engine.history.erasure import forget_opponent, tombstone_for
+from ogive.engine.history.erasure import erase_responses, forget_opponent, tombstone_for
 from ogive.engine.history.folding import adopt_fold
 from ogive.engine.history.ledger import earlier_sending, record_of, stored_form
 from ogive.engine.monitor.changes import accept_alert
@@ -67,6 +67,8 @@ class CommandRunner:
                 return self._register_forecast(row, command.due, slot, processor)
             case "forget" if slot is not None and forget_opponent(self._subjects, slot, command.erased):
                 self._pending.touched.add(slot)
+            case "trim" if slot is not None:
+                self._trim(slot, command.positions, processor)
             case "expire" if slot is not None and self._is_unchanged(slot, command):
                 self._erase(command, slot, processor, is_contender)
             case "close" if slot is not None and self._is_unchanged(slot, command):
@@ -184,6 +186,21 @@ class CommandRunner:
         for table in (Table.SUBJECTS, Table.POSTERIORS, Table.STALE, Table.OPEN_RUNS):
             pending.changes.drops[table].append(field)
 
+    def _trim(self, slot: int, positions: list[int], processor: ScaleProcessor) -> None:
+        """For a history that holds an erased subject's responses among those of another."""
+        pending = self._pending
+        field = self._subjects.fields[slot]
+        tombstone = self._subjects.tombstones[field] = erase_responses(self._subjects, slot, set(positions))
+        pending.changes.puts[Table.TOMBSTONES][tombstone_field(field)] = tombstone.to_bytes()
+        pending.touched.add(slot)
+        baseline = Baseline.of_population(processor.scale)
+        pending.note_recomputed(
+            restart(self._subjects, processor, pending.settings, [slot], pending.clock.advance())
+        )
+        evidence = baseline.evidence()
+        evidence.log = LogEvidence(is_edit=True)
+        pending.evidence[processor.name].append(evidence)
+
     def _close_run(self, slot: int, processor: ScaleProcessor) -> None:
         self._pending.changes.drops[Table.OPEN_RUNS].append(self._subjects.fields[slot])
         if self._subjects.records.heads["run"]["pairs"][slot] >= FEWEST_PAIRS:
@@ -201,10 +218,11 @@ class CommandRunner:
             pending.announce([accepted])
             if context:
                 pending.touched.add(context.slot)
+            evidence = Baseline.of_population(processor.scale).evidence()
+            evidence.log = LogEvidence(accepted=(alert.id, pending.clock.advance()))
             if alert.role == "item":
-                evidence = Baseline.of_population(processor.scale).evidence()
                 evidence.cleared = alert.name
-                pending.evidence[alert.scale].append(evidence)
+            pending.evidence[alert.scale].append(evidence)
         pending.answer(row, 200, _encode(accepted))
 
     def _register_forecast(self, row: int, due: float, slot: int, processor: ScaleProcessor) -> None:

@@ -17,7 +17,8 @@ Action = Literal[
     "erase",
     "expire",  # erase, unless the subject has answered since
     "redact",  # take an erased subject's outputs off an alert
-    "forget",  # take an erased opponent out of the subject's history
+    "forget",
+    "trim",  # take an erased opponent out of the subject's history
     "accept",
     "close",  # an idle run
     "verdict",
@@ -49,6 +50,7 @@ class Command(Struct):
     due: float = 0.0  # of a forecast to register
     verdict: Verdict | None = None  # on the party that `subject` names
     correction: CorrectionMessage | None = None
+    positions: list[int] = []  # of the responses to trim from the subject's history
     staged: str = ""  # the field of what is to be adopted
 
 

@@ -125,7 +125,7 @@ class Partition:
             self._compute(pending, parsed, strays, CommandRunner(pending, staged))
             commit = pending.commit(number, with_outbox=publishes)
         worker.scales.keep(self.number, number, pending.evidence)
-        self._has_tombstones |= bool(pending.erased)
+        self._has_tombstones |= bool(commit.puts[Table.TOMBSTONES])
         self._mark_stale(pending, commit)
         self._withdraw_erased(pending, commit)
         undelivered = self._queue_deliveries(pending, commit, number, fetch)

@@ -87,6 +87,7 @@ class PendingCommit:
         step.evidence.log = LogEvidence(
             earliest_arrival=float(arrivals.min(where=is_new, initial=np.inf)),
             is_edit=bool(recorded.edits) or any_voided(responses, processor.scale.log),
+            responses=int(np.count_nonzero(is_new)),
             has_long_history=any(
                 subjects.histories[slot].is_longer_than(longest) for slot in recorded.sealed
             ),

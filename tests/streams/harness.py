@@ -115,14 +115,18 @@ class Worker:
 
 
 class Service(ExitStack):
-    """Embedded, unless it is given Kafka and Redis. There it has topics, a group and a prefix of its own."""
+    """Embedded, unless it is given Kafka and Redis. There it has topics, a group and a prefix of its own.
+
+    It recomputes a scale only after a correction, unless it is given `settle_after_seconds`. Otherwise
+    the abilities that a test compares would depend on how long it had paused.
+    """
 
     def __init__(self, folder, kafka=None, redis=None, **settings):
         super().__init__()
         self.folder, self.name, self.bank = folder, f"t{secrets.token_hex(4)}", folder / "bank.csv"
         self.bank.write_text(BANK)
         self.topics = {f"{topic}_topic": f"{self.name}.{topic}" for topic in TOPICS}
-        self.settings, self.hosts = {"data": folder / "data", **settings}, kafka
+        self.settings, self.hosts = {"data": folder / "data", "settle_after_seconds": 0, **settings}, kafka
         if kafka:
             own = {"group": self.name, "redis_prefix": self.name, "partitions": 4, "session_timeout": 30}
             self.settings = {"kafka": kafka, "redis": redis, **own, **self.topics, **self.settings}

@@ -166,6 +166,47 @@ def test_nightly_files_count_only_their_new_rows(running, client, scale, tmp_pat
     assert client.send({"subject": "s0", "scale": scale, "score": 1, "time": START + 1e7}).sequence == 1
 
 
+def test_an_erasure_takes_the_responses_that_are_now_the_subjects_and_no_others(running, client, scale):
+    def answer(subject, session):
+        return {"subject": subject, "scale": scale, "session": session, "id": subject + session, "score": 1}
+
+    client.send_many(
+        [answer("ada", "own"), answer("bo", "borrowed"), answer("bo", "own"), answer("dup", "all")]
+    )
+    client.correct(
+        {"action": "merge", "where": {"subject": "bo", "session": "borrowed"}, "into": "ada"}, scale
+    )
+    client.correct({"action": "merge", "where": {"subject": "dup"}, "into": "ada"}, scale)
+    with pytest.raises(RefusedError, match="merged into another"):
+        client.erase("dup", scale)
+    settle(running.worker, scale)
+    assert client.subject("ada", scale).responses == 3
+
+    client.erase("ada", scale)
+    settle(running.worker, scale)
+    assert [each.session for each in client.responses("bo", scale).responses] == ["own"]
+    assert (client.subject("bo", scale).responses, client.scale(scale).subjects) == (1, 1)
+    again = [answer("bo", "borrowed"), answer("dup", "all") | {"subject": "ada"}, answer("bo", "later")]
+    assert [each.status for each in client.send_many(again)] == ["voided", "voided", "new"]
+
+
+def test_an_export_since_a_merged_response_was_sent_again_voids_its_first_row(
+    running, client, scale, tmp_path
+):
+    row = {"subject": "dup", "scale": scale, "id": "1", "item": "q1", "score": 1}
+    client.send(row)
+    client.correct({"action": "merge", "where": {"subject": "dup"}, "into": "ada"}, scale)
+    settle(running.worker, scale)
+    cursor = client.export(tmp_path, scale).cursor
+    (first_key,) = pl.read_parquet(tmp_path / "responses.parquet")["key"]
+    client.send(row | {"subject": "ada"})
+    client.export(tmp_path, scale, since=cursor)
+    changes = pl.read_parquet(tmp_path / "responses.parquet").select(pl.col("key") == first_key, "void")
+    assert sorted(changes.rows()) == [(False, False), (True, True)]
+    with pytest.raises(RefusedError, match="another scale"):
+        client.export(tmp_path, "default", since=cursor)
+
+
 def test_an_erased_opponent_stays_out_when_the_scale_is_recomputed(running, client, scale):
     names = {"p0": f"gone-{scale}"}
     rows = [

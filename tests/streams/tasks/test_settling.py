@@ -1,0 +1,115 @@
+"""Settled results depend on the responses alone: not on their order, batches, workers or corrections."""
+
+import random
+import secrets
+
+import pytest
+from pytest import approx
+
+from ogive.streams import Engine
+from ogive.streams.files import format_bank
+from tests.engine.history.worlds import (
+    BANK,
+    DAY,
+    START,
+    abilities_in,
+    eval_runs,
+    firing,
+    games,
+    judged,
+    learners,
+)
+from tests.streams.harness import Service, settle
+
+
+def spaced(rows):
+    """No two at one time, since among those the order of arrival decides."""
+    return [row | {"time": row["time"] + number / 1000} for number, row in enumerate(rows)]
+
+
+WORLDS = {
+    "learners": spaced(learners(subjects=40, days=10)),
+    "eval runs": eval_runs(abilities=(1.0, 1.0, 1.0, -1.0)),
+    "judged": spaced(judged(outputs=300)),
+    "games": games(),
+}
+
+
+@pytest.fixture(scope="module", params=["embedded", "kafka"])
+def worker(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("settling")
+    settings = {"settle_after_seconds": 0.3, "run_idle_seconds": 0.2}
+    if request.param == "embedded":
+        with Service(folder, **settings) as service:
+            yield service.start()
+    else:
+        with Service(
+            folder, *map(request.getfixturevalue, ("kafka_hosts", "redis_url")), **settings
+        ) as service:
+            yield service.start_two()[0]
+
+
+@pytest.fixture
+def scale():
+    return f"t{secrets.token_hex(4)}"
+
+
+def send(worker, scale, rows):
+    worker.client.send_many(row | {"scale": scale} for row in rows)
+
+
+def assert_as_in_one_pass(worker, scale, rows, bank=None):
+    engine = Engine(bank)
+    engine.respond_many(rows)
+    alerts = engine.finish()
+    settle(worker, scale)
+    assert abilities_in(worker.client, rows, scale) == approx(abilities_in(engine, rows), abs=0.02)
+    assert firing(worker.client.alerts(scale)) == firing(alerts)
+
+
+@pytest.mark.parametrize("world", WORLDS)
+def test_shuffled_responses_settle_as_sorted_ones(worker, scale, world):
+    rows = WORLDS[world]
+    send(worker, scale, random.Random(0).sample(rows, len(rows)))
+    assert_as_in_one_pass(worker, scale, rows)
+
+
+def test_a_rescoring_settles_as_a_clean_history_where_items_are_learned(worker, scale):
+    rows = WORLDS["learners"]
+    send(worker, scale, [row | {"score": 1 - row["score"]} if row["item"] == "q3" else row for row in rows])
+    worker.client.correct({"action": "rescore", "where": {"item": "q3"}, "scores": {0: 1, 1: 0}}, scale)
+    assert_as_in_one_pass(worker, scale, rows)
+
+
+def test_a_bank_that_is_loaded_later_measures_the_earlier_responses(worker, scale):
+    rows = WORLDS["learners"][:600]
+    send(worker, scale, rows)
+    settle(worker, scale)
+    worker.client.load_bank(format_bank(BANK), scale)
+    assert_as_in_one_pass(worker, scale, rows, BANK)
+
+
+def test_an_accepted_fall_and_a_later_one_stay_two_alerts(worker, scale):
+    def spell(start, share):
+        scores = [int(share * (turn + 1)) - int(share * turn) for turn in range(500)]
+        return [
+            {"subject": "m", "score": score, "time": START + start * DAY + turn}
+            for turn, score in enumerate(scores)
+        ]
+
+    send(worker, scale, spell(0, 0.95) + spell(1, 0.6))
+    settle(worker, scale)
+    (first,) = worker.client.alerts(scale)
+    worker.client.accept(first.id)
+    send(worker, scale, spell(2, 0.15))
+    settle(worker, scale)
+    found = [(alert.id == first.id, alert.status) for alert in worker.client.alerts(scale)]
+    assert sorted(found) == [(False, "firing"), (True, "accepted")]
+
+
+def test_a_test_under_way_keeps_the_item_that_it_was_given(worker, scale):
+    worker.client.load_bank(format_bank(BANK), scale)
+    answer = {"subject": "ada", "scale": scale, "item": "q20", "score": 1, "candidates": ["q1"]}
+    assert worker.client.send(answer).next_item == "q1"
+    settle(worker, scale)
+    assert worker.client.next("ada", scale).next_item == "q1"
