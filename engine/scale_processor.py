@@ -1,4 +1,4 @@
-"""A scale under its settings, ready to measure."""
+"""Runs the compiled batch step for one scale, and has the monitor review whatever stops it."""
 
 import math
 import time
@@ -39,7 +39,7 @@ from .step.records import ObservationBatch, StepOutcome
 from .step.workspace import BatchResults, KernelWorkspace, ScaleArrays
 
 _run_kernel = with_fixed_types(run)
-_OF_NOBODY = Response("", 0)
+_ANONYMOUS = Response("", 0)
 
 
 @dataclass(slots=True)
@@ -105,7 +105,7 @@ class ScaleProcessor:
         self._workspace = KernelWorkspace.zeros(1)
         self._workspace["rules"] = _rules(self.settings)
         self._workspace["selects"] = selects
-        self._place = self._workspace[["row", "candidate", "readings"]]
+        self._cursor = self._workspace[["row", "candidate", "readings"]]
         self._item_index = ItemIndexCache(
             scale, self._workspace["rules"][0], self.settings.skill_shares, is_needed=selects
         )
@@ -131,7 +131,7 @@ class ScaleProcessor:
         if repeats is not None:
             batch.observations["is_repeat"] = repeats
             # Or a repeat would bring the name of an erased subject or opponent back into the scale.
-            measured = [_OF_NOBODY if repeats[row] else responses[row] for row in range(len(responses))]
+            measured = [_ANONYMOUS if repeats[row] else responses[row] for row in range(len(responses))]
         joint_model = self.scale.joint_model
         facet_batch = None
         if joint_model.is_used or has_facets(measured):
@@ -182,6 +182,7 @@ class ScaleProcessor:
         *,
         is_query: bool,
     ) -> Step:
+        """Calls the kernel until the batch is done. It returns early for a review, or for more memory."""
         count, scale, now = len(responses), self.scale, time.time()
         arrays = ScaleArrays(
             self._workspace,
@@ -196,14 +197,14 @@ class ScaleProcessor:
             BatchResults(StepOutcome.zeros(count), estimates, skills, np.empty(count, Reading.dtype)),
             [],
         )
-        self._place[0] = (0, 0, 0)
+        self._cursor[0] = (0, 0, 0)
         while (stop := _run_kernel(batch, subjects.records, arrays, results, now, is_query)) != DONE:
             if stop == REVIEW:
                 context = self.alarm_context(subjects, int(self._workspace["slot"][0]))
                 findings += credible(context, self._review(context, responses, batch))
             else:
                 subjects.enlarge(stop)
-        readings = results.readings[: self._place.item(0)[-1]]
+        readings = results.readings[: self._cursor.item(0)[-1]]
         if subjects.has_sequence_offsets:
             slots = batch.observations["slot"].tolist()
             offsets = [subjects.histories[slot].sequence_offset for slot in slots]
@@ -216,6 +217,7 @@ class ScaleProcessor:
     def _review(
         self, context: AlarmContext, responses: Sequence[Response], batch: ObservationBatch
     ) -> list[Finding]:
+        """Passes the kernel's reason for stopping to the part of the monitor that deals with it."""
         workspace = self._workspace[0]
         reason, row = workspace["review"][["reason", "row"]].item()
         match reason:
@@ -240,6 +242,7 @@ class ScaleProcessor:
         return (review_recovery if reason == detectors.RECOVERED else review_confirmation)(context, detector)
 
     def _baseline(self, batch: ObservationBatch) -> Baseline:
+        """The shared terms that the batch may change, as they are before it. The change is its evidence."""
         answered = set(batch.observations["item"].tolist())
         items = np.array([*answered.union(batch.candidates.tolist())], np.int64)
         skill_sets = {

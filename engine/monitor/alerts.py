@@ -22,7 +22,7 @@ def _page_url(base: str, scale: str, role: str, name: str) -> str:
 
 
 def in_points(gain: float, lower_is_better: bool) -> str:
-    """As the scores were sent."""
+    """The gain in words, with the sign that it has in the scores as they were sent."""
     sent = -gain if lower_is_better else gain
     return f"{sent:+.1f} points of expected score{' (lower is better)' * lower_is_better}"
 
@@ -60,9 +60,9 @@ def _alert(change: FoundChange, base_url: str | None) -> Alert:
     size, low, high = (round(value, 3) for value in change.logits)
     time, since = (iso_time(round(at, 3)) if at == at else None for at in (change.time, change.since))
     is_bad = size < 0 or change.basis == "contamination"
-    whose = key_of(repr((change.scale, change.subject, change.skill, change.basis, time)))
+    source_key = key_of(repr((change.scale, change.subject, change.skill, change.basis, time)))
     return Alert(
-        id=f"{whose:016x}-{change.sequence}",
+        id=f"{source_key:016x}-{change.sequence}",
         scale=change.scale,
         name=change.subject,
         kind=change.kind,
@@ -85,14 +85,14 @@ def _alert(change: FoundChange, base_url: str | None) -> Alert:
     )
 
 
-def _is_graver(change: FoundChange, alerts: list[Alert]) -> bool:
-    """Whether nobody was paged for it yet, or was told of less than half of it."""
-    told = sum(alert.points for alert in alerts)
-    return all(alert.severity != "critical" for alert in alerts) or change.points < 2 * told
+def _deserves_another_page(change: FoundChange, alerts: list[Alert]) -> bool:
+    """Whether no alert on it is critical yet, or the fall is now over twice what they report."""
+    reported_points = sum(alert.points for alert in alerts)
+    return all(alert.severity != "critical" for alert in alerts) or change.points < 2 * reported_points
 
 
 def _escalated(alert: Alert, change: FoundChange) -> Alert:
-    """The same alert, paging, with its size as it is now known."""
+    """The same alert, now critical, with its size as it is now known."""
     now = _alert(dataclasses.replace(change, kind=alert.kind, since_sequence=alert.since_sequence), None)
     fields = "change", "low", "high", "points", "severity", "message"
     return replace(alert, **{name: getattr(now, name) for name in fields})
@@ -166,42 +166,44 @@ def _of_version(alert: Alert, version: str | None) -> Alert:
 
 
 class AlertRegistry:
+    """The alerts of one partition or one `Engine`. It remembers which have changed since the last commit."""
+
     def __init__(self, alerts: Iterable[Alert] = (), *, limit: int | None = MAX_ALERTS) -> None:
         self.alerts: dict[str, Alert] = {}
         self._ids_by_subject: dict[tuple[str, str], set[str]] = {}
         self._limit = limit
         self._changed: set[str] = set()
         for alert in sorted(alerts, key=lambda alert: alert.time or ""):
-            self._file(alert)
+            self._put(alert)
         self._changed.clear()
 
     def record(self, findings: Iterable[Finding], base_url: str | None) -> list[Alert]:
         """Returns the alerts that are new, or whose status or severity changed."""
-        news: list[Alert] = []
+        changed: list[Alert] = []
         for finding in findings:
             if isinstance(finding, FoundChange):
-                news.append(self._file(_alert(finding, base_url)))
+                changed.append(self._put(_alert(finding, base_url)))
                 continue
             if isinstance(finding, Retraction):
-                news += self._retract(finding)
+                changed += self._retract(finding)
                 continue
             own = filter(is_open_regression, self.of_subject(finding.scale, finding.subject))
             concerned = [alert for alert in own if _concerns(alert, finding)]
             if isinstance(finding, Recovery):
-                news += [self._file(replace(alert, status="resolved")) for alert in concerned]
-            elif concerned and _is_graver(finding.change, concerned):
-                news.append(self._file(_escalated(concerned[0], finding.change)))
+                changed += [self._put(replace(alert, status="resolved")) for alert in concerned]
+            elif concerned and _deserves_another_page(finding.change, concerned):
+                changed.append(self._put(_escalated(concerned[0], finding.change)))
         if self._limit and len(self.alerts) > self._limit:
             for alert in sorted(self.alerts.values(), key=is_open_regression)[
                 : len(self.alerts) - self._limit * 9 // 10
             ]:
                 self._drop(alert)
-        return news
+        return changed
 
     def _retract(self, finding: Retraction) -> list[Alert]:
         remark = "Withdrawn, since the gain lies in exposed items alone."
         return [
-            self._file(replace(alert, status="resolved", message=f"{remark} {alert.message}"))
+            self._put(replace(alert, status="resolved", message=f"{remark} {alert.message}"))
             for alert in self.of_subject(finding.scale, finding.subject)
             if (alert.role, alert.status) == ("subject", "firing")
             and not is_open_regression(alert)
@@ -209,7 +211,7 @@ class AlertRegistry:
         ]
 
     def reconcile(self, verdict: Verdict, base_url: str | None, version: str | None = None) -> list[Alert]:
-        """Brings a party's alerts in line with a verdict, which may come twice. Returns the news.
+        """Brings a party's alerts in line with a verdict, which may come twice. Returns the changes.
 
         `version` is a subject's newest.
         """
@@ -218,7 +220,7 @@ class AlertRegistry:
             for alert in self.of_subject(verdict.scale, verdict.name)
             if alert.role == verdict.role and alert.basis in ("joint", "ambiguous", "item", "canary")
         ]
-        news = []
+        changed = []
         for claim in sorted(verdict.claims, key=lambda claim: not claim.is_sure):
             new = replace(
                 claim.alert, url=base_url and _page_url(base_url, verdict.scale, verdict.role, verdict.name)
@@ -233,43 +235,43 @@ class AlertRegistry:
                     raised["since_sequence"] = min(new.since_sequence, old.sequence)
                     severity = "critical" if "critical" in (old.severity, new.severity) else old.severity
                     new = _of_version(new, old.version)
-                    new = self._file(replace(new, **raised, status=status, severity=severity))
-                    news += [new] * ((old.status, old.severity) != (status, severity))
+                    new = self._put(replace(new, **raised, status=status, severity=severity))
+                    changed += [new] * ((old.status, old.severity) != (status, severity))
             elif claim.is_sure:
-                news.append(self._file(_of_version(new, version)))
+                changed.append(self._put(_of_version(new, version)))
         ended = [old for old in unclaimed if old.status == "firing" and old.basis != "canary"]
-        return news + [self._file(replace(old, status="resolved")) for old in ended]
+        return changed + [self._put(replace(old, status="resolved")) for old in ended]
 
     def add(self, alerts: Iterable[Alert]) -> None:
         for alert in alerts:
-            self._file(alert)
+            self._put(alert)
 
     def supersede(
         self, scale: str, name: str, recomputed: Sequence[Alert], known: Collection[str], base_url: str | None
     ) -> list[Alert]:
-        """Makes a party's alerts those of its corrected history. Returns the news.
+        """Makes a party's alerts those of its corrected history. Returns the changes.
 
         `known` has the ids of the alerts that it had when that history was read. Later ones stay.
         """
-        news = []
+        changed = []
         for old, new in counterparts(self.of_subject(scale, name), recomputed):
             if new is None:
                 if old and old.id in known and old.status != "withdrawn":
-                    news.append(
-                        self._file(replace(old, status="withdrawn", message=_WITHDRAWN + old.message))
+                    changed.append(
+                        self._put(replace(old, status="withdrawn", message=_WITHDRAWN + old.message))
                     )
                 continue
             new = replace(new, url=base_url and _page_url(base_url, scale, new.role, name))
             if old is None:
-                news.append(self._file(new))
+                changed.append(self._put(new))
                 continue
             status = "accepted" if old.status == "accepted" else new.status
             # Only a recent change pages, so an old one would otherwise lose its severity.
             severity = "critical" if old.severity == "critical" else new.severity
-            new = self._file(replace(new, id=old.id, url=old.url, status=status, severity=severity))
+            new = self._put(replace(new, id=old.id, url=old.url, status=status, severity=severity))
             if (old.status, old.severity) != (status, severity):
-                news.append(new)
-        return news
+                changed.append(new)
+        return changed
 
     def of_scale(self, scale: str) -> list[Alert]:
         return [alert for alert in self.alerts.values() if alert.scale == scale]
@@ -286,7 +288,7 @@ class AlertRegistry:
         )
 
     def accept(self, alert_id: str) -> Alert:
-        return self._file(replace(self.alerts[alert_id], status="accepted"))
+        return self._put(replace(self.alerts[alert_id], status="accepted"))
 
     def erase(self, scale: str, subject: str) -> None:
         """A judge or a tutor of the same name keeps its alerts."""
@@ -301,16 +303,14 @@ class AlertRegistry:
     def redact(self, alert_id: str, subject: str) -> None:
         """Takes a subject's outputs off an alert's list of those to grade again."""
         if alert := self.alerts.get(alert_id):
-            self._file(
-                replace(alert, items=[each for each in alert.items if not is_output_of(each, subject)])
-            )
+            self._put(replace(alert, items=[each for each in alert.items if not is_output_of(each, subject)]))
 
     def drain_changes(self) -> dict[str, Alert | None]:
         """Alerts to store, and None for those to delete."""
         changed, self._changed = self._changed, set()
         return {alert_id: self.alerts.get(alert_id) for alert_id in changed}
 
-    def _file(self, alert: Alert) -> Alert:
+    def _put(self, alert: Alert) -> Alert:
         self.alerts[alert.id] = alert
         self._ids_by_subject.setdefault((alert.scale, alert.name), set()).add(alert.id)
         self._changed.add(alert.id)

@@ -1,4 +1,4 @@
-"""Reviews a detector that has fired: who changed, by how much, and whether it is news."""
+"""Reviews a detector that has fired: who changed, by how much, and whether it deserves a new alert."""
 
 import math
 from dataclasses import replace
@@ -38,8 +38,9 @@ from .findings import (
     interval,
 )
 
-# An alarm comes as soon as it can, before the change's size is clear, so the new level is left this open.
-_OPENNESS = 0.3
+# An alarm comes as soon as it can, before the change's size is clear, so the new baseline gets this share
+# of the change as a further standard deviation.
+_NEW_LEVEL_UNCERTAINTY = 0.3
 # A second alarm is the same change, unless the level held between them for this long, and for thrice as long
 # as the second took to show.
 _SAME_CHANGE_RESPONSES = 30
@@ -48,6 +49,7 @@ _STEADY_RESPONSES = 400  # in what may be a first eval run, a level counts once 
 
 
 def party_of(context: AlarmContext, key: int) -> dict[str, Any]:
+    """A detector's `key` is WHOLE for the ability, ERRORS for the rate of errors, or else a skill's."""
     return context.party("errors" if key == ERRORS else "stream", context.scale.skills.names_by_key.get(key))
 
 
@@ -58,9 +60,14 @@ def baseline_of(context: AlarmContext, key: int) -> Any:
 
 
 def review_change(context: AlarmContext, row: int) -> list[Finding]:
+    """Moves the baseline and the filter to the new level, and returns the change if it deserves an alert.
+
+    It deserves none if it continues the detector's last change (its `episode`), if it is a rise out of an
+    open regression, or if the mix or the order of the items explains it. `row` is the detector that fired.
+    """
     detectors = context.subjects.edit(context.slot, DETECTORS)
     direction = DOWN if detectors["odds"][row, : len(SIZES)].sum() * 2 > detectors["odds"][row].sum() else UP
-    detector = _likeliest(detectors, row, direction)
+    detector = _likeliest_detector(detectors, row, direction)
     key, episode = int(detector["key"]), detector["episode"]
     found, baseline = change_in(detector["odds"], detector["ages"], direction), baseline_of(context, key)
     before = baseline.copy()
@@ -69,34 +76,39 @@ def review_change(context: AlarmContext, row: int) -> list[Finding]:
     drifts = key != ERRORS and abs(found.size) < _DRIFT_SIZE and age > _DRIFT_RESPONSES
     is_open, depth = episode["state"] != CALM, float(episode["before"]["mean"] - before["mean"])
     is_small = abs(found.size) < 1.5 * _DRIFT_SIZE
-    drifts_on = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
-    slides_on = is_open and key != ERRORS and _may_be_a_first_run(context)
-    follows = onset < episode["sequence"] + max(_SAME_CHANGE_RESPONSES, 3 * age)
-    goes_on = found.size * episode["change"] > 0 and (drifts_on or slides_on or follows)
+    continues_drift = drifts or (is_small and (episode["drifts"] or (is_open and age > _DRIFT_RESPONSES / 2)))
+    continues_first_run = is_open and key != ERRORS and _may_be_a_first_run(context)
+    follows_closely = onset < episode["sequence"] + max(_SAME_CHANGE_RESPONSES, 3 * age)
+    is_same_change = found.size * episode["change"] > 0 and (
+        continues_drift or continues_first_run or follows_closely
+    )
 
     is_rebound = is_open and direction == UP
     # The likeliest end of a rebound is the old level, and an overshoot would be the next false alarm.
     is_capped = is_rebound and math.isnan(episode["score_before"])
     shift_baseline(context, key, min(found.size, max(depth, 0.0)) if is_capped else found.size, found.sd)
-    if key != ERRORS and _is_the_mix(context, found.size):
+    if key != ERRORS and _item_mix_explains(context, found.size):
         return []
     _move_filter(context, key, found)
     if is_rebound:
         return []  # the regression is resolved once the baseline is surely back
-    if not is_open and key != ERRORS and _is_the_order(context, onset - episode["sequence"], drifts):
+    if not is_open and key != ERRORS and _item_order_explains(context, onset - episode["sequence"], drifts):
         episode["sequence"] = context.head["sequence"]
         return []
 
     detector["first_run"] = context.head["run"]["number"]
-    episode["sequence"], episode["drifts"] = context.head["sequence"], drifts_on if goes_on else drifts
-    if not is_open and not goes_on:
+    episode["sequence"] = context.head["sequence"]
+    episode["drifts"] = continues_drift if is_same_change else drifts
+    if not is_open and not is_same_change:
         episode["before"], episode["score_before"], episode["change"] = before, math.nan, found.size
     elif is_open and math.isnan(episode["score_before"]):
         episode["state"] = REGRESSED  # it has deepened, so it may yet deserve a page
-    if goes_on or (key == ERRORS and direction == UP):
+    if is_same_change or (key == ERRORS and direction == UP):
         return []
 
-    change = _change(context, key, float(before["mean"]), _one_sided(found), age, math.log(found.odds))
+    change = _change(
+        context, key, float(before["mean"]), _one_sided_interval(found), age, math.log(found.odds)
+    )
     if direction == DOWN:
         episode["state"] = SETTLED if change.pages else REGRESSED
     return [replace(change, kind="drift") if drifts else change]
@@ -131,7 +143,7 @@ def review_recovery(context: AlarmContext, detector: Any) -> list[Finding]:
         context.head["sequence"],
         -episode["change"],
     )
-    episode["drifts"], detector["odds"] = True, 0  # so the rest of the way back is no news either
+    episode["drifts"], detector["odds"] = True, 0  # so the rest of the way back raises no alert
     return [Recovery(**party_of(context, int(detector["key"])))]
 
 
@@ -149,7 +161,7 @@ def shift_baseline(context: AlarmContext, key: int, size: float, sd: float) -> N
     """Takes the new level as the baseline. The detectors that saw the same responses start again."""
     baseline = baseline_of(context, key)
     baseline["mean"] += size
-    baseline["variance"] += sd**2 + (_OPENNESS * size) ** 2
+    baseline["variance"] += sd**2 + (_NEW_LEVEL_UNCERTAINTY * size) ** 2
     detectors = context.subjects.edit(context.slot, DETECTORS)
     keys = detectors["key"]
     detectors["odds"][
@@ -157,14 +169,14 @@ def shift_baseline(context: AlarmContext, key: int, size: float, sd: float) -> N
     ] = 0
 
 
-def _one_sided(found: DetectedChange) -> tuple[float, float, float]:
+def _one_sided_interval(found: DetectedChange) -> tuple[float, float, float]:
     """The direction is now certain, so the interval is a log-normal's."""
     factor = math.exp(Z95 * math.sqrt(math.log1p((found.sd / found.size) ** 2)))
     low, high = sorted((found.size / factor, found.size * factor))
     return found.size, low, high
 
 
-def _likeliest(detectors: Any, row: int, direction: int) -> Any:
+def _likeliest_detector(detectors: Any, row: int, direction: int) -> Any:
     """A change in one skill also shows in the whole, and the other way round. The higher odds decide."""
     if detectors["key"][row] == ERRORS:
         return detectors[row]
@@ -191,19 +203,19 @@ def accept_alert(registry: AlertRegistry, alert: Alert, context: AlarmContext | 
 
 
 def _may_be_a_first_run(context: AlarmContext) -> bool:
-    """Hours of named items that nobody knows could be a benchmark in order of topic."""
+    """A few hours of new, uncalibrated items could be a benchmark that is sorted by topic."""
     is_brief = not context.head["time"] - context.time_ago(context.head["sequence"]) > EVAL_SECONDS
     has_items = len(context.subjects.rows(context.slot, ITEMS)) > 0
     return is_brief and has_items and context.items_are_unknown and seldom_repeats(context.repeats)
 
 
-def _is_the_order(context: AlarmContext, steady_responses: int, drifts: bool) -> bool:
-    """A sorted run slides, or steps from topic to topic. Traffic holds its level until something happens."""
+def _item_order_explains(context: AlarmContext, steady_responses: int, drifts: bool) -> bool:
+    """A sorted run's scores drift, or jump from topic to topic. Live traffic is level before a change."""
     is_unsteady = drifts or steady_responses < _STEADY_RESPONSES
     return is_unsteady and not context.head["version"] and _may_be_a_first_run(context)
 
 
-def _is_the_mix(context: AlarmContext, size: float) -> bool:
+def _item_mix_explains(context: AlarmContext, size: float) -> bool:
     """Items that are only partly known hide part of a change in their mix. Could that part explain this?"""
     mix = context.head["mix"]
     unknown_share = min(float(mix["unknown_share"]), 0.9)

@@ -39,7 +39,7 @@ class FoundChange(AlertSource):
     kind: Literal["regression", "improvement", "drift"]
     logits: tuple[float, float, float]  # the estimate, then its interval
     points: float
-    pages: bool
+    pages: bool  # the alert is critical, and calls someone
     sequence: int
     since_sequence: int
     time: float  # NaN in a file without times
@@ -74,6 +74,8 @@ Finding = FoundChange | Recovery | Confirmation | Retraction
 
 @dataclass
 class AlarmContext:
+    """The subject whose detector has fired. `slot` is its row in `subjects`, and `head` its fixed fields."""
+
     subjects: Subjects
     slot: int
     scale: Scale

@@ -28,13 +28,13 @@ log = logging.getLogger("Ogive")
 
 REPLY_TO_HEADER = "ogive-ticket"
 _POLL_MILLISECONDS = 250
-_QUICK_ROUND = 200  # records, which take a few milliseconds
+_SMALL_FETCH = 200  # records, which take a few milliseconds
 _REPORT_SECONDS = 1.0
 _RETRY_SECONDS = 1.0
 _CHECK_SECONDS = 2.0
 _IDENTIFY_SECONDS = 0.1  # less than it takes to delete a topic, make it again and fill it
 _SILENCE_SECONDS = 15.0  # after which the brokers count as gone
-_REMIND_SECONDS = 30.0
+_LOG_HALT_SECONDS = 30.0
 _REBALANCING = KafkaError, IllegalStateError, AssertionError  # what aiokafka raises during a rebalance
 
 Offsets = dict[TopicPartition, int]
@@ -66,17 +66,20 @@ def fetch_of(partition: int, records: Sequence[ConsumerRecord], topic_id: str | 
 async def poll(consumer: AIOKafkaConsumer) -> Fetched:
     """The records of the next round. It fetches ahead only if there is a backlog.
 
-    Otherwise the next round would be closed as this one begins, and all that came meanwhile would miss it.
+    A fetch that was made ahead would hold only the few records that are there now, and those that arrive
+    while this round is processed would wait for a round more.
     """
     consumer.resume(*consumer.paused())
     fetched: Fetched = await consumer.getmany(timeout_ms=_POLL_MILLISECONDS)
     unread = sum((consumer.highwater(source) or 0) - own[-1].offset - 1 for source, own in fetched.items())
-    if unread <= _QUICK_ROUND < sum(map(len, fetched.values())):
+    if unread <= _SMALL_FETCH < sum(map(len, fetched.values())):
         consumer.pause(*consumer.assignment())
     return fetched
 
 
 class Reader:
+    """Feeds the agent. Where it reads is set by the store's offsets, and not by those of the group."""
+
     def __init__(
         self,
         worker: Worker,
@@ -91,14 +94,14 @@ class Reader:
         self._integrity = integrity
         self._lookup = lookup
         self._offsets = StoredOffsets(worker, integrity)
-        self._generation: int | None = None  # of the group when it last sought; None if it must seek again
+        self._generation: int | None = None  # the group's at the last seek; None if a seek is due
         self._positioned: dict[int, Partition] = {}  # the claims whose offsets the consumer is reading from
         self._identity: TopicIdentity | None = None  # of the topic that those offsets lie in
         self._committed: GroupOffsets = {}
         self._report: asyncio.Task[None] | None = None
         self._halted_by: str | None = None
         self._reported_at = self._checked_at = self._identified_at = -math.inf
-        self._heard_at = self._reminded_at = -math.inf
+        self._broker_answered_at = self._halt_logged_at = -math.inf
 
     @property
     def is_reading(self) -> bool:
@@ -113,7 +116,8 @@ class Reader:
         return not self._is_positioned or any(each.is_lost for each in self._positioned.values())
 
     def hindrance(self) -> str | None:
-        if self._is_positioned and time.monotonic() - self._heard_at > _SILENCE_SECONDS:
+        """Why the worker is not ready, if the cause lies with Kafka or with the check of the store."""
+        if self._is_positioned and time.monotonic() - self._broker_answered_at > _SILENCE_SECONDS:
             return "Kafka does not answer for this worker's partitions"
         return self._halted_by
 
@@ -136,6 +140,7 @@ class Reader:
                 self._report_progress()
 
     async def _prepare(self) -> None:
+        """Checks the store now and then, and claims and seeks after a rebalance or a failure."""
         if self._worker.is_stopping:
             self._generation = None
             return
@@ -164,9 +169,9 @@ class Reader:
     async def _halt(self, error: HaltError) -> None:
         cause = str(error)
         is_unfit = isinstance(error, UnfitError)
-        if cause != self._halted_by or time.monotonic() - self._reminded_at > _REMIND_SECONDS:
+        if cause != self._halted_by or time.monotonic() - self._halt_logged_at > _LOG_HALT_SECONDS:
             log.log(logging.ERROR if is_unfit else logging.WARNING, "not reading: %s", cause)
-            self._reminded_at = time.monotonic()
+            self._halt_logged_at = time.monotonic()
         self._halted_by = cause
         self._worker.unfit = cause if is_unfit else None
         await self._worker.release_all()
@@ -208,6 +213,7 @@ class Reader:
             return False
 
     async def _position(self) -> None:
+        """Claims the assigned partitions, releases the others, and seeks to the stored offsets."""
         self._generation = None
         generation = self._member.generation
         if generation is None:
@@ -225,7 +231,7 @@ class Reader:
         self._identity = identity
         self._generation = generation
         self._committed = {}
-        self._heard_at = time.monotonic()
+        self._broker_answered_at = time.monotonic()
         log.info("reading partitions %s", assigned)
 
     async def _identify(self) -> TopicIdentity:
@@ -307,7 +313,7 @@ class Reader:
             self._worker.metrics.lag = await self._member.call(commit_and_find_lag)
         with suppress(KafkaError):  # with no leader, a fetch just finds nothing
             await self._member.call(lambda consumer: consumer.end_offsets([*offsets] or [self._source(0)]))
-            self._heard_at = time.monotonic()
+            self._broker_answered_at = time.monotonic()
 
     def _source(self, number: int) -> TopicPartition:
         return TopicPartition(self._worker.settings.responses_topic, number)

@@ -1,4 +1,4 @@
-"""Takes alerts to a webhook and to Alertmanager, behind the hot path."""
+"""Takes alerts to a webhook and to Alertmanager, in the background."""
 
 import asyncio
 import time

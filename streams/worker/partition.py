@@ -46,6 +46,12 @@ class _Parsed(NamedTuple):
 
 
 class Partition:
+    """A worker's claim on one partition, with the subjects and alerts that it holds in memory.
+
+    The outbox is the last commit's outgoing records. It is stored with the commit, so that the next owner
+    can publish them if this one fails.
+    """
+
     def __init__(
         self,
         worker: WorkerContext,
@@ -64,7 +70,7 @@ class Partition:
         self.undelivered = {
             field: decode_alert(value) for field, value in sorted(stored[Table.UNDELIVERED].items())
         }
-        self.stale = dict.fromkeys(stored[Table.STALE])  # in the order they became so
+        self.stale = dict.fromkeys(stored[Table.STALE])  # subjects whose posterior is behind, oldest first
         self.smoothing: set[bytes] = set()  # whose posteriors are being computed
         self.lock = asyncio.Lock()
         self.held_since = 0.0  # when the lock was last taken
@@ -107,22 +113,25 @@ class Partition:
                 if stored:
                     self.subjects.tombstones[field] = Tombstone.from_bytes(stored)
 
-    async def process(self, fetch: Fetch, refuse: InvalidResponseError | None = None) -> None:
-        """Processes a fetch, under the partition's lock. After any error the claim must be made again."""
+    async def process(self, fetch: Fetch, rejection: InvalidResponseError | None = None) -> None:
+        """Processes a fetch, under the partition's lock. After any error the claim must be made again.
+
+        With a `rejection`, every record of the fetch is rejected for that cause.
+        """
         worker, number = self._worker, self.commits + 1
-        is_news = fetch.offsets[-1] >= self.watermarks.published  # and not read again to rebuild the store
-        publishes = worker.transport.publishes and is_news
+        was_published = fetch.offsets[-1] < self.watermarks.published  # it is read again to rebuild the store
+        publishes = worker.transport.publishes and not was_published
 
         # 1. Decode the records, and read the subjects and scales that are not in memory.
-        with _blaming_the_records():
-            parsed = _parse(fetch, refuse)
+        with _raising_step_errors():
+            parsed = _parse(fetch, rejection)
             staged = await self._read_staged(parsed)
-            strays = await self._prepare(parsed, staged)
+            misplaced = await self._prepare(parsed, staged)
 
-        # 2. Compute, with no pause in which another partition could see half of it.
+        # 2. Compute, with no `await` during which another partition could see half of it.
         pending = PendingCommit(fetch, self.subjects, self.registry, self._clock, worker.settings)
-        with _blaming_the_records(), worker.scales.changing():
-            self._compute(pending, parsed, strays, CommandRunner(pending, staged))
+        with _raising_step_errors(), worker.scales.changing():
+            self._compute(pending, parsed, misplaced, CommandRunner(pending, staged))
             commit = pending.commit(number, with_outbox=publishes)
         worker.scales.keep(self.number, number, pending.evidence)
         self._has_tombstones |= bool(commit.puts[Table.TOMBSTONES])
@@ -130,8 +139,8 @@ class Partition:
         self._withdraw_erased(pending, commit)
         undelivered = self._queue_deliveries(pending, commit, number, fetch)
         redacted = self._redact(parsed, commit, undelivered)
-        if not is_news:
-            ranked = [each for each in parsed.commands.values() if each.is_contender]
+        if was_published:
+            ranked = [each for each in parsed.commands.values() if each.is_contender]  # on a leaderboard
             commit.puts[Table.ERASURES] = {subject_field(each.scale, each.subject): b"" for each in ranked}
 
         # 3. Store the records, the next offset and the outbox together, unless the claim has passed on.
@@ -139,11 +148,10 @@ class Partition:
         self.offset, self._outbox_is_stored = fetch.offsets[-1] + 1, self._outbox_is_stored or publishes
         self.undelivered.update(undelivered)
         pending.count(worker.metrics)
-        if taken := [
-            field for field in redacted if field not in self.undelivered
-        ]:  # by the webhook meanwhile
-            await worker.store.drop(self.number, Table.UNDELIVERED, taken)
-        if not is_news:
+        # The commit has stored again any redacted alert that the webhook took meanwhile.
+        if delivered := [field for field in redacted if field not in self.undelivered]:
+            await worker.store.drop(self.number, Table.UNDELIVERED, delivered)
+        if was_published:
             return
 
         # 4. Answer and publish. The next commit replaces the outbox, so it waits for the acknowledgements.
@@ -186,7 +194,10 @@ class Partition:
         return {field: _decode_staged(value) for field, value in zip(fields, found, strict=True) if value}
 
     async def _prepare(self, parsed: _Parsed, staged: dict[str, Staged]) -> dict[str, int]:
-        """Returns the subjects that belong to other partitions, with those partitions."""
+        """Loads the subjects and scales that are not in memory.
+
+        Returns the misplaced subjects, whose records a producer sent here, each with its own partition.
+        """
         worker, slots = self._worker, self.subjects.slots
         named: Sequence[Response | Command] = [*parsed.responses, *parsed.commands.values()]
         absent = {
@@ -206,20 +217,23 @@ class Partition:
         return {subject: owner for subject, owner in owners.items() if owner != self.number}
 
     def _compute(
-        self, pending: PendingCommit, parsed: _Parsed, strays: dict[str, int], commands: CommandRunner
+        self, pending: PendingCommit, parsed: _Parsed, misplaced: dict[str, int], commands: CommandRunner
     ) -> None:
+        """Measures the responses and applies the commands, in the order of their records."""
         processors = self._worker.scales.processors
         for row, fault in parsed.faults.items():
             pending.reject(row, fault)
         rows, responses = parsed.rows, parsed.responses
-        if strays:
+        if misplaced:
             for row, response in zip(rows, responses, strict=True):
-                if response.subject in strays:
-                    pending.forward(row, response, strays[response.subject])
+                if response.subject in misplaced:
+                    pending.forward(row, response, misplaced[response.subject])
             rows = [
-                row for row, response in zip(rows, responses, strict=True) if response.subject not in strays
+                row
+                for row, response in zip(rows, responses, strict=True)
+                if response.subject not in misplaced
             ]
-            responses = [response for response in responses if response.subject not in strays]
+            responses = [response for response in responses if response.subject not in misplaced]
 
         for between, command_row in _between_commands(rows, parsed.commands):
             for name, places, own in by_scale(responses[between]):
@@ -256,7 +270,7 @@ class Partition:
     def _queue_deliveries(
         self, pending: PendingCommit, commit: Commit, number: int, fetch: Fetch
     ) -> dict[bytes, Alert]:
-        """Adds the webhook's news to a commit."""
+        """Adds the new and changed alerts to the commit, for the webhook. Their fields sort in order."""
         is_wanted = self._worker.settings.webhook and fetch.offsets[-1] >= self.watermarks.delivered
         announced = pending.announced if is_wanted else []
         queued = {b"%016d.%08d" % (number, place): alert for place, alert in enumerate(announced)}
@@ -267,10 +281,10 @@ class Partition:
 
     def _redact(self, parsed: _Parsed, commit: Commit, queued: dict[bytes, Alert]) -> list[bytes]:
         """Takes erased subjects' outputs off the alerts that wait for the webhook. Returns their fields."""
-        orders, changed = [each for each in parsed.commands.values() if each.action == "redact"], []
-        for waiting in (self.undelivered, queued) if orders else ():
+        redactions, changed = [each for each in parsed.commands.values() if each.action == "redact"], []
+        for waiting in (self.undelivered, queued) if redactions else ():
             for field, alert in waiting.items():
-                erased = [order.erased for order in orders if order.alert == alert.id]
+                erased = [each.erased for each in redactions if each.alert == alert.id]
                 kept = [item for item in alert.items if not any(is_output_of(item, name) for name in erased)]
                 if kept != alert.items:
                     waiting[field] = replace(alert, items=kept)
@@ -280,8 +294,8 @@ class Partition:
 
 
 @contextmanager
-def _blaming_the_records() -> Iterator[None]:
-    """Any failure but the machine's own would come again with the same records, and stall the partition."""
+def _raising_step_errors() -> Iterator[None]:
+    """Marks a failure that the same records would cause again. The worker then finds and rejects them."""
     try:
         yield
     except (OSError, MemoryError):
@@ -290,9 +304,9 @@ def _blaming_the_records() -> Iterator[None]:
         raise StepError from error
 
 
-def _parse(fetch: Fetch, refuse: InvalidResponseError | None) -> _Parsed:
-    if refuse:
-        return _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), refuse))
+def _parse(fetch: Fetch, rejection: InvalidResponseError | None) -> _Parsed:
+    if rejection:
+        return _Parsed((), (), {}, dict.fromkeys(range(len(fetch.values)), rejection))
     values, commands = fetch.values, {}
     for row, reply_to in fetch.reply_tos.items():
         if reply_to.is_command:

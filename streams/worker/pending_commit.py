@@ -56,12 +56,12 @@ class PendingCommit:
         self.changes = Commit()
         self.evidence: defaultdict[str, list[ScaleEvidence]] = defaultdict(list)
         self.answers: defaultdict[str, list[Answer]] = defaultdict(list)  # by worker
-        self.touched: set[int] = set()
-        self.recomputed: set[bytes] = set()  # subjects whose trajectory no longer holds
+        self.touched: set[int] = set()  # the slots of the subjects that have changed
+        self.recomputed: set[bytes] = set()  # subjects whose stored trajectory must be dropped
         self.erased: set[bytes] = set()
-        self.announced: list[Alert] = []
+        self.announced: list[Alert] = []  # new, or of another status or severity
         self._outgoing: dict[tuple[Topic, int], OutgoingRecords] = {}
-        self._counts: list[tuple[str, int, int, int]] = []
+        self._counts: list[tuple[str, int, int, int]] = []  # scale, new responses, errors, repeats
         self._raised: list[FoundChange | Alert] = []
         self._rejected: Counter[tuple[str, ...]] = Counter()
         self._forwarded = 0
@@ -71,6 +71,7 @@ class PendingCommit:
         return list(self._outgoing.values())
 
     def measure(self, processor: ScaleProcessor, rows: Sequence[int], responses: Sequence[Response]) -> None:
+        """Adds one scale's responses to their histories, runs the batch step, and queues the decisions."""
         fetch = self.fetch
         subjects = self.subjects
         arrivals = fetch.arrivals if len(rows) == len(fetch.arrivals) else fetch.arrivals[rows]
@@ -93,7 +94,7 @@ class PendingCommit:
             ),
         )
         self.evidence[processor.name].append(step.evidence)
-        if recorded.edits:
+        if recorded.edits:  # a replacement or a void: its subject is measured again from its history
             subjects.records.heads["arrival"][list(recorded.edits.values())] = time.time()
             baseline = Baseline.of_population(processor.scale)
             position = self.clock.position
@@ -105,7 +106,7 @@ class PendingCommit:
         recorded.label(decisions)
 
         encoded = _json.encode_lines(decisions).split(b"\n")[:-1]
-        self._post("decisions", [response.subject.encode() for response in responses], encoded)
+        self._add_to_outbox("decisions", [response.subject.encode() for response in responses], encoded)
         if fetch.reply_tos:
             for row, decision in zip(rows, encoded, strict=True):
                 self.answer(row, 200, decision)
@@ -120,7 +121,7 @@ class PendingCommit:
 
     def reject(self, row: int, fault: InvalidResponseError) -> None:
         rejection = fault.rejection(self.place(row), self.fetch.values[row])
-        self._post("rejected", [rejection.source.encode()], [_json.encode(rejection)])
+        self._add_to_outbox("rejected", [rejection.source.encode()], [_json.encode(rejection)])
         self.answer(row, 400, _json.encode(Problem(str(fault), fault.cause, fault.field)))
         self._rejected[fault.cause,] += 1
 
@@ -131,10 +132,11 @@ class PendingCommit:
         if len(value := _json.encode(response)) > MAX_RESPONSE_BYTES:
             self.reject(row, InvalidResponseError("too_large", None, "is too large to move to its partition"))
         else:
-            self._post("responses", [response.subject.encode()], [value], partition)
+            self._add_to_outbox("responses", [response.subject.encode()], [value], partition)
             self._forwarded += 1
 
     def commit(self, number: int, *, with_outbox: bool) -> Commit:
+        """Returns the writes of the partition's commit with this number. It stores nothing itself."""
         commit = self.changes
         slots = list(self.touched)
         heads = self.subjects.records.heads
@@ -169,9 +171,11 @@ class PendingCommit:
         metrics.on_erased(self.erased)
 
     def place(self, row: int, topic_id: str | None = None) -> str:
+        """Where a record stands, as topic:partition:offset."""
         return f"{topic_id or self.settings.responses_topic}:{self.fetch.partition}:{self.fetch.offsets[row]}"
 
     def report(self, findings: list[Finding]) -> None:
+        """Turns findings into alerts, and queues those that are new or have changed."""
         self.announce(self.registry.record(findings, self.settings.public_url))
         self._raised += [finding for finding in findings if isinstance(finding, FoundChange)]
 
@@ -181,11 +185,14 @@ class PendingCommit:
         self._raised += [alert for alert in alerts if alert.id not in known_ids]
 
     def announce(self, alerts: list[Alert]) -> None:
+        """Queues alerts for their topic and for the webhook."""
         if alerts:
             self.announced += alerts
-            self._post("alerts", [alert.name.encode() for alert in alerts], list(map(_json.encode, alerts)))
+            self._add_to_outbox(
+                "alerts", [alert.name.encode() for alert in alerts], list(map(_json.encode, alerts))
+            )
 
-    def _post(
+    def _add_to_outbox(
         self, topic: Topic, keys: list[bytes], values: list[bytes], partition: int | None = None
     ) -> None:
         address = topic, self.fetch.partition if partition is None else partition
@@ -196,5 +203,6 @@ class PendingCommit:
             self._outgoing[address] = OutgoingRecords(*address, keys, values)
 
     def answer(self, row: int, status: int, body: bytes) -> None:
+        """Queues the reply to a record that came over HTTP. Other records get none."""
         if reply_to := self.fetch.reply_tos.get(row):
             self.answers[reply_to.worker].append(Answer(reply_to.request, reply_to.index, status, body))

@@ -21,7 +21,7 @@ from .scale_cache import ScaleCache
 log = logging.getLogger("Ogive")
 
 STUCK_SECONDS = 30  # for one fetch
-_FAILING_SECONDS = 10  # for which a failure counts, unless a fetch is taken after it
+_FAILING_SECONDS = 10  # a failure makes the worker unready for so long, or until a fetch succeeds
 
 
 class Worker(WorkerContext):
@@ -29,9 +29,9 @@ class Worker(WorkerContext):
         super().__init__(settings, store, transport)
         self.partitions: dict[int, Partition] = {}
         self.unfit: str | None = None  # why the store's contents must not be served
-        self.hindrance: Callable[[], str | None] = lambda: None  # what the transport knows against readiness
+        self.hindrance: Callable[[], str | None] = lambda: None  # why the transport is not ready
         self.is_draining = self.is_stopping = False
-        self._taken_at = 0.0
+        self._processed_at = 0.0
         self._failed_at: dict[int, float] = {}
         self._offsets: dict[Partition, int | None] = {}
         self.metrics.stale_posteriors = lambda: sum(len(each.stale) for each in self.partitions.values())
@@ -88,7 +88,7 @@ class Worker(WorkerContext):
 
     @property
     def is_busy(self) -> bool:
-        return time.monotonic() - self._taken_at < 0.2
+        return time.monotonic() - self._processed_at < 0.2
 
     @asynccontextmanager
     async def holding(self, partition: Partition) -> AsyncIterator[bool]:
@@ -106,32 +106,33 @@ class Worker(WorkerContext):
                     raise
                 if not isinstance(error, FencedError):
                     self._failed_at[partition.number] = time.monotonic()
-                is_plain = isinstance(error, FencedError | OSError)
-                log.warning("giving up partition %d: %s", partition.number, error, exc_info=not is_plain)
+                is_expected = isinstance(error, FencedError | OSError)
+                log.warning("giving up partition %d: %s", partition.number, error, exc_info=not is_expected)
 
     async def process(self, fetch: Fetch) -> bool:
         """Processes a fetch. False if the partition must be claimed and read from its stored offset again."""
         if (partition := self.partitions.get(fetch.partition)) is None:
             return False
+        # A fetch is sent on whole or not at all, so one that spans a watermark is split there.
         for mark in (partition.watermarks.delivered, partition.watermarks.published):
             if fetch.offsets[0] < mark <= fetch.offsets[-1]:
                 return await self._process_in_two(fetch, bisect_left(fetch.offsets, mark))
         try:
-            taken = await self._process_locked(partition, fetch, None)
+            is_committed = await self._process_locked(partition, fetch, None)
         except StepError:
             if len(fetch.values) == 1:
                 log.exception("record %d of partition %d is rejected", fetch.offsets[0], fetch.partition)
             return await self._isolate(fetch, partition.offset)
-        self._taken_at = time.monotonic()
+        self._processed_at = time.monotonic()
         self.limit_memory()
-        return taken
+        return is_committed
 
     async def _process_locked(
-        self, partition: Partition, fetch: Fetch, refuse: InvalidResponseError | None
+        self, partition: Partition, fetch: Fetch, rejection: InvalidResponseError | None
     ) -> bool:
         async with self.holding(partition) as is_held:
             if is_held:
-                await partition.process(fetch, refuse)
+                await partition.process(fetch, rejection)
                 self._failed_at.pop(partition.number, None)
         return not partition.is_lost
 
@@ -167,11 +168,11 @@ class Worker(WorkerContext):
                 partition.subjects, excess = Subjects(), excess - sizes[partition]
 
     def _firing_alerts(self) -> list[Alert]:
-        books = (partition.registry.alerts.values() for partition in self.partitions.values())
-        return [alert for registry in books for alert in registry if alert.status == "firing"]
+        registries = (partition.registry.alerts.values() for partition in self.partitions.values())
+        return [alert for registry in registries for alert in registry if alert.status == "firing"]
 
     async def clear_outbox(self) -> None:
-        """Tidies the partitions that have taken nothing since the last call."""
+        """Clears the outbox of each partition whose offset has not moved since the last call."""
         before, self._offsets = self._offsets, {each: each.offset for each in self.partitions.values()}
         await asyncio.gather(
             *(self._clear_outbox(each) for each, _ in self._offsets.items() & before.items())
