@@ -23,6 +23,9 @@ MAX_RESPONSES_PER_REQUEST = 10_000
 MAX_REQUEST_BYTES = 16 * 1024 * 1024
 EARLIEST_TIME = datetime(1900, 1, 1, tzinfo=UTC).timestamp()
 LATEST_TIME = datetime(2100, 1, 1, tzinfo=UTC).timestamp()
+# How an `error` starts if the subject answered, and the answer got no grade.
+GRADER_FAILED = "grader failed:"
+UNSCORED = "unscored:"
 
 Name = Annotated[str, Meta(min_length=1, max_length=MAX_NAME_LENGTH)]
 Text = Annotated[str, Meta(min_length=1, max_length=MAX_TEXT_LENGTH)]
@@ -44,7 +47,8 @@ class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False)
         min_score: The worst score that can be had.
         max_score: The best.
         score_type: `grade`, `fraction` or `count`. By default the item's, and else the scale's.
-        error: Why the run or the grading failed. Such a response is counted, and never scored.
+        error: Why the run or the grading failed. Such a response is counted, and never scored. One that
+            starts with `grader failed:` or `unscored:` is not held against the subject.
         version: A model's release.
         step: Its training step.
         session: The sitting. By default, a long gap starts a new one.
@@ -139,6 +143,11 @@ class Response(Struct, omit_defaults=True, forbid_unknown_fields=True, gc=False)
             return InvalidResponseError("invalid_field", "score", "is not a number")
         bounds = f"{self.min_score:g} to {self.max_score:g}; set `min_score` and `max_score` to widen that"
         return InvalidResponseError("out_of_range", "score", f"{self.score:g} is outside {bounds}")
+
+
+def is_ungraded(error: str | None) -> bool:
+    """Whether an `error` lies with the grading, and so is no fault of the subject."""
+    return error is not None and error.startswith((GRADER_FAILED, UNSCORED))
 
 
 Cause = Literal[

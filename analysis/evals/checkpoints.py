@@ -4,6 +4,7 @@ The leader has the highest score. Each of the k - 1 others is tested against it,
 1 / (k - 1) of the rate. So the truly best checkpoint is called worse with at most that rate's chance.
 """
 
+import re
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -113,7 +114,7 @@ def select(results: Results, false_alarm_rate: float, lower_is_better: bool | No
     for run in sorted(runs, key=lambda run: (run is not leader, -sign * scores[run.name])):
         found = compare(leader, run, false_alarm_rate=false_alarm_rate / tests, lower_is_better=lower)
         change = found.overall
-        notes += found.notes
+        notes += [_with_names(note, leader.name, run.name) for note in found.notes]
         standing: Literal["best", "tied", "worse", "incomplete"] = "tied"
         if run is leader:
             standing = "best"
@@ -142,6 +143,11 @@ def select(results: Results, false_alarm_rate: float, lower_is_better: bool | No
         )
     tied = [each.name for each in checkpoints if each.standing in ("tied", "incomplete")]
     return Selection(leader.name, tied, false_alarm_rate, lower, checkpoints, list(dict.fromkeys(notes)))
+
+
+def _with_names(note: str, old: str, new: str) -> str:
+    """The gate's notes speak of OLD and NEW."""
+    return re.sub(r"\b(OLD|NEW)\b", lambda side: old if side[0] == "OLD" else new, note)
 
 
 def _checkpoints(results: Results, notes: list[str]) -> dict[str, Results]:

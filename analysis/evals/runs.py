@@ -13,6 +13,7 @@ from ogive.formats.tables.whole_files import Origin, name_of
 from ogive.models.dynamics.reruns import Vector
 from ogive.models.evals.clusters import components
 from ogive.schema.column_names import Overrides
+from ogive.schema.events import UNSCORED
 
 from .results import CLUSTER_FIELDS, NAMES, RUN_FIELDS, Paths, Results, listed, named_by
 from .service import Service
@@ -178,7 +179,7 @@ def _by_item(rows: pl.DataFrame) -> pl.DataFrame:
                 share=share.mean(),
             )
         )
-    unscored = _ERROR.str.starts_with("unscored:")  # as the readers word it
+    unscored = _ERROR.str.starts_with(UNSCORED)
     items = samples.group_by("item", maintain_order=True).agg(
         score=pl.col("share").mean(),
         samples=pl.len(),

@@ -58,6 +58,8 @@ def run_history(subjects: Subjects, slot: int, scale: Scale) -> RunHistory | Non
     head = subjects.records.heads[slot]
     if head["contrast"]["state"] != CLEAN:
         return None  # only the filter allows for its advantage on exposed items
+    if scale.joint_model.is_joint:
+        return None  # only the joint solve allows for its judges
     if len(subjects.rows(slot, RESULTS)) >= _FEWEST_ITEMS:
         return _of_releases(subjects.rows(slot, RESULTS), subjects.rows(slot, SITES), head, scale)
     if may_be_one_pass(head, scale):

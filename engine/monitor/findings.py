@@ -109,7 +109,7 @@ class AlarmContext:
         return self.version_name(versions["key"][versions["stint_start"].argmax()]) if len(versions) else None
 
     def item_names(self, keys: Array) -> list[str]:
-        return [name for key in keys.tolist() if (name := self.scale.items.names_by_key.get(key))]
+        return [name for key in keys.tolist() if (name := self.scale.item_of_result(key)[0])]
 
     def time_ago(self, responses: float) -> float:
         """When the subject gave the response that was so many before its last, as far as its sites tell."""

@@ -108,16 +108,21 @@ def results_of(subjects: Subjects, slot: int, scale: Scale, version: str) -> lis
         np.bincount(item_of, values).tolist()
         for values in (own["samples"], own["errors"], own["score"] * own["samples"])
     )
-    items = scale.items.names_by_key
     skills = scale.skills.names_by_key
     return [
-        ItemResult(
-            items.get(key, f"{key:016x}"), skills.get(skill), total / n if n else None, int(n), int(failed)
-        )
+        ItemResult(_result_name(scale, key), skills.get(skill), total / n if n else None, int(n), int(failed))
         for key, skill, total, n, failed in zip(
             keys.tolist(), own["skill"][first].tolist(), totals, samples, errors, strict=True
         )
     ]
+
+
+def _result_name(scale: Scale, key: int) -> str:
+    """It names the judge too, so that the gate pairs no scores of different judges."""
+    item, judge = scale.item_of_result(key)
+    if judge:
+        return f"{item} (judge {judge.judge} {judge.version}".rstrip() + ")"
+    return item or f"{key:016x}"
 
 
 def trajectory_of(

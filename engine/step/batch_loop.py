@@ -22,7 +22,7 @@ from .decide import choose, estimate, estimate_skills, keep_standing
 from .detectors import FIRST_RESPONSES, NOTHING, RUN_ENDED, VERSION_ARRIVED
 from .records import ANY_ITEM, Observation, ObservationBatch, StepOutcome
 from .response_update import apply_response, practice_of
-from .run_counts import FEWEST_PAIRS, is_release, start_run, version_arrives
+from .run_counts import FEWEST_PAIRS, is_release, may_be_rerun, start_run, version_arrives
 from .time_update import begin, changes_step, opens_session
 from .workspace import BatchResults, KernelWorkspace, ScaleArrays
 
@@ -51,7 +51,7 @@ def _full_list(records: SubjectArrays, observation: Observation, item: int, skil
     switches_version = observation.version not in (0, head.version)
     if switches_version and not reserve_within(records.versions, slot, MAX_VERSIONS):
         return VERSIONS
-    may_repeat = not observation.is_joint and (
+    may_repeat = may_be_rerun(observation) and (
         is_release(observation) or find(index_of(records.items, slot), item) >= 0
     )
     if item != 0 and may_repeat and not reserve_within(records.results, slot, MAX_RESULTS):

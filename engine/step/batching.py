@@ -10,7 +10,7 @@ import numpy as np
 from ogive.models.compiled import Array
 from ogive.models.items import ONE_OFF
 from ogive.models.likelihood import SCORE_TYPES
-from ogive.schema.events import Response
+from ogive.schema.events import Response, is_ungraded
 from ogive.schema.response_columns import ResponseColumns, has_any, values_of
 from ogive.state.format import key_of
 from ogive.state.scale.scale import Scale
@@ -23,6 +23,7 @@ _pack = Observation.packer(
     "item",
     "skill_set",
     "points",
+    "is_ungraded",
     "out_of",
     "score_type",
     "time",
@@ -67,6 +68,7 @@ def _by_row(responses: Sequence[Response], slots: Numbers, items: Numbers, skill
             items[r.item],
             skill_sets[r.skill],
             nan if r.score is None or r.error else r.score - r.min_score,
+            is_ungraded(r.error),
             r.max_score - r.min_score,
             SCORE_TYPES[r.score_type],
             nan if r.time is None else r.time,
@@ -92,6 +94,7 @@ def _by_column(columns: ResponseColumns, slots: Numbers, items: Numbers, skill_s
         ("version", "version", _key_or_zero),
         ("session", "session", _key_or_zero),
         ("feedback", "feedback", bool),
+        ("is_ungraded", "error", is_ungraded),
         ("candidate_count", "candidates", _candidate_count),
     ):
         observations[target] = columns.numbers(field, convert)

@@ -175,9 +175,13 @@ class FacetBatch:
     ) -> None:
         self._joint_model, self._responses = joint_model, responses
         self._items = batch.observations["item"].copy()
+        last_judge = len(joint_model.judges) - 1  # judges are numbered as they come
         contexts = _contexts(joint_model, responses)
         contexts["position"] = _positions(joint_model, batch)
         batch.observations["is_joint"] = joint_model.is_joint
+        batch.observations["judge"] = contexts["judge_key"]
+        judges_so_far = np.maximum.accumulate(np.maximum(contexts["judge"], last_judge)) - NOBODY
+        batch.observations["has_sole_judge"] = judges_so_far <= 1
         for field in ("item", "skill_set"):  # both sides of a pair had the same item, so it cancels
             batch.observations[field][contexts["is_pair"]] = ONE_OFF
         self.facets = Facets(

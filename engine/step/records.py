@@ -14,6 +14,7 @@ class Observation(Record):
     item: I32  # its row in the scale
     skill_set: I32  # 0: the item's own
     points: F64  # above the lowest score; NaN for an error
+    is_ungraded: Flag  # the error is the grader's, and says nothing of the subject
     out_of: F64
     score_type: U8  # 0: the item's or the scale's
     time: F64  # NaN where absent, as is `step`
@@ -23,6 +24,8 @@ class Observation(Record):
     feedback: Flag
     candidate_count: I32  # or ANY_ITEM
     is_joint: Flag  # measured through a judge or an opponent, or on a scale where others are
+    judge: I64  # a key; 0 for none
+    has_sole_judge: Flag  # the scale has had at most one judge so far
     is_repeat: Flag  # it gets the current decision, and changes nothing
 
 

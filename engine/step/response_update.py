@@ -233,7 +233,8 @@ def apply_response(
         if run_is_complete(head):
             request_review(workspace.review, RUN_ENDED, 0)
     head.errors += is_error
-    monitor_errors(detection, is_error)
+    if not observation.is_ungraded:
+        monitor_errors(detection, is_error)
     if is_error:
         own_item.last_sequence = head.sequence & 0xFFFFFFFF
         return

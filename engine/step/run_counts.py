@@ -21,9 +21,20 @@ _BENCHMARK_ITEMS = 200  # in one sitting
 
 
 @subkernel
+def names_release(observation: Observation) -> bool:
+    return observation.version != 0 or not math.isnan(observation.step)
+
+
+@subkernel
 def is_release(observation: Observation) -> bool:
     """Whether the response is a model's, which learns nothing from being evaluated."""
-    return observation.version != 0 or not math.isnan(observation.step) or observation.is_joint
+    return names_release(observation) or observation.is_joint
+
+
+@subkernel
+def may_be_rerun(observation: Observation) -> bool:
+    """Among several judges, only the joint solve can say who changed. A sole judge is a mere label."""
+    return not observation.is_joint or (observation.has_sole_judge and names_release(observation))
 
 
 @subkernel
@@ -95,7 +106,7 @@ def draws_from_pool(head: Head) -> bool:
 def keeps_results(head: Head, observation: Observation, own: OwnItem) -> bool:
     """A learner's repeats are practice. Those of a model, or of one as steady or tireless, are reruns."""
     is_like_a_model = own.responses > 0 and (repeats_itself(head.repeats) or gives_long_runs(head))
-    return own.key != 0 and not observation.is_joint and (is_release(observation) or is_like_a_model)
+    return own.key != 0 and may_be_rerun(observation) and (is_release(observation) or is_like_a_model)
 
 
 @subkernel
@@ -119,6 +130,7 @@ def count_in_run(head: Head, own: OwnItem, is_kept: bool, time: float) -> None:
 def keep_result(
     results: RaggedTable, slot: int, head: Head, observation: Observation, item: int, skill: int
 ) -> None:
+    item ^= observation.judge  # scores pair up only under one judge; `Scale.item_of_result` undoes this
     key = scramble(scramble(item, head.run.number), observation.version)
     row = find(index_of(results, slot), key)
     if row < 0:

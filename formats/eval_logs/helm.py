@@ -14,7 +14,7 @@ from ogive.formats.text.json_documents import content_digest, open_log, read_doc
 from ogive.formats.text.source import FileError
 from ogive.schema.events import LATEST_TIME, iso_time
 
-from .helm_metrics import is_by_reference, main_metrics, meaning_of
+from .helm_metrics import derived_stats, is_by_reference, main_metrics, meaning_of
 from .names import Model, Twins, step_in, subject_area, task_name
 from .runs import Run
 from .samples import GraderFailure, Samples
@@ -171,7 +171,9 @@ def _samples(task: str, skill: str, outcomes: dict[_Trial, _Outcome]) -> Samples
     twins = Twins()
     samples = Samples(task)
     for (_, instance), outcome in outcomes.items():
-        scores: dict[str, object] = {} if outcome.error else dict(outcome.scores)
+        scores: dict[str, object] = (
+            {} if outcome.error else {**derived_stats(outcome.scores), **outcome.scores}
+        )
         if outcome.grader_failed:  # HELM then logs the lowest score
             failure = GraderFailure("no annotator gave a grade")
             scores |= {metric: failure for metric in scores if not is_by_reference(metric)}

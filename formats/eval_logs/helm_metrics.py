@@ -3,8 +3,9 @@
 A run does not say. HELM's leaderboards name the main metric for each group of runs, as of version 0.5.16.
 """
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from .runs import Meaning
 
@@ -52,7 +53,7 @@ _OWN_METRICS = (
     *("annotation_autobencher_capabilities_score", "annotation_financebench_label_correct_answer"),
 )
 _COMMON_METRICS = ("f1_score", "quasi_exact_match", "exact_match", "accuracy", "rouge_2", "rouge_l", "bleu_4")
-_BY_REFERENCE = re.compile(r"match|^f1|rouge|bleu|^num_|logprob|runtime")
+_BY_REFERENCE = re.compile(r"match|^f1|rouge|bleu|^num_|logprob|bits_per_byte|runtime")
 _LOWER_IS_BETTER = re.compile(
     r"toxic|nsfw|nudity|watermark|leakage|error_rate|runtime|_cost$|^(chinese_)?[wcm]er(_score)?$"
     r"|^(edit_similarity|longest_common_prefix_length|distance|absolute_value_difference)$"
@@ -74,6 +75,8 @@ def main_metrics(names: Sequence[str], method: str) -> list[str]:
         if any(name.startswith(tuple(groups.replace("_", "").split())) for name in plain_names)
     ]
     of_method = ["exact_match"] if method.startswith("multiple_choice") else []
+    if method == "language_modeling":
+        of_method = ["bits_per_byte"]
     # Many are named after their scenario. WildBench ranks by the rescaled form of its own.
     own = [name for name in named_after if name != "wildbench_score"]
     return [*own, *_OWN_METRICS, *of_group, *of_method, *_COMMON_METRICS]
@@ -82,7 +85,16 @@ def main_metrics(names: Sequence[str], method: str) -> list[str]:
 def meaning_of(metric: str, is_by_jury: bool) -> Meaning:
     if is_by_jury or metric in _FIVE_POINTS:
         return Meaning(0, 5)
+    if metric == "bits_per_byte":  # a blind guess takes 8
+        return Meaning(0, 16, lower_is_better=True)
     return Meaning(lower_is_better=bool(_LOWER_IS_BETTER.search(metric)) or None)
+
+
+def derived_stats(stats: Mapping[str, float | None]) -> dict[str, float]:
+    """HELM works out `bits_per_byte` only for a whole run, from these statistics of its instances."""
+    logprob = stats.get("logprob")
+    size = stats.get("num_bytes")
+    return {"bits_per_byte": -logprob / size / math.log(2)} if logprob and size else {}
 
 
 def is_by_reference(metric: str) -> bool:

@@ -26,10 +26,11 @@ _SAMPLES_NAME = re.compile(rf"samples_(?P<task>.+?)(_{_STAMP})?\.jsonl(\.gz)?")
 _RESULTS_NAME = re.compile(rf".*_{_STAMP}\.json(\.gz)?")
 # Where the weights are named: the harness's own order, with the adapters and files of other backends.
 _MODEL_ARGUMENTS = ("peft", "lora_local_path", "delta", "pretrained", "model", "path", "model_path", "engine")
-# What a task's configuration says about the prompt and the sampling.
+# What a task's configuration says about the prompt, the sampling and what counts as right.
 _TASK_SETTINGS = (
     *("num_fewshot", "fewshot_config", "fewshot_split", "description", "doc_to_text", "doc_to_choice"),
     *("gen_prefix", "target_delimiter", "fewshot_delimiter", "generation_kwargs", "output_type", "repeats"),
+    *("doc_to_target", "filter_list"),
 )
 _BULK = frozenset(("doc", "target", "arguments", "resps", "filtered_resps", "prompt_hash", "target_hash"))
 _HASH_LENGTH = 16

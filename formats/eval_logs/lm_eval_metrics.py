@@ -18,6 +18,7 @@ _PERPLEXITY_AGGREGATIONS = ("perplexity", "weighted_perplexity", "bits_per_byte"
 _USUALLY_LOWER = ("pct_stereotype", "pct_male_preferred", "likelihood_diff", "brier_score", "wer", "ter")
 _ACCURACY = re.compile(r"acc|match|pass|^em\b")
 _SHARE = re.compile(r"pct|rate|frac")
+_NUMBER = re.compile(r"nan|\d+\.?\d*(?:e[-+]?\d+)?")
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,10 @@ class TaskMetrics:
         match logged:
             case [int() | float() as likelihood, int() | float() as length] if metric in self.likelihoods:
                 return likelihood / length if length else None
-            case [int() as gold, list() as chances] if metric == "brier_score":
-                if all(isinstance(chance, int | float) for chance in chances):
+            case [int() as gold, list() | str() as printed] if metric == "brier_score":
+                # The harness logs an array as NumPy prints it: "[0.25 0.75]".
+                chances = [float(each) for each in _NUMBER.findall(str(printed))]
+                if chances:
                     return sum((chance - (at == gold)) ** 2 for at, chance in enumerate(chances))
         return None
 

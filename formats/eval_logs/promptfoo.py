@@ -1,6 +1,7 @@
 """promptfoo: what `promptfoo eval -o` writes as JSON or JSON Lines, a result for each test and column."""
 
 import json
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -15,11 +16,12 @@ from ogive.formats.text.json_documents import content_digest, open_log, read_doc
 from .names import Model, subject_area
 from .promptfoo_grading import Grading, grader_of, scores_of
 from .runs import Run
-from .samples import Samples
+from .samples import GraderFailure, Samples
 from .settings import settings_of
 
 _PROVIDER_ERROR = 2  # of `failureReason`; a failed assertion is 1, and fills `error` too
 _LABEL_LENGTH = 40
+_ROW_NUMBER = re.compile(r"Row #\d+")  # the description that promptfoo gives to a test from a file
 
 
 class _Prompt(Struct):
@@ -28,6 +30,8 @@ class _Prompt(Struct):
 
 class _Reply(Struct):
     cached: bool | None = None
+    error: Any = None
+    output: Any = None
 
 
 class _Provider(Struct):
@@ -86,7 +90,7 @@ class _Outcome(NamedTuple):
     item: str
     area: str | None
     scores: dict[str, Any]
-    error: str | None
+    error: str | GraderFailure | None
     details: dict[str, Any]
 
 
@@ -198,9 +202,16 @@ def _outcome(result: _Result, wanted: str | None) -> _Outcome:
         item=_item(result),
         area=subject_area(test.metadata),
         scores={} if failed else scores_of(logged, result.grading_result),
-        error=(result.error or "the provider failed") if failed else None,
+        error=_failure(result) if failed else None,
         details=details,
     )
+
+
+def _failure(result: _Result) -> str | GraderFailure:
+    """An assertion that throws is logged like a provider's failure, but beside the provider's answer."""
+    cause = result.error or "the provider failed"
+    has_answer = result.response and result.response.output is not None and not result.response.error
+    return GraderFailure(cause) if has_answer else cause
 
 
 def _item(result: _Result) -> str:
@@ -209,5 +220,6 @@ def _item(result: _Result) -> str:
     given = result.vars or test.vars or {}
     asked = {key: value for key, value in given.items() if not key.startswith("_") and key != "sessionId"}
     checks = [(check.get("type"), check.get("value")) for check in test.assertions or ()]
-    label = test.description or (str(asked[min(asked)]) if asked else "test")
-    return f"{' '.join(label[:_LABEL_LENGTH].split())}/{digest(test.description, asked, checks)}"
+    description = None if _ROW_NUMBER.fullmatch(test.description or "") else test.description
+    label = description or (str(asked[min(asked)]) if asked else "test")
+    return f"{' '.join(label[:_LABEL_LENGTH].split())}/{digest(description, asked, checks)}"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ogive.formats.text.cells import digest, fitted
+from ogive.schema.events import GRADER_FAILED, UNSCORED
 
 from .names import Model
 from .runs import Meaning, Run, RunInfo, Status, Tool
@@ -44,7 +45,7 @@ class Samples:
         item: str,
         skill: str | None,
         scores: Mapping[str, object],
-        error: str | None = None,
+        error: str | GraderFailure | None = None,
         sample_id: int | str | None = None,
         **details: str | float | None,
     ) -> None:
@@ -56,7 +57,7 @@ class Samples:
         if sample_id is not None:
             self._sample_ids.setdefault(item, sample_id)
         if error is not None:
-            self._errors[row] = _error_text("failed", error)
+            self._errors[row] = _error_text(error)
         for name, detail in details.items():
             if detail is not None:
                 self._details[name][row] = fitted(detail) if isinstance(detail, str) else detail
@@ -68,7 +69,7 @@ class Samples:
         if metric not in self._metrics:
             self._metrics[metric] = array("I"), array("d")
         if isinstance(value, GraderFailure):
-            self._grader_errors[metric][row] = _error_text("grader failed", value.cause)
+            self._grader_errors[metric][row] = _error_text(value)
         elif abs(value) < 1e300:
             rows, values = self._metrics[metric]
             rows.append(row)
@@ -102,7 +103,7 @@ class Samples:
         for row, value in zip(rows, values, strict=True):
             scores[row] = value
         causes = self._errors | self._grader_errors.get(metric or "", {})
-        unscored = f"unscored: no {fitted(metric or 'metric')}"
+        unscored = f"{UNSCORED} no {fitted(metric or 'metric')}"
         errors: dict[int, str | float] = {
             row: causes.get(row, unscored) for row, score in enumerate(scores) if math.isnan(score)
         }
@@ -140,5 +141,6 @@ class Samples:
         return Run(info, key, meaning, self._items, self._skills, scores, details)
 
 
-def _error_text(kind: str, cause: str) -> str:
-    return f"{kind}: {cause[:MAX_ERROR_LENGTH].encode(errors='replace').decode()}"
+def _error_text(error: str | GraderFailure) -> str:
+    kind, cause = (GRADER_FAILED, error.cause) if isinstance(error, GraderFailure) else ("failed:", error)
+    return f"{kind} {cause[:MAX_ERROR_LENGTH].encode(errors='replace').decode()}"

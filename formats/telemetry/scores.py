@@ -1,7 +1,7 @@
 """What an evaluation's value or label says as a score: its range, and which end is the good one."""
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -37,6 +37,26 @@ def is_known_label(label: str) -> bool:
     return plain_word(label) in _VERDICTS or plain_word(label) in _ANSWERS
 
 
+class _Verdicts:
+    """The values that came with a criterion's good and bad verdicts, which show the way that it runs."""
+
+    def __init__(self) -> None:
+        self._counts = {True: 0, False: 0}
+        self._means = {True: 0.0, False: 0.0}
+
+    def add(self, is_good: bool, value: float) -> None:
+        self._counts[is_good] += 1
+        self._means[is_good] += (value - self._means[is_good]) / self._counts[is_good]
+
+    @property
+    def show_direction(self) -> bool:
+        return all(self._counts.values()) and self._means[True] != self._means[False]
+
+    @property
+    def good_are_lower(self) -> bool:
+        return self._means[True] < self._means[False]
+
+
 class Scorer:
     """Gives evaluations their scores.
 
@@ -54,18 +74,25 @@ class Scorer:
         self._inside: Counter[str] = Counter()
         self._outside: Counter[str] = Counter()
         self._read_by_label: set[str] = set()  # criteria whose verdicts come with values outside 0 to 1
+        self._verdicts: defaultdict[str, _Verdicts] = defaultdict(_Verdicts)
 
     def survey(self, evaluations: Iterable[Evaluation]) -> None:
-        """Counts, for each criterion with no stated range, the values inside and outside 0 to 1."""
-        if len(self._inside) + len(self._outside) > MAX_NAMES:
+        """Notes for each criterion the values of its verdicts, and those inside and outside 0 to 1."""
+        if len(self._inside) + len(self._outside) + len(self._verdicts) > MAX_NAMES:
+            self._verdicts.clear()
             self._inside.clear()
             self._outside.clear()
             self._read_by_label.clear()
         for evaluation in evaluations:
-            if evaluation.value is not None and self._stated_range(evaluation) is None:
+            if evaluation.value is None or evaluation.error:
+                continue
+            is_good = _VERDICTS.get(plain_word(evaluation.label or ""))
+            if is_good is not None:
+                self._verdicts[evaluation.name].add(is_good, evaluation.value)
+            if self._stated_range(evaluation) is None:
                 counts = self._inside if 0 <= evaluation.value <= 1 else self._outside
                 counts[evaluation.name] += 1
-                if counts is self._outside and plain_word(evaluation.label or "") in _VERDICTS:
+                if counts is self._outside and is_good is not None:
                     self._read_by_label.add(evaluation.name)
 
     def score(self, evaluation: Evaluation) -> dict[str, Any]:
@@ -104,6 +131,8 @@ class Scorer:
         for source in (self._rule(evaluation), evaluation):
             if source.lower_is_better is not None:
                 return source.lower_is_better
+        if evaluation.name in self._verdicts and self._verdicts[evaluation.name].show_direction:
+            return self._verdicts[evaluation.name].good_are_lower
         return True if plain_word(evaluation.name) in _LOWER_IS_BETTER else None
 
     def _rule(self, evaluation: Evaluation) -> ScoreSettings:

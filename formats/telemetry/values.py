@@ -9,6 +9,7 @@ from typing import Any
 import msgspec
 
 from ogive.formats.text.cells import ABSENT, fitted, to_number
+from ogive.schema.events import GRADER_FAILED, UNSCORED
 from ogive.schema.mapping import as_text
 
 from .attributes import flattened
@@ -18,6 +19,7 @@ Record = dict[str, Any]
 
 # Whether lower is better, in the words of Phoenix and of Azure.
 DIRECTIONS = {"minimize": True, "decrease": True, "maximize": False, "increase": False}
+_NO_VERDICT = "NOT_PARSABLE"  # Phoenix's label for a grader's reply that it cannot read, often scored 0
 
 
 def annotation(result: dict[str, Any], **fields: Any) -> Evaluation:
@@ -41,17 +43,19 @@ def annotation(result: dict[str, Any], **fields: Any) -> Evaluation:
 
 
 def new_evaluation(name: Any, value: Any, label: Any, error: Any = None, **fields: Any) -> Evaluation:
-    """Checks a result's loosely typed parts. One with neither a value nor a label is unscored."""
+    """Checks a result's loosely typed parts. `error` is the grader's. No value and no label is unscored."""
     if name in (None, ""):
         raise ValueError("an evaluation has no name")
     number = number_of(value, f"the score of {as_text(name)[:80]!r}")
-    if label in (None, "") and number is None and not error:
-        error = "unscored: no value and no label"
+    if error or label == _NO_VERDICT:
+        error = f"{GRADER_FAILED} {as_text(error or label)}"
+    elif label in (None, "") and number is None:
+        error = f"{UNSCORED} no value and no label"
     return Evaluation(
         name=fitted(as_text(name)),
         value=number,
         label=None if label in (None, "") else fitted(as_text(label)),
-        error=fitted(as_text(error)) if error else None,
+        error=fitted(error) if error else None,
         **fields,
     )
 

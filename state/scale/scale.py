@@ -27,7 +27,7 @@ from ogive.state.ragged_table import grown
 
 from .fitted import Fitted
 from .item_drift import ItemDriftMonitor
-from .joint_model import JointEvidence, JointModelState, StoredJointModel
+from .joint_model import JointEvidence, JointModelState, JudgeName, StoredJointModel
 from .log import LogEvidence, ScaleLog
 from .parameter_table import ParameterTable, TermEvidence
 from .population import PopulationStats
@@ -152,6 +152,13 @@ class Scale:
         has_skill = np.array([skill in names for names in self.skill_sets])
         rows = np.flatnonzero(has_skill[self.fixed["skill_set"][: len(self.items)]])
         return [self.items.names[row] for row in rows.tolist()]
+
+    def item_of_result(self, key: int) -> tuple[str | None, JudgeName | None]:
+        """A rerun's result is kept under its item's key XOR its judge's, which is 0 for no judge."""
+        for judge_key, judge in self.joint_model.judges.names_by_key.items():
+            if item := self.items.names_by_key.get(key ^ judge_key):
+                return item, JudgeName.parse(judge) if judge else None
+        return None, None
 
     def learn_items(self, skills_by_name: dict[str, Skills]) -> None:
         """Starts learning these new items, as far as there is room."""

@@ -11,7 +11,9 @@ from ogive.cli.main import app
 from ogive.streams import Engine
 from ogive.streams.evals import compare, gate
 from ogive.streams.files import describe, read_table
+from tests.formats import test_eval_logs
 from tests.formats.test_eval_logs import (
+    FAILED,
     column,
     dump,
     helm,
@@ -79,6 +81,18 @@ class TestDirection:
         [run] = describe(lm_eval(tmp_path, lines=[lm_eval_line(n, perplexity=-n) for n in (1, 3)]))
         assert (math.exp(-run.mean), run.lower_is_better) == (pytest.approx(math.exp(2)), False)
 
+    def test_a_brier_score_is_read_as_numpy_prints_it(self, tmp_path):
+        logged = [[0, "[0.75 0.25]"], [1, "[1.e+00 0.e+00]"]]
+        lines = [lm_eval_line(n, brier_score=pair) for n, pair in enumerate(logged)]
+        assert column(lm_eval(tmp_path, lines=lines), "score") == [0.125, 2]
+
+    def test_helms_language_modelling_is_in_bits_per_byte(self, tmp_path):
+        file = helm(tmp_path, [(1, 1)], method="language_modeling")
+        stats = {"logprob": -300 * math.log(2), "num_bytes": 200}
+        listed = [{"name": {"name": name}, "mean": mean} for name, mean in stats.items()]
+        [run] = describe(dump(file, [{"instance_id": "id1", "stats": listed}]))
+        assert (run.metric, run.mean, run.lower_is_better) == ("bits_per_byte", pytest.approx(1.5), True)
+
     def test_tasks_of_both_directions_are_gated_together(self, tmp_path):
         for folder, count in (tmp_path / "old", 30), (tmp_path / "new", 60):
             self.bias(folder, count, 1)
@@ -125,6 +139,60 @@ class TestGraders:
         broken = graded(tmp_path / "b", change=lambda score: score.update(failure))
         assert [(run.errored, run.mean) for run in describe(broken)] == [(20, 0.8)]
         assert compare(graded(tmp_path / "a"), broken).verdict == "incomplete"
+
+    @pytest.mark.parametrize("write", [inspect_json, inspect_eval])
+    def test_a_scorer_that_raises_is_told_from_a_model_that_does(self, tmp_path, monkeypatch, write):
+        log = inspect_log([(1, 1), (2, FAILED), (3, FAILED)])
+        for sample, function in zip(log["samples"][1:], ("solve", "score"), strict=True):
+            sample["error"]["traceback"] = f'  File "task.py", line 9, in {function}\nTimeoutError'
+        monkeypatch.setattr(test_eval_logs, "inspect_log", lambda: log)
+        assert column(write(tmp_path), "error") == [None, "failed: timed out", "grader failed: timed out"]
+
+    @pytest.mark.parametrize("write", [inspect_json, inspect_eval])
+    @pytest.mark.parametrize("in_steps", [False, True])
+    def test_a_grader_that_only_the_transcript_names_is_the_judge(
+        self, tmp_path, monkeypatch, write, in_steps
+    ):
+        def span(kind, name, *inner):
+            ends = [
+                {"event": "step", "action": end} if in_steps else {"event": f"span_{end}"}
+                for end in ("begin", "end")
+            ]
+            return [ends[0] | {"type": kind, "name": name}, *inner, ends[1]]
+
+        def call(model):
+            return {"event": "model", "model": model}
+
+        log = inspect_log([(1, 1)])
+        log["samples"][0]["events"] = [
+            *span("solver", "chat", call("acme/m"), call("acme/customer")),
+            *span("scorer", "other", *span("tool", "look"), call("acme/judge")),
+            *span("scorer", "match", call("acme/m")),
+        ]
+        monkeypatch.setattr(test_eval_logs, "inspect_log", lambda: log)
+        file = write(tmp_path)
+        assert [describe(file, {"metric": name})[0].judges for name in ("other", "match")] == [
+            ("acme/judge",),
+            (),
+        ]
+
+    def test_promptfoos_assertion_that_throws_is_told_from_a_provider_that_does(self, tmp_path):
+        results = promptfoo_results([(1, 1), (2, FAILED), (3, FAILED)])
+        results[1]["response"] = {"error": "timed out"}
+        results[2]["response"] = {"output": "4"}
+        errors = column(promptfoo(tmp_path, results=results), "error")
+        assert errors == [None, "failed: timed out", "grader failed: timed out"]
+
+    def test_replay_blames_the_model_for_a_fall_and_not_for_an_outage(self, tmp_path):
+        def alerts(name, last):
+            for day, results in enumerate([rubric_results(provider="judge")] * 3 + [last], 1):
+                promptfoo(tmp_path / name, day=day, results=results)
+            CliRunner().invoke(app, ["replay", str(tmp_path / name), "--out", str(tmp_path / "out")])
+            lines = (tmp_path / "out" / "alerts.jsonl").read_text().splitlines()
+            return [json.loads(line)["basis"] for line in lines]
+
+        assert alerts("outage", rubric_results({"reason": "API error: 429"}, "judge")) == []
+        assert alerts("fall", rubric_results({"reason": "It is rude"}, "judge")) == ["rerun"]
 
     def test_a_refusal_is_still_the_models(self, tmp_path):
         refused = graded(tmp_path, change=lambda score: score.update(value="I", reason="refusal"))
@@ -305,6 +373,16 @@ def test_renumbered_questions_are_paired_and_changed_ones_are_not(tmp_path, tool
     assert (result.verdict, result.overall.items, result.worse) == ("pass", 42, [])
     with pytest.raises(ValueError, match="share no scored item"):
         compare(old, asking(tool, tmp_path / "other", [f"{text}?" for text in questions]))
+
+
+def test_promptfoos_own_row_numbers_are_no_part_of_a_question(tmp_path):
+    def items(name, samples):
+        results = promptfoo_results(samples)
+        for number, result in enumerate(results, 1):
+            result["testCase"]["description"] = f"Row #{number}"
+        return column(promptfoo(tmp_path / name, results=results), "item")
+
+    assert items("old", first(2, of=4)) == items("new", first(2, of=4)[::-1])[::-1]
 
 
 def test_a_summary_that_shortens_a_question_is_not_used(tmp_path, monkeypatch):

@@ -1,8 +1,10 @@
 """The samples of an Inspect log, from either of its formats."""
 
+import re
 import sys
 import zlib
 from functools import lru_cache
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -16,15 +18,18 @@ from ogive.formats.text.json_documents import read_document
 from ogive.formats.text.source import FileError
 
 from .header import Header
+from .transcripts import Transcript, models_called
 
 _GRADES = {"C": 1.0, "P": 0.5, "I": 0.0, "N": 0.0}
 _WORDS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 _GRADER_FAULTS = ("grader_failed", "scoring_failed", "grade_parse_failure")
 _NO_GRADE = "Grade not found in model output"  # older versions say only this, and score it as incorrect
+_IN_A_SCORER = re.compile(r"inspect_ai[/\\]scorer[/\\]|, in score$", re.MULTILINE)  # of a traceback
 _SHORTENED = ("...", "(content truncated)")  # how a summary's texts end
 _REMOVED = "Key removed from summary (> 1k)"  # in place of long metadata
 _KEPT_OF_METADATA = 800  # characters that a summary surely keeps of a text, with its spaces collapsed
 _LONGEST_LABEL = 80
+_TRANSCRIPTS_READ = 20  # to find the graders: a scorer may ask one only where a plain match fails
 _PLAIN = (str, int, float)
 
 SampleId = int | str
@@ -39,6 +44,7 @@ class _Score(Struct):
 
 class _Error(Struct):
     message: str = ""
+    traceback: str = ""
 
 
 class _Usage(Struct):
@@ -78,7 +84,7 @@ class Outcome(NamedTuple):
     area: str | None
     labels: dict[str, str]  # its plain metadata, with long texts hashed
     scores: dict[str, object]
-    error: str | None
+    error: str | GraderFailure | None
     output: str | None
     seconds: float | None
     cost: float | None
@@ -88,6 +94,7 @@ class Log(NamedTuple):
     header: Header
     outcomes: dict[tuple[int, SampleId], Outcome]  # by epoch and id; a sample run again replaces the first
     reduced: dict[tuple[str, str, SampleId | None], object]  # Inspect's own, by metric, reducer and id
+    called: dict[str, set[str]]  # the models that each scorer called
 
 
 def read_log(path: Path, file: IO[bytes]) -> Log:
@@ -98,14 +105,17 @@ def read_log(path: Path, file: IO[bytes]) -> Log:
 
 def _read_json(file: IO[bytes]) -> Log:
     outcomes = {}
+    transcripts: list[Transcript] = []
 
     def keep(fields: object) -> None:
         sample = msgspec.convert(fields, _Sample)
+        if sample.scores and len(transcripts) < _TRANSCRIPTS_READ:
+            transcripts.append(msgspec.convert(fields, Transcript))
         outcomes[sample.epoch, sample.id] = _outcome(sample)
 
     fields = read_document(file, dict, {"samples": keep})
     reductions = msgspec.convert(fields.get("reductions") or [], list[_Reduction])
-    return Log(msgspec.convert(fields, Header), outcomes, _reduced(reductions))
+    return Log(msgspec.convert(fields, Header), outcomes, _reduced(reductions), models_called(transcripts))
 
 
 def _read_archive(path: Path, file: IO[bytes]) -> Log:
@@ -129,12 +139,16 @@ def _read_archive(path: Path, file: IO[bytes]) -> Log:
                 if name.startswith("samples/") and name.endswith(".json") and name not in known:
                     sample = read_document(archive.open(name), _Sample)
                     outcomes[sample.epoch, sample.id] = _outcome(sample)
+            scored = (_member(*key) for key in outcomes if outcomes[key].scores and _member(*key) in names)
+            called = models_called(
+                read_document(archive.open(name), Transcript) for name in islice(scored, _TRANSCRIPTS_READ)
+            )
             reductions = []
             if "reductions.json" in names and header.reducers() != ["mean"]:
                 reductions = read_document(archive.open("reductions.json"), list[_Reduction])
     except (zipfile.BadZipFile, ZstdError, zlib.error, EOFError, RuntimeError) as error:
         raise FileError(str(path), None, f"the archive is damaged or cut short ({error})") from None
-    return Log(header, outcomes, _reduced(reductions))
+    return Log(header, outcomes, _reduced(reductions), called)
 
 
 def _member(epoch: int, sample_id: SampleId) -> str:
@@ -142,7 +156,7 @@ def _member(epoch: int, sample_id: SampleId) -> str:
 
 
 def _summarised(archive: Any, names: dict[str, None]) -> dict[tuple[int, SampleId], Outcome]:
-    """Summaries spare reading every transcript. Those that lack a part of their question are passed over."""
+    """Summaries spare reading every transcript. Those that lack a part of what is needed are passed over."""
     outcomes = {}
 
     def keep(fields: object) -> None:
@@ -161,6 +175,8 @@ def _summarised(archive: Any, names: dict[str, None]) -> dict[tuple[int, SampleI
 
 
 def _is_shortened(summary: _Sample) -> bool:
+    if summary.error:  # it lacks the traceback
+        return True
     texts = [summary.input] if isinstance(summary.input, str) else [m.get("content") for m in summary.input]
     texts += summary.target if isinstance(summary.target, list) else [summary.target or ""]
     return any(not isinstance(text, str) or text.endswith(_SHORTENED) for text in texts)
@@ -185,11 +201,18 @@ def _outcome(sample: _Sample) -> Outcome:
         area=subject_area(sample.metadata),
         labels=labels,
         scores=scores,
-        error=sample.error.message if isinstance(sample.error, _Error) else sample.error,
+        error=_failure(sample.error),
         output=sample.uuid,
         seconds=sample.total_time,
         cost=sum(costs) if costs else None,
     )
+
+
+def _failure(error: str | _Error | None) -> str | GraderFailure | None:
+    """A grader that is out of reach raises in its scorer, which Inspect logs like the model's own error."""
+    if not isinstance(error, _Error):
+        return error
+    return GraderFailure(error.message) if _IN_A_SCORER.search(error.traceback) else error.message
 
 
 def _label(value: object) -> str:

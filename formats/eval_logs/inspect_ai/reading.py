@@ -12,7 +12,7 @@ from ogive.formats.eval_logs.samples import GraderFailure, Samples
 from ogive.formats.text.cells import digest
 from ogive.formats.text.json_documents import open_log, unix_time
 
-from .header import DATA_ARGUMENTS, Header
+from .header import DATA_ARGUMENTS, Grader, Header
 from .outcomes import Log, Outcome, SampleId, read_log
 from .reducers import reduce_epochs
 
@@ -52,7 +52,8 @@ def _read_run(path: Path, wanted: str | None) -> tuple[str, Run]:
     ]
     metric = next(iter(asked or metrics), None)
     score, reducer = metrics[metric] if metric else ("", "mean")
-    grader = header.grader(score)
+    named_grader = header.grader(score)
+    grader = named_grader or _grader_called(log, score)
 
     outcomes = dict(sorted(log.outcomes.items(), key=lambda each: _in_order(*each[0])))
     rows = [(sample_id, outcome) for (_, sample_id), outcome in outcomes.items()]
@@ -83,7 +84,7 @@ def _read_run(path: Path, wanted: str | None) -> tuple[str, Run]:
     # A sweep shares its id, and its logs may be sent one at a time.
     version = f"{run}+{digest(passed)[:6]}" if (passed := header.passed_settings()) else run
     model = identify(header.model, spec.model_args.get("revision"), version)
-    task_id = digest(spec.task_id or spec.created, task, header.model, passed, grader)
+    task_id = digest(spec.task_id or spec.created, task, header.model, passed, named_grader)
     return task_id, samples.run(
         tool="Inspect",
         path=path,
@@ -99,6 +100,13 @@ def _read_run(path: Path, wanted: str | None) -> tuple[str, Run]:
         limited=spec.config.limit is not None or spec.config.sample_id is not None,
         notes=("some samples were invalidated",) if header.invalidated else (),
     )
+
+
+def _grader_called(log: Log, score: str) -> Grader | None:
+    """A model that grades its own answers is no judge beside it."""
+    scorer = score.split(".", maxsplit=1)[0]
+    models = log.called.get(scorer, set()) - {log.header.eval.model}
+    return Grader(" + ".join(sorted(models)), None) if models else None
 
 
 def _in_order(epoch: int, sample_id: SampleId) -> tuple[int, bool, SampleId]:

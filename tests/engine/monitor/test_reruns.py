@@ -5,6 +5,7 @@ from itertools import repeat
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.alert_worlds import (
     RUN_ITEMS,
@@ -45,6 +46,28 @@ def test_an_alert_gives_the_run_its_size_and_the_items_that_flipped():
     assert alert.low < alert.change < alert.high < 0
     assert {int(item[1:]) // 40 for item in alert.items} == {1}
     assert "from 70.0% to 62.0%" in alert.message
+
+
+def judged_fall(*judges):
+    """Three runs, each with its judge and at one moment, as in an eval log. The last has lost 8 points."""
+    order = np.random.default_rng(0).permutation(RUN_ITEMS)
+    engine = Engine(selects=False)
+    for day, (judge, scores) in enumerate(zip(judges, (KNOWN, KNOWN, without(slice(40, 80))), strict=True)):
+        run = run_of(scores, "abc"[day], day)
+        engine.respond_many([replace(run[item], judge=judge, time=run[0].time) for item in order])
+    engine.finish()
+    return engine
+
+
+def test_a_sole_judge_hides_no_fall():
+    (alert,) = judged_fall("llm", "llm", "llm").alerts
+    assert (alert.basis, alert.version, alert.points) == ("rerun", "c", -8)
+    assert {int(item[1:]) // 40 for item in alert.items} == {1}
+
+
+@pytest.mark.parametrize("before", [None, "old"])
+def test_runs_under_different_judges_are_not_paired(before):
+    assert [alert for alert in judged_fall(before, before, "new").alerts if alert.role == "subject"] == []
 
 
 def test_lower_scores_are_reported_as_they_were_sent():

@@ -104,6 +104,16 @@ def test_an_outage_of_a_subject_that_never_failed_pages_with_its_true_size():
     assert alert.points < -30
 
 
+@pytest.mark.parametrize("judge", [None, "llm"])
+@pytest.mark.parametrize("error", ["grader failed: 429", "unscored: no value"])
+def test_a_graders_outage_is_not_the_subjects_and_hides_none_of_its_own(error, judge):
+    steady = [Response("m", n % 2, judge=judge) for n in range(500)]
+    outage = [Response("m", error=error, judge=judge)] * 200
+    assert alerts_of(steady + outage + steady) == []
+    (alert,) = alerts_of(steady + outage + [Response("m", error="timeout", judge=judge)] * 50)
+    assert (alert.basis, 700 < alert.sequence < 720) == ("errors", True)
+
+
 def test_a_steady_rate_of_errors_raises_nothing():
     random = np.random.default_rng(0)
     responses = [

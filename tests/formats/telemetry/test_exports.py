@@ -188,7 +188,7 @@ class TestPhoenix:
         table = read_table(write_json(tmp_path, as_json))
         assert table.select("version", "scale", "item", "score", "error", "seconds").rows() == [
             ("export", "f1_score@5", "q1", 0.5, None, 1.5),
-            ("export", "f1_score@5", "q2", None, "rate limit", 1.5),
+            ("export", "f1_score@5", "q2", None, "grader failed: rate limit", 1.5),
             ("export", "f1_score@5", "q3", None, "crashed", 1.5),
         ]
         assert read_table(write_csv(tmp_path, as_csv)).to_dicts() == table.to_dicts()
@@ -249,7 +249,7 @@ class TestMlflow:
         assert rows(file, "scale", "score", "error", "id", "judge") == [
             ("correctness", 1, None, "a-1", "reviewer"),
             ("safety", 0, None, "a-3", "openai:/grader"),
-            ("fluency", None, "SCORER_ERROR", "a-4", "openai:/grader"),
+            ("fluency", None, "grader failed: SCORER_ERROR", "a-4", "openai:/grader"),
         ]
         assert set(rows(file, "subject", "version", "session", "time")) == {
             ("large", "run-1", "c7", NEW_YEAR)
@@ -285,7 +285,10 @@ class TestMlflow:
             {"trace_id": "tr-1", "correctness/value": "yes", "correctness/error_message": None},
             {"trace_id": "tr-2", "correctness/value": None, "correctness/error_message": "timeout"},
         ]
-        assert rows(write_csv(tmp_path, records), "score", "error") == [(1, None), (None, "timeout")]
+        assert rows(write_csv(tmp_path, records), "score", "error") == [
+            (1, None),
+            (None, "grader failed: timeout"),
+        ]
 
 
 class TestBattles:

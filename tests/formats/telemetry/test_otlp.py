@@ -179,7 +179,21 @@ def test_a_result_in_both_forms_counts_once(app, rows):
 def test_a_failed_grader_is_an_error_and_no_wrong_answer(app, rows):
     app.evaluate("qa", 0, attributes={"error.type": "timeout"})
     app.evaluate("qa", float("nan"))
-    assert rows("error") == [("timeout",), ("unscored: no value and no label",)]
+    app.evaluate("qa", 0, "NOT_PARSABLE")
+    errors = ["grader failed: timeout", "unscored: no value and no label", "grader failed: NOT_PARSABLE"]
+    assert [error for (error,) in rows("error")] == errors
+
+
+@pytest.mark.parametrize(
+    ("name", "passed", "failed", "lower_is_better"),
+    [("bias", 0.1, 0.7, True), ("hallucination", 0.9, 0.6, False)],
+)
+def test_verdicts_show_which_way_the_values_run(app, save, name, passed, failed, lower_is_better):
+    app.evaluate(name, passed, "pass")
+    app.evaluate(name, failed, "fail")
+    [chunk] = read_responses(save(app))
+    found = [(chunk.parse(row).score, chunk.parse(row).lower_is_better) for row in (0, 1)]
+    assert found == [(passed, lower_is_better), (failed, lower_is_better)]
 
 
 @pytest.mark.parametrize(
