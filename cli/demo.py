@@ -80,24 +80,13 @@ def _stream_and_show(world: "World", url: str, pause: float) -> None:
             for week in bar.track(range(world.WEEKS), description="A school's weekly tests"):
                 world.sit_test(client, week)
                 time.sleep(pause)
-            grades = 0
             for day in bar.track(range(world.DAYS), description="Judged model traffic"):
-                grades += world.serve_traffic(client, day)
+                world.serve_traffic(client, day)
                 time.sleep(pause)
-            _wait_for_alerts(url, grades)
+            while not all(client.scale(name).settled for name in ("school", "models")):
+                time.sleep(0.1)
         _show_school(world, client)
         _show_models(world, client)
-
-
-def _wait_for_alerts(url: str, grades: int) -> None:
-    """Judges and models are solved behind the decisions, and a metric tells how far that has come."""
-    import urllib3
-
-    deadline, solved = time.monotonic() + 120, f'ogive_solved_responses{{scale="models"}} {grades:.1f}'
-    while solved not in urllib3.request("GET", f"{url}/metrics").data.decode():
-        if time.monotonic() > deadline:
-            raise TimeoutError("the service did not finish solving the judges and models")
-        time.sleep(0.1)
 
 
 def _show_school(world: "World", client: "Client") -> None:

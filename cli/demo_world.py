@@ -82,8 +82,8 @@ class World:
             asked = [decision.next_item or "" for decision in client.send_many(responses)]
             self._sent += responses
 
-    def serve_traffic(self, client: Client, day: int) -> int:
-        """One judge grades each output, and a second grades some. Returns the count of grades."""
+    def serve_traffic(self, client: Client, day: int) -> None:
+        """One judge grades each output, and a second grades some."""
         random, responses, names = self._random, [], list(_JUDGES)
         for turn, (model, course) in product(range(_PROMPTS_A_DAY), _MODELS.items()):
             prompt = random.integers(len(self._prompt_difficulties))
@@ -105,7 +105,6 @@ class World:
                 )
         client.send_many(responses)
         self._sent += responses
-        return len(responses)
 
     def log(self) -> bytes:
         return msgspec.json.Encoder().encode_lines(self._sent)

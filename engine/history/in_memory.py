@@ -4,6 +4,7 @@ Most programs never correct or look up a response, so the modules that need Pola
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -44,7 +45,8 @@ class RecordingRunner(Runner):
         self.runs_closed_at = -math.inf
         self._bank = bank
         self._clock = Clock()
-        self._summaries: dict[str, bytes] = {}  # each scale with its banks, before any kept response
+        self._summaries: dict[str, bytes] = {}  # each scale before any kept response
+        self._later_banks = defaultdict[str, list[tuple[int, Bank]]](list)
         self._unsettled: set[str] = set()
 
     def take_in(self, scale: str, responses: Sequence[Response]) -> list[Decision]:
@@ -88,10 +90,11 @@ class RecordingRunner(Runner):
         self.settle(scale)
         state = self.processor(scale).scale
         bank = with_priors(bank, state, self.settings.text_model)
-        summary = Scale.from_bytes(self._summaries[scale])
-        for each in (state, summary):
-            load_bank(each, bank)
-        self._summaries[scale] = summary.to_bytes()
+        load_bank(state, bank)
+        if self._histories(scale, None):
+            self._later_banks[scale].append((self._clock.advance(), bank))
+        else:
+            self._summaries[scale] = state.to_bytes()
         self.follow_items(scale)
 
     def accept_alert(self, alert: Alert) -> Alert:
@@ -118,6 +121,7 @@ class RecordingRunner(Runner):
             histories=self._histories(scale, None),
             until=None,
             alerts=self.registry.of_scale(scale),
+            banks=self._later_banks[scale],
             idle_since=self.runs_closed_at,
             schedule=self.refits[scale],
         ).run()

@@ -6,7 +6,7 @@ time to refit. This does not. It takes the responses in order of time, as `ogive
 
 import threading
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -16,10 +16,11 @@ from msgspec import Struct
 from ogive.engine.fit import dynamics
 from ogive.engine.monitor.alerts import counterparts
 from ogive.engine.runner import Runner, Schedule
+from ogive.models.bank import Bank
 from ogive.schema.outputs import Alert
 from ogive.schema.settings import Settings
 from ogive.state.history.subject_history import SubjectHistory
-from ogive.state.scale.banking import rename_item, rename_skill
+from ogive.state.scale.banking import load_bank, rename_item, rename_skill
 from ogive.state.scale.log import ScaleLog
 from ogive.state.scale.scale import Scale
 from ogive.state.subject.head import SeenId
@@ -54,6 +55,7 @@ class Recomputation:
     histories: list[SubjectHistory]
     until: list[int] | None  # the last position to read of each history
     alerts: list[Alert]
+    banks: list[tuple[int, Bank]]  # that came after the summary, each with the position of that moment
     idle_since: float  # a run whose last response arrived before this has been closed
     schedule: Schedule | None = None  # of an `Engine`, whose own order and refits are then repeated
     stop: threading.Event = field(default_factory=threading.Event)
@@ -68,9 +70,14 @@ class Recomputation:
 
         rows = in_time_order(table) if self.schedule is None else as_taken(table)
         done = 0
-        for end, alert in self._acceptances(rows):
+        for end, _, event in sorted(self._events(rows), key=lambda each: each[:2]):
             runner.measure(rows[done:end], self.stop)
-            self._accept_again(runner, alert)
+            if isinstance(event, Alert):
+                self._accept_again(runner, event)
+            else:
+                load_bank(runner.scale, event)
+                apply_renames(runner.scale, self.log)
+                runner.follow_items(self.name)
             done = end
         runner.measure(rows[done:], self.stop)
         self._close_idle_runs(runner, table)
@@ -91,17 +98,19 @@ class Recomputation:
             if names_of(runner.subjects.fields[slot])[1] not in active:
                 runner.close_run(self.name, slot)
 
-    def _acceptances(self, rows: pl.DataFrame) -> list[tuple[int, Alert]]:
-        """Each accepted alert, with the count of rows that come before that moment. In that order."""
-        found = []
+    def _events(self, rows: pl.DataFrame) -> Iterator[tuple[int, int, Alert | Bank]]:
+        """Each accepted alert and each bank, with the count of rows that come before it and its position."""
         for alert in self.alerts:
             if position := self.log.accepted.get(alert.id):
                 is_earlier = pl.col("position") < position
                 if alert.role == "subject":
                     is_earlier &= pl.col("subject") == pl.lit(alert.name)
                 last = rows.select(pl.arg_where(is_earlier).max()).item()
-                found.append((0 if last is None else last + 1, alert))
-        return sorted(found, key=lambda acceptance: acceptance[0])
+                yield 0 if last is None else last + 1, position, alert
+        # A bank holds for every response that came after it, also for one that is dated long before.
+        for position, bank in self.banks:
+            first = rows.select(pl.arg_where(pl.col("position") > position).min()).item()
+            yield len(rows) if first is None else first, position, bank
 
     def _accept_again(self, runner: Runner, alert: Alert) -> None:
         if alert.status != "accepted":

@@ -134,12 +134,16 @@ def rename_item(scale: Scale, old: str, new: str) -> None:
     """
     if (row := scale.items.rows.get(old)) is None:
         return
-    if new not in scale.items.rows:
+    is_unknown = new not in scale.items.rows
+    if is_unknown:
         scale.add_items([new], ())
-        added = scale.items.rows[new]
+    added = scale.items.rows[new]
+    if is_unknown or (scale.fixed["listed"][row] and not scale.fixed["listed"][added]):
         scale.fixed[added] = scale.fixed[row]
         scale.fixed["key"][added] = scale.items.keys[added]
-        scale.items.terms[added] = scale.items.terms[row]
+        if is_unknown or scale.fixed["supplied"][row]:
+            for term in ("easiness", "slope"):
+                scale.items.terms[term][added] = scale.items.terms[term][row]
     scale.fixed["listed"][row] = False
 
 

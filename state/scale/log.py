@@ -54,6 +54,7 @@ class ScaleLog(Struct):
 
     # Only in a scale's summary:
     summarised_alerts: list[str] = []  # raised on responses that are no longer kept
+    later_banks: list[tuple[int, bytes]] = []  # each as a file, with the position at which it was loaded
     folded_before: dict[int, int] = {}  # by a subject's key, the position before which its entries are in
 
     @property

@@ -26,6 +26,7 @@ from ogive.engine.history.folding import fold
 from ogive.engine.history.ledger import merges_in
 from ogive.engine.history.recompute import Recomputation, Recomputed, RecomputedParty, succeed
 from ogive.engine.reads.scales import has_grown
+from ogive.formats.banks.reading import parse_bank
 from ogive.schema.outputs import Alert
 from ogive.state.history.subject_history import SubjectHistory
 from ogive.state.loading import load_histories, load_whole_subjects
@@ -170,7 +171,8 @@ class RecomputeTask:
             until += [positions[partition]] * len(found)
         await self._add_records_of_format_1(name, log, histories)
         idle_since = time.time() - settings.run_idle_seconds
-        job = Recomputation(name, settings, summary, log, histories, until, alerts, idle_since)
+        banks = [(at, await asyncio.to_thread(parse_bank, file)) for at, file in summary.log.later_banks]
+        job = Recomputation(name, settings, summary, log, histories, until, alerts, banks, idle_since)
         try:
             return await asyncio.to_thread(job.run)
         finally:

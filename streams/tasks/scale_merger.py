@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import msgspec
 
+from ogive.engine.history.recording import Clock
 from ogive.formats.banks.reading import parse_bank
 from ogive.state.scale.banking import load_bank
 from ogive.state.scale.scale import Scale, ScaleEvidence
@@ -30,6 +31,7 @@ from .refitting import Refit, is_due, refit_from_store
 log = logging.getLogger("Ogive")
 
 _SECONDS_BETWEEN_REFITS = 2.0
+_LATER_BANKS = 16  # that a summary keeps apart. Earlier ones count as loaded from the start
 
 
 class MergedEvidence(NamedTuple):
@@ -191,9 +193,8 @@ class ScaleMerger:
             bank = await asyncio.to_thread(parse_bank, order.file)
             summary = await self._summary(order.scale)
             load_bank(self._scales[order.scale], bank)
-            load_bank(summary, bank)
-            scale = self._scales[order.scale]
-            scale.log.responses_since += scale.responses  # all are to be measured by the new bank
+            is_fresh = self._scales[order.scale].responses == summary.responses
+            await asyncio.to_thread(_add_to_summary, summary, order.file, is_fresh=is_fresh)
         except ValueError:
             log.exception("a bank for scale %r could not be loaded", order.scale)
         if task := self._refits.pop(order.scale, None):
@@ -221,3 +222,12 @@ class ScaleMerger:
             else:
                 task.result().adopt(self._scales[name])
         return finished
+
+
+def _add_to_summary(summary: Scale, file: bytes, *, is_fresh: bool) -> None:
+    """A recomputation loads a bank at its own moment, since earlier responses had the earlier one."""
+    banks = summary.log.later_banks
+    banks.append((Clock().advance(), file))
+    while len(banks) > (0 if is_fresh else _LATER_BANKS):
+        _, oldest = banks.pop(0)
+        load_bank(summary, parse_bank(oldest))

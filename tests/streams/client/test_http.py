@@ -19,7 +19,8 @@ from ogive.streams import AsyncClient, Client, Engine, RefusedError, Response
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory):
-    with worker(tmp_path_factory.mktemp("service"), {}) as served, Client(served.url) as client:
+    settings = {"settle_after_seconds": 0}  # or two reads would differ by how long a test had paused
+    with worker(tmp_path_factory.mktemp("service"), settings) as served, Client(served.url) as client:
         yield client
 
 

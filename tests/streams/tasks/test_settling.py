@@ -6,11 +6,12 @@ import secrets
 import pytest
 from pytest import approx
 
-from ogive.streams import Engine
+from ogive.streams import Bank, Engine
 from ogive.streams.files import format_bank
 from tests.engine.history.worlds import (
     BANK,
     DAY,
+    ITEMS,
     START,
     abilities_in,
     eval_runs,
@@ -81,12 +82,34 @@ def test_a_rescoring_settles_as_a_clean_history_where_items_are_learned(worker, 
     assert_as_in_one_pass(worker, scale, rows)
 
 
-def test_a_bank_that_is_loaded_later_measures_the_earlier_responses(worker, scale):
+def test_a_bank_holds_for_older_responses_that_are_sent_after_it(worker, scale):
     rows = WORLDS["learners"][:600]
-    send(worker, scale, rows)
+    send(worker, scale, rows[-5:])
     settle(worker, scale)
     worker.client.load_bank(format_bank(BANK), scale)
+    send(worker, scale, rows[:-5])
     assert_as_in_one_pass(worker, scale, rows, BANK)
+
+
+def test_an_item_that_a_new_bank_has_mended_stays_mended(worker, scale):
+    """Against the new bank, the item's first responses would look like a change."""
+    rows = spaced(learners(subjects=400, days=6))
+    hardest = ITEMS[-1]
+    leaked = [
+        row | {"score": 1} if row["item"] == hardest and row["session"] >= "day2" else row for row in rows
+    ]
+    worker.client.load_bank(format_bank(BANK), scale)
+    send(worker, scale, leaked[:20_000])
+    settle(worker, scale)
+    (alert,) = worker.client.alerts(scale, name=hardest)
+    assert alert.status == "firing"
+
+    worker.client.load_bank(format_bank(Bank.of(ITEMS, b=[*BANK.b[:-1], -4.0], skills=BANK.skills)), scale)
+    send(worker, scale, leaked[20_000:])
+    settle(worker, scale)
+    assert [(each.id, each.status) for each in worker.client.alerts(scale, name=hardest)] == [
+        (alert.id, "resolved")
+    ]
 
 
 def test_an_accepted_fall_and_a_later_one_stay_two_alerts(worker, scale):
