@@ -87,7 +87,7 @@ def alert_table(title: str, condition: str) -> tables.Panel:
         "Points": figure("points"),
         "Message": text("message"),
     }
-    about = "Those of the scale's newest 500 that are neither resolved nor accepted."
+    about = "Those of the scale's newest 500 that are not resolved, accepted or withdrawn."
     return table(title, about, f"{ALERTS_PATH}&status=firing", f"$[{condition}]", columns).no_value("None")
 
 

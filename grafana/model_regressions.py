@@ -21,7 +21,7 @@ def dashboard() -> Document:
 def _counts() -> list[stat.Panel]:
     leak = "Models that do better on exposed items than their ability explains."
     return [
-        firing("Regressions", "Firing: neither resolved nor accepted.", 'kind="regression"'),
+        firing("Regressions", "Firing: not resolved, accepted or withdrawn.", 'kind="regression"'),
         firing(
             "Critical", "Firing alerts that are large and sure enough to page.", 'severity="critical"', "red"
         ),

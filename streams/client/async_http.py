@@ -66,7 +66,19 @@ class AsyncClient(Operations, Awaiting):
         since: str | None = None,
         csv: bool = False,
     ) -> ExportSummary:
-        """`Client.export`, with its arguments, result and errors. It writes files, so it runs in a thread.
+        """Writes a scale's responses, abilities, items and alerts as files, in a thread.
+
+        Args:
+            folder: Where to write them.
+            scale: The scale's name.
+            since: The `cursor` of an earlier export, or a time. Only responses changed since are written.
+            csv: Write CSV in place of Parquet.
+
+        Returns:
+            The count of rows in each file, and the cursor from which to go on.
+
+        Raises:
+            RefusedError: If there is no such scale, or `since` is not valid.
 
         >>> _ = client.send({"subject": "ada", "score": 1, "scale": "awaited"})
         >>> asyncio.run(AsyncClient(url).export("out", "awaited")).rows["responses"]

@@ -17,8 +17,8 @@ Action = Literal[
     "erase",
     "expire",  # erase, unless the subject has answered since
     "redact",  # take an erased subject's outputs off an alert
-    "forget",
-    "trim",  # take an erased opponent out of the subject's history
+    "forget",  # take an erased opponent out of the subject's history
+    "trim",  # take an erased subject's responses out of it
     "accept",
     "close",  # an idle run
     "verdict",

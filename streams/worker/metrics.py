@@ -111,7 +111,7 @@ class Metrics(Collector):
             for alert in (self.firing() if self.is_reading() else ())
         )
         yield counter("alerts", "Alerts raised.", ["scale", "kind"], self.alerts)
-        yield gauge("alerts_firing", "Alerts neither resolved nor accepted.", labels, firing)
+        yield gauge("alerts_firing", "Alerts not resolved, accepted or withdrawn.", labels, firing)
         yield gauge("undelivered_alerts", "Alerts that wait for the webhook.", [], {(): self.undelivered()})
         yield counter(
             "delivery_failures", "Requests with alerts that failed.", ["target"], self.delivery_failures
