@@ -79,7 +79,7 @@ class Replay:
         rows = ResponseColumns.joined(self._waiting)
         self._waiting = []
         contents, repeats = resolve_ids(rows)
-        order = in_time_order(rows.column("time")[contents])
+        order = in_time_order(rows.column("time")[contents], rows.column("subject"))
         responses = rows[contents[order]]
         repeats = repeats[order]
         predicted = np.empty((3, len(rows)))

@@ -26,8 +26,10 @@ class CancelledError(Exception):
 
 
 def in_time_order(table: pl.DataFrame) -> pl.DataFrame:
-    """The rows that count. One that has no time has that of its arrival."""
-    return table.filter(~pl.col("void")).sort(pl.coalesce(column(table, "time"), "arrival"), "position")
+    """The rows that count, by time and then by subject. Those with no time go by their arrival alone."""
+    time = column(table, "time")
+    keys = pl.coalesce(time, "arrival"), pl.when(time.is_not_null()).then("subject"), "position"
+    return table.filter(~pl.col("void")).sort(keys)
 
 
 def as_taken(table: pl.DataFrame) -> pl.DataFrame:

@@ -3,8 +3,10 @@
 from collections import defaultdict
 
 import numpy as np
+import polars as pl
 
 from ogive.models.compiled import Array
+from ogive.schema.dict_column import DictColumn
 from ogive.schema.response_columns import ResponseColumns
 from ogive.schema.revisions import Sending, standing
 from ogive.state.format import key_of
@@ -32,15 +34,20 @@ def resolve_ids(rows: ResponseColumns) -> tuple[Array, Array]:
     return contents, is_idle
 
 
-def in_time_order(times: Array) -> Array:
-    """The rows in order of time. One that has no time stays behind the row above it.
+def in_time_order(times: Array, subjects: DictColumn) -> Array:
+    """The rows by time, and then by subject. One that has no time stays behind the row above it.
 
-    >>> in_time_order(np.array([30.0, np.nan, 10.0, 20.0]))
-    array([2, 3, 0, 1])
+    >>> names = DictColumn(np.array([0, 0, 0, 1]), np.array(["bo", "ada"], object))
+    >>> in_time_order(np.array([30.0, np.nan, 10.0, 10.0]), names)
+    array([3, 2, 0, 1])
     """
     rows = np.arange(len(times))
+    if np.isnan(times).all():
+        return rows
     last_timed = np.maximum.accumulate(np.where(np.isnan(times), 0, rows))
-    return np.argsort(np.nan_to_num(times[last_timed], nan=-np.inf), kind="stable")
+    name_ranks = pl.Series(subjects.cells.tolist(), dtype=pl.String).rank("dense").to_numpy()
+    ranks = name_ranks[subjects.codes]
+    return np.lexsort((ranks[last_timed], np.nan_to_num(times[last_timed], nan=-np.inf)))
 
 
 def _rows_that_share_an_id(rows: ResponseColumns) -> list[list[int]]:

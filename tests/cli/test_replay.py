@@ -14,6 +14,7 @@ from typer.testing import CliRunner
 from ogive.cli.main import app
 from ogive.streams import Engine
 from ogive.streams.files import read_bank
+from tests.engine.history.worlds import learners
 from tests.sittings import bank_of, random_log
 
 LOG = random_log(bank_of(30, skills=2), np.linspace(-2, 2, 24), 20)
@@ -176,3 +177,16 @@ def test_the_start_does_not_wait_for_libraries_that_a_replay_does_not_need():
     command = [sys.executable, "-c", f"import sys, {modules}; print(*sys.modules)"]
     slow = {"aiohttp", "matplotlib", "scipy.linalg", "scipy.sparse", "scipy.special", "torch"}
     assert slow & set(subprocess.check_output(command, text=True).split()) == set()
+
+
+def test_rows_that_share_their_times_give_the_same_abilities_in_any_order(tmp_path):
+    rows = pl.DataFrame(learners(subjects=30)).with_columns(pl.col("time") // 40 * 40)
+    found = []
+    for seed in (1, 2):
+        rows.sample(fraction=1, shuffle=True, seed=seed).write_csv(tmp_path / "log.csv")
+        result = CliRunner().invoke(
+            app, ["replay", str(tmp_path / "log.csv"), "--out", str(tmp_path / "out")]
+        )
+        assert result.exit_code == 0, result.output
+        found.append(pl.read_csv(tmp_path / "out" / "predictions.csv").sort(pl.all()))
+    assert found[0].equals(found[1])

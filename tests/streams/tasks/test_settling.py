@@ -23,13 +23,19 @@ from tests.engine.history.worlds import (
 from tests.streams.harness import Service, settle
 
 
+def by_subject(rows):
+    """All subjects answer at the same moments, and are listed in the order that settles such ties."""
+    tied = [row | {"time": row["time"] // 40 * 40} for row in rows]
+    return sorted(tied, key=lambda row: (row["time"], row["subject"]))
+
+
 def spaced(rows):
-    """No two at one time, since among those the order of arrival decides."""
+    """No two at one time, since among a subject's own the order of arrival decides."""
     return [row | {"time": row["time"] + number / 1000} for number, row in enumerate(rows)]
 
 
 WORLDS = {
-    "learners": spaced(learners(subjects=40, days=10)),
+    "learners": by_subject(learners(subjects=40, days=10)),
     "eval runs": eval_runs(abilities=(1.0, 1.0, 1.0, -1.0)),
     "judged": spaced(judged(outputs=300)),
     "games": games(),
@@ -93,7 +99,7 @@ def test_a_bank_holds_for_older_responses_that_are_sent_after_it(worker, scale):
 
 def test_an_item_that_a_new_bank_has_mended_stays_mended(worker, scale):
     """Against the new bank, the item's first responses would look like a change."""
-    rows = spaced(learners(subjects=400, days=6))
+    rows = by_subject(learners(subjects=400, days=6))
     hardest = ITEMS[-1]
     leaked = [
         row | {"score": 1} if row["item"] == hardest and row["session"] >= "day2" else row for row in rows
