@@ -119,10 +119,20 @@ def _from_pandas_column(column: Any) -> pl.Series:
     return _from_objects([value.tolist() if hasattr(value, "tolist") else value for value in values])
 
 
+def _without_empty_objects(value: Any) -> Any:
+    """Parquet cannot hold an object that has no members in any row."""
+    if not isinstance(value, dict):
+        return value
+    return {name: _without_empty_objects(member) for name, member in value.items()} or None
+
+
 def _from_objects(values: list[Any]) -> pl.Series:
     """Values of several types become the text that a file would hold."""
     kinds = set(map(type, values)) - {type(None)}
     if kinds == {dict}:
+        values = list(map(_without_empty_objects, values))
+        if not any(values):
+            return pl.Series(values, dtype=pl.String)
         return pl.DataFrame(
             [value or {} for value in values], infer_schema_length=None, strict=False
         ).to_struct()

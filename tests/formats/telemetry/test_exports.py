@@ -4,6 +4,7 @@ import csv
 import json
 
 import numpy as np
+import pandas as pd
 import polars as pl
 import pytest
 
@@ -372,3 +373,10 @@ def test_an_odd_value_anywhere_spoils_at_most_its_own_record(tmp_path, record):
         subjects += [fields["subject"] for _, fields in export.responses(None)]
     assert len(subjects) > len(records) / 2
     assert sum(len(chunk.lines) for chunk in read_responses(write_lines(tmp_path, records))) > 1
+
+
+@pytest.mark.parametrize("metadata", [{}, {"usage": {}}])
+def test_phoenixs_data_frame_may_have_empty_metadata(metadata):
+    annotation = {"span_id": "s1", "annotation_name": "qa", "annotator_kind": "LLM", "result.score": 0.5}
+    frame = pd.DataFrame([annotation | {"metadata": metadata}]).set_index("span_id")
+    assert read_table(frame).select("scale", "score").rows() == [("qa", 0.5)]
