@@ -238,7 +238,8 @@ def measure_cheaper(folder, splits, size, batches, bank_only):
             for fold in folds:
                 benchmark = Benchmark.from_scores(items, np.delete(scores, fold, axis=0))
                 if bank_only:
-                    benchmark = Benchmark(items, type(benchmark.predictor)(benchmark.predictor.curves))
+                    curves = benchmark.predictor.curves._replace(known_range=(-np.inf, np.inf))
+                    benchmark = Benchmark(items, type(benchmark.predictor)(curves))
                 for run in fold:
                     for method, estimate in _estimates(benchmark, scores[run], size, batches):
                         rows.setdefault(method, []).append((100 * scores[run].mean(), *estimate))

@@ -16,12 +16,17 @@ _NEARLY_CERTAIN = 1e-9
 
 
 class Curves(NamedTuple):
-    """Each item's expected score as a share: the mean over its cuts of P(right) at a (θ - cut)."""
+    """Each item's expected score as a share: the mean over its cuts of P(right) at a (θ - cut).
+
+    Slopes are known only for abilities in `known_range`. Beyond it every logit goes on at `outer_slope`.
+    """
 
     a: Vector
     cuts: Vector  # (items, most cuts), padded with NaN
     guess: Vector
     slip: Vector
+    known_range: tuple[float, float] = (-np.inf, np.inf)
+    outer_slope: float = 0.0
 
     @classmethod
     def of(cls, bank: Bank) -> "Curves":
@@ -30,11 +35,15 @@ class Curves(NamedTuple):
         return cls(bank.a, cuts, np.nan_to_num(bank.guess), np.nan_to_num(bank.slip))
 
     def of_items(self, which: Vector) -> "Curves":
-        return Curves(self.a[which], self.cuts[which], self.guess[which], self.slip[which])
+        return self._replace(
+            a=self.a[which], cuts=self.cuts[which], guess=self.guess[which], slip=self.slip[which]
+        )
 
     def at(self, thetas: Vector) -> Vector:
         """(thetas, items)"""
-        passes = logistic(self.a[:, None] * (thetas[:, None, None] - self.cuts))
+        thetas = thetas[:, None, None]
+        within = thetas.clip(*self.known_range)
+        passes = logistic(self.a[:, None] * (within - self.cuts) + self.outer_slope * (thetas - within))
         known = passes[..., 0] if self.cuts.shape[1] == 1 else np.nanmean(passes, axis=2)
         expected: Vector = success_given(known, self.guess, self.slip)
         return expected.clip(_NEARLY_CERTAIN, 1 - _NEARLY_CERTAIN)

@@ -16,6 +16,7 @@ FEWEST_RUNS = 5
 FOLDS = 5
 MOST_REHEARSED = 100
 NEARLY_COMPLETE = 0.9  # of the items; a run with fewer has no known full score
+_OUTER_SHARE = 0.1  # of the earlier runs, at each end of their abilities
 
 
 class Accuracy(NamedTuple):
@@ -26,9 +27,16 @@ class Accuracy(NamedTuple):
 
 
 def fit(scores: Vector) -> Predictor:
-    """`scores` is (runs, items), with NaN where an item was not run."""
+    """`scores` is (runs, items), with NaN where an item was not run.
+
+    An item that the earlier runs all find equally easy has a flat curve, yet a far weaker model fails it. So
+    an item's own slope holds only where most of the runs lie, and the mean slope beyond.
+    """
     found = calibrate(Responses.from_matrix(scores), "2pl", standard_errors=False)
-    curves, thetas = Curves.of(found.bank()), found.theta[:, 0]
+    thetas = found.theta[:, 0]
+    low, high = np.quantile(thetas, [_OUTER_SHARE, 1 - _OUTER_SHARE])
+    curves = Curves.of(found.bank())
+    curves = curves._replace(known_range=(low, high), outer_slope=float(curves.a.mean()))
     return Predictor(curves, thetas, np.nan_to_num(scores - curves.at(thetas)))
 
 

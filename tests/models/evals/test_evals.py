@@ -9,6 +9,7 @@ from ogive.models.bank import Bank
 from ogive.models.evals import gate
 from ogive.models.evals.ability import Curves, ability
 from ogive.models.evals.prediction import Predictor
+from ogive.models.evals.rehearsal import fit, rehearse
 
 
 def curves_of(count, seed=0):
@@ -123,3 +124,26 @@ def test_choice_and_prediction_match_dense_gaussian_conditioning():
 def test_items_that_tie_are_taken_from_all_over_the_file():
     chosen = Predictor(Curves.of(Bank.of([""] * 1000, b=0.0))).choose(np.full(1000, np.nan), 40)
     assert {item // 250 for item in chosen} == {0, 1, 2, 3}
+
+
+def test_a_far_weaker_model_is_credited_less_with_items_whose_curves_look_flat():
+    """Half the items rise at low abilities to 80%, where all the earlier runs find them."""
+    random = np.random.default_rng(7)
+
+    def runs(thetas):
+        levelled = 0.8 * expit(1.5 * (thetas[:, None] - np.full(100, -3.0)))
+        ordinary = expit(1.5 * (thetas[:, None] - np.linspace(-4, 2, 100)))
+        return (random.random((len(thetas), 200)) < np.hstack([levelled, ordinary])).astype(float)
+
+    curves = fit(runs(random.normal(size=80))).curves
+    weak = runs(np.full(30, -3.5))
+
+    def bias(curves):
+        return np.mean([each.score for each in rehearse(Predictor(curves), weak, 50, 50)]) - weak.mean()
+
+    assert abs(bias(curves)) < bias(curves._replace(known_range=(-np.inf, np.inf))) - 0.01
+
+
+def test_beyond_the_known_abilities_a_logit_goes_on_at_the_outer_slope():
+    curves = Curves.of(Bank.of(["q"], a=0.1, b=-10.0))._replace(known_range=(-1, 1), outer_slope=2.0)
+    assert curves.at(np.array([-2.0, 0.0, 1.5]))[:, 0] == pytest.approx(expit([-1.1, 1.0, 2.1]))
