@@ -120,7 +120,7 @@ def deciding(url: str) -> Iterator[list[float]]:
 def export(bench: Bench) -> None:
     """The whole of `ogive export`, for subjects with about 200 responses each."""
     print_heading("Responses", "Wall s", "A second", "The command's MB")
-    for size in 200_000, 2_000_000:
+    for size in 200_000, 1_000_000:
         traffic = Traffic(subjects=size // 200, has_bank=True)
         with served(bench, traffic, school(traffic, size, bench.seed)) as (server, _):
             folder = bench.new_folder()

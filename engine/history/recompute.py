@@ -132,7 +132,11 @@ class Recomputed:
         self._senders = {name for name, each in zip(names, kept, strict=True) if each.size or each.summarised}
         self._subjects = {*names, *(receiver for _, receiver in merges_in(source.log))}
         self._known_alerts = defaultdict[str, list[str]](list)
-        for alert in source.alerts:
+        self.take_place_of(source.alerts)
+
+    def take_place_of(self, alerts: Sequence[Alert]) -> None:
+        """Those of these alerts that the recomputation has not raised are to be withdrawn."""
+        for alert in alerts:
             self._known_alerts[alert.name].append(alert.id)
 
     def names(self) -> list[str]:

@@ -10,7 +10,7 @@ Besides the fields that any of the responses has, a row holds:
     void             true if it no longer counts
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import msgspec
@@ -24,23 +24,17 @@ from ogive.state.subjects import names_of
 
 from .recording import MICROSECONDS
 
+_ENTRIES_AT_ONCE = 16_384
 _ENTRY_TYPES = FIELD_TYPES | {"lag": pl.Int64(), "replaces": pl.Int64()}
 _decode_mixed = msgspec.json.Decoder(list[str | bool | tuple[str, ...] | None]).decode
 
 
 def table_of(histories: Sequence[SubjectHistory], until: Sequence[int] | None = None) -> pl.DataFrame:
     """The rows of each history are in order of position. `until` has the last position to read of each."""
-    columns = read_columns([each.blocks for each in histories], [each.tail for each in histories])
-    names = pl.Series([names_of(history.subject_field)[1] for history in histories], dtype=pl.String)
-    entries = pl.DataFrame(
-        [
-            names.gather(columns.owners).alias("sender"),
-            pl.Series("position", columns.positions, pl.Int64),
-            *(_series(name, array) for name, array in columns.arrays.items()),
-        ]
-    )
-    if until is not None:
-        entries = entries.filter(columns.positions <= np.array(until, np.int64)[columns.owners])
+    parts = [
+        _entries_of(histories[part], None if until is None else until[part]) for part in _parts(histories)
+    ]
+    entries = pl.concat(parts, how="diagonal", rechunk=True)
     lag = pl.col("lag") if "lag" in entries else pl.lit(0)
     arrival = (pl.col("position") - lag) / MICROSECONDS
     entries = entries.with_columns(
@@ -55,17 +49,52 @@ def table_of(histories: Sequence[SubjectHistory], until: Sequence[int] | None = 
     return _replaced(entries.drop("lag", strict=False))
 
 
+def _parts(histories: Sequence[SubjectHistory]) -> Iterator[slice]:
+    """Decoding holds the interpreter's lock, so a large scale at once would hold up decisions."""
+    start = 0
+    entries = 0
+    for place, history in enumerate(histories):
+        if entries >= _ENTRIES_AT_ONCE:
+            yield slice(start, place)
+            start = place
+            entries = 0
+        entries += history.size
+    yield slice(start, None)
+
+
+def _entries_of(histories: Sequence[SubjectHistory], until: Sequence[int] | None) -> pl.DataFrame:
+    columns = read_columns([each.blocks for each in histories], [each.tail for each in histories])
+    names = pl.Series([names_of(history.subject_field)[1] for history in histories], dtype=pl.String)
+    entries = pl.DataFrame(
+        [
+            names.gather(columns.owners).alias("sender"),
+            pl.Series("position", columns.positions, pl.Int64),
+            *(_series(name, array) for name, array in columns.arrays.items()),
+        ]
+    )
+    if until is None:
+        return entries
+    return entries.filter(columns.positions <= np.array(until, np.int64)[columns.owners])
+
+
 def column(table: pl.DataFrame, field: str) -> pl.Expr:
     """A field of the responses, also if none of them has it."""
     return pl.col(field) if field in table else pl.lit(None, FIELD_TYPES[field]).alias(field)
 
 
 def _series(name: str, array: bytes) -> pl.Series:
+    if name == "skill" and array.count(b"[") == 1:  # each has one skill, or none
+        skills = _decoded(name, array, pl.String())
+        return pl.select(pl.when(skills.is_not_null()).then(pl.concat_list(skills))).to_series().alias(name)
     if name == "skill":
         return _of_few_values(name, array, lambda value: [value] if isinstance(value, str) else list(value))
     if name == "feedback":
         return _of_few_values(name, array, lambda value: value if isinstance(value, str) else "false")
-    parsed = pl.Series(name, [array.decode()]).str.json_decode(pl.List(_ENTRY_TYPES[name]))
+    return _decoded(name, array, _ENTRY_TYPES[name])
+
+
+def _decoded(name: str, array: bytes, dtype: pl.DataType) -> pl.Series:
+    parsed = pl.Series(name, [array.decode()]).str.json_decode(pl.List(dtype))
     return parsed.item().alias(name)  # type: ignore[no-any-return]
 
 

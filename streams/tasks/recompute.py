@@ -46,6 +46,7 @@ from .scale_merger import MergedEvidence, ScaleMerger
 
 _POLL_SECONDS = 0.2
 _REST = 3  # seconds for each second of recomputing
+_AFTER_GROWTH = ""  # in place of a scale's name, for the rest that all share
 _LONGEST_WAIT_SECONDS = 600  # for a pause
 # What one commit adopts, and so how long it holds its partition's decisions up.
 _STAGED_PARTIES = 500
@@ -72,7 +73,6 @@ class RecomputeTask:
         self._partitions = range(worker.transport.partitions)
         self._rested_at: dict[str, float] = {}
         self._growth: dict[str, _Growth] = {}
-        self._all_rested_at = 0.0
 
     async def run(self) -> float:
         """One round. Returns the seconds to rest before the next."""
@@ -82,13 +82,10 @@ class RecomputeTask:
             if scale.log.needs_recomputing or scale.log.has_long_history
         ]
         for name in sorted(due, key=lambda name: self._rested_at.get(name, 0.0)):
-            if time.monotonic() >= self._rested_at.get(name, 0.0):
-                await self._take_turn(name)
+            await self._take_turn(name, rest=name)
         # Growth is less urgent than a correction, so here all scales share one rest.
-        if time.monotonic() >= self._all_rested_at and (paused := self._paused_scales()):
-            del self._growth[paused[0]]  # so that one that fails goes to the back
-            await self._take_turn(paused[0])
-            self._all_rested_at = self._rested_at.get(paused[0], 0.0)
+        if paused := self._paused_scales():
+            await self._take_turn(paused[0], rest=_AFTER_GROWTH)
         return _POLL_SECONDS
 
     def _paused_scales(self) -> list[str]:
@@ -110,9 +107,10 @@ class RecomputeTask:
         ]
         return sorted(paused, key=lambda name: growth[name].began_at)
 
-    async def _take_turn(self, name: str) -> None:
-        if self._worker.unfit:
+    async def _take_turn(self, name: str, rest: str) -> None:
+        if self._worker.unfit or time.monotonic() < self._rested_at.get(rest, 0.0):
             return
+        self._growth.pop(name, None)  # so that one that fails goes to the back
         started = time.monotonic()
         busy_before = time.process_time()
         try:
@@ -122,7 +120,7 @@ class RecomputeTask:
                 await self._recompute(name)
         finally:
             busy = min(time.process_time() - busy_before, time.monotonic() - started)
-            self._rested_at[name] = time.monotonic() + _REST * busy
+            self._rested_at[rest] = time.monotonic() + _REST * busy
 
     async def _recompute(self, name: str) -> None:
         await self._merger.merge()
@@ -137,6 +135,8 @@ class RecomputeTask:
             positions = [position for position, _ in progress]
             await self._merger.merge()  # so that the log has every correction up to there
             recomputed = await self._measure(name, old, positions)
+            # The old scale may have raised some meanwhile, which the new one would never end.
+            recomputed.take_place_of([each for each in await self._alerts(name) if each.role != "subject"])
 
             def caught_up() -> Scale | None:
                 if old.bank_version != bank_version:

@@ -36,7 +36,7 @@ def spaced(rows):
 
 WORLDS = {
     "learners": by_subject(learners(subjects=40, days=10)),
-    "eval runs": eval_runs(abilities=(1.0, 1.0, 1.0, -1.0)),
+    "eval runs": eval_runs(abilities=(1.0, 1.0, 1.0, -1.0, -1.0))[:801],  # the last row ends the run before
     "judged": spaced(judged(outputs=300)),
     "games": games(),
 }
@@ -45,7 +45,7 @@ WORLDS = {
 @pytest.fixture(scope="module", params=["embedded", "kafka"])
 def worker(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("settling")
-    settings = {"settle_after_seconds": 0.3, "run_idle_seconds": 0.2}
+    settings = {"settle_after_seconds": 0.3}
     if request.param == "embedded":
         with Service(folder, **settings) as service:
             yield service.start()
@@ -107,15 +107,14 @@ def test_an_item_that_a_new_bank_has_mended_stays_mended(worker, scale):
     worker.client.load_bank(format_bank(BANK), scale)
     send(worker, scale, leaked[:20_000])
     settle(worker, scale)
-    (alert,) = worker.client.alerts(scale, name=hardest)
-    assert alert.status == "firing"
+    (alert,) = worker.client.alerts(scale, name=hardest, status="firing")
 
     worker.client.load_bank(format_bank(Bank.of(ITEMS, b=[*BANK.b[:-1], -4.0], skills=BANK.skills)), scale)
     send(worker, scale, leaked[20_000:])
     settle(worker, scale)
-    assert [(each.id, each.status) for each in worker.client.alerts(scale, name=hardest)] == [
-        (alert.id, "resolved")
-    ]
+    statuses = {each.id: each.status for each in worker.client.alerts(scale, name=hardest)}
+    assert statuses[alert.id] == "resolved"
+    assert "firing" not in statuses.values()
 
 
 def test_an_accepted_fall_and_a_later_one_stay_two_alerts(worker, scale):
