@@ -83,7 +83,7 @@ def adopt(scale: Scale, fit: NoiseFit) -> None:
     for name in ("transient_loading", "skill_transient_loading", "skill_offset_loading"):
         variance = scale.own.terms[name]["variance"]
         variance[:] = np.maximum(variance, _LOADING_VARIANCE)
-    bends = _takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"]
+    bends = np.flatnonzero(_takes_scale_rates(scale.fixed) & ~scale.fixed["supplied"])
     for term, shift in (("slope", 0.0), ("easiness", fit.shift)):
         means = scale.items.terms[term]["mean"]
         means[bends] = fit.stretch * means[bends] + shift

@@ -246,3 +246,11 @@ def test_unique_item_ids_do_not_grow_the_bank_without_limit():
         assert decision.done == (decision.next_item is None)
         assert len(engine.processor("default").scale.items) <= 53
     assert {"shared", "once-599"} <= set(engine.bank().items)
+
+
+def test_a_refit_may_come_straight_after_items_were_forgotten():
+    engine = Engine(max_unrepeated_items=1000, selects=False)
+    engine.respond_many({"subject": f"s{n % 5}", "item": f"u{n}", "score": n % 3 > 0} for n in range(1200))
+    assert engine.processor("default").scale.prune(1000)
+    engine.refit("default", "guess_and_slip")
+    assert engine.scale().items == 500
