@@ -84,8 +84,10 @@ class RecomputeTask:
         for name in sorted(due, key=lambda name: self._rested_at.get(name, 0.0)):
             await self._take_turn(name, rest=name)
         # Growth is less urgent than a correction, so here all scales share one rest.
-        if paused := self._paused_scales():
-            await self._take_turn(paused[0], rest=_AFTER_GROWTH)
+        if self._paused_scales() and self._has_rested(_AFTER_GROWTH):
+            await self._merger.merge()  # a busy worker merges seldom, which must not pass for a pause
+            if paused := self._paused_scales():
+                await self._take_turn(paused[0], rest=_AFTER_GROWTH)
         return _POLL_SECONDS
 
     def _paused_scales(self) -> list[str]:
@@ -107,8 +109,11 @@ class RecomputeTask:
         ]
         return sorted(paused, key=lambda name: growth[name].began_at)
 
+    def _has_rested(self, rest: str) -> bool:
+        return not self._worker.unfit and time.monotonic() >= self._rested_at.get(rest, 0.0)
+
     async def _take_turn(self, name: str, rest: str) -> None:
-        if self._worker.unfit or time.monotonic() < self._rested_at.get(rest, 0.0):
+        if not self._has_rested(rest):
             return
         self._growth.pop(name, None)  # so that one that fails goes to the back
         started = time.monotonic()
